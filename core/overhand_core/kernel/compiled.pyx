@@ -1,0 +1,49 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The kernel in Cython. The `twin` package documents the interface and the bytes.
+
+Only Python's common types are compiled; the rest goes to the Python that both kernels share.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.conversion cimport PyOS_double_to_string
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_Append, PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_Decode, PyUnicode_DecodeUTF8
+from libc.math cimport NAN, floor, isnan
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memchr, memcmp, memcpy, memset, strlen
+
+import pickle
+
+from overhand_core import limits
+from overhand_core.errors import DamagedData
+from overhand_core.kernel import keys as shared_keys, rules, values as shared_values
+from overhand_core.kernel.sequences import SpooledValues, Values
+
+cdef size_t BLOCK_BYTES = rules.BLOCK_BYTES
+cdef size_t VALUES_IN_MEMORY_BYTES = rules.VALUES_IN_MEMORY_BYTES
+cdef size_t KEY_BYTES = limits.KEY_BYTES
+cdef size_t RECORD_BYTES = limits.RECORD_BYTES
+cdef int KEY_DEPTH = limits.KEY_DEPTH
+cdef int VALUE_DEPTH = shared_values.MAX_DEPTH
+cdef object Descending = shared_keys.Descending
+cdef object plain = shared_keys.plain
+cdef object dump = shared_values.dump
+cdef object loads = pickle.loads
+cdef object ValuesType = Values
+
+include "native/memory.pxi"
+include "native/keys.pxi"
+include "native/values.pxi"
+include "native/sinks.pxi"
+include "native/entries.pxi"
+include "native/sorting.pxi"
+include "native/buffer.pxi"
+include "native/merger.pxi"

@@ -1,0 +1,344 @@
+# twin/buffer.py, compiled.
+#
+# The arena holds each distinct key with its first value, and an open-addressed table finds it.
+# Later values go to a log, and are gathered by key only when the buffer is drained. Pairs wait in a
+# short queue on their way in, so that the table's cache misses overlap.
+
+cdef enum:
+    QUEUE_LENGTH = 32
+    FIRST_SLOTS = 1024
+    MAX_LIMIT_BYTES = 1 << 30  # With one more record, every offset still fits 32 bits.
+
+cdef struct Slot:
+    uint32_t hash
+    uint32_t end  # where the Held's header ends in the arena, so that 0 can mean empty
+
+cdef struct Logged:
+    uint32_t offset
+    uint32_t length
+
+cdef struct Queued:
+    uint64_t hash
+    size_t start
+    size_t key_length
+    size_t value_length
+    Py_ssize_t position
+    int bucket
+    int flags
+
+
+cdef inline uint32_t slot_hash(const Queued* pair) noexcept:
+    return <uint32_t>(pair.hash >> 32) + <uint32_t>pair.bucket * 0x9E3779B9U
+
+
+cdef inline bint same_padded(const uint8_t* left, const uint8_t* right, size_t size) noexcept:
+    if size > 16:
+        return memcmp(left, right, size) == 0
+    cdef size_t rest = size - 8 if size > 8 else 0
+    return (
+        (load_word(left, size) ^ load_word(right, size))
+        | (load_word(left + 8, rest) ^ load_word(right + 8, rest))
+    ) == 0
+
+
+@cython.final
+cdef class Buffer(Sink):
+    cdef int buckets
+    cdef size_t limit_bytes
+    cdef object spill, group, partition, place
+    cdef list cuts
+    cdef bint hooks_need_key
+
+    cdef Bytes arena, log, gathered, items, spare
+    cdef Slot* slots
+    cdef size_t slot_count, key_count, later_bytes
+
+    cdef Queued[QUEUE_LENGTH] queue
+    cdef int queue_length
+    cdef Bytes queued_bytes
+    cdef list queued_keys
+
+    def __cinit__(
+        self, int buckets, limit_bytes, spill, group=None, partition=None, place=None, cuts=None
+    ):
+        if buckets < 1 or (cuts is not None and len(cuts) >= buckets):
+            raise ValueError("there are too few buckets")
+        self.buckets, self.limit_bytes = buckets, min(limit_bytes, MAX_LIMIT_BYTES)
+        self.spill, self.group, self.partition, self.place = spill, group, partition, place
+        self.cuts = None if cuts is None else [bytes(cut) for cut in cuts]
+        self.hooks_need_key = group is not None or place is not None
+        self.queued_keys = [None] * QUEUE_LENGTH
+        self.resize(FIRST_SLOTS)
+
+    def __dealloc__(self):
+        self.release_all()
+        release(&self.queued_bytes)
+
+    cdef void release_all(self) noexcept:
+        release(&self.arena)
+        release(&self.log)
+        release(&self.gathered)
+        release(&self.items)
+        release(&self.spare)
+        free(self.slots)
+        self.slots = NULL
+        self.slot_count = self.key_count = self.later_bytes = 0
+
+    cdef inline size_t peak_bytes(self) noexcept:
+        """What draining would take now."""
+        return (
+            self.arena.size + self.log.size + self.later_bytes
+            + self.slot_count * sizeof(Slot) + self.key_count * 2 * sizeof(Item)
+        )
+
+    cdef int put(self, object key, object value) except -1:
+        cdef Bytes* encoded = &self.queued_bytes
+        cdef Queued* pair = &self.queue[self.queue_length]
+        pair.position, pair.start, pair.bucket = self.position, encoded.size, -1
+        pair.flags = put_key(encoded, key, False, 0)
+        pair.key_length = encoded.size - pair.start
+        put_value(encoded, value, dump)
+        pair.value_length = encoded.size - pair.start - pair.key_length
+        if pair.key_length > KEY_BYTES or pair.value_length > RECORD_BYTES:
+            raise rules.too_large(pair.key_length, pair.value_length)
+        if self.partition is not None:
+            pair.bucket = self.ask_partition(plain(key) if pair.flags & WRAPPED else key, value)
+        if pair.flags or self.hooks_need_key:
+            self.queued_keys[self.queue_length] = key
+        self.queue_length += 1
+        if self.queue_length == QUEUE_LENGTH or pair.flags & MUTABLE or encoded.size > BLOCK_BYTES:
+            self.settle()
+        return 0
+
+    cdef int ask_partition(self, object key, object value) except -1:
+        answer = self.partition(key, value, self.buckets)
+        if type(answer) is int and 0 <= answer < self.buckets:
+            return answer
+        return rules.checked_partition(answer, key, value, self.buckets)
+
+    cdef int settle(self) except -1:
+        cdef int index, count = self.queue_length
+        cdef Py_ssize_t position = self.position
+        cdef size_t mask = self.slot_count - 1
+        cdef Queued* pair
+        self.queue_length = self.queued_bytes.size = 0
+        for index in range(count):
+            pair = &self.queue[index]
+            pair.hash = hash_padded(self.queued_bytes.data + pair.start, pair.key_length)
+            prefetch(&self.slots[slot_hash(pair) & mask])
+        for index in range(count):
+            prefetch(self.arena.data + self.slots[slot_hash(&self.queue[index]) & mask].end)
+        for index in range(count):
+            self.insert(index)
+            if self.peak_bytes() >= self.limit_bytes:
+                self.spill()
+        self.position = position
+        return 0
+
+    cdef inline int insert(self, int index) except -1:
+        cdef Queued* pair = &self.queue[index]
+        cdef const uint8_t* key = self.queued_bytes.data + pair.start
+        cdef uint32_t wanted = slot_hash(pair)
+        cdef size_t mask = self.slot_count - 1, at = wanted & mask
+        cdef Held* held
+        while self.slots[at].end:
+            if self.slots[at].hash == wanted:
+                held = <Held*>(self.arena.data + self.slots[at].end) - 1
+                if (
+                    held.key_length - held.group_length == pair.key_length
+                    and (pair.bucket < 0 or held.bucket == <uint32_t>pair.bucket)
+                    and same_padded(bytes_of(held) + held.group_length, key, pair.key_length)
+                ):
+                    return self.log_value(held, key + pair.key_length, pair.value_length)
+            at = (at + 1) & mask
+        self.slots[at] = Slot(wanted, self.admit(index) + sizeof(Held))
+        self.key_count += 1
+        if 2 * self.key_count > self.slot_count:
+            self.resize(2 * self.slot_count)
+        return 0
+
+    cdef inline int log_value(self, Held* held, const uint8_t* value, size_t length) except -1:
+        cdef Logged logged = Logged(<uint8_t*>held - self.arena.data, length)
+        reserve(&self.log, sizeof(Logged) + length)
+        memcpy(self.log.data + self.log.size, &logged, sizeof(Logged))
+        copy_padded(self.log.data + self.log.size + sizeof(Logged), value, length)
+        self.log.size += sizeof(Logged) + length
+        self.later_bytes += length
+        held.records += 1
+        held.later_length += length
+        return 0
+
+    cdef int64_t admit(self, int index) except -1:
+        """Add a queued pair with a new key to the arena, and return its offset."""
+        cdef Queued* pair = &self.queue[index]
+        cdef const uint8_t* encoded = self.queued_bytes.data + pair.start
+        cdef Bytes* arena = &self.arena
+        cdef size_t offset = arena.size, start = offset + sizeof(Held)
+        cdef size_t group_length = 0, spelling_length = 0
+        cdef int group_flags = pair.flags
+        self.position = pair.position
+        reserve(arena, sizeof(Held))
+        arena.size = start
+        key = group = self.queued_keys[index]
+        if pair.flags & WRAPPED and (pair.flags & SPELLED or self.hooks_need_key):
+            key = group = plain(key)
+        if self.group is not None:
+            group = self.group(key)
+            group_flags = put_key(arena, group, False, 0)
+            group_length = arena.size - start
+            if group_flags & WRAPPED:
+                group = plain(group)
+        reserve(arena, pair.key_length)
+        copy_padded(arena.data + arena.size, encoded, pair.key_length)
+        arena.size += pair.key_length
+        if (pair.flags | group_flags) & SPELLED:
+            put_value(arena, (group, key) if group_length else key, dump)
+            spelling_length = arena.size - start - group_length - pair.key_length
+        if group_length > KEY_BYTES or spelling_length > RECORD_BYTES:
+            raise rules.too_large(group_length, spelling_length)
+        reserve(arena, pair.value_length + 3)
+        copy_padded(arena.data + arena.size, encoded + pair.key_length, pair.value_length)
+
+        cdef Held* held = <Held*>(arena.data + offset)
+        held[0] = Held(
+            group_length + pair.key_length, group_length, spelling_length, pair.value_length, 0, 1, 0
+        )
+        arena.size = offset + held_size(held)
+        if pair.bucket >= 0:
+            held.bucket = pair.bucket
+        elif self.place is not None:
+            held.bucket = rules.checked_partition(self.place(group), key, None, self.buckets)
+        elif self.cuts is not None:
+            held.bucket = self.cuts_below(Span(bytes_of(held), group_length or pair.key_length))
+        elif group_flags & WRAPPED:
+            held.bucket = stable_hash(group) % self.buckets
+        elif group_length:
+            held.bucket = hash_padded(bytes_of(held), group_length) % self.buckets
+        else:
+            held.bucket = pair.hash % self.buckets
+        return offset
+
+    cdef int cuts_below(self, Span key) noexcept:
+        cdef int low = 0, high = PyList_GET_SIZE(self.cuts), middle
+        while low < high:
+            middle = (low + high) // 2
+            if compare(key, span_of(<bytes>PyList_GET_ITEM(self.cuts, middle))) < 0:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+    cdef int resize(self, size_t slot_count) except -1:
+        cdef Slot* slots = <Slot*>calloc(slot_count, sizeof(Slot))
+        cdef size_t old, at
+        if slots == NULL:
+            raise MemoryError
+        for old in range(self.slot_count):
+            if self.slots[old].end:
+                at = self.slots[old].hash & (slot_count - 1)
+                while slots[at].end:
+                    at = (at + 1) & (slot_count - 1)
+                slots[at] = self.slots[old]
+        free(self.slots)
+        self.slots, self.slot_count = slots, slot_count
+        return 0
+
+    cdef list sort(self):
+        """Fill `items`, sorted by bucket and then key, and return where each bucket ends."""
+        cdef size_t offset = 0, index, start = 0, later_offset = 0
+        cdef Held* held
+        cdef Item item
+        reserve(&self.items, self.key_count * sizeof(Item))
+        reserve(&self.spare, self.key_count * sizeof(Item))
+        reserve(&self.gathered, self.buckets * sizeof(uint32_t))
+        cdef Item* items = <Item*>self.items.data
+        cdef uint32_t* ends = <uint32_t*>self.gathered.data
+        memset(ends, 0, self.buckets * sizeof(uint32_t))
+        while offset < self.arena.size:
+            held = <Held*>(self.arena.data + offset)
+            ends[held.bucket] += 1
+            offset += held_size(held)
+        for index in range(<size_t>self.buckets):
+            ends[index], start = start, start + ends[index]
+        offset = 0
+        while offset < self.arena.size:
+            held = <Held*>(self.arena.data + offset)
+            item = Item(0, offset, later_offset)
+            item.word = word_at(self.arena.data, item, 0)
+            items[ends[held.bucket]] = item
+            ends[held.bucket] += 1
+            # From here on, `later_length` is the cursor with which `gather` writes.
+            held.later_length, later_offset = later_offset, later_offset + held.later_length
+            offset += held_size(held)
+        start = 0
+        for index in range(<size_t>self.buckets):
+            sort_items(self.arena.data, items + start, <Item*>self.spare.data, ends[index] - start, 0)
+            start = ends[index]
+        release(&self.spare)
+        return [ends[index] for index in range(<size_t>self.buckets)]
+
+    cdef int gather(self) except -1:
+        """Move the logged values to `gathered`, where those of one key lie side by side."""
+        cdef size_t at = 0
+        cdef Logged logged
+        cdef Held* held
+        reserve(&self.gathered, self.later_bytes)
+        while at < self.log.size:
+            memcpy(&logged, self.log.data + at, sizeof(Logged))
+            at += sizeof(Logged)
+            held = <Held*>(self.arena.data + logged.offset)
+            if logged.length == 1:
+                self.gathered.data[held.later_length] = self.log.data[at]
+            else:
+                memcpy(self.gathered.data + held.later_length, self.log.data + at, logged.length)
+            held.later_length += logged.length
+            at += logged.length
+        release(&self.log)
+        return 0
+
+    cdef int write_key(self, BlockWriter writer, Item* item) except -1:
+        """Write an entry of the item's key. Return 1 if it has values left for another."""
+        cdef Held* held = <Held*>(self.arena.data + item.offset)
+        cdef Entry entry
+        cdef const uint8_t* start = self.gathered.data + item.later_offset
+        cdef const uint8_t* end = self.gathered.data + held.later_length
+        cdef const uint8_t* stop = end
+        entry.key = Span(bytes_of(held), held.key_length)
+        entry.spelling = Span(entry.key.data + held.key_length, held.spelling_length)
+        entry.values = Span(entry.spelling.data + held.spelling_length, held.first_length)
+        entry.group_length, entry.records = held.group_length, held.records
+        if held.first_length + <size_t>(end - start) > BLOCK_BYTES:
+            stop, entry.records = start, held.first_length > 0
+            while held.first_length + <size_t>(stop - start) < BLOCK_BYTES:
+                stop = skip_value(stop, end)
+                entry.records += 1
+            held.first_length = 0
+            held.records -= entry.records
+            item.later_offset += stop - start
+        writer.add(&entry, Span(start, stop - start))
+        return stop < end
+
+    def drain(self):
+        cdef BlockWriter writer = BlockWriter()
+        cdef size_t index = 0, end
+        cdef Item* items
+        cdef uint8_t* ahead
+        ends = self.sort()
+        self.gather()
+        items = <Item*>self.items.data
+        for bucket, end in enumerate(ends):
+            while index < end:
+                if index + PREFETCH_DISTANCE < self.key_count:
+                    ahead = self.arena.data + items[index + PREFETCH_DISTANCE].offset
+                    prefetch(ahead)
+                    prefetch(ahead + 64)
+                    prefetch(self.gathered.data + items[index + PREFETCH_DISTANCE].later_offset)
+                if not self.write_key(writer, &items[index]):
+                    index += 1
+                if index == end:
+                    writer.finish()
+                if writer.finished:
+                    for block, records in writer.take_finished():
+                        yield bucket, block, records
+        self.release_all()
+        self.resize(FIRST_SLOTS)

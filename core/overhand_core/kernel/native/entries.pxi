@@ -1,0 +1,82 @@
+# twin/entries.py, compiled.
+
+cdef struct Entry:
+    Span key
+    Span spelling
+    Span values
+    uint64_t group_length
+    uint64_t records
+
+
+cdef inline int read_entry(Reader* reader, Entry* entry) except -1:
+    cdef uint64_t key_length, spelling_length, values_length
+    read_varint(reader, &key_length)
+    read_varint(reader, &entry.group_length)
+    read_varint(reader, &spelling_length)
+    read_varint(reader, &entry.records)
+    read_varint(reader, &values_length)
+    if entry.group_length >= key_length:
+        cut_short()
+    entry.key = Span(take(reader, key_length), key_length)
+    entry.spelling = Span(take(reader, spelling_length), spelling_length)
+    entry.values = Span(take(reader, values_length), values_length)
+    return 0
+
+
+cdef object decode_key(const Entry* entry, bint as_group):
+    cdef Reader reader
+    if entry.spelling.size:
+        reader = reader_of(entry.spelling)
+        spelled = read_value(&reader, 0)
+        if not entry.group_length:
+            return spelled
+        group, key = spelled
+        return group if as_group else key
+    reader = reader_of(entry.key)
+    if not as_group:
+        reader.at += entry.group_length
+    return read_key(&reader, 0)
+
+
+@cython.final
+cdef class BlockWriter:
+    """Takes entries, and collects (block, records) in `finished`."""
+
+    cdef Bytes block
+    cdef uint64_t records
+    cdef list finished
+
+    def __cinit__(self):
+        self.finished = []
+
+    def __dealloc__(self):
+        release(&self.block)
+
+    cdef int add(self, const Entry* entry, Span more_values) except -1:
+        cdef size_t values_length = entry.values.size + more_values.size
+        reserve(&self.block, 50)
+        cdef uint8_t* at = write_varint(self.block.data + self.block.size, entry.key.size)
+        at = write_varint(write_varint(at, entry.group_length), entry.spelling.size)
+        at = write_varint(write_varint(at, entry.records), values_length)
+        self.block.size = at - self.block.data
+        put_bytes(&self.block, entry.key.data, entry.key.size)
+        put_bytes(&self.block, entry.spelling.data, entry.spelling.size)
+        put_bytes(&self.block, entry.values.data, entry.values.size)
+        put_bytes(&self.block, more_values.data, more_values.size)
+        self.records += entry.records
+        if self.block.size >= BLOCK_BYTES:
+            self.finish()
+        return 0
+
+    cdef int finish(self) except -1:
+        if self.block.size:
+            self.finished.append((take_bytes(&self.block), self.records))
+            self.records = 0
+        return 0
+
+    cdef list take_finished(self):
+        taken, self.finished = self.finished, []
+        return taken
+
+
+cdef Span NO_BYTES = Span(NULL, 0)

@@ -1,0 +1,218 @@
+# The common cases of keys.py.
+
+cdef enum:
+    KEY_END = 0x00
+    KEY_NONE = 0x05
+    KEY_VERY_NEGATIVE = 0x10
+    KEY_MINUS_ONE = 0x19
+    KEY_ZERO = 0x1A
+    KEY_VERY_POSITIVE = 0x23
+    KEY_NAN = 0x24
+    KEY_STR = 0x30
+    KEY_BYTES_TAG = 0x31
+    KEY_TUPLE = 0x50
+    KEY_LIST = 0x51
+    KEY_DESCENDING = 0x60
+
+cdef enum:
+    SPELLED = 1
+    WRAPPED = 2
+    MUTABLE = 4  # it may change once the hook goes on
+
+cdef uint64_t SIGN = <uint64_t>1 << 63
+
+
+cdef inline int put_key_text(Bytes* out, uint8_t tag, Span text) except -1:
+    cdef size_t index
+    cdef uint8_t byte, lowest = 0xFF
+    reserve(out, text.size + 2)
+    cdef uint8_t* at = out.data + out.size + 1
+    at[-1] = tag
+    for index in range(text.size):
+        byte = text.data[index]
+        at[index] = byte
+        lowest = min(lowest, byte)
+    if lowest > 1:
+        at[text.size] = KEY_END
+        out.size += text.size + 2
+        return 0
+    out.size += 1
+    for index in range(text.size):
+        byte = text.data[index]
+        if byte <= 1:
+            put_byte(out, 1)
+            byte += 1
+        put_byte(out, byte)
+    return put_byte(out, KEY_END)
+
+
+cdef inline int put_key_floor(Bytes* out, int64_t number, bint has_fraction) except -1:
+    cdef uint64_t magnitude = ~number if number < 0 else number
+    cdef uint64_t word
+    cdef int length = 0
+    while magnitude:
+        length += 1
+        magnitude >>= 8
+    reserve(out, 10)
+    cdef uint8_t* at = out.data + out.size
+    at[0] = KEY_MINUS_ONE - length if number < 0 else KEY_ZERO + length
+    if length:
+        word = swap_bytes(<uint64_t>number << (64 - 8 * length))
+        memcpy(at + 1, &word, 8)
+    at[length + 1] = has_fraction
+    out.size += length + 2
+    return 0
+
+
+cdef int put_key_float(Bytes* out, double number) except -1:
+    cdef uint64_t bits
+    cdef double whole = floor(number)
+    if isnan(number):
+        return put_byte(out, KEY_NAN)
+    if -<double>SIGN <= number < <double>SIGN:
+        put_key_floor(out, <int64_t>whole, whole != number)
+        if whole == number:
+            return SPELLED
+    else:
+        put_byte(out, KEY_VERY_NEGATIVE if number < 0 else KEY_VERY_POSITIVE)
+    memcpy(&bits, &number, 8)
+    bits = swap_bytes(~bits if bits & SIGN else bits ^ SIGN)
+    put_bytes(out, &bits, 8)
+    return put_byte(out, 0)
+
+
+cdef inline int put_key(Bytes* out, object key, bint portable, int depth) except -1:
+    """Append a key, and return its flags."""
+    cdef Span text
+    cdef int overflow
+    cdef int64_t number
+    if type(key) is str:
+        owner = utf8_of(key, &text)
+        return put_key_text(out, KEY_STR, text)
+    if type(key) is int:
+        number = PyLong_AsLongLongAndOverflow(key, &overflow)
+        if not overflow:
+            return put_key_floor(out, number, False)
+    return put_other_key(out, key, portable, depth)
+
+
+cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except -1:
+    cdef int flags = 0
+    cdef size_t start, index
+    if type(key) is tuple and depth < KEY_DEPTH:
+        put_byte(out, KEY_TUPLE)
+        for item in <tuple>key:
+            flags |= put_key(out, item, portable, depth + 1)
+        put_byte(out, KEY_END)
+        return flags
+    if type(key) is float:
+        return put_key_float(out, PyFloat_AS_DOUBLE(key))
+    if type(key) is bytes:
+        return put_key_text(out, KEY_BYTES_TAG, span_of(<bytes>key))
+    if key is None:
+        return put_byte(out, KEY_NONE)
+    if key is True or key is False:
+        put_key_floor(out, key is True, False)
+        return SPELLED
+    if type(key) is Descending and depth < KEY_DEPTH:
+        if portable:
+            return put_key(out, key.value, portable, depth + 1) | WRAPPED
+        put_byte(out, KEY_DESCENDING)
+        start = out.size
+        flags = put_key(out, key.value, portable, depth + 1)
+        for index in range(start, out.size):
+            out.data[index] ^= 0xFF
+        return flags | WRAPPED
+    cdef bytearray encoded = bytearray()
+    flags = shared_keys.append_key(encoded, key, portable, depth)
+    put_bytes(out, <char*>encoded, len(encoded))
+    return flags | MUTABLE
+
+
+cdef object read_key_text(Reader* reader, uint8_t tag):
+    cdef const uint8_t* end = <const uint8_t*>memchr(reader.at, KEY_END, reader.end - reader.at)
+    if end == NULL:
+        cut_short()
+    cdef Span text = Span(reader.at, end - reader.at)
+    reader.at = end + 1
+    if memchr(text.data, 1, text.size) != NULL:
+        unescaped = text.data[: text.size].replace(b"\1\1", b"\0").replace(b"\1\2", b"\1")
+        text = span_of(unescaped)
+    return str_of(text.data, text.size) if tag == KEY_STR else text.data[: text.size]
+
+
+cdef object read_key_number(Reader* reader, uint8_t tag):
+    cdef uint64_t bits = 0 if tag >= KEY_ZERO else ~<uint64_t>0
+    cdef double number
+    if KEY_VERY_NEGATIVE < tag < KEY_VERY_POSITIVE:
+        for _ in range(tag - KEY_ZERO if tag >= KEY_ZERO else KEY_MINUS_ONE - tag):
+            bits = bits << 8 | take(reader, 1)[0]
+        if not take(reader, 1)[0]:
+            return <int64_t>bits
+    memcpy(&bits, take(reader, 9), 8)
+    bits = swap_bytes(bits)
+    bits = bits ^ SIGN if bits & SIGN else ~bits
+    memcpy(&number, &bits, 8)
+    return number
+
+
+cdef object read_key(Reader* reader, int depth):
+    cdef uint8_t tag = take(reader, 1)[0]
+    cdef Reader inner
+    cdef Py_ssize_t index
+    cdef list items
+    if tag == KEY_STR or tag == KEY_BYTES_TAG:
+        return read_key_text(reader, tag)
+    if KEY_VERY_NEGATIVE <= tag <= KEY_VERY_POSITIVE:
+        return read_key_number(reader, tag)
+    if tag == KEY_NONE:
+        return None
+    if tag == KEY_NAN:
+        return NAN
+    if (tag == KEY_TUPLE or tag == KEY_LIST) and depth <= KEY_DEPTH:
+        items = []
+        while take(reader, 1)[0] != KEY_END:
+            reader.at -= 1
+            items.append(read_key(reader, depth + 1))
+        return tuple(items) if tag == KEY_TUPLE else items
+    if tag == KEY_DESCENDING and depth <= KEY_DEPTH:
+        inverted = PyBytes_FromStringAndSize(NULL, reader.end - reader.at)
+        inner = reader_of(span_of(inverted))
+        for index in range(reader.end - reader.at):
+            (<uint8_t*>inner.at)[index] = ~reader.at[index]
+        key = read_key(&inner, depth + 1)
+        reader.at = reader.end - (inner.end - inner.at)
+        return key
+    raise DamagedData("a key has an unknown tag or is nested too deeply")
+
+
+cdef inline uint64_t hash_padded(const uint8_t* data, size_t size) noexcept:
+    """keys.hash_bytes, for bytes that lie in a Bytes."""
+    cdef uint64_t state = 0x243F6A8885A308D3ULL ^ size
+    cdef size_t at = 0
+    while at < size:
+        state = (state ^ load_word(data + at, size - at)) * 0x9E3779B97F4A7C15ULL
+        state ^= state >> 32
+        at += 8
+    state *= 0xD6E8FEB86659FD93ULL
+    return state ^ (state >> 32)
+
+
+def encode_key(key):
+    """Bytes that sort and compare as the key does."""
+    cdef Bytes out = Bytes(NULL, 0, 0)
+    try:
+        put_key(&out, key, False, 0)
+        return take_bytes(&out)
+    finally:
+        release(&out)
+
+
+cpdef uint64_t stable_hash(key) except? 0:
+    """A 64-bit hash that is the same for equal keys, in every process, job and release."""
+    cdef Bytes out = Bytes(NULL, 0, 0)
+    try:
+        put_key(&out, key, True, 0)
+        return hash_padded(out.data, out.size)
+    finally:
+        release(&out)

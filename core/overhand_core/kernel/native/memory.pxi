@@ -1,0 +1,161 @@
+# Growing byte strings, bounded reading, and the few things that need the C compiler's help.
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define prefetch(address) __builtin_prefetch(address)
+    #define swap_bytes(word) __builtin_bswap64(word)
+    #else
+    #define prefetch(address) ((void) 0)
+    #define swap_bytes(word) _byteswap_uint64(word)
+    #endif
+    """
+    void prefetch(const void* address) noexcept
+    uint64_t swap_bytes(uint64_t word) noexcept
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text) noexcept
+    void* PyUnicode_DATA(object text) noexcept
+    Py_ssize_t PyUnicode_GET_LENGTH(object text) noexcept
+    bint PyGen_CheckExact(object candidate) noexcept
+    int Py_DTSF_ADD_DOT_0
+
+# Every Bytes has this much room past its end, so that whole words can be read and written there.
+cdef enum:
+    SLACK = 32
+
+cdef struct Bytes:
+    uint8_t* data
+    size_t size
+    size_t capacity
+
+cdef struct Span:
+    const uint8_t* data
+    size_t size
+
+cdef struct Reader:
+    const uint8_t* at
+    const uint8_t* end
+
+
+cdef int grow(Bytes* out, size_t extra) except -1:
+    cdef size_t capacity = max(out.size + extra + SLACK, out.capacity + out.capacity // 2, 256)
+    cdef uint8_t* data = <uint8_t*>realloc(out.data, capacity)
+    if data == NULL:
+        raise MemoryError
+    out.data, out.capacity = data, capacity
+    return 0
+
+
+cdef inline int reserve(Bytes* out, size_t extra) except -1:
+    if out.size + extra + SLACK > out.capacity:
+        grow(out, extra)
+    return 0
+
+
+cdef inline void release(Bytes* out) noexcept:
+    free(out.data)
+    out.data, out.size, out.capacity = NULL, 0, 0
+
+
+cdef inline int put_byte(Bytes* out, uint8_t byte) except -1:
+    reserve(out, 1)
+    out.data[out.size] = byte
+    out.size += 1
+    return 0
+
+
+cdef inline int put_bytes(Bytes* out, const void* data, size_t size) except -1:
+    reserve(out, size)
+    if size:
+        memcpy(out.data + out.size, data, size)
+    out.size += size
+    return 0
+
+
+cdef inline void copy_padded(uint8_t* target, const uint8_t* source, size_t size) noexcept:
+    """memcpy between two Bytes. Overshooting into their slack spares short copies a call."""
+    if size <= SLACK:
+        memcpy(target, source, SLACK)
+    else:
+        memcpy(target, source, size)
+
+
+cdef inline uint8_t* write_varint(uint8_t* at, uint64_t number) noexcept:
+    while number >= 0x80:
+        at[0] = <uint8_t>number | 0x80
+        at += 1
+        number >>= 7
+    at[0] = <uint8_t>number
+    return at + 1
+
+
+cdef inline int put_tagged(Bytes* out, uint8_t tag, uint64_t number) except -1:
+    reserve(out, 11)
+    out.data[out.size] = tag
+    out.size = write_varint(out.data + out.size + 1, number) - out.data
+    return 0
+
+
+cdef inline bytes take_bytes(Bytes* source):
+    cdef bytes taken = PyBytes_FromStringAndSize(<char*>source.data, source.size)
+    source.size = 0
+    return taken
+
+
+cdef inline Span span_of(bytes data) noexcept:
+    return Span(<const uint8_t*>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+cdef inline Reader reader_of(Span span) noexcept:
+    return Reader(span.data, span.data + span.size)
+
+
+cdef inline object utf8_of(object text, Span* span):
+    """Point `span` at the UTF-8 of a str, and return the object that keeps it alive."""
+    if PyUnicode_IS_COMPACT_ASCII(text):
+        span[0] = Span(<const uint8_t*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text))
+        return text
+    encoded = (<str>text).encode("utf-8", "surrogatepass")
+    span[0] = span_of(encoded)
+    return encoded
+
+
+cdef inline object str_of(const uint8_t* data, size_t size):
+    return PyUnicode_DecodeUTF8(<char*>data, size, "surrogatepass")
+
+
+cdef int cut_short() except -1:
+    raise DamagedData("the data is cut short")
+
+
+cdef inline const uint8_t* take(Reader* reader, uint64_t size) except NULL:
+    if size > <uint64_t>(reader.end - reader.at) or reader.at == NULL:
+        cut_short()
+    reader.at += size
+    return reader.at - size
+
+
+cdef inline int read_varint(Reader* reader, uint64_t* number) except -1:
+    cdef uint8_t byte = take(reader, 1)[0]
+    cdef int shift = 7
+    number[0] = byte & 0x7F
+    while byte >= 0x80:
+        if shift > 63:
+            cut_short()
+        byte = take(reader, 1)[0]
+        number[0] |= <uint64_t>(byte & 0x7F) << shift
+        shift += 7
+    return 0
+
+
+cdef inline uint64_t load_word(const uint8_t* data, size_t size) noexcept:
+    """Up to eight bytes, padded with zeros. All eight must be readable."""
+    cdef uint64_t word
+    memcpy(&word, data, 8)
+    return word if size >= 8 else word & ((<uint64_t>1 << (8 * size)) - 1)
+
+
+cdef inline int compare(Span left, Span right) noexcept:
+    cdef int order = memcmp(left.data, right.data, min(left.size, right.size))
+    return order if order else (left.size > right.size) - (left.size < right.size)

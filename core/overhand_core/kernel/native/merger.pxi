@@ -1,0 +1,234 @@
+# twin/merger.py, compiled. The runs meet in a tree of losers: one comparison a level.
+
+cdef struct Cursor:
+    Entry entry
+    Reader reader
+
+# A run's place in the tree. The first 16 bytes of its key settle most comparisons.
+cdef struct Player:
+    uint64_t high
+    uint64_t low
+    size_t run
+
+cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
+
+
+@cython.final
+cdef class Merger:
+    cdef readonly int64_t groups, records
+    cdef readonly object key, values
+    cdef object spool_folder
+    cdef list runs, current_blocks
+    cdef size_t run_count
+    cdef Cursor* cursors
+    cdef Player* tree  # The winner is at 0.
+    cdef Entry first  # of the key in hand, pointing into `first_bytes`
+    cdef Bytes first_bytes, chunk
+
+    def __cinit__(self, runs, spool_folder):
+        self.runs = [iter(run) for run in runs] or [iter(())]
+        self.run_count = len(self.runs)
+        self.current_blocks = [None] * self.run_count
+        self.spool_folder = spool_folder
+        self.cursors = <Cursor*>calloc(self.run_count, sizeof(Cursor))
+        self.tree = <Player*>calloc(self.run_count, sizeof(Player))
+        if self.cursors == NULL or self.tree == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.cursors)
+        free(self.tree)
+        release(&self.first_bytes)
+        release(&self.chunk)
+
+    cdef int step(self, Player* player) except -1:
+        """Move a run to its next entry."""
+        cdef Cursor* cursor = &self.cursors[player.run]
+        cdef uint8_t[16] padded
+        while cursor.reader.at == cursor.reader.end:
+            block = self.current_blocks[player.run] = next(self.runs[player.run], None)
+            if block is None:
+                player.high = player.low = EXHAUSTED
+                cursor.entry.key = NO_BYTES
+                return 0
+            cursor.reader = reader_of(span_of(block))
+        read_entry(&cursor.reader, &cursor.entry)
+        prefetch(cursor.reader.at + 64)
+        cdef Span key = cursor.entry.key
+        if cursor.reader.end - key.data < 16:
+            memcpy(padded, key.data, key.size)
+            key.data = padded
+        player.high = swap_bytes(load_word(key.data, key.size))
+        player.low = swap_bytes(load_word(key.data + 8, key.size - 8 if key.size > 8 else 0))
+        if player.high == EXHAUSTED:
+            raise DamagedData("a key has an unknown tag")
+        return 0
+
+    cdef inline bint beats(self, const Player* one, const Player* other) noexcept:
+        cdef int order = 0
+        if one.high != other.high:
+            return one.high < other.high
+        if one.low != other.low:
+            return one.low < other.low
+        cdef Span key = self.cursors[one.run].entry.key
+        if key.size > 16:
+            order = compare(key, self.cursors[other.run].entry.key)
+        return order < 0 if order else one.run < other.run
+
+    cdef int play(self, size_t node, Player* winner) except -1:
+        cdef Player other
+        if node >= self.run_count:
+            winner.run = node - self.run_count
+            return self.step(winner)
+        self.play(2 * node, winner)
+        self.play(2 * node + 1, &other)
+        if self.beats(&other, winner):
+            other, winner[0] = winner[0], other
+        self.tree[node] = other
+        return 0
+
+    cdef inline int start(self) except -1:
+        return self.play(1, &self.tree[0])
+
+    cdef int advance(self) except -1:
+        cdef Player[2] players
+        cdef Player winner = self.tree[0]
+        cdef size_t node = (winner.run + self.run_count) // 2
+        cdef bint upset
+        self.records += self.cursors[winner.run].entry.records
+        self.step(&winner)
+        while node:
+            # Choosing by index spares a branch that the processor cannot predict.
+            players[0], players[1] = winner, self.tree[node]
+            upset = self.beats(&players[1], &winner)
+            winner, self.tree[node] = players[upset], players[1 - upset]
+            node //= 2
+        self.tree[0] = winner
+        return 0
+
+    cdef inline Entry* top(self) noexcept:
+        if self.tree[0].high == EXHAUSTED:
+            return NULL
+        return &self.cursors[self.tree[0].run].entry
+
+    cdef inline bint top_shares(self, size_t length) noexcept:
+        """Whether the next entry starts with the first `length` bytes of the key in hand."""
+        cdef Entry* entry = self.top()
+        return (
+            entry != NULL
+            and entry.key.size >= length
+            and memcmp(entry.key.data, self.first.key.data, length) == 0
+        )
+
+    cdef size_t take_key(self, bint as_group) except 0:
+        """Take the next key, or group, in hand, and return the length of its bytes."""
+        cdef Entry* entry = self.top()
+        self.first_bytes.size = 0
+        put_bytes(&self.first_bytes, entry.key.data, entry.key.size + entry.spelling.size)
+        self.first = entry[0]
+        self.first.key.data = self.first_bytes.data
+        self.first.spelling.data = self.first_bytes.data + entry.key.size
+        self.key = decode_key(entry, as_group)
+        return entry.group_length if as_group and entry.group_length else entry.key.size
+
+    cdef int gather(self, bint as_group) except -1:
+        cdef size_t length = self.take_key(as_group), size = 0
+        head = (<type>ValuesType).__new__(ValuesType)
+        while size < VALUES_IN_MEMORY_BYTES:
+            append_values(head, self.top().values)
+            size += self.top().values.size
+            self.advance()
+            if not self.top_shares(length):
+                break
+        else:
+            head = self.spool(head, length)
+        self.values = head
+        self.groups += 1
+        return 0
+
+    cdef object spool(self, object head, size_t length):
+        cdef uint64_t records = 0
+        cdef bint more = True
+        spooled = SpooledValues(head, self.spool_folder, decode_values)
+        while more:
+            put_bytes(&self.chunk, self.top().values.data, self.top().values.size)
+            records += self.top().records
+            self.advance()
+            more = self.top_shares(length)
+            if self.chunk.size >= BLOCK_BYTES or not more:
+                spooled.add_chunk(take_bytes(&self.chunk), records)
+                records = 0
+        return spooled
+
+    def blocks(self):
+        cdef BlockWriter writer = BlockWriter()
+        self.start()
+        while self.top() != NULL:
+            writer.add(self.top(), NO_BYTES)
+            self.advance()
+            if writer.finished:
+                yield from writer.take_finished()
+        writer.finish()
+        yield from writer.finished
+
+    def combine(self, combine):
+        cdef BlockWriter writer = BlockWriter()
+        self.start()
+        while self.top() != NULL:
+            self.gather(False)
+            self.write_combined(writer, combine(self.key, self.values))
+            self.values = None
+            if writer.finished:
+                yield from writer.take_finished()
+        writer.finish()
+        yield from writer.finished
+
+    cdef int write_combined(self, BlockWriter writer, object result) except -1:
+        cdef size_t start
+        self.first.records, self.first.values = 0, NO_BYTES
+        for pair in pairs_of("combine", result):
+            check_pair("combine", pair)
+            if PyTuple_GET_ITEM(pair, 0) != <PyObject*>self.key:
+                rules.check_same_key(self.key, pair[0])
+            start = self.chunk.size
+            put_value(&self.chunk, <object>PyTuple_GET_ITEM(pair, 1), dump)
+            if self.chunk.size - start > RECORD_BYTES:
+                raise rules.too_large(0, self.chunk.size - start)
+            self.first.records += 1
+            if self.chunk.size >= BLOCK_BYTES:
+                self.write_chunk(writer)
+        return self.write_chunk(writer) if self.first.records else 0
+
+    cdef inline int write_chunk(self, BlockWriter writer) except -1:
+        writer.add(&self.first, Span(self.chunk.data, self.chunk.size))
+        self.first.records = self.chunk.size = 0
+        return 0
+
+    def reduce(self, reduce, Sink sink not None):
+        self.start()
+        if reduce is None:
+            self.pass_on(sink)
+        while self.top() != NULL:
+            self.gather(True)
+            sink.take_pairs("reduce", reduce(self.key, self.values))
+            self.values = None
+        sink.settle()
+
+    cdef int pass_on(self, Sink sink) except -1:
+        cdef size_t length
+        cdef Reader reader
+        self.values = ValuesType()  # Not None, so that an error names the key.
+        while self.top() != NULL:
+            if not (self.first.group_length and self.top_shares(self.first.group_length)):
+                self.groups += 1
+            length = self.take_key(False)
+            while True:
+                reader = reader_of(self.top().values)
+                while reader.at < reader.end:
+                    sink.put(self.key, read_value(&reader, 0))
+                    sink.records += 1
+                self.advance()
+                if not self.top_shares(length):
+                    break
+        self.values = None
+        return 0

@@ -1,0 +1,68 @@
+"""What both kernels demand of a hook's results, and the sizes that both work with."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from overhand_core import limits
+from overhand_core.errors import Error, brief
+
+from . import keys, values
+
+BLOCK_BYTES = 64 << 10
+# Fixed, so that what a hook sees does not depend on its worker's memory.
+VALUES_IN_MEMORY_BYTES = 1 << 20
+
+
+def pairs_of(hook: str, result: Any) -> Iterable[Any]:
+    if result is None:
+        return ()
+    if isinstance(result, tuple):
+        raise Error(
+            f"{hook} returned the tuple {brief(result)}. "
+            "Write `yield key, value`, or return a list of pairs."
+        )
+    if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
+        raise Error(
+            f"{hook} returned {brief(result)}. "
+            "It must yield pairs, or return a list or iterator of pairs, or None."
+        )
+    return result
+
+
+def not_a_pair(hook: str, item: Any) -> Error:
+    return Error(f"{hook} gave {brief(item)}, which is not a pair: a tuple of (key, value).")
+
+
+def checked_partition(answer: Any, key: Any, value: Any, count: int) -> int:
+    try:
+        number = operator.index(answer)
+    except TypeError:
+        number = -1
+    if not 0 <= number < count:
+        raise Error(
+            f"partition returned {brief(answer)} for the pair {brief((key, value))}. "
+            f"With {count} reducers it must return an int from 0 to {count - 1}."
+        )
+    return number
+
+
+def check_same_key(given: Any, returned: Any) -> None:
+    before, after = bytearray(), bytearray()
+    keys.append_key(before, keys.plain(given))
+    keys.append_key(after, keys.plain(returned))
+    if before != after:
+        raise Error(
+            f"combine changed the key {brief(given)} to {brief(returned)}. "
+            "It may only shrink the values; change keys in map or reduce."
+        )
+
+
+def too_large(key_bytes: int, value_bytes: int) -> Error:
+    if key_bytes > limits.KEY_BYTES:
+        return Error(f"A key has {key_bytes:,} bytes; the limit is {limits.KEY_BYTES:,}.")
+    return Error(f"A value has {value_bytes:,} bytes; the limit is {limits.RECORD_BYTES:,}.")
+
+
+def dump_plain(key: Any) -> bytes:
+    return values.dump(keys.plain(key))

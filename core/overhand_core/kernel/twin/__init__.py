@@ -1,0 +1,19 @@
+"""The kernel in plain Python: its specification, its tests' oracle, and its stand-in."""
+
+from ..values import decode_values
+from .buffer import Buffer, encode_key, stable_hash
+from .merger import Merger
+from .sinks import CallSink, PairSink, Sink, TextSink, split_lines
+
+__all__ = [
+    "Buffer",
+    "CallSink",
+    "Merger",
+    "PairSink",
+    "Sink",
+    "TextSink",
+    "decode_values",
+    "encode_key",
+    "split_lines",
+    "stable_hash",
+]

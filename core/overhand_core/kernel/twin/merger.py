@@ -1,0 +1,92 @@
+"""Merging sorted runs, and handing each key's values to a hook."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+from overhand_core import limits
+
+from .. import rules, values
+from ..sequences import SpooledValues, Values
+from .entries import Entry, read_entries, write_blocks
+from .sinks import Sink, checked_pairs
+
+
+class Merger:
+    """Reads runs as one, once. Of equal keys, those of an earlier run come first.
+
+    `groups` and `records` count what has been read. `key` and `values` are what a hook is at work
+    on; `values` is None between hooks.
+    """
+
+    def __init__(self, runs: Sequence[Iterable[bytes]], spool_folder: str) -> None:
+        self._entries = heapq.merge(*map(read_entries, runs), key=attrgetter("key"))
+        self._spool_folder = spool_folder
+        self.groups = 0
+        self.records = 0
+        self.key: Any = None
+        self.values: Values | SpooledValues | None = None
+
+    def blocks(self) -> Iterator[tuple[bytes, int]]:
+        """The merged run, as (block, records)."""
+        return write_blocks(self._entries)
+
+    def combine(self, combine: Callable[[Any, Any], Any]) -> Iterator[tuple[bytes, int]]:
+        """The merged run, with the values of each full key replaced by what `combine` gives."""
+        return write_blocks(self._combined(combine))
+
+    def reduce(self, reduce: Callable[[Any, Any], Any] | None, sink: Sink) -> None:
+        """Give `sink` what `reduce` makes of each group or, without one, every pair."""
+        for _, entries in itertools.groupby(self._entries, Entry.group):
+            self.groups += 1
+            if reduce:
+                self._gather(entries, Entry.decode_group)
+                sink.extend("reduce", reduce(self.key, self.values))
+            else:
+                self._pass_on(entries, sink)
+            self.values = None
+
+    def _pass_on(self, group: Iterator[Entry], sink: Sink) -> None:
+        for _, entries in itertools.groupby(group, attrgetter("key")):
+            for number, entry in enumerate(entries):
+                if number == 0:
+                    self.key = entry.decode_key()
+                self.records += entry.records
+                self.values = Values(values.decode_values(entry.values))
+                sink.extend("reduce", [(self.key, value) for value in self.values])
+
+    def _combined(self, combine: Callable[[Any, Any], Any]) -> Iterator[Entry]:
+        for _, entries in itertools.groupby(self._entries, attrgetter("key")):
+            self.groups += 1
+            first = self._gather(entries, Entry.decode_key)
+            combined = list(first.holding(self._encode(combine(self.key, self.values))))
+            self.values = None
+            yield from combined
+
+    def _encode(self, combined: Any) -> Iterator[bytes]:
+        for key, value in checked_pairs("combine", combined):
+            if key is not self.key:
+                rules.check_same_key(self.key, key)
+            data = values.encode_value(value)
+            if len(data) > limits.RECORD_BYTES:
+                raise rules.too_large(0, len(data))
+            yield data
+
+    def _gather(self, entries: Iterator[Entry], decode: Callable[[Entry], Any]) -> Entry:
+        first = next(entries)
+        self.key = decode(first)
+        head: list[Any] = []
+        spooled = None
+        size = 0
+        for entry in itertools.chain([first], entries):
+            self.records += entry.records
+            if size < rules.VALUES_IN_MEMORY_BYTES:
+                head += values.decode_values(entry.values)
+            else:
+                spooled = spooled or SpooledValues(head, self._spool_folder, values.decode_values)
+                spooled.add_chunk(entry.values, entry.records)
+            size += len(entry.values)
+        self.values = spooled or Values(head)
+        return first

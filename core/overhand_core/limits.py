@@ -1,0 +1,12 @@
+"""The stated limits. docs/reference.md lists them for users."""
+
+REDUCERS = 20_000
+INPUT_FILES = 200_000
+MAP_TASKS = 200_000
+RECORD_BYTES = 512 << 20
+KEY_BYTES = 16 << 20
+KEY_DEPTH = 64
+BUNDLE_BYTES = 256 << 20
+COUNTER_NAMES = 10_000
+COUNTER_NAME_LENGTH = 500
+LIVE_JOBS = 1_000
