@@ -1,0 +1,125 @@
+"""A job's code as it travels, and how a task process loads it.
+
+Code travels as source, because the client's Python is often not the workers'. Only what has no
+importable source is pickled by value, and that needs the same minor version at both ends.
+"""
+
+import importlib
+import importlib.abc
+import linecache
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+import msgspec
+
+from .errors import SetupError
+from .program import Step
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+is_loading = False  # True while a job's file is being imported for its definitions
+
+
+class Module(msgspec.Struct, frozen=True):
+    filename: str  # on the client, which is what tracebacks should show
+    source: str
+    is_package: bool = False
+    variables: bytes = b""  # a pickled dict of globals, as they were at submit
+
+
+class Bundle(msgspec.Struct, frozen=True):
+    steps: tuple[bytes, ...]  # each a pickled Step
+    modules: dict[str, Module]
+    main: str = ""  # the module that stands in for the client's __main__
+    python: str = ""  # the version needed, if any code is pickled by value
+    by_value: bytes = b""  # a pickled dict of the classes that __main__ had no source for
+    listings: dict[str, str] = {}  # the source of code pickled by value, for tracebacks
+
+    def to_bytes(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Bundle":
+        return msgspec.msgpack.decode(data, type=Bundle)
+
+
+def other_python(client: str, workers: str) -> str:
+    return (
+        f"Part of this job has no file to import it from (it is defined in a notebook, in a "
+        f"function, as a lambda, or in a script without a __main__ guard), so it runs only on the "
+        f"Python that made it. The client has Python {client} and the workers have {workers}. "
+        f"Move the job into a .py file, or run the workers on Python {client}"
+    )
+
+
+class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Takes over this process's imports, so a process loads at most one."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        if bundle.python not in ("", PYTHON):
+            raise SetupError(f"{other_python(bundle.python, PYTHON)}.")
+        self._bundle = bundle
+        self._awaiting_variables: list[ModuleType] | None = []
+        for filename, source in bundle.listings.items():
+            _remember_source(filename, source)
+        sys.meta_path.insert(0, self)
+
+    def step(self, number: int) -> Step:
+        """A fresh copy of one step."""
+        global is_loading
+        is_loading = True
+        try:
+            if self._awaiting_variables is not None:
+                self._import_everything(self._awaiting_variables)
+            step: Step = pickle.loads(self._bundle.steps[number])
+        finally:
+            is_loading = False
+        return step
+
+    def _import_everything(self, imported: list[ModuleType]) -> None:
+        name = self._bundle.main
+        main = sys.modules["__main__"] = (
+            importlib.import_module(name) if name else ModuleType("__main__")
+        )
+        if self._bundle.by_value:
+            # With a name to be found under, their instances are pickled without the class.
+            vars(main).update(pickle.loads(self._bundle.by_value))
+        for step in self._bundle.steps:
+            pickle.loads(step)
+        # Last, because modules change each other's variables as they are imported.
+        self._awaiting_variables = None
+        for module in imported:
+            self._set_variables(module)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if (module := self._bundle.modules.get(name)) is None:
+            return None
+        spec = ModuleSpec(name, self, origin=module.filename, is_package=module.is_package)
+        spec.has_location = True
+        if module.is_package:
+            spec.submodule_search_locations = [os.path.dirname(module.filename)]
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        shipped = self._bundle.modules[module.__name__]
+        _remember_source(shipped.filename, shipped.source)
+        exec(compile(shipped.source, shipped.filename, "exec", dont_inherit=True), vars(module))
+        if self._awaiting_variables is None:
+            self._set_variables(module)
+        else:
+            self._awaiting_variables.append(module)
+
+    def _set_variables(self, module: ModuleType) -> None:
+        if variables := self._bundle.modules[module.__name__].variables:
+            vars(module).update(pickle.loads(variables))
+
+
+def _remember_source(filename: str, source: str) -> None:
+    lines = [f"{line}\n" for line in source.split("\n")]
+    linecache.cache[filename] = (len(source), None, lines, filename)

@@ -1,0 +1,1 @@
+"""Formats turn files into records, and pairs into files."""

@@ -1,0 +1,74 @@
+"""What every format is, and the two methods that are enough for a new one."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+from overhand_core.errors import brief
+from overhand_core.kernel import CallSink, Sink
+from overhand_core.kernel.keys import plain
+
+TO_THE_END = 1 << 62
+
+
+class Source(NamedTuple):
+    """An open file, and the range in which the wanted records start."""
+
+    file: BinaryIO
+    name: str
+    start: int = 0
+    end: int = TO_THE_END
+
+
+class Batch(NamedTuple):
+    keys: list[Any]
+    values: list[Any]
+    marks: Sequence[int]  # what `Format.locate` needs to find each record again
+
+
+class Unreadable(NamedTuple):
+    """A record that cannot be parsed, in a file that can be read on from there."""
+
+    mark: int
+    content: bytes | str
+    problem: str
+
+
+class Format:
+    """A way of keeping records in files. A new one defines `read`, `write` or both."""
+
+    __module__ = "overhand"
+
+    splittable = False
+    granule = 0  # how far apart the places are at which a file can be entered
+
+    def read(self, file: BinaryIO) -> Iterable[tuple[Any, Any]]:
+        """Yield the (key, value) records of one whole file."""
+        raise NotImplementedError
+
+    def write(self, file: BinaryIO, key: Any, value: Any) -> None:
+        """Add one pair to an output file."""
+        raise NotImplementedError
+
+    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+        # One at a time, since `read` may reuse an object for its next record.
+        for number, (key, value) in enumerate(self.read(source.file)):
+            yield Batch([key], [value], [number])
+
+    def locate(self, source: Source, mark: int) -> str:
+        """Where a record is, for a person. Only called after an error, so it may be slow."""
+        return f"{source.name}, record {mark + 1}"
+
+    @contextlib.contextmanager
+    def sink(self, file: BinaryIO) -> Iterator[Sink]:
+        yield CallSink(lambda key, value: self.write(file, plain(key), value))
+
+    def can_read(self) -> bool:
+        return type(self).read is not Format.read or type(self).batches is not Format.batches
+
+    def can_write(self) -> bool:
+        return type(self).write is not Format.write or type(self).sink is not Format.sink
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={brief(value)}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(settings)})"

@@ -1,0 +1,71 @@
+"""Finding whole lines in a range of bytes. A line ends at LF, CRLF or CR."""
+
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from overhand_core import limits
+from overhand_core.errors import Error
+
+from .base import Source
+
+READ_BYTES = 64 << 10
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+def line_blocks(source: Source) -> Iterator[tuple[int, bytes]]:
+    """The lines that start in the source's range, as (offset, several whole lines)."""
+    file = source.file
+    offset = _first_line_start(file, source.start, source.end)
+    file.seek(offset)
+    while offset < source.end and (block := file.read(min(READ_BYTES, source.end - offset))):
+        if not block.endswith(b"\n"):
+            block = _complete_last_line(source, offset, block)
+        yield offset, block
+        offset += len(block)
+
+
+def _first_line_start(file: BinaryIO, start: int, end: int) -> int:
+    if start == 0:
+        return 0
+    file.seek(start - 1)
+    for chunk in _rest_of_line(file):
+        start += len(chunk)
+        if start > end:
+            break
+    return start - 1
+
+
+def _complete_last_line(source: Source, offset: int, block: bytes) -> bytes:
+    if block.endswith(b"\r"):
+        return block + _line_feed_if_next(source.file)
+    parts, size = [block], 0
+    for chunk in _rest_of_line(source.file):
+        parts.append(chunk)
+        size += len(chunk)
+        if size > limits.RECORD_BYTES:
+            raise Error(
+                f"{source.name} has a line of over {limits.RECORD_BYTES:,} bytes, "
+                f"near byte {offset:,}."
+            )
+    return b"".join(parts)
+
+
+def _rest_of_line(file: BinaryIO) -> Iterator[bytes]:
+    """Read up to the end of the line, and no further: a compressed file cannot go back."""
+    while ahead := file.peek(1):  # type: ignore[attr-defined]
+        if line_end := _LINE_END.search(ahead):
+            chunk = file.read(line_end.end())
+            yield chunk + _line_feed_if_next(file) if chunk.endswith(b"\r") else chunk
+            return
+        yield file.read(len(ahead))
+
+
+def _line_feed_if_next(file: BinaryIO) -> bytes:
+    return file.read(1) if file.peek(1)[:1] == b"\n" else b""  # type: ignore[attr-defined]
+
+
+def line_number(source: Source, offset: int) -> int:
+    """Of the line that starts at `offset`, counting from 1."""
+    before = line_blocks(source._replace(start=0, end=offset))
+    return 1 + sum(len(block.splitlines()) for _, block in before)

@@ -1,0 +1,161 @@
+"""Lines of text."""
+
+import codecs
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from overhand_core.errors import Error, UsageError, brief
+from overhand_core.kernel import Sink, TextSink, split_lines
+from overhand_core.kernel.keys import plain
+
+from .base import Batch, Format, Source, Unreadable
+from .fields import field_text, fields_of
+from .lines import READ_BYTES, line_blocks, line_number
+
+_BYTES_CHECKED_FOR_BINARY = 1 << 10
+
+
+def checked_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise UsageError(f"{encoding!r} is not a text encoding that Python knows.") from None
+    return codecs.lookup(encoding).name
+
+
+def has_plain_line_ends(encoding: str) -> bool:
+    """Whether lines can be found in the bytes, and decoded one by one."""
+    is_stateful = encoding.startswith(("iso2022", "utf-7", "hz"))
+    return not is_stateful and "\r\n".encode(encoding.removesuffix("-sig")) == b"\r\n"
+
+
+def not_in_encoding(error: UnicodeError, encoding: str) -> str:
+    found = ""
+    if isinstance(error, UnicodeDecodeError):
+        found = f" (byte 0x{error.object[error.start]:02x}: {error.reason})"
+    return (
+        f"This is not {encoding} text{found}. Name the file's encoding in its format, such as "
+        "Text(encoding='cp1252') or 'utf-16', or use Text(encoding=None) to read bytes."
+    )
+
+
+class Text(Format):
+    """In: a line's byte offset, and the line. Out: a pair's fields, joined by tabs."""
+
+    __module__ = "overhand"
+
+    def __init__(self, encoding: str | None = "utf-8") -> None:
+        self.encoding = None if encoding is None else checked_encoding(encoding)
+
+    @property
+    def splittable(self) -> bool:  # type: ignore[override]
+        return self.encoding is None or has_plain_line_ends(self.encoding)
+
+    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+        if self.encoding and not self.splittable:
+            yield from _transcoded_batches(source, self.encoding)
+            return
+        encoding = self.encoding and self.encoding.removesuffix("-sig")
+        for offset, block in line_blocks(source):
+            skipped = 0
+            if offset == 0:
+                if encoding:
+                    _refuse_binary(source, block)
+                if encoding in ("utf-8", None) and block.startswith(codecs.BOM_UTF8):
+                    skipped = len(codecs.BOM_UTF8)
+            try:
+                offsets, lines = split_lines(block[skipped:], offset + skipped, encoding)
+            except UnicodeError:
+                yield from _line_by_line(block, offset, skipped, encoding or "")
+                continue
+            if skipped and offsets:
+                offsets[0] = 0
+            yield Batch(offsets, lines, offsets)
+
+    def locate(self, source: Source, mark: int) -> str:
+        return f"{source.name}:{line_number(source, mark) if self.splittable else mark + 1}"
+
+    @contextlib.contextmanager
+    def sink(self, file: BinaryIO) -> Iterator[Sink]:
+        yield TextSink(encoded_writer(file, self.encoding), _line_of)
+
+
+def _refuse_binary(source: Source, first_block: bytes) -> None:
+    # Only the first line is sure to be in the block at every split size.
+    first_line = first_block[:_BYTES_CHECKED_FOR_BINARY].splitlines()[0]
+    if b"\0" in first_line:
+        raise Error(
+            f"{source.name}:1 has NUL bytes, so it is binary data or in another encoding. Use "
+            "Text(encoding='utf-16') for UTF-16, Text(encoding=None) for bytes, or the "
+            "input_format that fits the file."
+        )
+
+
+def _line_by_line(
+    block: bytes, offset: int, skipped: int, encoding: str
+) -> Iterator[Batch | Unreadable]:
+    for start, raw in zip(*split_lines(block[skipped:], offset + skipped, None), strict=True):
+        mark = 0 if start == skipped else start
+        try:
+            line = raw.decode(encoding)
+        except UnicodeError as error:
+            yield Unreadable(mark, raw, not_in_encoding(error, encoding))
+        else:
+            yield Batch([mark], [line], [mark])
+
+
+def _transcoded_batches(source: Source, encoding: str) -> Iterator[Batch]:
+    """For encodings such as UTF-16. Offsets come from encoding each line again."""
+    text = io.TextIOWrapper(source.file, encoding, newline="")
+    encode = codecs.getincrementalencoder(encoding)().encode
+    offset = number = 0
+    try:
+        while lines := text.readlines(READ_BYTES):
+            offsets = []
+            for line in lines:
+                offsets.append(offset)
+                offset += len(encode(line))
+            if number == 0:
+                lines[0] = lines[0].removeprefix("\ufeff")
+            lines = [line.rstrip("\r\n") for line in lines if line]
+            yield Batch(offsets[: len(lines)], lines, range(number, number + len(lines)))
+            number += len(lines)
+    except UnicodeError as error:
+        problem = not_in_encoding(error, encoding)
+        raise Error(f"{source.name}:{number + 1} or soon after: {problem}") from None
+    finally:
+        if not text.closed:
+            text.detach()
+
+
+def encoded_writer(file: BinaryIO, encoding: str | None) -> Callable[[bytes], object]:
+    """A function that takes whole lines of UTF-8, and writes them in `encoding`."""
+    if encoding in (None, "utf-8"):
+        return file.write
+    encode = codecs.getincrementalencoder(encoding)().encode
+
+    def write(lines: bytes) -> None:
+        try:
+            file.write(encode(lines.decode()))
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            raise Error(f"The output has {character!r}, which {encoding} cannot hold.") from None
+
+    return write
+
+
+def _line_of(key: Any, value: Any) -> bytes:
+    fields = []
+    for item in (plain(key), value):
+        for field in fields_of(item):
+            data = field if isinstance(field, bytes) else field_text(field).encode()
+            has_tab = isinstance(item, tuple) and b"\t" in data
+            if has_tab or b"\n" in data or b"\r" in data:
+                raise Error(
+                    f"The field {brief(field)} has a {'tab' if has_tab else 'line break'}, which "
+                    "would make Text output ambiguous. Use Csv or JsonLines as the output_format."
+                )
+            fields.append(data)
+    return b"\t".join(fields) + b"\n"

@@ -1,0 +1,104 @@
+"""The conversation between the master and a worker."""
+
+from msgspec import Struct
+
+from .task import AttemptId, Brief, Failure, Task, TaskResult
+
+# From a worker to the master.
+
+
+class Hello(Struct, frozen=True):
+    """Opens every connection, and says all that the master may have missed."""
+
+    worker: str
+    address: str
+    slots: int
+    memory: int
+    python: str = ""
+    attempts: tuple[AttemptId, ...] = ()  # running, or ended without a Receipt yet
+    outputs: tuple[AttemptId, ...] = ()  # the maps whose buckets it holds
+    jobs: tuple[str, ...] = ()
+
+
+class Report(Struct, frozen=True):
+    attempt: AttemptId
+    result: TaskResult | None = None
+    failure: Failure | None = None
+
+
+class Progress(Struct, frozen=True):
+    attempt: AttemptId
+    fraction: float
+
+
+class Heartbeat(Struct, frozen=True):
+    progress: tuple[Progress, ...] = ()
+
+
+class Printed(Struct, frozen=True):
+    attempt: AttemptId
+    text: str
+    is_stderr: bool = False
+
+
+class Forgotten(Struct, frozen=True):
+    job: str
+
+
+# From the master to a worker.
+
+
+class Holding(Struct, frozen=True):
+    """The map outputs that reducers should take from one worker."""
+
+    worker: str
+    address: str
+    maps: tuple[int, ...]
+    serials: tuple[int, ...]
+
+
+class Briefing(Struct, frozen=True):
+    """Comes before a worker's first task of a stage, and again whenever it is out of date."""
+
+    job: str
+    stage: int
+    brief: Brief
+    holdings: tuple[Holding, ...] = ()
+
+
+class Receipt(Struct, frozen=True):
+    """The Report is in the journal. Any buckets from the attempt are wanted only if `keep`."""
+
+    attempt: AttemptId
+    keep: bool
+
+
+class Kill(Struct, frozen=True):
+    attempt: AttemptId
+
+
+class Release(Struct, frozen=True):
+    """Nothing will read this stage's buckets again."""
+
+    job: str
+    stage: int
+
+
+class Forget(Struct, frozen=True):
+    """Stop the job's tasks, delete all that it left, and answer with Forgotten."""
+
+    job: str
+
+
+FromWorker = Hello | Report | Heartbeat | Printed | Forgotten
+ToWorker = Briefing | Task | Receipt | Kill | Release | Forget
+
+# Between workers.
+
+
+class BucketRequest(Struct, frozen=True):
+    job: str
+    stage: int
+    maps: tuple[int, ...]
+    serials: tuple[int, ...]
+    buckets: tuple[int, ...]

@@ -1,0 +1,83 @@
+"""What users are told about jobs, workers and the cluster."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from .spec import Output
+from .task import OutputFile, Phase
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.PENDING, State.RUNNING)
+
+
+class StageStatus(Struct, frozen=True):
+    step: int
+    phase: Phase
+    tasks: int
+    done: int
+    running: int = 0
+    fraction: float = 0
+    failures: int = 0
+
+
+class Partition(Struct, frozen=True):
+    """The size of one reducer's input."""
+
+    records: int
+    bytes: int
+
+
+class StepResult(Struct, frozen=True):
+    name: str
+    counters: dict[str, int]
+    partitions: tuple[Partition, ...] = ()
+
+
+class Outcome(Struct, frozen=True):
+    """What a job that succeeded has made."""
+
+    steps: tuple[StepResult, ...]
+    files: tuple[OutputFile, ...]
+    output: Output
+    warnings: tuple[str, ...] = ()
+
+
+class JobStatus(Struct, frozen=True):
+    id: str
+    name: str
+    state: State
+    submitted_at: float
+    seconds: float = 0
+    stages: tuple[StageStatus, ...] = ()
+    waiting_for: str = ""  # why nothing is running, when that needs explaining
+    error: str = ""
+
+
+class WorkerStatus(Struct, frozen=True):
+    id: str
+    address: str
+    slots: int
+    memory: int
+    running: int
+    state: str
+
+
+class ClusterInfo(Struct, frozen=True):
+    id: str
+    version: str
+    store: str
+    shared: tuple[str, ...]  # the folders that the master and every worker can use
+    python: str  # the workers' minor version, or the master's until one joins

@@ -1,0 +1,109 @@
+"""What attempts of every phase have in common."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from overhand_core import counters, storage
+from overhand_core.buckets import BucketFile
+from overhand_core.errors import brief
+from overhand_core.job import Context, TaskInfo, attach, hook
+from overhand_core.kernel import Merger, Sink
+from overhand_core.model.task import Brief, OutputFile, Phase, Task, TaskResult
+from overhand_core.program import Step
+
+
+class Assignment(NamedTuple):
+    """A task, with what its runner has made ready for it on this machine."""
+
+    brief: Brief
+    task: Task
+    scratch: str  # a prefix for the names of temporary files
+    memory: int
+    side_files: dict[str, Path]
+    buckets_path: str = ""  # where a map leaves its buckets
+    inputs: tuple[BucketFile, ...] = ()  # a reducer's, in map order
+
+
+class Attempt:
+    """Subclasses do the work. Another thread may watch `fraction` and `activity`."""
+
+    def __init__(self, assignment: Assignment, step: Step) -> None:
+        self.assignment, self.step, self.job = assignment, step, step.job
+        self.brief, self.share = assignment.brief, assignment.task.share
+        self.id = assignment.task.attempt
+        self.tally: Counter[str] = Counter()  # the built-in counters
+        self.fraction = 0.0
+        self.steps_taken = 0
+        self.sink: Sink | None = None
+        self.merger: Merger | None = None
+        self.files: list[OutputFile] = []
+        phase = "reduce" if self.brief.phase is Phase.REDUCE else "map"
+        self.context = Context(
+            TaskInfo(phase, self.id.index, self.id.serial),
+            Counter(self.brief.earlier_counters),
+            assignment.side_files,
+            counts={},
+        )
+
+    def run(self) -> TaskResult:
+        # Looked up first, so that state which `setup` keeps under a hook's name does no harm.
+        self.hooks = {name: hook(self.job, name) for name in _PAIR_HOOKS}
+        attach(self.job, self.context)
+        if setup := hook(self.job, "setup"):
+            setup()
+        result = self.work()
+        counts = {**(self.context.counts or {}), **self.tally}
+        counters.check_amounts(counts)
+        return replace(result, counters=counts, files=tuple(self.files))
+
+    def work(self) -> TaskResult:
+        raise NotImplementedError
+
+    def activity(self) -> tuple[int, ...]:
+        """Changes whenever the attempt reads, writes, counts or merges."""
+        sink, merger = self.sink, self.merger
+        return (
+            self.steps_taken,
+            self.context.count_calls,
+            *((sink.records, sink.position) if sink else ()),
+            *((merger.records,) if merger else ()),
+        )
+
+    def reading_mark(self) -> int:
+        """Changes as a hook reads its `values`. It is slow, so ask only when all else is still."""
+        values = self.merger.values if self.merger else None
+        return 0 if values is None else values.reading_mark()
+
+    def finish(self, name: str, sink: Sink) -> None:
+        if finish := self.hooks[name]:
+            sink.extend(name, finish())
+
+    @contextlib.contextmanager
+    def merging(self, merger: Merger, hook_name: str) -> Iterator[None]:
+        self.merger = merger
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if merger.values is not None:
+                error.add_note(f"In {hook_name}, for the key {brief(merger.key)}")
+            raise
+
+    @contextlib.contextmanager
+    def output(self, letter: str) -> Iterator[Sink]:
+        """A sink into this attempt's own file, which joins the output only if the attempt wins."""
+        path = os.path.join(self.brief.staging, str(self.id))
+        with storage.open_write(path) as file, self.step.output_format.sink(file) as sink:
+            self.sink = sink
+            yield sink
+            sink.flush()
+        name = f"part-{letter}-{self.id.index:05}"
+        self.files.append(OutputFile(name, path, storage.describe(path).size))
+
+
+_PAIR_HOOKS = ("map", "finish_map", "partition", "combine", "group", "reduce", "finish_reduce")

@@ -1,0 +1,69 @@
+"""Turning an exception in a task into a typed failure, told in the user's own terms."""
+
+import errno
+import os
+import shutil
+import traceback
+from types import FrameType
+
+from overhand_core.buckets import LostBucket
+from overhand_core.errors import Error, SetupError
+from overhand_core.model.task import Failure, FailureKind
+from overhand_core.sizes import format_size
+
+_OUR_PACKAGES = {"overhand", "overhand_core", "overhand_worker", "importlib", "contextlib"}
+_LONGEST_MESSAGE = 20_000
+
+
+def failure_of(error: BaseException, folders: list[str]) -> Failure:
+    """`folders` are the ones that the task writes to."""
+    if isinstance(error, LostBucket) and error.map_index >= 0:
+        return Failure(FailureKind.LOST_BUCKET, str(error), maps=(error.map_index,))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return no_space(error, folders)
+    kind = FailureKind.SETUP if isinstance(error, SetupError) else FailureKind.ERROR
+    return Failure(kind, explain(error))
+
+
+def no_space(error: OSError, folders: list[str]) -> Failure:
+    spaces = [
+        f"{folder} has {format_size(usage.free)} free of {format_size(usage.total)}"
+        for folder in folders
+        if os.path.isdir(folder) and (usage := shutil.disk_usage(folder))
+    ]
+    return Failure(FailureKind.NO_SPACE, f"{error.strerror}: {'; '.join(spaces)}.")
+
+
+def explain(error: BaseException) -> str:
+    """A traceback without Overhand's frames, followed by the notes on where it happened."""
+    text = "".join(_lines(error, set())).rstrip()
+    if len(text) > _LONGEST_MESSAGE:
+        text = f"{text[: _LONGEST_MESSAGE // 2]}\n[...]\n{text[-_LONGEST_MESSAGE // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _lines(error: BaseException, seen: set[int]) -> list[str]:
+    seen.add(id(error))
+    lines = []
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause and id(cause) not in seen and _user_frames(cause):
+        lines += [*_lines(cause, seen), "\nThat led to:\n\n"]
+    if frames := _user_frames(error):
+        lines += ["Traceback (most recent call last):\n", *frames.format()]
+    notes = [f"{note}\n" for note in getattr(error, "__notes__", ())]
+    if isinstance(error, SystemExit):
+        return [*lines, f"SystemExit: a hook called sys.exit({error.code!r})\n", *notes]
+    if isinstance(error, Error):
+        return [*lines, f"{error}\n", *notes]
+    return lines + traceback.format_exception_only(error)
+
+
+def _user_frames(error: BaseException) -> traceback.StackSummary:
+    summaries = traceback.extract_tb(error.__traceback__)
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    pairs = zip(summaries, frames, strict=False)
+    return traceback.StackSummary.from_list([kept for kept, frame in pairs if not _is_ours(frame)])
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OUR_PACKAGES
