@@ -85,7 +85,7 @@ class Text(Format):
 def _refuse_binary(source: Source, first_block: bytes) -> None:
     # Only the first line is sure to be in the block at every split size.
     first_line = first_block[:_BYTES_CHECKED_FOR_BINARY].splitlines()[0]
-    if b"\0" in first_line:
+    if first_line.count(0) > max(len(first_line) // 4, 1):  # A stray NUL is still text.
         raise Error(
             f"{source.name}:1 has NUL bytes, so it is binary data or in another encoding. Use "
             "Text(encoding='utf-16') for UTF-16, Text(encoding=None) for bytes, or the "

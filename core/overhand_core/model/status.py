@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from .messages import Printed
 from .spec import Output
 from .task import OutputFile, Phase
 
@@ -81,3 +82,12 @@ class ClusterInfo(Struct, frozen=True):
     store: str
     shared: tuple[str, ...]  # the folders that the master and every worker can use
     python: str  # the workers' minor version, or the master's until one joins
+
+
+class Update(Struct, frozen=True):
+    """One message to a client that is watching a job."""
+
+    status: JobStatus
+    printed: tuple[Printed, ...] = ()
+    cursor: int = 0  # where to go on from in the job's log
+    outcome: Outcome | None = None

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard core/overhand_core/kernel/*.pyx core/overhand_core/kernel/native/*)
+
+.PHONY: demo test lint proto clean
+
+demo: $(VENV)/installed
+	OVERHAND_CLUSTER=local $(BIN)/overhand run examples/wordcount.py examples/data/harbour.txt \
+		-o build/demo --overwrite
+	@echo "The most frequent words, from build/demo:"
+	@sort -k2,2nr build/demo/part-* | sed 5q
+
+test: $(VENV)/installed-dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(VENV)/installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
+		--python_out=proto --grpc_python_out=proto --mypy_out=quiet:proto --mypy_grpc_out=quiet:proto \
+		proto/overhand_proto/overhand.proto
+
+clean:
+	rm -rf $(VENV) build dist core/overhand_core/kernel/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ $(VENV)/installed

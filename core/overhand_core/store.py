@@ -1,0 +1,30 @@
+"""The names of things in a cluster's store, which the master and every worker can reach.
+
+cache/KEY         an uploaded input or side file, kept while there is room
+cache/result-JOB  a result that a client has to fetch
+jobs/JOB/         a job's code, its Pairs and the data between its steps, removed when it ends
+"""
+
+import re
+
+from .errors import UsageError
+
+CACHE, JOBS = "cache", "jobs"
+ID_FILE = "cluster-id"  # A client that can read this shares the cluster's file system.
+
+
+def cached(key: str) -> str:
+    return f"{CACHE}/{key}"
+
+
+def result_of(job: str) -> str:
+    return cached(f"result-{job}")
+
+
+def workspace_of(job: str) -> str:
+    return f"{JOBS}/{job}"
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(rf"({CACHE}|{JOBS}/\w+)/[\w-]{{1,80}}", name, re.ASCII):
+        raise UsageError(f"{name!r} is not a name in the store.")

@@ -1,0 +1,128 @@
+"""The `overhand-master` program."""
+
+import argparse
+import asyncio
+import contextlib
+import fcntl
+import logging
+import os
+import shutil
+import socket
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+
+from overhand_core import commit
+from overhand_core.errors import ClusterError
+from overhand_proto import channels, connection, daemon, overhand_pb2_grpc
+
+from .identity import Identity, load_or_create
+from .journal import Journal
+from .master import Master
+from .service import MasterService
+from .store import Store
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    parser = daemon.parser("overhand-master", "Run the master of an Overhand cluster.")
+    parser.add_argument(
+        "--state",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="the folder for its journal, its store, and the connection file cluster.json",
+    )
+    parser.add_argument(
+        "--listen",
+        metavar="HOST:PORT",
+        help="default: 127.0.0.1, on the port that it had last time or any that is free",
+    )
+    parser.add_argument(
+        "--advertise", metavar="HOST", help="the host in cluster.json, if not that of --listen"
+    )
+    parser.add_argument(
+        "--share",
+        action="append",
+        metavar="DIR",
+        help="a folder that the master and every worker can use (default: all of them)",
+    )
+    parser.add_argument(
+        "--cache",
+        type=daemon.size,
+        default="10GB",
+        metavar="SIZE",
+        help="how much uploaded input to keep for later jobs (default: %(default)s)",
+    )
+    options = parser.parse_args()
+    daemon.run(parser.prog, lambda: _serve(options))
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    state = options.state.resolve()
+    with _claimed(state), contextlib.closing(Journal(str(state / "journal.sqlite"))) as journal:
+        identity = load_or_create(state / "identity.json")
+        master = Master(journal, Store(state / "store", identity.cluster_id, options.cache))
+        server = channels.server(identity.token)
+        shared = tuple(map(os.path.abspath, options.share or ["/"]))
+        service = cast(Any, MasterService(master, identity, shared))
+        overhand_pb2_grpc.add_MasterServicer_to_server(service, server)
+        health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+        address = _listen(server, identity, options, state / "cluster.json")
+        running = asyncio.create_task(master.run())
+        daemon.on_signal(running.cancel)
+        if options.temporary:
+            daemon.on_end_of_stdin(running.cancel)
+        await server.start()
+        details = connection.Connection(address, identity.token, identity.master.certificate)
+        connection.write_private(state / "cluster.json", details)
+        log.info("listening at %s; the connection file is %s", address, state / "cluster.json")
+        try:
+            with contextlib.suppress(asyncio.CancelledError):
+                await running
+        except sqlite3.Error as error:
+            raise ClusterError(f"The journal in {state} cannot be written: {error}.") from None
+        finally:
+            await server.stop(None)
+    if options.temporary:
+        await asyncio.get_running_loop().shutdown_default_executor()  # Let a commit finish.
+        for job in master.scheduler.jobs.values():
+            commit.clean_up(job.spec.output)
+        shutil.rmtree(state, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _claimed(state: Path) -> Iterator[None]:
+    state.mkdir(parents=True, exist_ok=True)
+    # The journal and the store hold users' data, whatever the mode of the folder around them.
+    (state / "journal.sqlite").touch(0o600)
+    (state / "store").mkdir(0o700, exist_ok=True)
+    with (state / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ClusterError(f"Another master is already running on {state}.") from None
+        yield
+
+
+def _listen(
+    server: grpc.aio.Server, identity: Identity, options: argparse.Namespace, last_file: Path
+) -> str:
+    """Return the address for callers."""
+    keys = identity.master.certificate, identity.master.private_key
+    host, port = connection.split_address(options.listen or "127.0.0.1:0")
+    bound = 0
+    if port == 0:
+        # On the same port as before, copies of the connection file go on working.
+        with contextlib.suppress(ClusterError):
+            _, last_port = connection.split_address(connection.read(last_file).address)
+            bound = channels.listen(server, host, last_port, *keys)
+    bound = bound or channels.listen(server, host, port, *keys)
+    if host in ("0.0.0.0", "::"):
+        host = socket.gethostname()
+    return connection.join_address(options.advertise or host, bound)

@@ -1,0 +1,148 @@
+"""The master's gRPC service. It translates, and leaves every decision to `Master`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from msgspec.structs import replace
+
+from overhand_core import VERSION, storage
+from overhand_core.bundle import PYTHON
+from overhand_core.errors import UsageError
+from overhand_core.model.messages import Hello
+from overhand_core.model.spec import JobSpec
+from overhand_core.model.status import ClusterInfo
+from overhand_proto import overhand_pb2 as pb
+from overhand_proto.channels import CHUNK_BYTES
+from overhand_proto.convert import from_message, to_message, unwrap, wrap
+
+from .identity import Identity
+from .master import Master, Outbox
+
+Context = grpc.aio.ServicerContext[Any, Any]
+_UPDATE_SECONDS = 0.2
+
+
+@contextlib.asynccontextmanager
+async def _explaining(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+    except OSError as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+
+class MasterService:
+    def __init__(self, master: Master, identity: Identity, shared: tuple[str, ...]) -> None:
+        self._master, self._identity, self._shared = master, identity, shared
+
+    async def Describe(self, request: pb.Nothing, context: Context) -> pb.ClusterInfo:
+        hellos = (worker.hello for worker in self._master.scheduler.workers)
+        python = next((hello.python for hello in hellos if hello), PYTHON)
+        store = self._master.store.root
+        info = ClusterInfo(self._identity.cluster_id, VERSION, store, self._shared, python)
+        return to_message(info, pb.ClusterInfo)
+
+    async def Stored(self, request: pb.Names, context: Context) -> pb.Names:
+        async with _explaining(context):
+            return pb.Names(names=list(filter(self._master.store.lease, request.names)))
+
+    async def Upload(self, chunks: AsyncIterator[pb.UploadChunk], context: Context) -> pb.Nothing:
+        """Takes any number of files. The first chunk of each has its name and size."""
+        async with _explaining(context):
+            async for first in chunks:
+                with self._master.store.receiving(first.name) as file:
+                    file.write(first.data)
+                    while file.tell() < first.size and (chunk := await anext(chunks, None)):
+                        await asyncio.to_thread(file.write, chunk.data)
+                    if file.tell() != first.size:
+                        raise UsageError("An upload was cut short.")
+        return pb.Nothing()
+
+    async def Submit(self, request: pb.JobSpec, context: Context) -> pb.Nothing:
+        async with _explaining(context):
+            # A client that goes away at this moment must not leave a job half accepted.
+            await asyncio.shield(self._master.submit(from_message(request, JobSpec)))
+        return pb.Nothing()
+
+    async def Watch(self, request: pb.JobRequest, context: Context) -> AsyncIterator[pb.Update]:
+        """Ends once the job has ended and all of its log has been sent."""
+        cursor = request.cursor
+        async with _explaining(context):
+            while True:
+                update = self._master.update(request.id)
+                printed, cursor = self._master.journal.read_log(request.id, cursor)
+                if printed:
+                    update = replace(update, printed=printed, outcome=None)
+                yield to_message(replace(update, cursor=cursor), pb.Update)
+                if not printed:
+                    if update.status.state.is_final:
+                        return
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_UPDATE_SECONDS):
+                            await self._master.ending_of(request.id).wait()
+
+    async def GetJob(self, request: pb.JobRequest, context: Context) -> pb.JobStatus:
+        async with _explaining(context):
+            return to_message(self._master.status(request.id), pb.JobStatus)
+
+    async def ListJobs(self, request: pb.Nothing, context: Context) -> pb.JobList:
+        return pb.JobList(jobs=[to_message(job, pb.JobStatus) for job in self._master.statuses()])
+
+    async def Cancel(self, request: pb.JobRequest, context: Context) -> pb.Nothing:
+        async with _explaining(context):
+            self._master.cancel(request.id)
+        return pb.Nothing()
+
+    async def Download(self, request: pb.JobRequest, context: Context) -> AsyncIterator[pb.Chunk]:
+        async with _explaining(context):
+            outcome = self._master.update(request.id).outcome
+            if not outcome or not storage.exists(outcome.output.path):
+                raise UsageError(f"The cluster no longer has the result of job {request.id}.")
+            for file in outcome.files:
+                with storage.open_read(f"{outcome.output.path}/{file.name}") as stream:
+                    while data := await asyncio.to_thread(stream.read, CHUNK_BYTES):
+                        yield pb.Chunk(data=data)
+
+    async def Collected(self, request: pb.JobRequest, context: Context) -> pb.Nothing:
+        async with _explaining(context):
+            await self._master.collected(request.id)
+        return pb.Nothing()
+
+    async def ListWorkers(self, request: pb.Nothing, context: Context) -> pb.WorkerList:
+        statuses = self._master.scheduler.workers.statuses()
+        return pb.WorkerList(workers=[to_message(status, pb.WorkerStatus) for status in statuses])
+
+    async def Enrol(self, request: pb.Nothing, context: Context) -> pb.Enrolment:
+        keys = self._identity.workers
+        return pb.Enrolment(
+            version=VERSION, certificate=keys.certificate, private_key=keys.private_key
+        )
+
+    async def Attach(
+        self, messages: AsyncIterator[pb.FromWorker], context: Context
+    ) -> AsyncIterator[pb.ToWorker]:
+        first = await anext(messages, None)
+        hello = unwrap(first) if first else None
+        if not isinstance(hello, Hello):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "A worker starts with Hello.")
+        outbox = self._master.attach(hello)
+        listening = asyncio.create_task(self._listen(hello.worker, outbox, messages))
+        try:
+            while (message := await outbox.get()) is not None:
+                yield wrap(message, pb.ToWorker)
+        finally:
+            listening.cancel()
+            self._master.detach(hello.worker, outbox)
+
+    async def _listen(
+        self, worker: str, outbox: Outbox, messages: AsyncIterator[pb.FromWorker]
+    ) -> None:
+        try:
+            async for envelope in messages:
+                self._master.receive(worker, outbox, unwrap(envelope))
+        finally:
+            self._master.detach(worker, outbox)

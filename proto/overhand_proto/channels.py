@@ -1,0 +1,123 @@
+"""gRPC channels and servers, with TLS, the token, and settings that suit a cluster."""
+
+import hmac
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from overhand_core.errors import ClusterError, Error, UsageError
+
+from .connection import Connection, join_address
+
+# Certificates name a role, so that they hold wherever a process runs. The master and the workers
+# have different keys, so a worker cannot pose as the master.
+MASTER, WORKER = "overhand-master", "overhand-worker"
+CHUNK_BYTES = 512 << 10
+
+_BOTH_ENDS = [
+    ("grpc.max_receive_message_length", 512 << 20),  # a job of 200,000 files is one message
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_CALLER = [
+    *_BOTH_ENDS,
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # A new channel must not inherit an old one's back-off.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time allowed to connect
+    ("grpc.service_config_disable_resolution", 1),
+]
+_SERVER = [
+    *_BOTH_ENDS,
+    ("grpc.so_reuseport", 0),  # Otherwise two masters share one port without a word.
+    ("grpc.http2.max_ping_strikes", 0),
+]
+
+
+def _settings(certificate: str, role: str) -> tuple[grpc.ChannelCredentials, list[tuple[str, Any]]]:
+    options = [*_CALLER, ("grpc.ssl_target_name_override", role)]
+    return grpc.ssl_channel_credentials(certificate.encode()), options
+
+
+def blocking_channel(connection: Connection) -> grpc.Channel:
+    return grpc.secure_channel(connection.address, *_settings(connection.certificate, MASTER))
+
+
+def channel(address: str, certificate: str, role: str) -> grpc.aio.Channel:
+    return grpc.aio.secure_channel(address, *_settings(certificate, role))
+
+
+def server(token: str) -> grpc.aio.Server:
+    return grpc.aio.server(interceptors=[_TokenCheck(token)], options=_SERVER)
+
+
+def listen(server: grpc.aio.Server, host: str, port: int, certificate: str, key: str) -> int:
+    """Return the port, which the system chooses if `port` is 0."""
+    address = join_address(host, port)
+    try:
+        # gRPC does not say why it cannot bind, and is content with any one of a name's addresses.
+        family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(place[:2], family=family).close()
+        credentials = grpc.ssl_server_credentials([(key.encode(), certificate.encode())])
+        return server.add_secure_port(address, credentials)
+    except (OSError, RuntimeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise ClusterError(f"Cannot listen on {address}: {reason}.") from None
+
+
+class _TokenCheck(grpc.aio.ServerInterceptor):
+    """Refuses a call by its headers, before any of its messages is parsed."""
+
+    def __init__(self, token: str) -> None:
+        self._expected = f"Bearer {token}".encode()
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        given = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
+        if hmac.compare_digest(str(given).encode(), self._expected):
+            return await continuation(handler_call_details)
+        return grpc.stream_stream_rpc_method_handler(_refuse)
+
+
+async def _refuse(requests: object, context: Any) -> None:
+    await context.abort(grpc.StatusCode.UNAUTHENTICATED, "The cluster's token is missing or wrong.")
+
+
+def is_unreachable(error: grpc.RpcError) -> bool:
+    """Whether the same call may work later, or at another address."""
+    return error.code() in (
+        grpc.StatusCode.UNAVAILABLE,
+        grpc.StatusCode.DEADLINE_EXCEEDED,
+        grpc.StatusCode.CANCELLED,
+        grpc.StatusCode.INTERNAL,
+    )
+
+
+def is_wrong_certificate(error: grpc.RpcError) -> bool:
+    return "CERTIFICATE_VERIFY_FAILED" in (error.details() or "")
+
+
+def error_of(error: grpc.RpcError, address: str) -> Error:
+    """What went wrong in a call to the master, for a person."""
+    if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+        return ClusterError(
+            f"The master at {address} refused the token. Use the cluster.json that it wrote."
+        )
+    if is_wrong_certificate(error):
+        return ClusterError(
+            f"The server at {address} has another certificate than the one in the connection "
+            "file, so it is another cluster. Use the cluster.json that it wrote."
+        )
+    if is_unreachable(error):
+        return ClusterError(f"No master answers at {address}. Is it running?")
+    if error.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND):
+        return UsageError(error.details())
+    return ClusterError(f"The master at {address} reports: {error.details()}")

@@ -1,0 +1,59 @@
+"""What the master's and the worker's programs do alike: log, stop, and report errors."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from overhand_core import VERSION
+from overhand_core.errors import Error, UsageError
+from overhand_core.sizes import parse_size
+
+
+def parser(program: str, description: str) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(prog=program, description=description)
+    made.add_argument("--version", action="version", version=f"{program} {VERSION}")
+    made.add_argument(
+        "--temporary",
+        action="store_true",
+        help="stop when standard input closes, and leave nothing behind (LocalCluster does this)",
+    )
+    return made
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def run(program: str, main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        asyncio.run(main())
+    except (Error, OSError) as error:
+        sys.exit(f"{program}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def on_signal(stop: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
+def on_end_of_stdin(stop: Callable[[], object]) -> None:
+    """The pipe closes however the parent ends, SIGKILL included."""
+    loop = asyncio.get_running_loop()
+
+    def read() -> None:
+        if not os.read(0, 4096):
+            loop.remove_reader(0)
+            stop()
+
+    loop.add_reader(0, read)
