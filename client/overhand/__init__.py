@@ -1,0 +1,67 @@
+"""MapReduce for Python. Subclass `Job`, and give it to `run`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from overhand_core import VERSION as __version__
+from overhand_core.errors import ClusterError, Error, JobCancelled, JobFailed, UsageError
+from overhand_core.formats.base import Format
+from overhand_core.formats.records import Records
+from overhand_core.formats.text import Text
+from overhand_core.job import Job
+from overhand_core.kernel import stable_hash
+from overhand_core.kernel.keys import descending
+from overhand_core.partitioners import HashPartitioner, RangePartitioner
+
+if TYPE_CHECKING:
+    from .client import Client
+    from .handle import JobHandle
+    from .inputs import Input, Pairs
+    from .local import LocalCluster
+    from .result import Result
+    from .running import run
+
+__all__ = [
+    "Client",
+    "ClusterError",
+    "Error",
+    "Format",
+    "HashPartitioner",
+    "Input",
+    "Job",
+    "JobCancelled",
+    "JobFailed",
+    "JobHandle",
+    "LocalCluster",
+    "Pairs",
+    "RangePartitioner",
+    "Records",
+    "Result",
+    "Text",
+    "UsageError",
+    "__version__",
+    "descending",
+    "run",
+    "stable_hash",
+]
+
+# Task processes import this package too, and must not load gRPC.
+_LOADED_ON_USE = {
+    "Client": "client",
+    "Input": "inputs",
+    "JobHandle": "handle",
+    "LocalCluster": "local",
+    "Pairs": "inputs",
+    "Result": "result",
+    "run": "running",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module 'overhand' has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_LOADED_ON_USE[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

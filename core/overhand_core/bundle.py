@@ -4,15 +4,17 @@ Code travels as source, because the client's Python is often not the workers'. O
 importable source is pickled by value, and that needs the same minor version at both ends.
 """
 
+import contextlib
+import contextvars
 import importlib
 import importlib.abc
 import linecache
 import os
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import msgspec
 
@@ -21,7 +23,25 @@ from .program import Step
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
-is_loading = False  # True while a job's file is being imported for its definitions
+_is_importing = contextvars.ContextVar("is_importing", default=False)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """While a job's file is imported for its definitions, it may not run jobs of its own."""
+    before = _is_importing.set(True)
+    try:
+        yield
+    finally:
+        _is_importing.reset(before)
+
+
+def refuse_while_importing() -> None:
+    if _is_importing.get():
+        raise SetupError(
+            "This file starts a cluster or a job when it is imported, and Overhand has to import "
+            'it. Put those lines under `if __name__ == "__main__":`.'
+        )
 
 
 class Module(msgspec.Struct, frozen=True):
@@ -50,7 +70,7 @@ class Bundle(msgspec.Struct, frozen=True):
 def other_python(client: str, workers: str) -> str:
     return (
         f"Part of this job has no file to import it from (it is defined in a notebook, in a "
-        f"function, as a lambda, or in a script without a __main__ guard), so it runs only on the "
+        f"function, or in a script without a __main__ guard), so it runs only on the "
         f"Python that made it. The client has Python {client} and the workers have {workers}. "
         f"Move the job into a .py file, or run the workers on Python {client}"
     )
@@ -70,17 +90,14 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def step(self, number: int) -> Step:
         """A fresh copy of one step."""
-        global is_loading
-        is_loading = True
-        try:
-            if self._awaiting_variables is not None:
-                self._import_everything(self._awaiting_variables)
-            step: Step = pickle.loads(self._bundle.steps[number])
-        finally:
-            is_loading = False
+        step: Step = pickle.loads(self._bundle.steps[number])
         return step
 
-    def _import_everything(self, imported: list[ModuleType]) -> None:
+    def import_code(self) -> None:
+        with importing():
+            self._import_everything()
+
+    def _import_everything(self) -> None:
         name = self._bundle.main
         main = sys.modules["__main__"] = (
             importlib.import_module(name) if name else ModuleType("__main__")
@@ -91,7 +108,7 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for step in self._bundle.steps:
             pickle.loads(step)
         # Last, because modules change each other's variables as they are imported.
-        self._awaiting_variables = None
+        imported, self._awaiting_variables = self._awaiting_variables or [], None
         for module in imported:
             self._set_variables(module)
 
@@ -118,6 +135,21 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _set_variables(self, module: ModuleType) -> None:
         if variables := self._bundle.modules[module.__name__].variables:
             vars(module).update(pickle.loads(variables))
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """The code of every function and class within `code`."""
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from code_objects(constant)
+
+
+def code_at(source: str, filename: str, line: int, name: str) -> CodeType | None:
+    """The one function of this name that starts on this line, compiled by this Python."""
+    codes = code_objects(compile(source, filename, "exec", dont_inherit=True))
+    found = [code for code in codes if (code.co_firstlineno, code.co_name) == (line, name)]
+    return found[0] if len(found) == 1 else None
 
 
 def _remember_source(filename: str, source: str) -> None:

@@ -1,11 +1,13 @@
 """The one way to a job's input, its output and the cluster's store."""
 
 import contextlib
+import fnmatch
 import glob
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .errors import UsageError
@@ -57,13 +59,33 @@ def find(pattern: str) -> Iterator[FileInfo]:
     else:
         fixed, wild = split_glob(pattern)
         found = glob.glob(wild, root_dir=fixed or None, recursive=True) if wild else []
-        matches = [os.path.join(fixed, match) for match in found if not _is_passed_over(match, wild)]
+        matches = [
+            os.path.join(fixed, match) for match in found if not _is_passed_over(match, wild)
+        ]
     seen = set()  # `**` matches a folder and also what is in it
     for match in sorted(matches, key=lambda path: path.split(os.sep)):
         for path in _walk(match, ()):
             if path not in seen:
                 seen.add(path)
                 yield describe(path)
+
+
+def would_find(pattern: str, folder: str) -> bool:
+    """Whether a glob would take in the part files of `folder`, were they there."""
+    fixed, wild = split_glob(pattern)
+    root = os.path.realpath(fixed or ".")
+    if not wild or os.path.lexists(pattern) or not Path(folder).is_relative_to(root):
+        return False
+    names = Path(folder, "part-r-00000").relative_to(root).parts
+    return not any(map(is_hidden, names)) and _leads_to(Path(wild).parts, names)
+
+
+def _leads_to(patterns: Sequence[str], names: Sequence[str]) -> bool:
+    if not patterns or not names:
+        return not patterns
+    if patterns[0] == "**":
+        return _leads_to(patterns[1:], names) or _leads_to(patterns, names[1:])
+    return fnmatch.fnmatchcase(names[0], patterns[0]) and _leads_to(patterns[1:], names[1:])
 
 
 def split_glob(pattern: str) -> tuple[str, str]:

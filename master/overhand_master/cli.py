@@ -16,7 +16,6 @@ from typing import Any, cast
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
-from overhand_core import commit
 from overhand_core.errors import ClusterError
 from overhand_proto import channels, connection, daemon, overhand_pb2_grpc
 
@@ -75,9 +74,11 @@ async def _serve(options: argparse.Namespace) -> None:
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
         address = _listen(server, identity, options, state / "cluster.json")
         running = asyncio.create_task(master.run())
-        daemon.on_signal(running.cancel)
         if options.temporary:
-            daemon.on_end_of_stdin(running.cancel)
+            daemon.on_signal(master.wind_down)
+            daemon.on_end_of_stdin(master.wind_down)
+        else:
+            daemon.on_signal(running.cancel)
         await server.start()
         details = connection.Connection(address, identity.token, identity.master.certificate)
         connection.write_private(state / "cluster.json", details)
@@ -90,9 +91,6 @@ async def _serve(options: argparse.Namespace) -> None:
         finally:
             await server.stop(None)
     if options.temporary:
-        await asyncio.get_running_loop().shutdown_default_executor()  # Let a commit finish.
-        for job in master.scheduler.jobs.values():
-            commit.clean_up(job.spec.output)
         shutil.rmtree(state, ignore_errors=True)
 
 

@@ -50,5 +50,7 @@ def _self_signed(role: str) -> KeyPair:
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     return KeyPair(certificate.public_bytes(pem).decode(), private.decode())

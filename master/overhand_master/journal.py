@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from overhand_core.errors import ClusterError
 from overhand_core.model.messages import Printed
@@ -79,9 +80,11 @@ class Journal:
             self._db.execute(f"DELETE FROM {table} WHERE job IN ({too_old})", [HISTORY_JOBS])
 
     def ended(self, job: str) -> Ended | None:
-        query = "SELECT status, outcome FROM history WHERE job = ?"
-        for status, outcome in self._db.execute(query, [job]):
-            return Ended(_decode(status, type=JobStatus), outcome and _decode(outcome, type=Outcome))
+        query = "SELECT status, outcome, collected FROM history WHERE job = ?"
+        for status, outcome, collected in self._db.execute(query, [job]):
+            if outcome:
+                outcome = replace(_decode(outcome, type=Outcome), is_collected=bool(collected))
+            return Ended(_decode(status, type=JobStatus), outcome)
         return None
 
     def history(self) -> list[JobStatus]:

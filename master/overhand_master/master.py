@@ -41,7 +41,8 @@ class Master:
         self._logged: Counter[str] = Counter()
         self._chores: set[asyncio.Task[None]] = set()
         self._wants_sweep = asyncio.Event()
-        self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._is_winding_down = False
         self._is_stopped = False
 
     def now(self) -> float:
@@ -49,27 +50,34 @@ class Master:
         return self._clock_offset + time.monotonic()
 
     async def run(self) -> None:
-        """Until cancelled, or until the journal cannot be written."""
+        """Until cancelled or wound down, or until the journal cannot be written."""
         self._start(self._keep_sweeping())
         try:
-            while not self._broken.done():
+            while not self._over.done():
                 self.scheduler.tick(self.now())
                 self._settle()
-                await asyncio.wait([self._broken], timeout=_TICK_SECONDS)
-            self._broken.result()
+                await asyncio.wait([self._over], timeout=_TICK_SECONDS)
+            self._over.result()
         finally:
             # Connections that close from here on say nothing about the workers.
             self._is_stopped = True
 
+    def wind_down(self) -> None:
+        """Cancel every job, and stop once they are cleared away."""
+        self._is_winding_down = True
+        for job_id in self.scheduler.jobs:
+            self.scheduler.cancel(job_id, self.now())
+        self._settle()
+
     def _settle(self) -> None:
-        if self._is_stopped or self._broken.done():
+        if self._is_stopped or self._over.done():
             return
         try:
             effects = self.scheduler.settle(self.now())
             self.journal.write(effects)
         except Exception as error:
             # Memory is now ahead of the journal. A restart from the journal is the safe way on.
-            self._broken.set_exception(error)
+            self._over.set_exception(error)
             raise
         for line in effects.log:
             log.info("%s", line)
@@ -87,12 +95,14 @@ class Master:
             del self._logged[ended.status.id]
             self._endings.pop(ended.status.id, asyncio.Event()).set()
             self._wants_sweep.set()
+        if self._is_winding_down and not self.scheduler.jobs:
+            self._over.set_result(None)
 
     def _start(self, chore: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._chores.remove(task)
-            if not task.cancelled() and (error := task.exception()) and not self._broken.done():
-                self._broken.set_exception(error)
+            if not task.cancelled() and (error := task.exception()) and not self._over.done():
+                self._over.set_exception(error)
 
         task = asyncio.create_task(chore)
         self._chores.add(task)
@@ -108,6 +118,8 @@ class Master:
         spec = replace(spec, output=output, workspace=self.store.path(store.workspace_of(spec.id)))
         try:
             await asyncio.to_thread(commit.prepare, output)
+            if self._is_winding_down:
+                raise UsageError("The cluster is closing.")
             if not self._knows(spec.id):
                 self.scheduler.submit(spec, self.now())
         except Error:
@@ -147,7 +159,7 @@ class Master:
     async def collected(self, job_id: str) -> None:
         if outcome := self.update(job_id).outcome:
             self.journal.mark_collected(job_id)
-            if outcome.output.deliver_to:
+            if outcome.output.is_in_store and outcome.output.name:
                 await asyncio.to_thread(storage.remove, self.store.path(store.result_of(job_id)))
 
     def attach(self, hello: Hello) -> Outbox:

@@ -15,6 +15,7 @@ from .connection import Connection, join_address
 # have different keys, so a worker cannot pose as the master.
 MASTER, WORKER = "overhand-master", "overhand-worker"
 CHUNK_BYTES = 512 << 10
+RpcError = grpc.RpcError
 
 _BOTH_ENDS = [
     ("grpc.max_receive_message_length", 512 << 20),  # a job of 200,000 files is one message

@@ -299,13 +299,15 @@ class Output(_message.Message):
     STAGING_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     OVERWRITE_FIELD_NUMBER: _builtins.int
-    DELIVER_TO_FIELD_NUMBER: _builtins.int
+    CLIENT_PATH_FIELD_NUMBER: _builtins.int
+    IS_IN_STORE_FIELD_NUMBER: _builtins.int
     TYPED_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     staging: _builtins.str
     name: _builtins.str
     overwrite: _builtins.bool
-    deliver_to: _builtins.str
+    client_path: _builtins.str
+    is_in_store: _builtins.bool
     typed: _builtins.bool
     def __init__(
         self,
@@ -314,12 +316,13 @@ class Output(_message.Message):
         staging: _builtins.str = ...,
         name: _builtins.str = ...,
         overwrite: _builtins.bool = ...,
-        deliver_to: _builtins.str = ...,
+        client_path: _builtins.str = ...,
+        is_in_store: _builtins.bool = ...,
         typed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deliver_to", b"deliver_to", "name", b"name", "overwrite", b"overwrite", "path", b"path", "staging", b"staging", "typed", b"typed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_path", b"client_path", "is_in_store", b"is_in_store", "name", b"name", "overwrite", b"overwrite", "path", b"path", "staging", b"staging", "typed", b"typed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -797,6 +800,8 @@ class Outcome(_message.Message):
     FILES_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    IS_COLLECTED_FIELD_NUMBER: _builtins.int
+    is_collected: _builtins.bool
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepResult]: ...
     @_builtins.property
@@ -812,10 +817,11 @@ class Outcome(_message.Message):
         files: _abc.Iterable[Global___OutputFile] | None = ...,
         output: Global___Output | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        is_collected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "output", b"output", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "is_collected", b"is_collected", "output", b"output", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

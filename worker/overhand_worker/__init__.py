@@ -1,0 +1,1 @@
+"""The worker: an agent that speaks gRPC, and child processes that run the users' code."""

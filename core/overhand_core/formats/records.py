@@ -9,6 +9,7 @@ from typing import BinaryIO
 from overhand_core import blocks
 from overhand_core.errors import DamagedData, Error
 from overhand_core.kernel import PairSink, Sink, decode_values, rules, values
+from overhand_core.kernel.keys import plain
 
 from .base import Batch, Format, Source
 
@@ -32,7 +33,7 @@ class Records(Format):
             raise Error(f"{source.name} is damaged or cut short: {error}.") from None
 
     @contextlib.contextmanager
-    def sink(self, file: BinaryIO) -> Iterator[Sink]:
+    def sink(self, file: BinaryIO, dump: values.Dump = values.dump) -> Iterator[Sink]:
         file.write(_HEADER)
         writer = blocks.BlockWriter(file, len(_HEADER))
         starts = []
@@ -43,7 +44,7 @@ class Records(Format):
             # Blocks start small, so that even a few pairs can be shared among map tasks.
             sink.block_bytes = min(writer.size // 16 + 1, rules.BLOCK_BYTES)
 
-        sink = PairSink(write, 1, rules.dump_plain, values.dump)
+        sink = PairSink(write, 1, lambda key: dump(plain(key)), dump)
         yield sink
         sink.flush()
         file.write(blocks.table(starts))

@@ -7,7 +7,7 @@ from typing import Any
 from overhand_core import limits
 from overhand_core.errors import Error, brief
 
-from . import keys, values
+from . import keys
 
 BLOCK_BYTES = 64 << 10
 # Fixed, so that what a hook sees does not depend on its worker's memory.
@@ -62,7 +62,3 @@ def too_large(key_bytes: int, value_bytes: int) -> Error:
     if key_bytes > limits.KEY_BYTES:
         return Error(f"A key has {key_bytes:,} bytes; the limit is {limits.KEY_BYTES:,}.")
     return Error(f"A value has {value_bytes:,} bytes; the limit is {limits.RECORD_BYTES:,}.")
-
-
-def dump_plain(key: Any) -> bytes:
-    return values.dump(keys.plain(key))

@@ -45,7 +45,8 @@ class Output(Struct, frozen=True):
     staging: str = ""  # where attempts write, on the same file system
     name: str = ""  # what the user calls it; empty when the result is only iterated
     overwrite: bool = False
-    deliver_to: str = ""  # the client's folder, when the cluster cannot write there itself
+    client_path: str = ""  # the folder as the client reaches it
+    is_in_store: bool = False  # The cluster cannot write there, so a client must fetch the files.
     typed: bool = False  # whether the files are Records
 
 

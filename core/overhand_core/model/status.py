@@ -54,6 +54,7 @@ class Outcome(Struct, frozen=True):
     files: tuple[OutputFile, ...]
     output: Output
     warnings: tuple[str, ...] = ()
+    is_collected: bool = False  # whether a client has fetched it from the store
 
 
 class JobStatus(Struct, frozen=True):

@@ -23,7 +23,7 @@ class Assignment(NamedTuple):
 
     brief: Brief
     task: Task
-    scratch: str  # a prefix for the names of temporary files
+    scratch: str  # an empty folder that is removed afterwards
     memory: int
     side_files: dict[str, Path]
     buckets_path: str = ""  # where a map leaves its buckets

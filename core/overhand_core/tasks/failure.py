@@ -21,6 +21,13 @@ def failure_of(error: BaseException, folders: list[str]) -> Failure:
         return Failure(FailureKind.LOST_BUCKET, str(error), maps=(error.map_index,))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return no_space(error, folders)
+    if isinstance(error, ModuleNotFoundError):
+        package = (error.name or "it").partition(".")[0]
+        advice = (
+            f"The workers do not have {package}. Install it in their Python environment; only a "
+            "job's own source files travel with it."
+        )
+        return Failure(FailureKind.SETUP, f"{explain(error)}\n\n{advice}")
     kind = FailureKind.SETUP if isinstance(error, SetupError) else FailureKind.ERROR
     return Failure(kind, explain(error))
 

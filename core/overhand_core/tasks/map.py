@@ -1,7 +1,6 @@
 """The map task: read, map, partition, sort, combine, and leave one bucket file."""
 
 import itertools
-import os
 from collections.abc import Iterator
 from operator import itemgetter
 
@@ -58,18 +57,17 @@ class MapAttempt(ReadingAttempt):
 
     def _spill(self) -> None:
         self._is_spilling = True
-        with BucketWriter(f"{self.assignment.scratch}spill-{len(self._spills)}") as spill:
+        with BucketWriter(f"{self.assignment.scratch}/spill-{len(self._spills)}") as spill:
             self._drain(spill)
         self._spills.append(Index(spill.source))
         self.tally["spilled_records"] += spill.records
         self._is_spilling = False
 
     def _drain(self, writer: BucketWriter) -> None:
-        spool_folder = os.path.dirname(self.assignment.scratch)
         for bucket, drained in itertools.groupby(self._buffer.drain(), itemgetter(0)):
             self.steps_taken += 1
             if self.hooks["combine"]:
-                run = self._combined(Merger([map(itemgetter(1), drained)], spool_folder))
+                run = self._combined(Merger([map(itemgetter(1), drained)], self.assignment.scratch))
             else:
                 run = map(itemgetter(1, 2), drained)
             writer.write_run(bucket, run)

@@ -20,12 +20,12 @@ def merger_of(attempt: Attempt, runs: Iterable[Run], report_progress: bool = Fal
         first, second = next(groups, []), next(groups, None)
         if second is None:
             break
-        with BucketWriter(f"{attempt.assignment.scratch}pass-{number}") as writer:
+        with BucketWriter(f"{attempt.assignment.scratch}/pass-{number}") as writer:
             for position, group in enumerate(itertools.chain([first, second], groups)):
                 writer.write_run(position, _merger(attempt, group).blocks())
         attempt.tally["spilled_records"] += writer.records
         if number:
-            os.unlink(f"{attempt.assignment.scratch}pass-{number - 1}")
+            os.unlink(f"{attempt.assignment.scratch}/pass-{number - 1}")
         index = Index(writer.source)
         runs = [run for _, run in index.runs(index.buckets)]
     return _merger(attempt, first, report_progress)
@@ -55,4 +55,4 @@ def _merger(attempt: Attempt, runs: list[Run], report_progress: bool = False) ->
             if report_progress:
                 attempt.fraction += len(block) / total
 
-    return Merger([watched(run) for run in runs], os.path.dirname(attempt.assignment.scratch))
+    return Merger([watched(run) for run in runs], attempt.assignment.scratch)

@@ -26,7 +26,9 @@ class ReadingAttempt(Attempt):
                 for batch in self.batches(piece.file, source):
                     self.map_batch(piece.file, source, batch, sink)
                     self.tally["map_input_records"] += len(batch.keys)
-                    self.fraction = (done + min(source.file.tell(), piece.end) - piece.start) / total
+                    self.fraction = (
+                        done + min(source.file.tell(), piece.end) - piece.start
+                    ) / total
             done += piece.end - piece.start
         self.finish("finish_map", sink)
         self.tally["map_output_records"] = sink.records
@@ -37,7 +39,9 @@ class ReadingAttempt(Attempt):
         self.context.task.input_path = file.name
         _check_unchanged(file)
         with storage.open_read(file.path) as stream:
-            yield Source(stream, file.name, piece.start, piece.end if file.splittable else TO_THE_END)
+            yield Source(
+                stream, file.name, piece.start, piece.end if file.splittable else TO_THE_END
+            )
         _check_unchanged(file)
 
     def batches(self, file: InputFile, source: Source) -> Iterator[Batch]:

@@ -130,7 +130,9 @@ class Job:
         holdings = (self.stages[stage.number - 1].holdings() if is_reduce else None) or ()
         latest = self._briefings.get(stage.number)
         if not latest or latest.holdings is not holdings or latest.brief is not brief:
-            latest = self._briefings[stage.number] = Briefing(self.id, stage.number, brief, holdings)
+            latest = self._briefings[stage.number] = Briefing(
+                self.id, stage.number, brief, holdings
+            )
         return latest
 
     def succeeded(self, attempt: AttemptId, result: TaskResult, now: float) -> None:

@@ -182,5 +182,5 @@ class Scheduler:
 
 
 def _share_a_folder(one: JobSpec, other: JobSpec) -> bool:
-    first, second = (PurePosixPath(s.output.deliver_to or s.output.path) for s in (one, other))
+    first, second = (PurePosixPath(s.output.client_path or s.output.path) for s in (one, other))
     return first.is_relative_to(second) or second.is_relative_to(first)

@@ -132,7 +132,9 @@ class Stage:
     def holdings(self) -> tuple[Holding, ...] | None:
         """Where every map's buckets are, or None while any of them is out of reach."""
         if self._holdings is None and self.is_complete:
-            hellos = [self._workers.by_id[worker].hello for worker in self.held if self.held[worker]]
+            hellos = [
+                self._workers.by_id[worker].hello for worker in self.held if self.held[worker]
+            ]
             if all(hellos):
                 self._holdings = tuple(
                     self._holding(hello.worker, hello.address) for hello in hellos if hello

@@ -1,0 +1,72 @@
+"""The running script, if a worker can import it without running the job again."""
+
+import ast
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .sources import SourceFile, is_local, name_for_script, read_source
+
+_GUARDS = {"__name__ == '__main__'", "'__main__' == __name__"}
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str  # under which workers import it
+    source: SourceFile
+    late_names: frozenset[str]  # the globals that importing it does not set as running it does
+
+    def defines(self, definition: Any) -> bool:
+        """Whether a class or function of __main__ will be there when the script is imported."""
+        names = definition.__qualname__.split(".")
+        found: object = sys.modules["__main__"]
+        for name in names:
+            found = getattr(found, name, None)
+        return found is definition and names[0] not in self.late_names
+
+
+def running_script() -> Script | None:
+    main = sys.modules["__main__"]
+    filename = getattr(main, "__file__", None)
+    source = read_source(filename) if filename and is_local(filename) else None
+    if not filename or not source:
+        return None
+    guards = [
+        node
+        for node in source.tree.body
+        if isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS
+    ]
+    line = _line_being_run(vars(main))
+    if not any(guard.lineno <= line <= (guard.end_lineno or 0) for guard in guards):
+        return None
+    late_names = {name for guard in guards for name in _names_bound(guard)}
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Global):
+            late_names.update(node.names)
+    spec = getattr(main, "__spec__", None)
+    name = spec.name if spec and "." in spec.name else name_for_script(filename)
+    # Instances that workers make will ask for their classes under this name.
+    sys.modules.setdefault(name, main)
+    return Script(name, source, frozenset(late_names))
+
+
+def _line_being_run(main_globals: dict[str, Any]) -> int:
+    frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    lines = [line for frame, line in frames if frame.f_locals is main_globals]
+    return lines[-1] if lines else 0
+
+
+def _names_bound(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            yield node.name
+        case ast.Name(ctx=ast.Store()):
+            yield node.id
+        case ast.alias():
+            yield node.asname or node.name.partition(".")[0]
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _names_bound(child)

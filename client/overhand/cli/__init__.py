@@ -1,0 +1,30 @@
+"""The `overhand` command."""
+
+import argparse
+import sys
+
+from overhand_core import VERSION, kernel
+from overhand_core.errors import Error, SetupError, UsageError
+
+from . import run
+
+FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="overhand", description="MapReduce for Python.")
+    which = "compiled" if kernel.IS_COMPILED else "Python"
+    parser.add_argument(
+        "--version", action="version", version=f"overhand {VERSION} ({which} kernel)"
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    run.add_to(commands.add_parser)
+    options = parser.parse_args()
+    try:
+        options.command(options)
+    except (Error, OSError) as error:
+        print(f"overhand: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(WRONG_USAGE if isinstance(error, UsageError | SetupError) else FAILED)
+    except KeyboardInterrupt:
+        print("overhand: Interrupted.", file=sys.stderr)
+        sys.exit(INTERRUPTED)

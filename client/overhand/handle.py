@@ -1,0 +1,60 @@
+"""A job on a cluster, as its client sees it."""
+
+import contextlib
+from typing import Any
+
+from overhand_core.errors import JobCancelled, JobFailed, WaitTimeout
+from overhand_core.formats.base import Format
+from overhand_core.model.status import JobStatus, State
+
+from . import transfer
+from .display import Display
+from .link import Link
+from .result import Result
+
+_CANCEL_SECONDS = 10
+
+
+class JobHandle:
+    def __init__(self, link: Link, job_id: str) -> None:
+        self.id = job_id
+        self.output_format: Format | None = None
+        self.definitions: list[Any] = []
+        self._link = link
+        self._log_cursor = 0
+        self._result: Result | None = None
+
+    def status(self) -> JobStatus:
+        return self._link.status(self.id)
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Return the result, or raise JobFailed, JobCancelled or, past the timeout, TimeoutError."""
+        return self.follow(Display(), timeout)
+
+    def cancel(self) -> None:
+        """Stop the job, and return once it is cleared away. A job that has ended stays as it is."""
+        self._link.cancel(self.id)
+        with contextlib.suppress(WaitTimeout):
+            for _ in self._link.watch(self.id, self._log_cursor, _CANCEL_SECONDS):
+                pass
+
+    def follow(self, display: Display, timeout: float | None = None) -> Result:
+        if self._result:
+            return self._result
+        for update in self._link.watch(self.id, self._log_cursor, timeout):
+            self._log_cursor = update.cursor
+            display.show(update)
+        status, outcome = update.status, update.outcome
+        if status.state is State.CANCELLED:
+            raise JobCancelled(f"Job {self.id} ({status.name}) was cancelled.")
+        if outcome is None:
+            raise JobFailed(status.error)
+        result = Result(self.id, status.name, status.seconds, outcome)
+        result.format, result.definitions = self.output_format or result.format, self.definitions
+        if outcome.output.is_in_store:
+            transfer.collect(self._link, self.id, outcome, result.folder, display.downloading)
+        self._result = result
+        return result
+
+    def __repr__(self) -> str:
+        return f"<JobHandle {self.id}>"

@@ -1,0 +1,95 @@
+"""Running a job in this process, one task after another, for debuggers, mocks and coverage."""
+
+import copy
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from overhand_core import commit, machine, plan
+from overhand_core.buckets import BucketFile
+from overhand_core.errors import UsageError
+from overhand_core.loads import LoadTotals
+from overhand_core.model.spec import JobSpec
+from overhand_core.model.task import AttemptId, Phase, Task
+from overhand_core.program import Step
+from overhand_core.tasks import Assignment, attempt_type
+
+from .result import Result
+from .submission import Submission
+
+
+def run_inline(submission: Submission, memory: int | None = None) -> Result:
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="overhand-") as scratch:
+        path = submission.output.path or os.path.join(scratch, "result")
+        output = replace(
+            submission.output, path=path, staging=commit.staging_for(path, submission.id)
+        )
+        files, steps = tuple(submission.input.files), tuple(submission.specs)
+        spec = JobSpec(submission.id, submission.name, steps, files, output, workspace=scratch)
+        try:
+            commit.prepare(output)
+            stages = _run_stages(submission, spec, memory or machine.default_memory(1))
+            outcome = plan.outcome(spec, stages)
+            commit.publish(output, outcome.files)
+        finally:
+            commit.clean_up(output)
+        result = Result(spec.id, spec.name, time.monotonic() - started, outcome)
+        if not output.name:
+            os.replace(path, result.folder)
+    result.format = submission.steps[-1].output_format
+    result.definitions = [step.job for step in submission.steps] + submission.input.definitions
+    return result
+
+
+def _run_stages(submission: Submission, spec: JobSpec, memory: int) -> list[plan.FinishedStage]:
+    finished: list[plan.FinishedStage] = []
+    stage: plan.StagePlan | None = plan.first_stage(spec)
+    while stage:
+        finished.append(_run_stage(submission, spec, stage, finished, memory))
+        stage = plan.next_stage(spec, finished)
+    return finished
+
+
+def _run_stage(
+    submission: Submission,
+    spec: JobSpec,
+    stage: plan.StagePlan,
+    finished: list[plan.FinishedStage],
+    memory: int,
+) -> plan.FinishedStage:
+    brief = stage.brief
+
+    def buckets_of(index: int) -> str:
+        return str(Path(spec.workspace, f"buckets-{index}"))
+
+    maps = range(len(finished[-1].results) if brief.phase is Phase.REDUCE else 0)
+    inputs = tuple(BucketFile(buckets_of(index), map_index=index) for index in maps)
+    loads = LoadTotals(brief.buckets)
+    results = []
+    for index, share in enumerate(stage.shares):
+        task = Task(AttemptId(spec.id, len(finished), 0, index, 0), share)
+        side_files = submission.side_files[brief.step]
+        with tempfile.TemporaryDirectory(dir=spec.workspace) as scratch:
+            assignment = Assignment(
+                brief, task, scratch, memory, side_files, buckets_of(index), inputs
+            )
+            result = attempt_type(assignment)(
+                assignment, _fresh(submission.steps[brief.step])
+            ).run()
+        loads.add(result.loads)
+        results.append(replace(result, loads=b""))
+    return plan.FinishedStage(stage, results, loads.by_bucket())
+
+
+def _fresh(step: Step) -> Step:
+    try:
+        return copy.deepcopy(step)
+    except TypeError as error:
+        raise UsageError(
+            f"{type(step.job).__name__} cannot be copied for each task: {error}. "
+            "Open files, locks and connections in setup(), not in __init__."
+        ) from None

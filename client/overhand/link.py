@@ -1,0 +1,155 @@
+"""The client's calls to the master, which ride out its restarts."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from overhand_core import VERSION
+from overhand_core.errors import ClusterError, WaitTimeout
+from overhand_core.model.spec import JobSpec
+from overhand_core.model.status import ClusterInfo, JobStatus, Update, WorkerStatus
+from overhand_proto import channels, connection
+from overhand_proto import overhand_pb2 as pb
+from overhand_proto.channels import RpcError
+from overhand_proto.convert import from_message, to_message
+from overhand_proto.overhand_pb2_grpc import MasterStub
+
+from .local import LocalCluster
+
+T = TypeVar("T")
+
+_FIRST_CONTACT_SECONDS = 2
+_RESTART_SECONDS = 30
+_CALL_SECONDS = 60
+_PAUSE_SECONDS = 0.1
+
+
+class Link:
+    def __init__(self, cluster: LocalCluster | Path) -> None:
+        self._cluster = cluster
+        self._is_closed = False
+        self._connect()
+        try:
+            version = self.describe(_FIRST_CONTACT_SECONDS).version
+            if version != VERSION:
+                raise ClusterError(
+                    f"This client is Overhand {VERSION} and the cluster is {version}. "
+                    "Install the same version on both."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self) -> None:
+        """The file is read each time, because a master may come back at another address."""
+        cluster = self._cluster
+        self._check_open()
+        path = cluster.connection_file if isinstance(cluster, LocalCluster) else cluster
+        self.connection = connection.read(path)
+        self._channel = channels.blocking_channel(self.connection)
+        self._stub: Any = MasterStub(self._channel)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ClusterError("The client has been closed.")
+        if isinstance(self._cluster, LocalCluster) and self._cluster.master.poll() is not None:
+            raise ClusterError("The local cluster has stopped.")
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _invoke(self, method: str, request: object, timeout: float | None) -> Any:
+        self._check_open()
+        metadata = self.connection.metadata
+        return getattr(self._stub, method)(request, metadata=metadata, timeout=timeout)
+
+    def persist(self, attempt: Callable[[], T], patience: float = _RESTART_SECONDS) -> T:
+        """Repeat `attempt` while the master is away, for up to `patience` seconds."""
+        deadline = None
+        while True:
+            try:
+                return attempt()
+            except RpcError as error:
+                deadline = deadline or time.monotonic() + patience
+                self._recover(error, may_wait=time.monotonic() < deadline)
+
+    def _recover(self, error: RpcError, may_wait: bool) -> None:
+        self._check_open()
+        is_waiting_no_use = not channels.is_unreachable(error) or channels.is_wrong_certificate(
+            error
+        )
+        if is_waiting_no_use or not may_wait:
+            raise channels.error_of(error, self.connection.address) from None
+        time.sleep(_PAUSE_SECONDS)
+        with contextlib.suppress(ClusterError):
+            self._connect()
+
+    def _call(self, method: str, request: object) -> Any:
+        return self.persist(lambda: self._invoke(method, request, _CALL_SECONDS))
+
+    def describe(self, patience: float = _RESTART_SECONDS) -> ClusterInfo:
+        info = self.persist(lambda: self._invoke("Describe", pb.Nothing(), 5), patience)
+        return from_message(info, ClusterInfo)
+
+    def stored(self, names: list[str]) -> set[str]:
+        return set(self._call("Stored", pb.Names(names=names)).names) if names else set()
+
+    def upload(self, chunks: Iterator[pb.UploadChunk]) -> None:
+        self._invoke("Upload", chunks, None)
+
+    def download(self, job_id: str) -> Iterator[bytes]:
+        return (chunk.data for chunk in self._invoke("Download", pb.JobRequest(id=job_id), None))
+
+    def submit(self, spec: JobSpec) -> None:
+        self._call("Submit", to_message(spec, pb.JobSpec))
+
+    def status(self, job_id: str) -> JobStatus:
+        return from_message(self._call("GetJob", pb.JobRequest(id=job_id)), JobStatus)
+
+    def cancel(self, job_id: str) -> None:
+        self._call("Cancel", pb.JobRequest(id=job_id))
+
+    def collected(self, job_id: str) -> None:
+        self._call("Collected", pb.JobRequest(id=job_id))
+
+    def jobs(self) -> list[JobStatus]:
+        return [from_message(job, JobStatus) for job in self._call("ListJobs", pb.Nothing()).jobs]
+
+    def workers(self) -> list[WorkerStatus]:
+        workers = self._call("ListWorkers", pb.Nothing()).workers
+        return [from_message(worker, WorkerStatus) for worker in workers]
+
+    def watch(self, job_id: str, cursor: int, timeout: float | None) -> Iterator[Update]:
+        """Updates until the job ends, however long the master is away in between."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            # Even with no time left, there is enough to learn that the job has ended.
+            left = deadline and max(deadline - time.monotonic(), 0) + 1
+            call = self._invoke("Watch", pb.JobRequest(id=job_id, cursor=cursor), left)
+            try:
+                for message in call:
+                    update = from_message(message, Update)
+                    cursor = update.cursor
+                    yield update
+                    if not update.status.state.is_final:
+                        _check_deadline(job_id, deadline, timeout)
+                return
+            except RpcError as error:
+                self._recover(error, may_wait=True)
+                _check_deadline(job_id, deadline, timeout)
+            finally:
+                call.cancel()
+
+
+def _check_deadline(job_id: str, deadline: float | None, timeout: float | None) -> None:
+    if deadline and time.monotonic() >= deadline:
+        raise WaitTimeout(f"Job {job_id} has not ended after {timeout:g} s.") from None

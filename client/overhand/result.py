@@ -1,0 +1,53 @@
+"""What a job that succeeded gives back."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from overhand_core import counters, storage
+from overhand_core.errors import UsageError
+from overhand_core.formats.base import Format, Source
+from overhand_core.formats.records import Records
+from overhand_core.model.status import Outcome, Partition
+
+from . import temporary
+
+
+class Result:
+    """Iterate it for the pairs of a job without `output`, or give it to another job as input."""
+
+    def __init__(self, job_id: str, name: str, seconds: float, outcome: Outcome) -> None:
+        self.id, self.name, self.seconds = job_id, name, seconds
+        self.steps: list[Counter[str]] = [Counter(step.counters) for step in outcome.steps]
+        self.counters: Counter[str] = counters.total(self.steps)
+        self.partitions: list[Partition] = list(outcome.steps[-1].partitions)
+        self.warnings: list[str] = list(outcome.warnings)
+        output = outcome.output
+        self.output: str | None = output.name or None
+        self.outcome = outcome
+        self.folder = temporary.folder_for(self) if not output.name else Path(output.client_path)
+        self.format: Format | None = Records() if output.typed else None
+        self.definitions: list[Any] = []  # the classes that its pairs may need
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        if not self.outcome.output.typed:
+            raise UsageError(
+                f"This job's pairs were written to {self.output}. To iterate over a result, run "
+                "the job without output, or with output_format=overhand.Records()."
+            )
+        return self._pairs()
+
+    def _pairs(self) -> Iterator[tuple[Any, Any]]:
+        for file in self.outcome.files:
+            path = str(self.folder / file.name)
+            with storage.open_read(path) as stream:
+                for batch in Records().batches(Source(stream, path)):
+                    yield from zip(batch.keys, batch.values, strict=True)
+
+    def __repr__(self) -> str:
+        phase = "reduce" if self.partitions else "map"
+        where = f" in {self.output}" if self.output else ""
+        return (
+            f"<Result of {self.name}: {self.steps[-1][f'{phase}_output_records']:,} pairs{where}>"
+        )

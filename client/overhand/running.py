@@ -1,0 +1,31 @@
+"""`overhand.run`."""
+
+from typing import Any
+
+from overhand_core.job import Job
+
+from .inline import run_inline
+from .result import Result
+from .submission import PathLike, prepare
+
+
+def run(
+    job: Job,
+    input: object,
+    output: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+    inline: bool = False,
+    **settings: Any,
+) -> Result:
+    """Run a job to its end on the cluster that `Client()` finds, or in this process if `inline`.
+
+    Keywords override the job's settings of the same names.
+    """
+    submission = prepare(job, input, output, overwrite, settings)
+    if inline:
+        return run_inline(submission)
+    from .client import Client  # An inline job has no need of gRPC.
+
+    with Client() as client:
+        return client.run_prepared(submission)

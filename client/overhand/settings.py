@@ -1,0 +1,180 @@
+"""Checking a job and its settings, so that a mistake is refused before anything runs."""
+
+import copy
+import difflib
+import inspect
+import math
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from overhand_core import limits
+from overhand_core.errors import UsageError, brief
+from overhand_core.formats.base import Format
+from overhand_core.job import HELPERS, HOOKS, Job, hook
+from overhand_core.model.spec import Placement, StepSpec
+from overhand_core.partitioners import HashPartitioner, Partitioner, RangePartitioner
+from overhand_core.sizes import parse_size
+
+SETTINGS = tuple(name for name in inspect.get_annotations(Job) if not name.startswith("_"))
+_OTHER_NAMES_FOR_HOOKS = {"mapper": "map", "reducer": "reduce"}
+_LONGEST_TIMEOUT = 1e9
+
+
+@dataclass(frozen=True)
+class Settings:
+    job: Job  # a copy, whose attributes include the overrides
+    spec: StepSpec
+    partitioner: Partitioner | None
+    input_format: Format
+    output_format: Format
+    files: dict[str, Path]
+
+
+def resolve(job: Job, overrides: Mapping[str, Any]) -> Settings:
+    _check_shape(job)
+    for name in overrides.keys() - SETTINGS:
+        close = difflib.get_close_matches(name, [*SETTINGS, "input", "output", "overwrite"], 1)
+        hint = f"Did you mean {close[0]}?" if close else f"They are: {', '.join(SETTINGS)}."
+        raise UsageError(f"There is no setting called {name}. {hint}")
+    job = _with_own_attributes(job, overrides)
+    placement, reducers = _placement(job)
+    timeout = job.task_timeout
+    if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
+        raise UsageError(f"task_timeout must be a number of seconds, not {brief(timeout)}.")
+    spec = StepSpec(
+        type(job).__name__,
+        placement,
+        reducers,
+        0 if job.split_size is None else _split_size(job.split_size),
+        whole_number("max_attempts", job.max_attempts, 1, 1000),
+        min(timeout, _LONGEST_TIMEOUT),
+    )
+    reader = checked_format("input_format", job.input_format, is_input=True)
+    writer = checked_format("output_format", job.output_format, is_input=False)
+    return Settings(job, spec, job.partitioner, reader, writer, _side_files(job.files))
+
+
+def _check_shape(job: Job) -> None:
+    if isinstance(job, type) and issubclass(job, Job):
+        raise UsageError(f"Pass an instance of the job, {job.__name__}(), and not its class.")
+    if not isinstance(job, Job):
+        raise UsageError(f"{brief(job)} is not a job. A job's class is made from overhand.Job.")
+    kind = type(job)
+    for name in (*HOOKS, *HELPERS):
+        defined = inspect.getattr_static(kind, name)
+        if name in HELPERS:
+            is_hidden = defined is not vars(Job)[name]
+        else:
+            is_hidden = defined is not None and not callable(getattr(kind, name))
+        if name in vars(job):
+            is_hidden = name != "combine" or vars(job)[name] is not None
+        if is_hidden:
+            raise UsageError(
+                f"{kind.__name__}'s attribute {name!r} hides the "
+                f"{'hook' if name in HOOKS else 'helper'} of that name. Rename it."
+            )
+    for other, name in _OTHER_NAMES_FOR_HOOKS.items():
+        if inspect.isfunction(getattr(kind, other, None)) and not hook(job, name):
+            raise UsageError(
+                f"{kind.__name__} has a method {other}, but the hook is called {name}."
+            )
+
+
+def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
+    """Data kept on the class moves to the instance, so that every attempt has it afresh."""
+    job = copy.copy(job)
+    data_types = (type(None), int, float, str, bytes, tuple, list, dict, set, frozenset)
+    for name in dir(type(job)):
+        value = inspect.getattr_static(job, name)
+        if not name.startswith("__") and name not in vars(Job) and _is_data(value, data_types):
+            vars(job)[name] = value
+    for name in SETTINGS:
+        value = overrides.get(name, getattr(job, name))
+        if value is not getattr(Job, name) or name in overrides:
+            vars(job)[name] = value
+    return job
+
+
+def _is_data(value: Any, data_types: tuple[type, ...]) -> bool:
+    """One level deep, which is enough to leave a table of functions or locks on its class."""
+    items = value.values() if isinstance(value, dict) else value
+    if isinstance(value, tuple | list | dict):
+        return all(isinstance(item, data_types) for item in items)
+    return isinstance(value, data_types)
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    is_whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not is_whole or not least <= value <= most:
+        raise UsageError(
+            f"{name} must be a whole number from {least} to {most:,}, not {brief(value)}."
+        )
+    return operator.index(value)
+
+
+def _split_size(size: int | str) -> int:
+    try:
+        return parse_size(size)
+    except UsageError as error:
+        raise UsageError(f"split_size: {error}") from None
+
+
+def _placement(job: Job) -> tuple[Placement, int]:
+    partitioner, reducers = job.partitioner, job.reducers
+    if partitioner is not None and not isinstance(partitioner, Partitioner):
+        raise UsageError(
+            f"partitioner must be one such as overhand.HashPartitioner(), not {brief(partitioner)}. "
+            "To place pairs with a function, give the job a partition method."
+        )
+    if reducers is not None:
+        reducers = whole_number("reducers", reducers, 0, limits.REDUCERS)
+    if reducers == 0:
+        return Placement.MAP_ONLY, 0
+    if hook(job, "partition") and partitioner:
+        raise UsageError("A job can have a partition method or a partitioner, but not both.")
+    if isinstance(partitioner, RangePartitioner) and partitioner.cuts is not None:
+        ranges = whole_number("The number of ranges", len(partitioner.cuts) + 1, 1, limits.REDUCERS)
+        if reducers not in (None, ranges):
+            raise UsageError(f"{ranges - 1} cuts make {ranges} ranges, but reducers is {reducers}.")
+        return Placement.FIXED, ranges
+    for name in ("partition", "finish_reduce"):
+        if reducers is None and hook(job, name):
+            raise UsageError(
+                f"The result of {name} depends on the number of reducers: set reducers."
+            )
+    if isinstance(partitioner, HashPartitioner):
+        isolated = len(partitioner.isolate)
+        if isolated and (reducers or 0) <= isolated:
+            raise UsageError(f"To isolate {isolated} keys, set reducers to {isolated + 1} or more.")
+        return Placement.FIXED if reducers else Placement.FOLDED, reducers or 0
+    if isinstance(partitioner, RangePartitioner) and reducers != 1:
+        return Placement.SAMPLED, reducers or 0
+    return Placement.FIXED if reducers else Placement.BALANCED, reducers or 0
+
+
+def checked_format(name: str, given: Any, is_input: bool) -> Format:
+    if not isinstance(given, Format):
+        raise UsageError(f"{name} must be a format such as overhand.Text(), not {brief(given)}.")
+    if not (given.can_read() if is_input else given.can_write()):
+        raise UsageError(f"{type(given).__name__} cannot be the {name}.")
+    return given
+
+
+def _side_files(given: Any) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    try:
+        paths = [Path(given)] if isinstance(given, str | Path) else list(map(Path, given))
+    except TypeError:
+        raise UsageError(f"files must be a list of paths, not {brief(given)}.") from None
+    for path in map(Path.expanduser, paths):
+        if not path.is_file():
+            problem = "is not a file" if path.exists() else "does not exist"
+            raise UsageError(f"The side file {path} {problem}.")
+        if not files.setdefault(path.name, path.absolute()).samefile(path):
+            raise UsageError(
+                f"Two side files are called {path.name}: {files[path.name]} and {path}."
+            )
+    return files

@@ -1,0 +1,80 @@
+"""A job with its input and output, checked and ready for any runner."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from overhand_core import commit, storage
+from overhand_core.bundle import refuse_while_importing
+from overhand_core.errors import UsageError, brief
+from overhand_core.formats.records import Records
+from overhand_core.job import Job
+from overhand_core.model.spec import Output, StepSpec
+from overhand_core.program import Step
+from overhand_core.splits import plan_splits
+
+from . import settings
+from .inputs import Listing, check_name, list_input
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Its paths are the client's."""
+
+    id: str
+    name: str
+    steps: list[Step]
+    specs: list[StepSpec]
+    side_files: list[dict[str, Path]]
+    input: Listing
+    output: Output
+
+
+def prepare(
+    job: Job, given: object, output: PathLike | None, overwrite: bool, overrides: Mapping[str, Any]
+) -> Submission:
+    refuse_while_importing()
+    resolved = settings.resolve(job, overrides)
+    listing = list_input(given, resolved.input_format)
+    plan_splits(listing.files, resolved.spec.split_size)
+    writer = Records() if output is None else resolved.output_format
+    step = Step(resolved.job, resolved.partitioner, tuple(listing.formats), writer)
+    place = Output(typed=True)
+    if output is not None:
+        place = _output(output, overwrite, isinstance(writer, Records))
+        _check_apart(place, listing, list(resolved.files.values()))
+        commit.check(place)
+    job_id = secrets.token_hex(6)
+    return Submission(
+        job_id, resolved.spec.name, [step], [resolved.spec], [resolved.files], listing, place
+    )
+
+
+def _output(output: PathLike, overwrite: bool, typed: bool) -> Output:
+    if not isinstance(output, str | os.PathLike) or not os.fspath(output):
+        raise UsageError(f"output must be the path of a folder, not {brief(output)}.")
+    name = os.path.expanduser(os.fspath(output))
+    path = os.path.realpath(name)
+    check_name(path + name)
+    if Path.cwd().is_relative_to(path):
+        raise UsageError(f"The output {name} holds the current folder. Name a new folder.")
+    return Output(path, name=name, overwrite=bool(overwrite), client_path=path, typed=typed)
+
+
+def _check_apart(output: Output, listing: Listing, side_files: list[Path]) -> None:
+    """An output inside an input folder would be read as input by the next run."""
+    path = Path(output.path)
+    clashes = [file.name for file in listing.files if file.path.startswith(output.path + os.sep)]
+    clashes += [str(file) for file in side_files if file.resolve().is_relative_to(path)]
+    for root, name in listing.roots:
+        if path.is_relative_to(os.path.realpath(root)) or storage.would_find(root, output.path):
+            clashes.insert(0, name)
+    if clashes:
+        raise UsageError(
+            f"The output {output.name} overlaps the input {clashes[0]}. Choose a folder outside it."
+        )

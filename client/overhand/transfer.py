@@ -1,0 +1,188 @@
+"""Getting a job's files to the cluster, and its result back.
+
+A file in a shared folder is read in place. Any other goes into the cluster's store, under a name
+made from its path and modification time, so that it is not sent again while it is unchanged.
+"""
+
+import hashlib
+import os
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+from overhand_core import commit, storage, store
+from overhand_core.errors import ClusterError, UsageError
+from overhand_core.model.spec import InputFile, JobSpec, SideFile
+from overhand_core.model.status import ClusterInfo, Outcome
+from overhand_proto import overhand_pb2 as pb
+from overhand_proto.channels import CHUNK_BYTES
+
+from .link import Link
+from .submission import Submission
+
+OnBytes = Callable[[int, int], object]  # takes the bytes moved so far, and the total
+
+
+@dataclass(frozen=True)
+class SharedFolders:
+    """The client's folders that the cluster can use, each with the cluster's path for it."""
+
+    folders: dict[Path, str]
+    is_writable: bool
+
+    @staticmethod
+    def of(info: ClusterInfo) -> "SharedFolders":
+        marker = Path(info.store, store.ID_FILE)
+        try:
+            is_same_user = marker.stat().st_uid == os.getuid()
+            is_here = is_same_user and marker.read_text() == info.id
+        except OSError:
+            is_here = False
+        shared = {Path(folder).resolve(): folder for folder in info.shared} if is_here else {}
+        return SharedFolders(shared, is_writable=True)
+
+    def cluster_path(self, path: str) -> str | None:
+        for ours, theirs in self.folders.items():
+            prefix = os.path.join(ours, "")
+            if path.startswith(prefix):
+                return f"{theirs.rstrip('/')}/{path[len(prefix) :].replace(os.sep, '/')}"
+        return None
+
+
+class Delivery:
+    """One job's files on their way to the cluster."""
+
+    def __init__(self, link: Link, info: ClusterInfo, shared: SharedFolders, job_id: str) -> None:
+        self._link, self._info, self._shared = link, info, shared
+        self._workspace = store.workspace_of(job_id)
+        self._uploads: dict[str, storage.FileInfo] = {}  # by name in the store
+
+    def spec(self, submission: Submission, bundle_path: str, on_bytes: OnBytes) -> JobSpec:
+        """Upload what the cluster lacks, and describe the job in the cluster's paths."""
+        listing = submission.input
+        results = {store.result_of(result.id) for result in listing.earlier_results.values()}
+        kept_results = self._link.stored(sorted(results))
+        files = tuple(self._input(file, submission, kept_results) for file in listing.files)
+        steps = tuple(
+            replace(spec, side_files=tuple(map(self._side_file, side_files.items())))
+            for spec, side_files in zip(submission.specs, submission.side_files, strict=True)
+        )
+        bundle = self._send(bundle_path, f"{self._workspace}/bundle")
+        self._link.persist(lambda: self._upload(on_bytes))
+        output = submission.output
+        path = self._shared.cluster_path(output.path) if self._shared.is_writable else None
+        output = replace(output, path=path or "", is_in_store=not path)
+        return JobSpec(submission.id, submission.name, steps, files, output, bundle)
+
+    def _input(self, file: InputFile, submission: Submission, kept_results: set[str]) -> InputFile:
+        result = submission.input.earlier_results.get(file.path)
+        if result and (folder := store.result_of(result.id)) in kept_results:
+            name = Path(file.path).relative_to(result.folder).as_posix()
+            path = f"{self._info.store}/{folder}/{name}"
+        elif result or file.path in submission.input.from_memory:
+            # A copy, because the client may be gone before the job is.
+            path = self._send(file.path, f"{self._workspace}/input-{len(self._uploads)}")
+        elif shared := self._shared.cluster_path(file.path):
+            return replace(file, path=shared)
+        else:
+            path = self._send(file.path, _cache_name(file.path))
+        size = storage.describe(file.path).size
+        return replace(file, path=path, size=size, stamp=0)
+
+    def _side_file(self, named: tuple[str, Path]) -> SideFile:
+        """Never read in place, so that every worker gets the same contents."""
+        name, path = named
+        return SideFile(name, self._send(str(path), _cache_name(str(path))))
+
+    def _send(self, path: str, name: str) -> str:
+        self._uploads[name] = storage.describe(path)
+        return f"{self._info.store}/{name}"
+
+    def _upload(self, on_bytes: OnBytes) -> None:
+        stored = self._link.stored([name for name in self._uploads if name.startswith(store.CACHE)])
+        missing = {name: file for name, file in self._uploads.items() if name not in stored}
+        problems: list[Exception] = []
+
+        def chunks() -> Iterator[pb.UploadChunk]:
+            # gRPC runs this in a thread of its own, and would swallow an exception.
+            total, sent = sum(file.size for file in missing.values()), 0
+            try:
+                for name, file in missing.items():
+                    for chunk in _chunks_of(name, file):
+                        yield chunk
+                        on_bytes(sent := sent + len(chunk.data), total)
+            except (OSError, UsageError) as error:
+                problems.append(UsageError(str(error)))
+
+        try:
+            self._link.upload(chunks())
+        finally:
+            if problems:
+                raise problems[0] from None
+
+
+def _cache_name(path: str) -> str:
+    status = os.stat(path)
+    facts = socket.gethostname(), path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return store.cached(hashlib.sha256(repr(facts).encode()).hexdigest()[:32])
+
+
+def _chunks_of(name: str, file: storage.FileInfo) -> Iterator[pb.UploadChunk]:
+    with storage.open_read(file.path) as stream:
+        for start in range(0, file.size or 1, CHUNK_BYTES):
+            data = stream.read(CHUNK_BYTES)
+            # Checked before the last chunk goes, so that a torn copy never enters the store.
+            if start + CHUNK_BYTES >= file.size and storage.describe(file.path) != file:
+                raise UsageError(f"{file.path} changed while it was being sent to the cluster.")
+            yield pb.UploadChunk(name=name, size=file.size, data=data)
+
+
+def collect(link: Link, job_id: str, outcome: Outcome, folder: Path, on_bytes: OnBytes) -> None:
+    """Bring a result from the store into `folder`, which appears whole if it is the output."""
+    if not outcome.output.name:
+        _fetch_files(
+            link, job_id, outcome, [folder / file.name for file in outcome.files], on_bytes
+        )
+    elif not outcome.is_collected:
+        path = outcome.output.client_path
+        output = replace(
+            outcome.output, path=path, staging=commit.staging_for(path, f"{job_id}-{os.getpid()}")
+        )
+        try:
+            commit.prepare(output)
+            files = [
+                replace(file, path=os.path.join(output.staging, str(number)))
+                for number, file in enumerate(outcome.files)
+            ]
+            _fetch_files(link, job_id, outcome, [Path(file.path) for file in files], on_bytes)
+            commit.publish(output, files)
+        finally:
+            commit.clean_up(output)
+    link.collected(job_id)
+
+
+def _fetch_files(
+    link: Link, job_id: str, outcome: Outcome, targets: list[Path], on_bytes: OnBytes
+) -> None:
+    def download() -> None:
+        chunks, received = link.download(job_id), 0
+        total = sum(file.size for file in outcome.files)
+        for file, target in zip(outcome.files, targets, strict=True):
+            target.unlink(missing_ok=True)
+            with target.open("wb") as stream:
+                while stream.tell() < file.size and (data := next(chunks, b"")):
+                    on_bytes(received := received + stream.write(data), total)
+                if stream.tell() != file.size:
+                    raise ClusterError(f"The cluster's copy of {file.name} is damaged.")
+
+    for target in targets:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        # On the master's own file system, a link does instead of a copy.
+        for file, target in zip(outcome.files, targets, strict=True):
+            os.link(PurePosixPath(outcome.output.path, file.name), target)
+    except OSError:
+        link.persist(download)

@@ -1,0 +1,115 @@
+"""A task process: it loads one job's code, and runs that job's attempts one after another."""
+
+import contextlib
+import faulthandler
+import gc
+import os
+import pickle
+import signal
+import socket
+import struct
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from overhand_core.bundle import Bundle, LoadedBundle
+from overhand_core.model.task import Failure, TaskResult
+from overhand_core.tasks import Assignment, Attempt, attempt_type
+from overhand_core.tasks.failure import failure_of
+
+LENGTH = struct.Struct("Q")
+_PULSE_SECONDS = 0.2
+
+
+class Pulse(NamedTuple):
+    """Sent while an attempt is making progress. The agent times the silences."""
+
+    fraction: float
+
+
+def framed(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return LENGTH.pack(len(data)) + data
+
+
+def serve(agent: socket.socket) -> None:
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR2, all_threads=False, chain=True)
+    with contextlib.suppress(OSError):  # When memory runs out, Linux should spare the agent.
+        Path("/proc/self/oom_score_adj").write_text("500")
+    stream: Any
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    gc.set_threshold(20_000)
+    _TaskProcess(agent).serve()
+
+
+class _TaskProcess:
+    def __init__(self, agent: socket.socket) -> None:
+        self._agent = agent
+        self._sending = threading.Lock()
+        self._bundle: LoadedBundle | None = None
+        self._attempt: Attempt | None = None
+        self._pid = os.getpid()
+
+    def serve(self) -> None:
+        threading.Thread(target=self._keep_pulsing, daemon=True).start()
+        with self._agent.makefile("rb") as requests:
+            while requests.read(LENGTH.size):
+                ending = self._run(*pickle.load(requests))
+                if os.getpid() != self._pid:
+                    return  # A hook forked, and the copy came back here.
+                for stream in (sys.stdout, sys.stderr):
+                    with contextlib.suppress(ValueError, OSError):
+                        stream.flush()
+                with self._sending:
+                    self._attempt = None
+                    self._agent.sendall(framed(ending))
+                gc.collect()  # The attempt's buffers are held in cycles.
+
+    def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
+        try:
+            if not self._bundle:
+                self._bundle = LoadedBundle(Bundle.from_bytes(Path(bundle_path).read_bytes()))
+                self._bundle.import_code()
+                gc.freeze()
+            step = self._bundle.step(assignment.brief.step)
+            self._attempt = attempt = attempt_type(assignment)(assignment, step)
+            return attempt.run()
+        except BaseException as error:
+            return failure_of(error, [assignment.scratch, assignment.brief.staging])
+
+    def _keep_pulsing(self) -> None:
+        watch = None
+        while True:
+            time.sleep(_PULSE_SECONDS)
+            with self._sending:
+                if watch is None or watch.attempt is not self._attempt:
+                    watch = self._attempt and _Watch(self._attempt)
+                try:
+                    pulse = watch and watch.pulse()
+                    self._agent.sendall(framed(pulse))
+                except OSError:  # The agent has gone, and perhaps the fork server too.
+                    os.killpg(0, signal.SIGKILL)
+
+
+class _Watch:
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self._activity: object = None
+        self._reading_mark = 0
+        self._next_close_look = 0.0
+
+    def pulse(self) -> Pulse | None:
+        activity, now = self.attempt.activity(), time.monotonic()
+        if activity == self._activity and now < self._next_close_look:
+            return None
+        self._next_close_look = now + self.attempt.brief.timeout / 4
+        if activity == self._activity:
+            before, self._reading_mark = self._reading_mark, self.attempt.reading_mark()
+            if before == self._reading_mark:
+                return None
+        self._activity = activity
+        return Pulse(self.attempt.fraction)

@@ -1,0 +1,70 @@
+"""The `overhand-worker` program."""
+
+import argparse
+import asyncio
+import contextlib
+import secrets
+import socket
+import tempfile
+from pathlib import Path
+
+from overhand_core import machine
+from overhand_proto import daemon
+
+from .agent import Agent
+from .membership import Membership
+from .scratch import claim_folder
+
+
+def main() -> None:
+    parser = daemon.parser("overhand-worker", "Run tasks for an Overhand cluster.")
+    parser.add_argument(
+        "--cluster", required=True, type=Path, metavar="FILE", help="the master's cluster.json"
+    )
+    parser.add_argument(
+        "--slots",
+        type=int,
+        metavar="N",
+        help="how many tasks to run at once (default: one per core)",
+    )
+    parser.add_argument(
+        "--memory",
+        type=daemon.size,
+        metavar="SIZE",
+        help="for the engine's buffers, over all slots (default: 512MB a slot, or half of all)",
+    )
+    parser.add_argument(
+        "--scratch",
+        type=Path,
+        default=Path(tempfile.gettempdir()),
+        metavar="DIR",
+        help="where to keep spills and buckets (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--advertise",
+        metavar="HOST",
+        help="where other workers find this one (default: its address facing the master)",
+    )
+    parser.add_argument("--listen", metavar="HOST:PORT", help="where to serve buckets")
+    options = parser.parse_args()
+    if options.slots is not None and options.slots < 1:
+        parser.error("--slots must be at least 1")
+    daemon.run(parser.prog, lambda: _work(options))
+
+
+async def _work(options: argparse.Namespace) -> None:
+    slots = options.slots or machine.cores()
+    memory = options.memory or machine.default_memory(slots)
+    # A worker that is started again is a new one: it has none of the old one's buckets.
+    worker_id = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(3)}"
+    agent = Agent(worker_id, slots, memory, claim_folder(options.scratch))
+    try:
+        membership = Membership(agent, options.cluster, options.listen, options.advertise)
+        keeping = asyncio.create_task(membership.keep())
+        daemon.on_signal(keeping.cancel)
+        if options.temporary:
+            daemon.on_end_of_stdin(keeping.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await keeping
+    finally:
+        await agent.close()

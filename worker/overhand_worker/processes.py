@@ -1,0 +1,207 @@
+"""The agent's side of its task processes."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from overhand_core.model.task import Failure, FailureKind, TaskResult
+from overhand_core.tasks import Assignment
+
+from . import forkserver
+from .child import LENGTH, Pulse, framed
+from .printing import Printing
+
+_SECONDS_TO_LOAD = 120  # A job's imports may be slow, however short its task_timeout is.
+_SECONDS_OF_SLACK = 0.5  # Pulses come at intervals.
+
+
+class TaskProcess:
+    def __init__(self, job: str, control: socket.socket, stdout: int, stderr: int, status: int):
+        self.job = job
+        self._control, self._status = control, status
+        self._printing = Printing(stdout, stderr)
+        self._messages: asyncio.Queue[Any] = asyncio.Queue()
+        self._received = bytearray()
+        self._pid: int | None = None
+        self._is_doomed = self._has_loaded = False
+        self._loop = asyncio.get_running_loop()
+        self._exited = asyncio.Event()
+        control.setblocking(False)
+        self._loop.add_reader(control, self._receive)
+        self._loop.add_reader(status, self._read_status)
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._exited.is_set()
+
+    async def run(
+        self,
+        bundle_path: str,
+        assignment: Assignment,
+        on_progress: Callable[[float], object],
+        on_print: Callable[[str, bool], object],
+    ) -> TaskResult | Failure:
+        timeout = assignment.brief.timeout
+        patience = timeout + _SECONDS_OF_SLACK
+        with self._printing.to(on_print):
+            try:
+                first_wait = patience if self._has_loaded else max(patience, _SECONDS_TO_LOAD)
+                async with asyncio.timeout(first_wait) as deadline:
+                    with contextlib.suppress(OSError):  # If it has died, that is on its way.
+                        await self._loop.sock_sendall(
+                            self._control, framed((bundle_path, assignment))
+                        )
+                    while isinstance(message := await self._messages.get(), Pulse):
+                        on_progress(message.fraction)
+                        deadline.reschedule(self._loop.time() + patience)
+            except TimeoutError:
+                return await self._time_out(timeout)
+            self._has_loaded = True
+            if isinstance(message, TaskResult | Failure):
+                return message
+            cause = _describe_exit(message)
+            return Failure(FailureKind.CRASH, f"{cause}{self._printing.last_words()}")
+
+    async def _time_out(self, timeout: float) -> Failure:
+        if self._pid and self.is_alive:
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
+                os.kill(self._pid, signal.SIGUSR2)  # It answers by printing where it is stuck.
+                await asyncio.wait_for(self._exited.wait(), 1)
+        return Failure(
+            FailureKind.TIMEOUT,
+            f"The task timed out: it read, wrote and counted nothing for {timeout:g} s. If it is "
+            "only slow, raise task_timeout, or call self.count() as it works."
+            f"{self._printing.last_words()}",
+        )
+
+    async def kill(self) -> None:
+        """Stop the process and whatever it has started."""
+        self._is_doomed = True
+        if self._pid and self.is_alive:
+            forkserver.kill_group(self._pid)
+        await self._exited.wait()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._control)
+        self._control.close()
+        self._printing.close()
+
+    def _receive(self) -> bool:
+        try:
+            data = self._control.recv(1 << 20)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(self._control)
+        received = self._received
+        received += data
+        while len(received) >= LENGTH.size:
+            end = LENGTH.size + LENGTH.unpack_from(received)[0]
+            if len(received) < end:
+                break
+            if (message := pickle.loads(received[LENGTH.size : end])) is not None:
+                self._messages.put_nowait(message)
+            del received[:end]
+        return bool(data)
+
+    def _read_status(self) -> None:
+        data = os.read(self._status, forkserver.NUMBER.size)
+        number = forkserver.NUMBER.unpack(data)[0] if data else None
+        if self._pid is None and number:
+            self._pid = number
+            if self._is_doomed:
+                forkserver.kill_group(number)
+            return
+        if number is None and self._pid:  # The fork server has died, and cannot do this.
+            forkserver.kill_group(self._pid)
+        self._loop.remove_reader(self._status)
+        os.close(self._status)
+        while self._receive():
+            pass
+        self._messages.put_nowait(number)
+        self._exited.set()
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "The task's process crashed, along with the process that started it."
+    if code >= 0:
+        return f"The task's process crashed with exit status {code}."
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    if -code == signal.SIGKILL:
+        return f"The task's process was killed by {name}, most likely because memory ran out."
+    return f"The task's process crashed with {name} ({signal.strsignal(-code)})."
+
+
+class ProcessPool:
+    """A process serves one job, so that no job sees what another has imported or changed."""
+
+    def __init__(self, scratch: str, most_idle: int) -> None:
+        self._scratch, self._most_idle = scratch, most_idle
+        self._idle: list[TaskProcess] = []
+        self._start_server()
+
+    def _start_server(self) -> None:
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._server = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    forkserver.__name__,
+                    str(theirs.fileno()),
+                    self._scratch,
+                ],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "PYTHONHASHSEED": "0"},
+                start_new_session=True,  # Ctrl-C is for the agent, which then ends the server.
+            )
+
+    def take(self, job: str) -> TaskProcess:
+        for process in self._idle:
+            if process.job == job and process.is_alive:
+                self._idle.remove(process)
+                return process
+        if self._server.poll() is not None:
+            self._requests.close()
+            self._start_server()
+        ours, theirs = socket.socketpair()
+        readers, writers = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
+        with theirs, contextlib.suppress(OSError):  # The attempt then fails as a crash.
+            socket.send_fds(self._requests, [b"!"], [theirs.fileno(), *writers])
+        for writer in writers:
+            os.close(writer)
+        return TaskProcess(job, ours, *readers)
+
+    async def give_back(self, process: TaskProcess) -> None:
+        self._idle.append(process)
+        if len(self._idle) > self._most_idle:
+            await self.discard(self._idle.pop(0))
+
+    async def discard(self, process: TaskProcess) -> None:
+        async def kill_and_close() -> None:
+            await process.kill()
+            process.close()
+
+        await asyncio.shield(kill_and_close())
+
+    async def forget(self, job: str) -> None:
+        leaving = [process for process in self._idle if process.job == job]
+        self._idle = [process for process in self._idle if process.job != job]
+        await asyncio.gather(*map(self.discard, leaving))
+
+    def close(self) -> None:
+        """The server stops every task process, and removes the scratch folder."""
+        self._requests.close()
+        self._server.wait()

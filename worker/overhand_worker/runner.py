@@ -1,0 +1,127 @@
+"""Carrying out one attempt: get its files and buckets, run it in a task process, tidy up."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from operator import attrgetter
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from overhand_core.buckets import BucketFile
+from overhand_core.model.messages import Briefing, BucketRequest, Holding, Printed
+from overhand_core.model.task import Failure, FailureKind, Phase, Task, TaskResult
+from overhand_core.tasks import Assignment
+from overhand_core.tasks.failure import no_space
+
+from .fetcher import Fetcher, FetchFailed
+from .processes import ProcessPool
+from .scratch import JobFolder
+
+
+class Runner:
+    fetcher: Fetcher  # set when the worker enrols, before it can be given a task
+
+    def __init__(self, worker_id: str, slots: int, memory: int, scratch: Path) -> None:
+        self._worker_id, self._scratch = worker_id, scratch
+        self._slots = asyncio.Semaphore(slots)
+        self._slot_memory = memory // slots
+        self.pool = ProcessPool(str(scratch), most_idle=slots)
+
+    async def run(
+        self,
+        folder: JobFolder,
+        briefing: Briefing,
+        task: Task,
+        on_progress: Callable[[float], object],
+        on_print: Callable[[Printed], object],
+    ) -> TaskResult | Failure:
+        attempt, brief = task.attempt, briefing.brief
+        scratch = f"{folder.path}/attempt-{attempt}"
+
+        def printed(text: str, is_stderr: bool) -> None:
+            if brief.phase is not Phase.SAMPLE:  # The map stage will print it all again.
+                on_print(Printed(attempt, text, is_stderr))
+
+        ending: TaskResult | Failure | None = None
+        async with self._slots:
+            process = self.pool.take(attempt.job)
+            try:
+                os.makedirs(scratch)
+                bundle = await folder.copy_of(brief.bundle, "bundle")
+                assignment = Assignment(
+                    brief,
+                    task,
+                    scratch,
+                    self._slot_memory,
+                    {f.name: await folder.copy_of(f.path, f.name) for f in brief.side_files},
+                    f"{scratch}/buckets",
+                    await self._gather_inputs(folder, briefing, task, scratch),
+                )
+                outcome = await process.run(str(bundle), assignment, on_progress, printed)
+                if isinstance(outcome, Failure):
+                    outcome = _with_holder(outcome, briefing)
+                elif outcome.loads:
+                    kept = folder.buckets_path(attempt.stage, attempt.index, attempt.serial)
+                    os.rename(assignment.buckets_path, kept)
+                    folder.keep(attempt)
+                ending = outcome
+            except FetchFailed as error:
+                ending = error.failure
+            except OSError as error:
+                ending = self._disk_failure(error)
+            finally:
+                # After a failure the process is in an unknown state.
+                is_sound = isinstance(ending, TaskResult)
+                await (self.pool.give_back if is_sound else self.pool.discard)(process)
+                await _remove_folder(scratch)
+        return ending
+
+    async def _gather_inputs(
+        self, folder: JobFolder, briefing: Briefing, task: Task, scratch: str
+    ) -> tuple[BucketFile, ...]:
+        stage = briefing.stage - 1
+
+        async def take(number: int, holding: Holding) -> list[BucketFile]:
+            if holding.worker == self._worker_id:
+                return [
+                    BucketFile(folder.buckets_path(stage, index, serial), map_index=index)
+                    for index, serial in zip(holding.maps, holding.serials, strict=True)
+                ]
+            buckets = task.share.buckets
+            request = BucketRequest(briefing.job, stage, holding.maps, holding.serials, buckets)
+            return await self.fetcher.fetch(holding, request, f"{scratch}/fetched-{number}")
+
+        # Reducers start at different peers, so that they do not all queue at the first.
+        first = task.attempt.index % (len(briefing.holdings) or 1)
+        holdings = briefing.holdings[first:] + briefing.holdings[:first]
+        try:
+            async with asyncio.TaskGroup() as group:
+                takes = [group.create_task(take(*numbered)) for numbered in enumerate(holdings)]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        files = (file for taken in takes for file in taken.result())
+        return tuple(sorted(files, key=attrgetter("map_index")))
+
+    def _disk_failure(self, error: OSError) -> Failure:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return no_space(error, [str(self._scratch)])
+        advice = "It needs its scratch folder, and the cluster's store at the master's path."
+        return Failure(FailureKind.ERROR, f"The worker cannot set the task up: {error}. {advice}")
+
+
+def _with_holder(failure: Failure, briefing: Briefing) -> Failure:
+    for holding in briefing.holdings:
+        if failure.maps and failure.maps[0] in holding.maps:
+            return replace(failure, holder=holding.worker)
+    return failure
+
+
+async def _remove_folder(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(path)  # It is usually empty, and a thread would cost more than the task.
+        return
+    await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
