@@ -28,7 +28,7 @@ class JobHandle:
         return self._link.status(self.id)
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Return the result, or raise JobFailed, JobCancelled or, past the timeout, TimeoutError."""
+        """Return the result, or raise JobFailed, JobCancelled or TimeoutError."""
         return self.follow(Display(), timeout)
 
     def cancel(self) -> None:

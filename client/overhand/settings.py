@@ -126,7 +126,7 @@ def _placement(job: Job) -> tuple[Placement, int]:
     partitioner, reducers = job.partitioner, job.reducers
     if partitioner is not None and not isinstance(partitioner, Partitioner):
         raise UsageError(
-            f"partitioner must be one such as overhand.HashPartitioner(), not {brief(partitioner)}. "
+            f"partitioner must be one such as HashPartitioner(), not {brief(partitioner)}. "
             "To place pairs with a function, give the job a partition method."
         )
     if reducers is not None:

@@ -83,7 +83,7 @@ class Job:
 
     def map(self, key: Any, value: Any) -> Pairs:
         """Make pairs from one input record."""
-        yield key, value
+        return [(key, value)]
 
     def finish_map(self) -> Pairs:
         """Make any last pairs, after a map task's last record."""

@@ -74,10 +74,10 @@ def choose_cuts(samples: Iterable[Sample], reducers: int) -> tuple[bytes, ...]:
     cuts: list[bytes] = []
     left, filled = sum(weight for _, weight in weights), 0.0
     for key, weight in weights:
-        if filled and len(cuts) < reducers - 1:
-            if filled + weight / 2 > left / (reducers - len(cuts)) or weight == full:
-                cuts.append(key)
-                left, filled = left - filled, 0.0
+        overflows = filled + weight / 2 > left / (reducers - len(cuts)) or weight == full
+        if overflows and filled and len(cuts) < reducers - 1:
+            cuts.append(key)
+            left, filled = left - filled, 0.0
         filled += weight
     return tuple(cuts)
 

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from overhand_core.bundle import Bundle, LoadedBundle
 from overhand_core.model.task import Failure, TaskResult
@@ -39,9 +39,10 @@ def serve(agent: socket.socket) -> None:
     faulthandler.register(signal.SIGUSR2, all_threads=False, chain=True)
     with contextlib.suppress(OSError):  # When memory runs out, Linux should spare the agent.
         Path("/proc/self/oom_score_adj").write_text("500")
-    stream: Any
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    sys.stdout, sys.stderr = (
+        open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+        for fd in (1, 2)
+    )
     gc.set_threshold(20_000)
     _TaskProcess(agent).serve()
 
@@ -82,12 +83,12 @@ class _TaskProcess:
             return failure_of(error, [assignment.scratch, assignment.brief.staging])
 
     def _keep_pulsing(self) -> None:
-        watch = None
+        watch: _Watch | None = None
         while True:
             time.sleep(_PULSE_SECONDS)
             with self._sending:
                 if watch is None or watch.attempt is not self._attempt:
-                    watch = self._attempt and _Watch(self._attempt)
+                    watch = _Watch(self._attempt) if self._attempt else None
                 try:
                     pulse = watch and watch.pulse()
                     self._agent.sendall(framed(pulse))

@@ -1,4 +1,4 @@
-"""Putting a bundle together: the job, the modules it leads to, and their globals as they are now."""
+"""Building a bundle: the job, the modules it leads to, and their globals as they are now."""
 
 import dis
 import os

@@ -54,7 +54,7 @@ def append_key(out: bytearray, key: Any, portable: bool = False, depth: int = 0)
     Portable bytes are the ones that are hashed. They leave out `descending` and module names,
     so that a key is placed alike however it is sorted and wherever its class is imported from.
     """
-    kind = type(key)
+    kind: type = type(key)
     if depth > limits.KEY_DEPTH:
         raise too_deep()
     if key is None:

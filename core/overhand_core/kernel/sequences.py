@@ -29,7 +29,7 @@ class Values(list[Any]):
 
     def reading_mark(self) -> int:
         """A number that changes as the values are read. Slow, so that reading costs nothing."""
-        list_iterator = type(iter([]))
+        list_iterator: type = type(iter([]))
         readers = (other for other in gc.get_referrers(self) if type(other) is list_iterator)
         return sum(map(operator.length_hint, readers))
 

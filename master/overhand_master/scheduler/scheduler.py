@@ -42,10 +42,10 @@ class Scheduler:
         self._effects = Effects()
         self._last_tick = now
         for _, job_rows in itertools.groupby(rows, lambda item: item[0].job):
-            _, row = next(job_rows)
+            (_, row), *other_rows = job_rows
             assert isinstance(row, JobRow)
             job = self.jobs[row.spec.id] = Job(row, self.workers, self._effects)
-            job.restore(job_rows, now)
+            job.restore(other_rows, now)
 
     def settle(self, now: float) -> Effects:
         """Fill the free slots, and hand over all that the events so far have led to."""
