@@ -1,0 +1,59 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import overhand
+from support.daemons import Daemons
+
+os.environ.update(
+    OVERHAND_CLUSTER="local", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1"
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=5000
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with overhand.LocalCluster(workers=2, slots=1) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def client(cluster):
+    with overhand.Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def daemons(tmp_path):
+    with Daemons(tmp_path / "daemons") as daemons:
+        yield daemons
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Make an input file from text or bytes, and return its path."""
+
+    def write(name, content):
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

@@ -1,0 +1,58 @@
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import overhand
+
+
+class WordCount(overhand.Job):
+    def map(self, offset, line):
+        for word in line.split():
+            yield word, 1
+
+    def reduce(self, word, counts):
+        yield word, sum(counts)
+
+    combine = reduce
+
+
+class Collect(overhand.Job):
+    def reduce(self, key, values):
+        yield key, list(values)
+
+
+@dataclass
+class Gate:
+    """Holds tasks until the test lets them through, so that no test has to guess at timing."""
+
+    folder: Path
+
+    def __post_init__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def wait(self, name):
+        (self.folder / f"{name}.{os.getpid()}.arrived").touch()
+        while not (self.folder / "open").exists():
+            time.sleep(0.005)
+
+    def arrivals(self):
+        """The name and the pid of each task that has come."""
+        names = (path.name.split(".") for path in self.folder.glob("*.arrived"))
+        return sorted((name, int(pid)) for name, pid, _ in names)
+
+    def open(self):
+        (self.folder / "open").touch()
+
+
+@dataclass
+class Gated(WordCount):
+    """Word count whose tasks of one phase, from index `first` on, stop at a gate."""
+
+    gate: Gate
+    phase: str = "map"
+    first: int = 0
+
+    def setup(self):
+        if self.task.phase == self.phase and self.task.index >= self.first:
+            self.gate.wait(f"{self.task.index}-{self.task.attempt}")

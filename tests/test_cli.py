@@ -1,0 +1,132 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from overhand_core import kernel
+from support.tools import ROOT, command, is_gone, parts
+
+JOBS = """
+import time
+from dataclasses import dataclass, field
+from datetime import date
+import overhand
+
+@dataclass
+class Show(overhand.Job):
+    size: int
+    day: date | None = None
+    words: list[str] = field(default_factory=list)
+    loud: bool = False
+    ratio = 0.5
+
+    def map(self, offset, line):
+        yield None, repr((self.size, self.day, self.words, self.loud, self.ratio))
+
+class Fail(overhand.Job):
+    def map(self, offset, line):
+        yield int(line), None
+
+class Stuck(overhand.Job):
+    def map(self, offset, line):
+        print("started")
+        time.sleep(1000)
+"""
+
+
+@pytest.fixture
+def run(cluster, write, out):
+    def run(job, *options):
+        arguments = f"{write('jobs.py', JOBS)}{job}", write("t", "x\n"), "-o", out
+        return command("run", *arguments, *options, OVERHAND_CLUSTER=cluster.connection_file)
+
+    return run
+
+
+def test_version_names_the_kernel():
+    assert ("compiled kernel" in command("--version").stdout) == kernel.IS_COMPILED
+    assert "Python kernel" in command("--version", OVERHAND_KERNEL="python").stdout
+
+
+def test_plain_progress_and_summary(cluster, write, out):
+    arguments = ROOT / "examples/wordcount.py", write("t", "a a a b\n"), "-o", out, "--reducers", 2
+    finished = command("run", *arguments, "--cluster", cluster.connection_file)
+    assert (finished.returncode, finished.stdout, len(parts(out))) == (0, "", 2)
+    for fact in (
+        "map 100%",
+        "succeeded in",
+        "1 record in, 4 out",
+        "saved 2 records (50.0%)",
+        " B, to",
+    ):
+        assert fact in finished.stderr
+    assert "\x1b" not in finished.stderr
+
+
+def test_bars_on_a_terminal(write, out):
+    ours, theirs = pty.openpty()
+    arguments = ["run", ROOT / "examples/wordcount.py", write("t", "a\n"), "-o", out]
+    variables = {"TERM": "xterm", "LANG": "C.UTF-8", "OVERHAND_CLUSTER": "local"}
+    with subprocess.Popen(
+        [sys.executable, "-m", "overhand", *arguments], stderr=theirs, env=variables
+    ):
+        shown = b""
+        while b"output" not in shown:
+            shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert "Using a temporary local cluster" in shown.decode()
+    assert "━" in shown.decode()
+
+
+@pytest.mark.parametrize("where", [[], ["--inline"]])
+def test_parameters_are_converted(run, out, where):
+    given = "size=3", "day=2024-02-29", "words=a,b", "loud=yes", "ratio=2", "max_attempts=1"
+    assert run(":Show", *where, *(f"-p{assignment}" for assignment in given)).returncode == 0
+    assert parts(out) == [["(3, datetime.date(2024, 2, 29), ['a', 'b'], True, 2.0)"]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "fact"),
+    [
+        ([""], 2, "several jobs: Show, Fail, Stuck"),
+        ([":Nope"], 2, "no job called Nope"),
+        ([".missing"], 2, "does not exist"),
+        ([":Show"], 2, "-p size=VALUE"),
+        ([":Show", "-psize=many"], 2, "type int"),
+        ([":Show", "-psize=1", "-pcolour=red"], 2, "no parameter colour"),
+        ([":Fail"], 1, "yield int(line), None"),
+        ([":Fail", "--inline"], 1, "yield int(line), None"),
+        ([":Fail", "--cluster", "nowhere.json"], 1, "nowhere.json cannot be read"),
+    ],
+)
+def test_errors(run, out, arguments, status, fact):
+    finished = run(*arguments)
+    assert finished.returncode == status
+    assert fact in finished.stderr
+    assert str(ROOT / "c") not in finished.stderr  # neither client/ nor core/
+    assert not out.exists()
+
+
+def test_ctrl_c_cancels_and_leaves_nothing(write, tmp_path, out):
+    (temporary := tmp_path / "tmp").mkdir()
+    arguments = ["run", f"{write('jobs.py', JOBS)}:Stuck", write("t", "x\n"), "-o", out]
+    with subprocess.Popen(
+        [sys.executable, "-m", "overhand", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env={"TMPDIR": str(temporary), "OVERHAND_CLUSTER": "local"},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == b"started\n"
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert all(is_gone(other.pid) for other in descendants)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["in", "jobs.py", "t", "tmp"]
