@@ -81,7 +81,7 @@ def test_a_combiner_may_not_change_the_key(fails):
         def combine(self, word, counts):
             yield word + "!", sum(counts)
 
-    fails(Renaming(), "combine changed the key '1' to '1!'")
+    fails(Renaming(), "combine changed the key '1' to '1!'", text="1")
 
 
 def test_a_partition_out_of_range(fails):
@@ -105,7 +105,8 @@ def test_bytes_not_in_the_encoding(fails, text, facts):
 
 
 def test_a_file_that_is_not_records(fails):
-    fails(Collect(), "data.txt is not a Records file", input_format=overhand.Records())
+    options = {"input_format": overhand.Records(), "error": overhand.Error}
+    fails(Collect(), "data.txt is not a Records file", **options)
 
 
 @dataclass

@@ -66,7 +66,7 @@ PROGRAMS = {
         {
             "pack/__init__.py": "",
             "pack/job.py": HEAD + "from .deep.tools import helper\n" + JOB + guarded(RUN),
-            "pack/deep/tools.py": "def helper(text):\n  from . import late\n  return late.helper(text)",
+            "pack/deep/tools.py": "def helper(x):\n  from . import late\n  return late.helper(x)",
             "pack/deep/late.py": HELPER,
         },
         ["-m", "pack.job"],

@@ -90,7 +90,7 @@ class Client:
 
     def submit_prepared(self, submission: Submission, display: Display) -> JobHandle:
         info = self._link.describe()
-        code, definitions = build_bundle(submission.steps, submission.input.definitions)
+        code = build_bundle(submission.steps, submission.input.definitions())
         if code.python not in ("", info.python):
             raise UsageError(f"{bundle.other_python(code.python, info.python)}.")
         delivery = Delivery(self._link, info, SharedFolders.of(info), submission.id)
@@ -98,7 +98,7 @@ class Client:
             (path := Path(folder, "bundle")).write_bytes(code.to_bytes())
             self._link.submit(delivery.spec(submission, str(path), display.uploading))
         handle = JobHandle(self._link, submission.id)
-        handle.output_format, handle.definitions = submission.steps[-1].output_format, definitions
+        handle.output_format = submission.steps[-1].output_format
         return handle
 
     def job(self, job_id: str) -> JobHandle:

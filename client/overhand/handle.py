@@ -1,7 +1,6 @@
 """A job on a cluster, as its client sees it."""
 
 import contextlib
-from typing import Any
 
 from overhand_core.errors import JobCancelled, JobFailed, WaitTimeout
 from overhand_core.formats.base import Format
@@ -19,7 +18,6 @@ class JobHandle:
     def __init__(self, link: Link, job_id: str) -> None:
         self.id = job_id
         self.output_format: Format | None = None
-        self.definitions: list[Any] = []
         self._link = link
         self._log_cursor = 0
         self._result: Result | None = None
@@ -50,7 +48,7 @@ class JobHandle:
         if outcome is None:
             raise JobFailed(status.error)
         result = Result(self.id, status.name, status.seconds, outcome)
-        result.format, result.definitions = self.output_format or result.format, self.definitions
+        result.format = self.output_format or result.format
         if outcome.output.is_in_store:
             transfer.collect(self._link, self.id, outcome, result.folder, display.downloading)
         self._result = result

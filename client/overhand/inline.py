@@ -41,7 +41,6 @@ def run_inline(submission: Submission, memory: int | None = None) -> Result:
         if not output.name:
             os.replace(path, result.folder)
     result.format = submission.steps[-1].output_format
-    result.definitions = [step.job for step in submission.steps] + submission.input.definitions
     return result
 
 

@@ -7,12 +7,11 @@ from typing import Any
 
 from overhand_core import limits, storage
 from overhand_core.errors import Error, UsageError, brief
-from overhand_core.formats.base import Format
+from overhand_core.formats.base import Format, Source
 from overhand_core.formats.records import Records
 from overhand_core.model.spec import InputFile
 
 from . import temporary
-from .bundling.pickling import NotingDump
 from .result import Result
 from .settings import checked_format
 
@@ -34,13 +33,11 @@ class Pairs:
         if not isinstance(pairs, Iterable):
             raise UsageError(f"Pairs needs an iterable of (key, value) tuples, not {brief(pairs)}.")
         self.path = str(temporary.folder_for(self) / "pairs")
-        dump = NotingDump()
-        with storage.open_write(self.path) as file, Records().sink(file, dump) as sink:
+        with storage.open_write(self.path) as file, Records().sink(file) as sink:
             try:
                 sink.extend("The input of Pairs", iter(pairs))
             except Error as error:
                 raise UsageError(str(error)) from None
-        self.definitions = list(dump.definitions)
 
 
 @dataclass
@@ -52,7 +49,6 @@ class Listing:
     roots: list[tuple[str, str]] = field(default_factory=list)  # each path or glob, and its name
     from_memory: set[str] = field(default_factory=set)
     earlier_results: dict[str, Result] = field(default_factory=dict)  # by the path of each file
-    definitions: list[Any] = field(default_factory=list)
     sources: list[object] = field(default_factory=list)  # Temporary files last while these do.
 
     def add(self, source: object, default_format: Format) -> None:
@@ -60,7 +56,6 @@ class Listing:
         match source:
             case Pairs():
                 self.from_memory.add(source.path)
-                self.definitions += source.definitions
                 self._add_files([(storage.describe(source.path), "Pairs")], Records())
             case Result():
                 self._add_result(source, default_format)
@@ -69,8 +64,16 @@ class Listing:
             case _:
                 self._add_path(source, default_format)
 
+    def definitions(self) -> set[tuple[str, str]]:
+        """The classes that typed input needs, which the job itself may never name."""
+        names: set[tuple[str, str]] = set()
+        for file in self.files:
+            if isinstance(reader := self.formats[file.format], Records):
+                with storage.open_read(file.path) as stream:
+                    names.update(reader.definitions(Source(stream, file.name)))
+        return names
+
     def _add_result(self, result: Result, default_format: Format) -> None:
-        self.definitions += result.definitions
         name = result.output or f"the result of {result.name}"
         files = [
             (storage.describe(str(result.folder / file.name)), f"{name}/{file.name}")

@@ -28,7 +28,6 @@ class Result:
         self.outcome = outcome
         self.folder = temporary.folder_for(self) if not output.name else Path(output.client_path)
         self.format: Format | None = Records() if output.typed else None
-        self.definitions: list[Any] = []  # the classes that its pairs may need
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         if not self.outcome.output.typed:

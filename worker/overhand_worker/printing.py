@@ -10,7 +10,11 @@ from collections.abc import Callable, Iterator
 ATTEMPT_LOG_CHARACTERS = 1 << 20
 _READ_BYTES = 64 << 10
 _TAIL_CHARACTERS = 4_000
-_OUR_FRAME = re.compile(r'^  File "(.*[/\\]overhand_(core|worker)[/\\]|<frozen ).*\n', re.MULTILINE)
+# The lines of a crash dump that are about Overhand and not about the hook.
+_NOISE = re.compile(
+    r'^(  File "(.*/overhand_(core|worker)/|<frozen ).*", line \d+ in |Extension modules: ).*\n',
+    re.MULTILINE,
+)
 
 
 class _Stream:
@@ -43,7 +47,7 @@ class Printing:
 
     def last_words(self) -> str:
         self._catch_up()
-        tail = _OUR_FRAME.sub("", self._stderr_tail).strip()
+        tail = _NOISE.sub("", self._stderr_tail).strip()
         return f"\n\nIts last words on stderr:\n{tail}" if tail else ""
 
     def close(self) -> None:
@@ -73,6 +77,7 @@ class Printing:
         self._pass_on(text[:end], stream.is_stderr)
 
     def _pass_on(self, text: str, is_stderr: bool) -> None:
+        text = _NOISE.sub("", text) if is_stderr else text
         if text and self._deliver and self._room > 0:
             self._room -= len(text)
             self._deliver(text, is_stderr)

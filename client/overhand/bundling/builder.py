@@ -20,16 +20,15 @@ from .script import running_script
 from .sources import SourceFile, find_local
 
 
-def build_bundle(steps: Sequence[Step], definitions: list[Any]) -> tuple[Bundle, list[Any]]:
-    """`definitions` are the classes of the input. Also returns those that the result may need."""
-    builder = _Builder()
-    bundle = builder.build(steps, definitions)
+def build_bundle(steps: Sequence[Step], definitions: Iterable[tuple[str, str]]) -> Bundle:
+    """`definitions` are the module and name of each class that the input needs."""
+    bundle = _Builder().build(steps, definitions)
     if (size := len(bundle.to_bytes())) > limits.BUNDLE_BYTES:
         raise UsageError(
             f"The job's code, parameters and globals come to {format_size(size)}; the limit is "
             f"{format_size(limits.BUNDLE_BYTES)}. Pass large data as a side file or as input."
         )
-    return bundle, list(builder.pickler.definitions)
+    return bundle
 
 
 class _Builder:
@@ -39,9 +38,13 @@ class _Builder:
         self._sources: dict[str, SourceFile] = {}
         self._visited: set[str] = set()
 
-    def build(self, steps: Sequence[Step], definitions: list[Any]) -> Bundle:
+    def build(self, steps: Sequence[Step], definitions: Iterable[tuple[str, str]]) -> Bundle:
         pickled = tuple(map(self._pickle_step, steps))
-        self.pickler.dumps(definitions)
+        for module, name in definitions:
+            if sys.modules.get(module) is sys.modules["__main__"]:
+                self.pickler.dumps(getattr(sys.modules[module], name.partition(".")[0], None))
+            else:
+                self.pickler.modules.add(module)
         variables: dict[str, bytes] = {}
         while unvisited := self.pickler.modules - self._visited:
             self._visit(sorted(unvisited))

@@ -2,6 +2,7 @@
 
 import io
 import linecache
+import marshal
 import pickle
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from overhand_core.bundle import code_at
-from overhand_core.kernel.values import PICKLE_PROTOCOL, dump_with_definitions
+from overhand_core.kernel.values import PICKLE_PROTOCOL
 
 from .script import Script
 from .sources import find_local, read_source
@@ -18,31 +19,6 @@ _DATA_MODULES = {
     *("argparse", "array", "builtins", "collections", "datetime", "decimal", "fractions"),
     *("numpy", "pathlib", "pathlib._local", "re", "types", "uuid", "zoneinfo"),
 }
-
-
-class _Noting(pickle.Pickler):
-    definitions: dict[Any, None]
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type | FunctionType):
-            self.definitions[obj] = None
-        return NotImplemented
-
-
-class NotingDump:
-    """Pickles the values of Pairs, and remembers the classes that a worker will need for them."""
-
-    def __init__(self) -> None:
-        self.definitions: dict[Any, None] = {}
-
-    def __call__(self, value: Any) -> bytes:
-        pickler = _Noting(file := io.BytesIO(), PICKLE_PROTOCOL)
-        pickler.definitions = self.definitions
-        try:
-            pickler.dump(value)
-        except (pickle.PicklingError, AttributeError, TypeError):
-            return dump_with_definitions(value)
-        return file.getvalue()
 
 
 class _DataOnly(pickle.Pickler):
@@ -73,7 +49,6 @@ class CodePickler:
     def __init__(self, script: Script | None) -> None:
         self._script = script
         self.modules: set[str] = set()
-        self.definitions: dict[Any, None] = {}
         self.by_value: list[type] = []
         self.listings: dict[str, str] = {}
         self.needs_same_python = False
@@ -95,7 +70,6 @@ class CodePickler:
             return self._reduce_code(obj)
         if not isinstance(obj, type | FunctionType):
             return cloudpickle_reduce(obj)
-        self.definitions[obj] = None
         if obj.__module__ == "__main__" and self._script and self._script.defines(obj):
             self.modules.add("__main__")
             return NotImplemented
@@ -117,4 +91,4 @@ class CodePickler:
             if there == [code]:
                 return code_at, (source.text, source.filename, *place)
         self.needs_same_python = True
-        return NotImplemented
+        return marshal.loads, (marshal.dumps(code),)  # cloudpickle would drop the file's name.

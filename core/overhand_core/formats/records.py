@@ -2,9 +2,13 @@
 
 import bisect
 import contextlib
+import io
+import json
 import os
+import pickle
 from collections.abc import Iterator
-from typing import BinaryIO
+from types import FunctionType
+from typing import Any, BinaryIO
 
 from overhand_core import blocks
 from overhand_core.errors import DamagedData, Error
@@ -16,6 +20,7 @@ from .base import Batch, Format, Source
 MAGIC = b"\x89OVHREC"
 VERSION = 1
 _HEADER = MAGIC + bytes([VERSION])
+_DEFINITIONS = (type, FunctionType)
 
 
 class Records(Format):
@@ -27,16 +32,15 @@ class Records(Format):
     granule = rules.BLOCK_BYTES
 
     def batches(self, source: Source) -> Iterator[Batch]:
-        try:
+        with _naming_damage(source):
             yield from _read(source)
-        except DamagedData as error:
-            raise Error(f"{source.name} is damaged or cut short: {error}.") from None
 
     @contextlib.contextmanager
-    def sink(self, file: BinaryIO, dump: values.Dump = values.dump) -> Iterator[Sink]:
+    def sink(self, file: BinaryIO) -> Iterator[Sink]:
         file.write(_HEADER)
         writer = blocks.BlockWriter(file, len(_HEADER))
         starts = []
+        dump = _NotingDump()
 
         def write(block: bytes) -> None:
             starts.append(writer.size)
@@ -47,7 +51,17 @@ class Records(Format):
         sink = PairSink(write, 1, lambda key: dump(plain(key)), dump)
         yield sink
         sink.flush()
+        starts.append(writer.size)
+        writer.write(json.dumps(sorted(dump.names)).encode())
         file.write(blocks.table(starts))
+
+    def definitions(self, source: Source) -> list[tuple[str, str]]:
+        """The module and name of each class that the file's pairs need."""
+        with _naming_damage(source):
+            starts, end_of_blocks = _read_index(source)
+            source.file.seek(starts[-1])
+            names = blocks.read_block(source.file, end_of_blocks - starts[-1])[0]
+        return [(module, name) for module, name in json.loads(names)]
 
     def locate(self, source: Source, mark: int) -> str:
         start, position = divmod(mark, 1 << 32)
@@ -55,7 +69,39 @@ class Records(Format):
         return super().locate(source, before + position)
 
 
-def _read(source: Source) -> Iterator[Batch]:
+class _NotingDump:
+    def __init__(self) -> None:
+        self.names: set[tuple[str, str]] = set()
+
+    def __call__(self, value: Any) -> bytes:
+        pickler = _NotingPickler(file := io.BytesIO(), values.PICKLE_PROTOCOL)
+        pickler.names = self.names
+        try:
+            pickler.dump(value)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return values.dump_with_definitions(value)
+        return file.getvalue()
+
+
+class _NotingPickler(pickle.Pickler):
+    names: set[tuple[str, str]]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, _DEFINITIONS):
+            self.names.add((str(obj.__module__), obj.__qualname__))
+        return NotImplemented
+
+
+@contextlib.contextmanager
+def _naming_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except DamagedData as error:
+        raise Error(f"{source.name} is damaged or cut short: {error}.") from None
+
+
+def _read_index(source: Source) -> tuple[memoryview, int]:
+    """Where each block starts, and where the last one, which holds the definitions, ends."""
     file = source.file
     file.seek(0)
     header = file.read(len(_HEADER))
@@ -64,10 +110,16 @@ def _read(source: Source) -> Iterator[Batch]:
     if header[-1] != VERSION:
         raise Error(f"{source.name} is in version {header[-1]} of Records. Upgrade Overhand.")
     starts, end_of_blocks = blocks.read_table(file, file.seek(0, os.SEEK_END))
+    if not starts or max(starts) >= end_of_blocks:
+        raise DamagedData("its index points past its blocks")
+    return starts, end_of_blocks
+
+
+def _read(source: Source) -> Iterator[Batch]:
+    file = source.file
+    starts, end_of_blocks = _read_index(source)
     wanted = slice(*(bisect.bisect_left(starts, at) for at in (source.start, source.end)))
-    for start in starts[wanted]:
-        if start >= end_of_blocks:
-            raise DamagedData("its index points past its blocks")
+    for start in starts[:-1][wanted]:
         file.seek(start)
         items = decode_values(blocks.read_block(file, end_of_blocks - start)[0])
         if len(items) % 2:
