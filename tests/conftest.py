@@ -1,9 +1,12 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import overhand
+from support.compose import Project
 from support.daemons import Daemons
 
 os.environ.update(
@@ -23,6 +26,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("OVERHAND_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skips: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def cluster():
     with overhand.LocalCluster(workers=2, slots=1) as cluster:
@@ -33,6 +45,20 @@ def cluster():
 def client(cluster):
     with overhand.Client(cluster) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def project():
+    """A Compose cluster of three workers."""
+    with tempfile.TemporaryDirectory(prefix="overhand-test-") as folder:
+        os.chmod(folder, 0o755)  # One test is another user.
+        project = Project(Path(folder))
+        try:
+            project.compose("build", "master")  # The worker's build then finds every layer cached.
+            project.scale(3)
+            yield project
+        finally:
+            project.remove()
 
 
 @pytest.fixture

@@ -17,36 +17,27 @@ from .display import Display
 from .handle import JobHandle
 from .link import Link
 from .local import LocalCluster
+from .locators import FileLocator, LocalLocator, Locator
 from .result import Result
 from .submission import PathLike, Submission, prepare
-from .transfer import Delivery, SharedFolders
+from .transfer import Delivery
 
 
 class Client:
-    """A connection to a cluster: a LocalCluster, or the path of a master's connection file.
+    """A connection to a cluster.
 
-    Without one it uses $OVERHAND_CLUSTER (such a path, or "local"), or else a temporary local
-    cluster, which ends with the client.
+    `cluster` is a LocalCluster, a master's connection file, "compose:NAME", or "local" for a
+    temporary cluster that ends with the client. The default is $OVERHAND_CLUSTER, or else the
+    Compose cluster that is running on this machine, or else "local".
     """
 
     def __init__(self, cluster: LocalCluster | PathLike | None = None) -> None:
         bundle.refuse_while_importing()
-        if not isinstance(cluster, LocalCluster | str | os.PathLike | None):
-            raise UsageError(f"{brief(cluster)} is neither a LocalCluster nor a connection file.")
-        chosen = cluster or os.environ.get("OVERHAND_CLUSTER") or "local"
         with contextlib.ExitStack() as stack:
-            if chosen == "local":
-                chosen = stack.enter_context(LocalCluster())
-                self.description = "a temporary local cluster"
-            elif isinstance(chosen, LocalCluster):
-                self.description = "a local cluster"
-            else:
-                self.description = f"the cluster of {chosen}"
-            place = (
-                chosen if isinstance(chosen, LocalCluster) else Path(chosen).expanduser().absolute()
-            )
-            self._link = stack.enter_context(Link(place))
+            locator = _locate(cluster or os.environ.get("OVERHAND_CLUSTER") or None, stack)
+            self._link = stack.enter_context(Link(locator))
             self._resources = stack.pop_all()
+        self.description = locator.description
         if cluster is None:
             displays.say_on_terminal(f"Using {self.description}.")
 
@@ -92,8 +83,10 @@ class Client:
         info = self._link.describe()
         code = build_bundle(submission.steps, submission.input.definitions())
         if code.python not in ("", info.python):
-            raise UsageError(f"{bundle.other_python(code.python, info.python)}.")
-        delivery = Delivery(self._link, info, SharedFolders.of(info), submission.id)
+            problem = bundle.other_python(code.python, info.python)
+            remedy = self._link.locator.how_to_get_python(code.python)
+            raise UsageError(f"{problem} Move the job into a .py file, or {remedy}")
+        delivery = Delivery(self._link, info, submission.id)
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             (path := Path(folder, "bundle")).write_bytes(code.to_bytes())
             self._link.submit(delivery.spec(submission, str(path), display.uploading))
@@ -124,3 +117,19 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client of {self.description}>"
+
+
+def _locate(cluster: object, resources: contextlib.ExitStack) -> Locator:
+    if cluster is None or (isinstance(cluster, str) and cluster.startswith("compose:")):
+        from . import compose  # The docker package is slow to import.
+
+        if found := compose.find(cluster and cluster.removeprefix("compose:")):
+            return found
+        cluster = "local"
+    if cluster == "local":
+        return LocalLocator(resources.enter_context(LocalCluster()), "a temporary local cluster")
+    if isinstance(cluster, LocalCluster):
+        return LocalLocator(cluster)
+    if isinstance(cluster, str | os.PathLike):
+        return FileLocator(cluster)
+    raise UsageError(f"{brief(cluster)} is neither a LocalCluster nor a connection file.")

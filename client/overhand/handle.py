@@ -1,6 +1,7 @@
 """A job on a cluster, as its client sees it."""
 
 import contextlib
+from pathlib import Path
 
 from overhand_core.errors import JobCancelled, JobFailed, WaitTimeout
 from overhand_core.formats.base import Format
@@ -8,7 +9,7 @@ from overhand_core.model.status import JobStatus, State
 
 from . import transfer
 from .display import Display
-from .link import Link
+from .link import AFTER_THE_LOG, Link
 from .result import Result
 
 _CANCEL_SECONDS = 10
@@ -23,7 +24,14 @@ class JobHandle:
         self._result: Result | None = None
 
     def status(self) -> JobStatus:
-        return self._link.status(self.id)
+        """A job that is seen to have succeeded has its output in place."""
+        status = self._link.status(self.id)
+        if status.state is State.SUCCEEDED and not self._result:
+            outcome = self._link.outcome(self.id)
+            if outcome and outcome.output.is_in_store and outcome.output.name:
+                folder = Path(outcome.output.client_path)
+                transfer.collect(self._link, self.id, outcome, folder, Display().downloading)
+        return status
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the result, or raise JobFailed, JobCancelled or TimeoutError."""
@@ -33,7 +41,7 @@ class JobHandle:
         """Stop the job, and return once it is cleared away. A job that has ended stays as it is."""
         self._link.cancel(self.id)
         with contextlib.suppress(WaitTimeout):
-            for _ in self._link.watch(self.id, self._log_cursor, _CANCEL_SECONDS):
+            for _ in self._link.watch(self.id, AFTER_THE_LOG, _CANCEL_SECONDS):
                 pass
 
     def follow(self, display: Display, timeout: float | None = None) -> Result:

@@ -3,36 +3,35 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from overhand_core import VERSION
 from overhand_core.errors import ClusterError, WaitTimeout
-from overhand_core.model.spec import JobSpec
-from overhand_core.model.status import ClusterInfo, JobStatus, Update, WorkerStatus
-from overhand_proto import channels, connection
+from overhand_core.model.spec import InputFile, JobSpec
+from overhand_core.model.status import ClusterInfo, JobStatus, Outcome, Update, WorkerStatus
+from overhand_proto import channels
 from overhand_proto import overhand_pb2 as pb
 from overhand_proto.channels import RpcError
 from overhand_proto.convert import from_message, to_message
 from overhand_proto.overhand_pb2_grpc import MasterStub
 
-from .local import LocalCluster
+from .locators import Locator, NotYet
 
 T = TypeVar("T")
 
-_FIRST_CONTACT_SECONDS = 2
 _RESTART_SECONDS = 30
 _CALL_SECONDS = 60
 _PAUSE_SECONDS = 0.1
+AFTER_THE_LOG = 1 << 62  # a cursor for those who do not want what the job printed
 
 
 class Link:
-    def __init__(self, cluster: LocalCluster | Path) -> None:
-        self._cluster = cluster
+    def __init__(self, locator: Locator) -> None:
+        self.locator = locator
         self._is_closed = False
-        self._connect()
+        self._channel: Any = None
         try:
-            version = self.describe(_FIRST_CONTACT_SECONDS).version
+            version = self.describe(locator.seconds_to_start).version
             if version != VERSION:
                 raise ClusterError(
                     f"This client is Overhand {VERSION} and the cluster is {version}. "
@@ -43,23 +42,19 @@ class Link:
             raise
 
     def _connect(self) -> None:
-        """The file is read each time, because a master may come back at another address."""
-        cluster = self._cluster
-        self._check_open()
-        path = cluster.connection_file if isinstance(cluster, LocalCluster) else cluster
-        self.connection = connection.read(path)
+        self.connection = self.locator.connection()
         self._channel = channels.blocking_channel(self.connection)
         self._stub: Any = MasterStub(self._channel)
 
     def _check_open(self) -> None:
         if self._is_closed:
             raise ClusterError("The client has been closed.")
-        if isinstance(self._cluster, LocalCluster) and self._cluster.master.poll() is not None:
-            raise ClusterError("The local cluster has stopped.")
+        self.locator.check_alive()
 
     def close(self) -> None:
         self._is_closed = True
-        self._channel.close()
+        if self._channel:
+            self._channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +64,8 @@ class Link:
 
     def _invoke(self, method: str, request: object, timeout: float | None) -> Any:
         self._check_open()
+        if not self._channel:
+            self._connect()
         metadata = self.connection.metadata
         return getattr(self._stub, method)(request, metadata=metadata, timeout=timeout)
 
@@ -81,6 +78,11 @@ class Link:
             except RpcError as error:
                 deadline = deadline or time.monotonic() + patience
                 self._recover(error, may_wait=time.monotonic() < deadline)
+            except NotYet:
+                deadline = deadline or time.monotonic() + patience
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_PAUSE_SECONDS)
 
     def _recover(self, error: RpcError, may_wait: bool) -> None:
         self._check_open()
@@ -103,6 +105,11 @@ class Link:
     def stored(self, names: list[str]) -> set[str]:
         return set(self._call("Stored", pb.Names(names=names)).names) if names else set()
 
+    def readable(self, files: list[InputFile]) -> set[str]:
+        """The paths of those that the master can read, and sees as the client does."""
+        request = pb.FileList(files=[to_message(file, pb.InputFile) for file in files])
+        return set(self._call("Readable", request).names) if files else set()
+
     def upload(self, chunks: Iterator[pb.UploadChunk]) -> None:
         self._invoke("Upload", chunks, None)
 
@@ -120,6 +127,15 @@ class Link:
 
     def collected(self, job_id: str) -> None:
         self._call("Collected", pb.JobRequest(id=job_id))
+
+    def is_collected(self, job_id: str) -> bool:
+        outcome = self.outcome(job_id)
+        return outcome is not None and outcome.is_collected
+
+    def outcome(self, job_id: str) -> Outcome | None:
+        """Of a job that has ended."""
+        *_, last = self.watch(job_id, AFTER_THE_LOG, None)
+        return last.outcome
 
     def jobs(self) -> list[JobStatus]:
         return [from_message(job, JobStatus) for job in self._call("ListJobs", pb.Nothing()).jobs]

@@ -70,7 +70,7 @@ class LocalCluster:
 
         self._wait_for(self.connection_file.exists, new)
         alive = sum(worker.poll() is None for worker in self.workers)
-        with Link(self) as link:
+        with Link(LocalLocator(self)) as link:
             self._wait_for(lambda: len(link.workers()) >= alive, new)
 
     def close(self) -> None:

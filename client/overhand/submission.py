@@ -49,6 +49,7 @@ def prepare(
         place = _output(output, overwrite, isinstance(writer, Records))
         _check_apart(place, listing, list(resolved.files.values()))
         commit.check(place)
+        commit.check_writable(place)
     job_id = secrets.token_hex(6)
     return Submission(
         job_id, resolved.spec.name, [step], [resolved.spec], [resolved.files], listing, place

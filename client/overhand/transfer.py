@@ -7,14 +7,15 @@ made from its path and modification time, so that it is not sent again while it 
 import hashlib
 import os
 import socket
+import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from filelock import FileLock
 from msgspec.structs import replace
 
 from overhand_core import commit, storage, store
-from overhand_core.errors import ClusterError, UsageError
+from overhand_core.errors import ClusterError, Error, UsageError
 from overhand_core.model.spec import InputFile, JobSpec, SideFile
 from overhand_core.model.status import ClusterInfo, Outcome
 from overhand_proto import overhand_pb2 as pb
@@ -26,37 +27,12 @@ from .submission import Submission
 OnBytes = Callable[[int, int], object]  # takes the bytes moved so far, and the total
 
 
-@dataclass(frozen=True)
-class SharedFolders:
-    """The client's folders that the cluster can use, each with the cluster's path for it."""
-
-    folders: dict[Path, str]
-    is_writable: bool
-
-    @staticmethod
-    def of(info: ClusterInfo) -> "SharedFolders":
-        marker = Path(info.store, store.ID_FILE)
-        try:
-            is_same_user = marker.stat().st_uid == os.getuid()
-            is_here = is_same_user and marker.read_text() == info.id
-        except OSError:
-            is_here = False
-        shared = {Path(folder).resolve(): folder for folder in info.shared} if is_here else {}
-        return SharedFolders(shared, is_writable=True)
-
-    def cluster_path(self, path: str) -> str | None:
-        for ours, theirs in self.folders.items():
-            prefix = os.path.join(ours, "")
-            if path.startswith(prefix):
-                return f"{theirs.rstrip('/')}/{path[len(prefix) :].replace(os.sep, '/')}"
-        return None
-
-
 class Delivery:
     """One job's files on their way to the cluster."""
 
-    def __init__(self, link: Link, info: ClusterInfo, shared: SharedFolders, job_id: str) -> None:
-        self._link, self._info, self._shared = link, info, shared
+    def __init__(self, link: Link, info: ClusterInfo, job_id: str) -> None:
+        self._link, self._info = link, info
+        self._shared = link.locator.shared_folders(info)
         self._workspace = store.workspace_of(job_id)
         self._uploads: dict[str, storage.FileInfo] = {}  # by name in the store
 
@@ -65,7 +41,10 @@ class Delivery:
         listing = submission.input
         results = {store.result_of(result.id) for result in listing.earlier_results.values()}
         kept_results = self._link.stored(sorted(results))
-        files = tuple(self._input(file, submission, kept_results) for file in listing.files)
+        # A shared folder may hide a file from the cluster's user, or be mounted from elsewhere.
+        shared = [replace(f, path=path) for f in listing.files if (path := self._inside(f.path))]
+        present = kept_results | self._link.readable(shared)
+        files = tuple(self._input(file, submission, present) for file in listing.files)
         steps = tuple(
             replace(spec, side_files=tuple(map(self._side_file, side_files.items())))
             for spec, side_files in zip(submission.specs, submission.side_files, strict=True)
@@ -73,19 +52,26 @@ class Delivery:
         bundle = self._send(bundle_path, f"{self._workspace}/bundle")
         self._link.persist(lambda: self._upload(on_bytes))
         output = submission.output
-        path = self._shared.cluster_path(output.path) if self._shared.is_writable else None
+        path = self._inside(output.path) if self._link.locator.may_write_output else None
         output = replace(output, path=path or "", is_in_store=not path)
         return JobSpec(submission.id, submission.name, steps, files, output, bundle)
 
-    def _input(self, file: InputFile, submission: Submission, kept_results: set[str]) -> InputFile:
+    def _inside(self, path: str) -> str | None:
+        """The cluster's path for one of the client's, if it lies in a shared folder."""
+        for ours, theirs in self._shared.items():
+            if path.startswith(prefix := os.path.join(ours, "")):
+                return f"{theirs.rstrip('/')}/{path.removeprefix(prefix).replace(os.sep, '/')}"
+        return None
+
+    def _input(self, file: InputFile, submission: Submission, present: set[str]) -> InputFile:
         result = submission.input.earlier_results.get(file.path)
-        if result and (folder := store.result_of(result.id)) in kept_results:
+        if result and (folder := store.result_of(result.id)) in present:
             name = Path(file.path).relative_to(result.folder).as_posix()
             path = f"{self._info.store}/{folder}/{name}"
         elif result or file.path in submission.input.from_memory:
             # A copy, because the client may be gone before the job is.
             path = self._send(file.path, f"{self._workspace}/input-{len(self._uploads)}")
-        elif shared := self._shared.cluster_path(file.path):
+        elif (shared := self._inside(file.path)) and shared in present:
             return replace(file, path=shared)
         else:
             path = self._send(file.path, _cache_name(file.path))
@@ -143,25 +129,37 @@ def _chunks_of(name: str, file: storage.FileInfo) -> Iterator[pb.UploadChunk]:
 def collect(link: Link, job_id: str, outcome: Outcome, folder: Path, on_bytes: OnBytes) -> None:
     """Bring a result from the store into `folder`, which appears whole if it is the output."""
     if not outcome.output.name:
-        _fetch_files(
-            link, job_id, outcome, [folder / file.name for file in outcome.files], on_bytes
-        )
+        targets = [folder / file.name for file in outcome.files]
+        _fetch_files(link, job_id, outcome, targets, on_bytes)
+        link.collected(job_id)
     elif not outcome.is_collected:
-        path = outcome.output.client_path
-        output = replace(
-            outcome.output, path=path, staging=commit.staging_for(path, f"{job_id}-{os.getpid()}")
-        )
-        try:
-            commit.prepare(output)
-            files = [
-                replace(file, path=os.path.join(output.staging, str(number)))
-                for number, file in enumerate(outcome.files)
-            ]
-            _fetch_files(link, job_id, outcome, [Path(file.path) for file in files], on_bytes)
-            commit.publish(output, files)
-        finally:
-            commit.clean_up(output)
-    link.collected(job_id)
+        lock = Path(tempfile.gettempdir(), f"overhand-{job_id}.lock")
+        with FileLock(lock):  # Several clients may be waiting for one job.
+            if not link.is_collected(job_id):
+                _deliver(link, job_id, outcome, on_bytes)
+                link.collected(job_id)
+        lock.unlink(missing_ok=True)
+
+
+def _deliver(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> None:
+    path = outcome.output.client_path
+    output = replace(outcome.output, path=path, staging=commit.staging_for(path, job_id))
+    files = [
+        replace(file, path=os.path.join(output.staging, str(number)))
+        for number, file in enumerate(outcome.files)
+    ]
+    try:
+        commit.clean_up(output)  # after a client that was killed at this
+        commit.prepare(output)
+        _fetch_files(link, job_id, outcome, [Path(file.path) for file in files], on_bytes)
+        commit.publish(output, files)
+    except OSError as error:
+        raise Error(
+            f"The output {output.name} cannot be written: {error.strerror}. The cluster keeps it "
+            f"until client.job({job_id!r}).wait() succeeds."
+        ) from None
+    finally:
+        commit.clean_up(output)
 
 
 def _fetch_files(

@@ -71,8 +71,7 @@ def other_python(client: str, workers: str) -> str:
     return (
         f"Part of this job has no file to import it from (it is defined in a notebook, in a "
         f"function, or in a script without a __main__ guard), so it runs only on the "
-        f"Python that made it. The client has Python {client} and the workers have {workers}. "
-        f"Move the job into a .py file, or run the workers on Python {client}"
+        f"Python that made it. The client has Python {client} and the workers have {workers}."
     )
 
 
@@ -81,7 +80,7 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self, bundle: Bundle) -> None:
         if bundle.python not in ("", PYTHON):
-            raise SetupError(f"{other_python(bundle.python, PYTHON)}.")
+            raise SetupError(other_python(bundle.python, PYTHON))
         self._bundle = bundle
         self._awaiting_variables: list[ModuleType] | None = []
         for filename, source in bundle.listings.items():

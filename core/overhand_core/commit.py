@@ -54,6 +54,12 @@ def check(output: Output) -> None:
         )
 
 
+def check_writable(output: Output) -> None:
+    parent = os.path.dirname(staging_for(output.path, ""))
+    if not os.access(parent, os.W_OK | os.X_OK):
+        raise UsageError(f"The output {output.name} cannot be written: {parent} is not writable.")
+
+
 def marker(files: Sequence[OutputFile]) -> bytes:
     names = [file.name for file in files]
     return json.dumps({"overhand": MARKER_VERSION, "files": names}).encode() + b"\n"

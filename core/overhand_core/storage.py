@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .errors import UsageError
+from .model.spec import InputFile
+
+_MICROSECOND, _SECOND = 10**3, 10**9
 
 
 class FileInfo(NamedTuple):
@@ -41,6 +44,13 @@ def describe(path: str) -> FileInfo:
     if not stat.S_ISREG(status.st_mode):
         raise UsageError(f"{path} is not a regular file. Save its contents to one first.")
     return FileInfo(path, status.st_size, status.st_mtime_ns)
+
+
+def is_unchanged(file: InputFile) -> bool:
+    now = describe(file.path)
+    # A folder shared with a virtual machine may show coarser times than the client saw.
+    stamps = (file.stamp - file.stamp % unit for unit in (1, _MICROSECOND, _SECOND))
+    return now.size == file.size and (not file.stamp or now.stamp in stamps)
 
 
 def remove(path: str) -> None:

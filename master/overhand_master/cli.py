@@ -46,6 +46,14 @@ def main() -> None:
         "--advertise", metavar="HOST", help="the host in cluster.json, if not that of --listen"
     )
     parser.add_argument(
+        "--announce", type=Path, metavar="FILE", help="write the connection file here as well"
+    )
+    parser.add_argument(
+        "--store",
+        metavar="DIR",
+        help="for code, uploads and results; every worker must reach it (default: in --state)",
+    )
+    parser.add_argument(
         "--share",
         action="append",
         metavar="DIR",
@@ -66,7 +74,8 @@ async def _serve(options: argparse.Namespace) -> None:
     state = options.state.resolve()
     with _claimed(state), contextlib.closing(Journal(str(state / "journal.sqlite"))) as journal:
         identity = load_or_create(state / "identity.json")
-        master = Master(journal, Store(state / "store", identity.cluster_id, options.cache))
+        root = Path(options.store or state / "store").resolve()
+        master = Master(journal, Store(root, identity.cluster_id, options.cache))
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))
         service = cast(Any, MasterService(master, identity, shared))
@@ -81,7 +90,9 @@ async def _serve(options: argparse.Namespace) -> None:
             daemon.on_signal(running.cancel)
         await server.start()
         details = connection.Connection(address, identity.token, identity.master.certificate)
-        connection.write_private(state / "cluster.json", details)
+        for path in filter(None, (state / "cluster.json", options.announce)):
+            connection.write_private(path, details)
+        daemon.show_health(options.health_file, lambda: not running.done())
         log.info("listening at %s; the connection file is %s", address, state / "cluster.json")
         try:
             with contextlib.suppress(asyncio.CancelledError):
@@ -97,9 +108,7 @@ async def _serve(options: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def _claimed(state: Path) -> Iterator[None]:
     state.mkdir(parents=True, exist_ok=True)
-    # The journal and the store hold users' data, whatever the mode of the folder around them.
-    (state / "journal.sqlite").touch(0o600)
-    (state / "store").mkdir(0o700, exist_ok=True)
+    (state / "journal.sqlite").touch(0o600)  # It holds users' data, as does the store.
     with (state / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from overhand_core import VERSION, storage
 from overhand_core.bundle import PYTHON
 from overhand_core.errors import UsageError
 from overhand_core.model.messages import Hello
-from overhand_core.model.spec import JobSpec
+from overhand_core.model.spec import InputFile, JobSpec
 from overhand_core.model.status import ClusterInfo
 from overhand_proto import overhand_pb2 as pb
 from overhand_proto.channels import CHUNK_BYTES
@@ -35,6 +36,12 @@ async def _explaining(context: Context) -> AsyncIterator[None]:
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
 
+def _is_readable(file: InputFile) -> bool:
+    with contextlib.suppress(OSError, UsageError):
+        return os.access(file.path, os.R_OK) and storage.is_unchanged(file)
+    return False
+
+
 class MasterService:
     def __init__(self, master: Master, identity: Identity, shared: tuple[str, ...]) -> None:
         self._master, self._identity, self._shared = master, identity, shared
@@ -49,6 +56,11 @@ class MasterService:
     async def Stored(self, request: pb.Names, context: Context) -> pb.Names:
         async with _explaining(context):
             return pb.Names(names=list(filter(self._master.store.lease, request.names)))
+
+    async def Readable(self, request: pb.FileList, context: Context) -> pb.Names:
+        files = (from_message(file, InputFile) for file in request.files)
+        paths = (file.path for file in files if _is_readable(file))
+        return pb.Names(names=await asyncio.to_thread(list, paths))
 
     async def Upload(self, chunks: AsyncIterator[pb.UploadChunk], context: Context) -> pb.Nothing:
         """Takes any number of files. The first chunk of each has its name and size."""

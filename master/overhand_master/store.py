@@ -19,6 +19,7 @@ class Store:
         self.root = str(root)
         self._cache_bytes = cache_bytes
         self._leases: dict[str, float] = {}
+        root.mkdir(0o700, parents=True, exist_ok=True)
         for folder in (store.CACHE, store.JOBS):
             storage.make_folder(self.path(folder))
         Path(self.path(store.ID_FILE)).write_text(cluster_id)

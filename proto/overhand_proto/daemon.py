@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any
 
 from overhand_core import VERSION
@@ -21,6 +22,9 @@ def parser(program: str, description: str) -> argparse.ArgumentParser:
         "--temporary",
         action="store_true",
         help="stop when standard input closes, and leave nothing behind (LocalCluster does this)",
+    )
+    made.add_argument(
+        "--health-file", type=Path, metavar="FILE", help="touch this every second while all is well"
     )
     return made
 
@@ -40,6 +44,13 @@ def run(program: str, main: Callable[[], Coroutine[Any, Any, None]]) -> None:
         sys.exit(f"{program}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def show_health(file: Path | None, is_well: Callable[[], bool]) -> None:
+    if file:
+        asyncio.get_running_loop().call_later(1, show_health, file, is_well)
+        if is_well():
+            file.touch()
 
 
 def on_signal(stop: Callable[[], object]) -> None:

@@ -56,6 +56,26 @@ class Names(_message.Message):
 Global___Names: _TypeAlias = Names  # noqa: Y015
 
 @_typing.final
+class FileList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputFile]: ...
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[Global___InputFile] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileList: _TypeAlias = FileList  # noqa: Y015
+
+@_typing.final
 class UploadChunk(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

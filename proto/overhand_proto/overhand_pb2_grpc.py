@@ -44,6 +44,11 @@ class MasterStub:
                 request_serializer=overhand__proto_dot_overhand__pb2.Names.SerializeToString,
                 response_deserializer=overhand__proto_dot_overhand__pb2.Names.FromString,
                 _registered_method=True)
+        self.Readable = channel.unary_unary(
+                '/overhand.Master/Readable',
+                request_serializer=overhand__proto_dot_overhand__pb2.FileList.SerializeToString,
+                response_deserializer=overhand__proto_dot_overhand__pb2.Names.FromString,
+                _registered_method=True)
         self.Upload = channel.stream_unary(
                 '/overhand.Master/Upload',
                 request_serializer=overhand__proto_dot_overhand__pb2.UploadChunk.SerializeToString,
@@ -112,6 +117,13 @@ class MasterServicer:
 
     def Stored(self, request, context):
         """Which of these entries the store has. They are then kept long enough for a submit.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Readable(self, request, context):
+        """The paths of those files that the master can read, and that have the given size and time.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,6 +211,11 @@ def add_MasterServicer_to_server(servicer, server):
             'Stored': grpc.unary_unary_rpc_method_handler(
                     servicer.Stored,
                     request_deserializer=overhand__proto_dot_overhand__pb2.Names.FromString,
+                    response_serializer=overhand__proto_dot_overhand__pb2.Names.SerializeToString,
+            ),
+            'Readable': grpc.unary_unary_rpc_method_handler(
+                    servicer.Readable,
+                    request_deserializer=overhand__proto_dot_overhand__pb2.FileList.FromString,
                     response_serializer=overhand__proto_dot_overhand__pb2.Names.SerializeToString,
             ),
             'Upload': grpc.stream_unary_rpc_method_handler(
@@ -310,6 +327,33 @@ class Master:
             target,
             '/overhand.Master/Stored',
             overhand__proto_dot_overhand__pb2.Names.SerializeToString,
+            overhand__proto_dot_overhand__pb2.Names.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Readable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.Master/Readable',
+            overhand__proto_dot_overhand__pb2.FileList.SerializeToString,
             overhand__proto_dot_overhand__pb2.Names.FromString,
             options,
             channel_credentials,

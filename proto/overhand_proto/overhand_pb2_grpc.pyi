@@ -36,6 +36,8 @@ class MasterStub:
     Describe: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.ClusterInfo]
     Stored: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Names, _overhand_pb2.Names]
     """Which of these entries the store has. They are then kept long enough for a submit."""
+    Readable: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.FileList, _overhand_pb2.Names]
+    """The paths of those files that the master can read, and that have the given size and time."""
     Upload: _grpc.StreamUnaryMultiCallable[_overhand_pb2.UploadChunk, _overhand_pb2.Nothing]
     Submit: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.JobSpec, _overhand_pb2.Nothing]
     """Submitting the same id again is harmless."""
@@ -59,6 +61,8 @@ class MasterAsyncStub(MasterStub):
     Describe: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.ClusterInfo]  # type: ignore[assignment]
     Stored: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Names, _overhand_pb2.Names]  # type: ignore[assignment]
     """Which of these entries the store has. They are then kept long enough for a submit."""
+    Readable: _aio.UnaryUnaryMultiCallable[_overhand_pb2.FileList, _overhand_pb2.Names]  # type: ignore[assignment]
+    """The paths of those files that the master can read, and that have the given size and time."""
     Upload: _aio.StreamUnaryMultiCallable[_overhand_pb2.UploadChunk, _overhand_pb2.Nothing]  # type: ignore[assignment]
     Submit: _aio.UnaryUnaryMultiCallable[_overhand_pb2.JobSpec, _overhand_pb2.Nothing]  # type: ignore[assignment]
     """Submitting the same id again is harmless."""
@@ -91,6 +95,14 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_overhand_pb2.Names, _abc.Awaitable[_overhand_pb2.Names]]:
         """Which of these entries the store has. They are then kept long enough for a submit."""
+
+    @_abc_1.abstractmethod
+    def Readable(
+        self,
+        request: _overhand_pb2.FileList,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overhand_pb2.Names, _abc.Awaitable[_overhand_pb2.Names]]:
+        """The paths of those files that the master can read, and that have the given size and time."""
 
     @_abc_1.abstractmethod
     def Upload(

@@ -1,4 +1,5 @@
 import os
+import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,3 +57,27 @@ class Gated(WordCount):
     def setup(self):
         if self.task.phase == self.phase and self.task.index >= self.first:
             self.gate.wait(f"{self.task.index}-{self.task.attempt}")
+
+
+@dataclass
+class Held(WordCount):
+    """Gated, for containers: its tasks wait for a file to appear."""
+
+    release: str
+    phase: str = "map"
+    first: int = 0
+
+    def setup(self):
+        if self.task.phase == self.phase and self.task.index >= self.first:
+            while not os.path.exists(self.release):
+                time.sleep(0.01)
+
+
+class Hosts(overhand.Job):
+    """Which host mapped each record, and which reduced it."""
+
+    def map(self, offset, line):
+        yield offset, socket.gethostname()
+
+    def reduce(self, offset, hosts):
+        yield hosts[0], socket.gethostname()

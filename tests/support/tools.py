@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[2]
+TOOLS = Path(os.environ.get("OVERHAND_TEST_TOOLS", "/opt/overhand-test-tools"))  # see .ci/prepare
 
 
 def wait_until(condition, seconds=60):

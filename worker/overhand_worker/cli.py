@@ -61,6 +61,7 @@ async def _work(options: argparse.Namespace) -> None:
     try:
         membership = Membership(agent, options.cluster, options.listen, options.advertise)
         keeping = asyncio.create_task(membership.keep())
+        daemon.show_health(options.health_file, lambda: membership.is_attached)
         daemon.on_signal(keeping.cancel)
         if options.temporary:
             daemon.on_end_of_stdin(keeping.cancel)

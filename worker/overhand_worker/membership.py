@@ -38,6 +38,7 @@ class Membership:
         self._serving: tuple[str, str] | None = None  # the token, and the host
         self._address = ""
         self._last_notice = ""
+        self.is_attached = False
 
     async def keep(self) -> None:
         """Until cancelled, or refused by the master."""
@@ -92,11 +93,13 @@ class Membership:
 
         self._agent.send = outbox.put_nowait
         self._agent.greet(self._address)
+        self.is_attached = True
         beating = asyncio.create_task(keep_beating())
         try:
             async for envelope in stub.Attach(outgoing(), metadata=master.metadata):
                 self._agent.handle(unwrap(envelope))
         finally:
+            self.is_attached = False
             beating.cancel()
             self._agent.send = lambda message: None
 

@@ -22,14 +22,16 @@ def failure_of(error: BaseException, folders: list[str]) -> Failure:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return no_space(error, folders)
     if isinstance(error, ModuleNotFoundError):
-        package = (error.name or "it").partition(".")[0]
-        advice = (
-            f"The workers do not have {package}. Install it in their Python environment; only a "
-            "job's own source files travel with it."
-        )
-        return Failure(FailureKind.SETUP, f"{explain(error)}\n\n{advice}")
+        return Failure(FailureKind.SETUP, f"{explain(error)}\n\n{_how_to_install(error)}")
     kind = FailureKind.SETUP if isinstance(error, SetupError) else FailureKind.ERROR
     return Failure(kind, explain(error))
+
+
+def _how_to_install(error: ModuleNotFoundError) -> str:
+    remedy = "Install it in their Python environment"
+    if os.environ.get("OVERHAND_IMAGE"):
+        remedy = "Add its package to worker-requirements.txt and run `docker compose up -d --build`"
+    return f"The workers do not have {error.name or 'that module'}. {remedy}."
 
 
 def no_space(error: OSError, folders: list[str]) -> Failure:

@@ -12,8 +12,6 @@ from overhand_core.model.task import Piece
 
 from .attempt import Attempt
 
-_MICROSECOND, _SECOND = 10**3, 10**9
-
 
 class ReadingAttempt(Attempt):
     def map_share(self, sink: Sink) -> None:
@@ -78,12 +76,10 @@ class ReadingAttempt(Attempt):
 
 def _check_unchanged(file: InputFile) -> None:
     try:
-        now = storage.describe(file.path)
+        is_unchanged = storage.is_unchanged(file)
     except FileNotFoundError:
         raise Error(f"The input {file.name} has gone, or this worker cannot see it.") from None
-    # A folder shared with a virtual machine may show coarser times than the client saw.
-    stamps = (file.stamp - file.stamp % unit for unit in (1, _MICROSECOND, _SECOND))
-    if now.size != file.size or (file.stamp and now.stamp not in stamps):
+    if not is_unchanged:
         raise Error(
             f"The input {file.name} changed while the job was running. Run the job on a copy."
         ) from None

@@ -1,0 +1,40 @@
+ARG PYTHON_VERSION=3.13
+ARG BASE_IMAGE=python:${PYTHON_VERSION}-slim
+# Where packages are compiled. Another image will do if it has the base's Python at the same path.
+ARG BUILD_IMAGE=${BASE_IMAGE}
+
+FROM ${BUILD_IMAGE} AS build
+USER root
+RUN command -v gcc || (apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev)
+RUN python3 -m venv /opt/overhand
+ENV PATH=/opt/overhand/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /source
+
+# What changes least comes first, so that a rebuild is quick.
+COPY pyproject.toml .
+RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+print(*project['dependencies'], sep='\n')" > dependencies.txt \
+    && pip install -r dependencies.txt
+COPY setup.py README.md ./
+COPY core core
+COPY proto proto
+COPY master master
+COPY worker worker
+COPY client client
+RUN CFLAGS="-g0" pip install --no-deps . && overhand --version | grep 'compiled kernel'
+COPY worker-requirements.txt .
+RUN pip install -r worker-requirements.txt -r dependencies.txt
+
+FROM ${BASE_IMAGE}
+USER root
+# A new volume takes the owner of the folder that it covers.
+RUN useradd --uid 10001 --create-home overhand \
+    && install -d -o overhand -g overhand /state /cluster /scratch
+COPY --from=build /opt/overhand /opt/overhand
+ENV PATH=/opt/overhand/bin:$PATH OVERHAND_IMAGE=1
+USER overhand
+WORKDIR /home/overhand
+# The daemons touch this file while they are well. Starting Python to ask would cost a busy core.
+HEALTHCHECK --interval=5s --start-period=30s \
+    CMD find /tmp/healthy -newermt '10 seconds ago' | grep -q .
+CMD ["overhand", "--help"]

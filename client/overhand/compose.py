@@ -1,0 +1,109 @@
+"""Finding a Compose cluster by asking the Docker engine."""
+
+import contextlib
+import io
+import shlex
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import docker
+import docker.errors
+from msgspec.structs import replace
+
+from overhand_core.errors import ClusterError
+from overhand_core.model.status import ClusterInfo
+from overhand_proto import connection
+from overhand_proto.connection import Connection
+
+from .locators import Locator, NotYet
+
+_MASTER = "overhand.role=master"
+_PROJECT = "com.docker.compose.project"
+_CONNECTION_FILE = "/state/cluster.json"
+_ENGINE_SECONDS = 10
+_DESKTOP_PREFIX = "/host_mnt"  # Docker Desktop puts this before the host's paths.
+
+
+@contextlib.contextmanager
+def _engine() -> Iterator[Any]:
+    try:
+        with contextlib.closing(docker.from_env(timeout=_ENGINE_SECONDS)) as client:
+            yield client.api
+    except (docker.errors.DockerException, OSError, ValueError) as error:
+        raise ClusterError(f"The Docker engine cannot be asked for the cluster: {error}") from None
+
+
+def find(project: str | None = None) -> "ComposeLocator | None":
+    """The named cluster, or the only one. None if there is no engine, or no cluster on it."""
+    try:
+        with _engine() as engine:
+            masters = engine.containers(filters={"label": [_MASTER, _PROJECT]})
+    except ClusterError:
+        if project:
+            raise
+        return None
+    running = {master["Labels"][_PROJECT]: master["Labels"] for master in masters}
+    if project is None and len(running) <= 1:
+        return next(map(ComposeLocator, running.values()), None)
+    if project in running:
+        return ComposeLocator(running[project])
+    choices = "".join(
+        f"\n  OVERHAND_CLUSTER=compose:{name}    (in {labels.get(f'{_PROJECT}.working_dir')})"
+        for name, labels in sorted(running.items())
+    )
+    problem = f"No Compose cluster called {project} is" if project else "Several clusters are"
+    raise ClusterError(
+        f"{problem} running. Choose one by setting this variable, or give the same value to "
+        f"Client() or --cluster:{choices}\n  OVERHAND_CLUSTER=local    (a temporary one)"
+    )
+
+
+class ComposeLocator(Locator):
+    seconds_to_start = 30  # `docker compose up -d` returns before the master listens.
+    may_write_output = False
+
+    def __init__(self, labels: dict[str, str]) -> None:
+        self._project = labels[_PROJECT]
+        self._folder = labels.get(f"{_PROJECT}.working_dir", ".")
+        self._mounts: dict[str, str] = {}
+        self.description = f"the Compose cluster {self._project}"
+
+    def connection(self) -> Connection:
+        with _engine() as engine:
+            labels = [_MASTER, f"{_PROJECT}={self._project}"]
+            masters = engine.containers(filters={"label": labels})
+            if not masters:
+                raise NotYet(f"The master of {self.description} is not running.")
+            try:
+                archive = b"".join(engine.get_archive(masters[0], _CONNECTION_FILE)[0])
+            except docker.errors.APIError:
+                raise NotYet(
+                    f"The master of {self.description} has not started. "
+                    "See `docker compose logs master`."
+                ) from None
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            file = tar.extractfile(tar.getmembers()[0])
+            inside = connection.parse(file.read() if file else b"", self.description)
+        self._mounts = {
+            mount["Destination"]: mount["Source"].removeprefix(_DESKTOP_PREFIX)
+            for mount in masters[0]["Mounts"]
+            if mount["Type"] == "bind"
+        }
+        _, port = connection.split_address(inside.address)
+        for mapping in masters[0]["Ports"]:
+            if mapping["PrivatePort"] == port and "PublicPort" in mapping:
+                return replace(inside, address=f"127.0.0.1:{mapping['PublicPort']}")
+        raise NotYet(f"The master of {self.description} does not publish its port, {port}.")
+
+    def shared_folders(self, info: ClusterInfo) -> dict[Path, str]:
+        mounts = self._mounts
+        return {Path(mounts[path]).resolve(): path for path in info.shared if path in mounts}
+
+    def how_to_get_python(self, version: str) -> str:
+        folder, project = shlex.quote(self._folder), shlex.quote(self._project)
+        return (
+            f"rebuild the cluster:\n  cd {folder} && "
+            f"OVERHAND_PYTHON={version} docker compose -p {project} up -d --build"
+        )

@@ -1,0 +1,60 @@
+"""The ways in which a client knows where its master is."""
+
+import os
+from pathlib import Path
+
+from overhand_core import store
+from overhand_core.errors import ClusterError
+from overhand_core.model.status import ClusterInfo
+from overhand_proto import connection
+from overhand_proto.connection import Connection
+
+from .local import LocalCluster
+
+
+class NotYet(ClusterError):
+    """The master cannot be found now, but may be starting."""
+
+
+class Locator:
+    description: str
+    seconds_to_start = 2.0  # how long the master may take to answer for the first time
+    may_write_output = True  # whether files that the cluster writes would be the user's own
+
+    def connection(self) -> Connection:
+        """Asked again after each failure, because a master may come back at another address."""
+        raise NotImplementedError
+
+    def check_alive(self) -> None:
+        """Raise if the master is known to have gone for good."""
+
+    def shared_folders(self, info: ClusterInfo) -> dict[Path, str]:
+        """The client's folders that the cluster may have too, each with its path there."""
+        marker = Path(info.store, store.ID_FILE)
+        try:
+            is_here = marker.read_text() == info.id and marker.stat().st_uid == os.getuid()
+        except OSError:
+            is_here = False
+        return {Path(folder).resolve(): folder for folder in info.shared} if is_here else {}
+
+    def how_to_get_python(self, version: str) -> str:
+        return f"start the workers with Python {version}."
+
+
+class FileLocator(Locator):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path).expanduser().absolute()
+        self.description = f"the cluster of {path}"
+
+    def connection(self) -> Connection:
+        return connection.read(self._path)
+
+
+class LocalLocator(FileLocator):
+    def __init__(self, cluster: LocalCluster, description: str = "a local cluster") -> None:
+        super().__init__(cluster.connection_file)
+        self._cluster, self.description = cluster, description
+
+    def check_alive(self) -> None:
+        if self._cluster.master.poll() is not None:
+            raise ClusterError("The local cluster has stopped.")

@@ -1,0 +1,57 @@
+# docker compose up -d --scale worker=3
+# docs/compose.md explains the variables, which can also go in a .env file here.
+
+x-daemon: &daemon
+  build:
+    context: .
+    args:
+      PYTHON_VERSION: ${OVERHAND_PYTHON:-3.13}
+      BASE_IMAGE:  # These two come from the environment, if it has them.
+      BUILD_IMAGE:
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: json-file
+    options: {max-size: 10m, max-file: "3"}
+
+# Read-only: output goes back through the client, so that it belongs to the user.
+x-data: &data "${OVERHAND_DATA:-./data}:/data:ro"
+
+services:
+  master:
+    <<: *daemon
+    command: >-
+      overhand-master --state /state --listen 0.0.0.0:7737 --advertise master
+      --store /cluster/store --announce /cluster/cluster.json --share /data
+      --cache ${OVERHAND_CACHE:-10GB} --health-file /tmp/healthy
+    labels:
+      overhand.role: master
+    ports:
+      - "127.0.0.1::7737"  # on any free port, which clients learn from the engine
+    volumes:
+      - state:/state
+      - cluster:/cluster
+      - *data
+
+  worker:
+    <<: *daemon
+    command: >-
+      overhand-worker --cluster /cluster/cluster.json --scratch /scratch
+      --health-file /tmp/healthy
+    labels:
+      overhand.role: worker
+    cpus: ${OVERHAND_WORKER_CPUS:-1}
+    mem_limit: ${OVERHAND_WORKER_MEMORY:-2g}
+    stop_grace_period: 60s
+    deploy:
+      replicas: 2
+    volumes:
+      - cluster:/cluster
+      - *data
+      - /scratch  # a volume for each worker, because a container's own layer is slow
+
+volumes:
+  state:
+  cluster:

@@ -1,0 +1,233 @@
+"""The Compose cluster, on a real Docker engine."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import overhand
+from overhand import Pairs
+from support.compose import SOURCES
+from support.jobs import Held, Hosts, WordCount
+from support.tools import ROOT, TOOLS, command, parts, python, wait_until
+
+pytestmark = pytest.mark.timeout(900)
+
+WORDCOUNT = ROOT / "examples/wordcount.py"
+
+
+@pytest.fixture
+def client(project):
+    with overhand.Client(project.cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def alone(project):
+    if len(project.engine.containers.list(filters={"label": "overhand.role=master"})) > 1:
+        pytest.skip("another Overhand cluster is running on this engine")
+
+
+def uploads(project):
+    listing = project.containers("master")[0].exec_run("ls -i /cluster/store/cache").output
+    return {line for line in listing.decode().splitlines() if "result-" not in line}
+
+
+def jobs_run(client):
+    return len(client.jobs())
+
+
+def test_a_new_users_first_jobs(project, client, alone, write, tmp_path):
+    write("books/one.txt", "b a b\n")
+    before = jobs_run(client)
+    script = python(WORDCOUNT, "in/books", "counts", cwd=tmp_path, OVERHAND_CLUSTER="")
+    cli = command("run", WORDCOUNT, "in/books", "-o", "again", cwd=tmp_path, OVERHAND_CLUSTER="")
+    assert (script.returncode, cli.returncode) == (0, 0), script.stderr + cli.stderr
+    assert parts(tmp_path / "counts") == parts(tmp_path / "again") == [["a\t1", "b\t2"]]
+    assert sorted(os.listdir(tmp_path)) == ["again", "counts", "in"]
+    assert jobs_run(client) == before + 2
+
+
+def test_the_containers(project, client):
+    (master,), workers = project.containers("master"), project.containers("worker")
+    assert [binding["HostIp"] for binding in master.ports["7737/tcp"]] == ["127.0.0.1"]
+    assert not any(worker.ports for worker in workers)
+    assert {(worker.slots, worker.memory) for worker in client.workers()} == {(1, 512 << 20)}
+    check = "id -u; command -v gcc cc; overhand --version; ls /state"
+    assert workers[0].exec_run(["sh", "-c", check]).output.decode().splitlines() == [
+        "10001",
+        f"overhand {overhand.__version__} (compiled kernel)",
+    ]
+    everyone = ("master", "worker")
+    wait_until(lambda: all(c.health == "healthy" for r in everyone for c in project.containers(r)))
+
+
+def test_the_shuffle_crosses_between_containers(client, write):
+    routes = set(client.run(Hosts(), input=write("t", "x\n" * 300), split_size=50, reducers=6))
+    assert len({mapper for mapper, _ in routes}) == 3
+    assert any(mapper != reducer for mapper, reducer in routes)
+
+
+class Paths(overhand.Job):
+    def map(self, offset, line):
+        yield self.task.input_path, int(line)
+
+
+def test_shared_input_is_read_in_place_and_other_input_is_sent_once(project, client, write):
+    (shared := project.data / "shared.txt").write_text("1\n")
+    (private := project.data / "private.txt").write_text("2\n")
+    private.chmod(0o600)
+    outside = write("outside.txt", "3\n")
+    before = uploads(project)
+    assert list(client.run(Paths(), input=shared)) == [(str(shared), 1)]
+    assert uploads(project) == before
+
+    expected = {str(private): 2, str(outside): 3}
+    assert dict(client.run(Paths(), input=[private, outside])) == expected
+    sent = uploads(project)
+    assert len(sent - before) == 2
+    assert dict(client.run(Paths(), input=[private, outside])) == expected
+    assert uploads(project) == sent
+
+    outside.write_text("?\n")
+    with pytest.raises(overhand.JobFailed, match=f"{outside}:1"):
+        client.run(Paths(), input=outside)
+
+
+def test_output_is_in_place_once_a_job_is_seen_to_succeed(project, client, write, out):
+    job_id = client.submit(WordCount(), input=write("t", "a\n"), output=out).id
+    with overhand.Client(project.cluster) as later:
+        wait_until(lambda: later.job(job_id).status().state == "succeeded")
+    assert parts(out) == [["a\t1"]]
+    assert client.job(job_id).wait().output == str(out)
+
+
+class Imports(overhand.Job):
+    def map(self, name, _):
+        yield __import__(name).__name__, None
+
+
+def test_third_party_packages(client):
+    assert list(client.run(Imports(), input=Pairs([("six", 0)]))) == [("six", None)]
+    with pytest.raises(overhand.JobFailed, match="(?s)numba.*worker-requirements.txt") as caught:
+        client.run(Imports(), input=Pairs([("numba", 0)]))
+    assert "attempt 1" not in str(caught.value)
+
+
+@pytest.fixture
+def stranger(project):
+    """Runs a client on another Python than the image's, as a user who is not root."""
+    home = project.folder / "home"
+    home.mkdir(exist_ok=True)
+    who = {}
+    if os.getuid() == 0:
+        engine_group = os.stat(project.engine.api._custom_adapter.socket_path).st_gid
+        who = {"user": 4321, "group": 4321, "extra_groups": [engine_group]}
+        os.chown(home, 4321, 4321)
+    variables = {
+        "PYTHONPATH": ":".join(str(project.folder / name) for name in SOURCES),
+        "OVERHAND_CLUSTER": project.cluster,
+        "HOME": str(home),
+        **{name: value for name, value in os.environ.items() if name == "DOCKER_HOST"},
+    }
+
+    def stranger(*arguments):
+        program = [TOOLS / "conda/bin/python", *arguments]
+        return subprocess.run(
+            program, cwd=home, env=variables, capture_output=True, text=True, **who
+        )
+
+    stranger.home = home
+    return stranger
+
+
+def test_another_python_and_another_user(stranger):
+    placed = "    partitioner = overhand.HashPartitioner(on=lambda word: word[0])\n    combine"
+    (stranger.home / "job.py").write_text(WORDCOUNT.read_text().replace("    combine", placed))
+    (stranger.home / "words").write_text("b a b\n")
+    finished = stranger("job.py", "words", "counts")
+    assert finished.returncode == 0, finished.stderr
+    counts = stranger.home / "counts"
+    assert parts(counts) == [["a\t1", "b\t2"]]
+    owners = {path.stat().st_uid for path in (stranger.home, counts, *counts.iterdir())}
+    assert len(owners) == 1 and 0 not in owners
+
+
+def test_a_notebook_class_on_another_python_is_refused_at_once(project, client, stranger):
+    before = jobs_run(client)
+    cell = (
+        "import overhand\nclass A(overhand.Job): pass\noverhand.run(A(), input=overhand.Pairs([]))"
+    )
+    message = stranger("-c", cell).stderr
+    assert "Python 3.12 and the workers have 3.11" in message
+    assert f"OVERHAND_PYTHON=3.12 docker compose -p {project.name} up -d --build" in message
+    assert jobs_run(client) == before
+
+
+def test_the_engine_is_found_by_docker_host_or_context(project, alone, tmp_path):
+    def description(**variables):
+        code = "import overhand; print(overhand.Client().description)"
+        variables = {"HOME": str(tmp_path), **variables}
+        return subprocess.check_output(
+            [sys.executable, "-c", code], env=variables, text=True
+        ).strip()
+
+    (tmp_path / "engine.sock").symlink_to(project.engine.api._custom_adapter.socket_path)
+    for name in ("engine", "stopped"):
+        folder = tmp_path / ".docker/contexts/meta" / hashlib.sha256(name.encode()).hexdigest()
+        folder.mkdir(parents=True)
+        endpoints = {"docker": {"Host": f"unix://{tmp_path}/{name}.sock", "SkipTLSVerify": False}}
+        (folder / "meta.json").write_text(
+            json.dumps({"Name": name, "Metadata": {}, "Endpoints": endpoints})
+        )
+    (tmp_path / ".docker/config.json").write_text('{"currentContext": "stopped"}')
+    found = f"the Compose cluster {project.name}"
+    assert description() == "a temporary local cluster"
+    assert description(DOCKER_CONTEXT="engine") == found
+    assert description(DOCKER_HOST=f"unix://{tmp_path}/engine.sock") == found
+
+
+def test_several_clusters_are_listed(project, monkeypatch):
+    labels = {"overhand.role": "master", "com.docker.compose.project": "overhand-test-other"}
+    other = project.engine.containers.run(
+        "overhand-test-base", "sleep 600", labels=labels, detach=True
+    )
+    monkeypatch.delenv("OVERHAND_CLUSTER")
+    try:
+        with pytest.raises(overhand.ClusterError, match="Several") as caught:
+            overhand.Client()
+    finally:
+        other.remove(force=True)
+    assert f"OVERHAND_CLUSTER={project.cluster}" in str(caught.value)
+    assert "OVERHAND_CLUSTER=compose:overhand-test-other" in str(caught.value)
+
+
+def held_job(project, client, write, out, name):
+    text = write("t", "a b\n" * 8)
+    return client.submit(Held(f"/data/{name}", first=2), input=text, output=out, split_size=4)
+
+
+def test_a_job_waits_for_workers_and_takes_new_ones(project, client, write, out):
+    project.scale(0)
+    handle = held_job(project, client, write, out, "scaled")
+    assert "worker" in handle.status().waiting_for
+    for workers in (1, 3):
+        project.scale(workers)
+        wait_until(lambda: handle.status().stages[0].running == workers)  # noqa: B023
+    (project.data / "scaled").touch()
+    handle.wait()
+    assert parts(out) == [["a\t8", "b\t8"]]
+
+
+@pytest.mark.parametrize("commands", [["restart"], ["down", "up"]], ids="-".join)
+def test_a_job_outlives_its_containers(project, client, write, out, commands):
+    handle = held_job(project, client, write, out, commands[0])
+    wait_until(lambda: handle.status().stages[0].done == 2)
+    for name in commands:
+        project.scale(3) if name == "up" else project.compose(name, "--timeout", "1")
+    (project.data / commands[0]).touch()
+    assert handle.wait().counters["map_input_records"] == 8
+    assert parts(out) == [["a\t8", "b\t8"]]
