@@ -11,7 +11,7 @@ import pytest
 import overhand
 from overhand import Pairs
 from support.compose import SOURCES
-from support.jobs import Held, Hosts, WordCount
+from support.jobs import Held, Hosts, Imports, Paths, WordCount
 from support.tools import ROOT, TOOLS, command, parts, python, wait_until
 
 pytestmark = pytest.mark.timeout(900)
@@ -71,11 +71,6 @@ def test_the_shuffle_crosses_between_containers(client, write):
     assert any(mapper != reducer for mapper, reducer in routes)
 
 
-class Paths(overhand.Job):
-    def map(self, offset, line):
-        yield self.task.input_path, int(line)
-
-
 def test_shared_input_is_read_in_place_and_other_input_is_sent_once(project, client, write):
     (shared := project.data / "shared.txt").write_text("1\n")
     (private := project.data / "private.txt").write_text("2\n")
@@ -103,11 +98,6 @@ def test_output_is_in_place_once_a_job_is_seen_to_succeed(project, client, write
         wait_until(lambda: later.job(job_id).status().state == "succeeded")
     assert parts(out) == [["a\t1"]]
     assert client.job(job_id).wait().output == str(out)
-
-
-class Imports(overhand.Job):
-    def map(self, name, _):
-        yield __import__(name).__name__, None
 
 
 def test_third_party_packages(client):

@@ -50,6 +50,18 @@ def test_setup_and_finish_hooks_start_afresh(run, write):
     assert (result.counters["map tasks"], result.counters["reduce tasks"]) == (4, 1)
 
 
+def test_a_keyword_overrides_a_slot_or_a_property(run):
+    @dataclass(slots=True)
+    class Slotted(overhand.Job):
+        reducers: int = 2
+
+    class Computed(overhand.Job):
+        reducers = property(lambda self: 2)
+
+    for job in (Slotted(), Computed()):
+        assert len(run(job, input=Pairs([]), reducers=3).partitions) == 3
+
+
 def test_counters(run, write):
     class Counting(WordCount):
         def reduce(self, word, counts):

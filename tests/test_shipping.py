@@ -72,6 +72,32 @@ PROGRAMS = {
         ["-m", "pack.job"],
     ),
     "a prompt": ({"tools.py": HELPER}, ["-c", HEAD + "from tools import helper\n" + JOB + RUN]),
+    "a cached helper at a prompt": (
+        {},
+        ["-c", f"{HEAD}import functools\n@functools.cache\n{HELPER}{JOB}{RUN}"],
+    ),
+    "a global that two modules share": (
+        {
+            "tools.py": "TABLE = {}\ndef load():\n    TABLE['hi'] = 'HI'\n",
+            "job.py": f"{HEAD}from tools import TABLE, load\n"
+            "def helper(text):\n    load()\n    return TABLE.get(text)\n" + JOB + guarded(RUN),
+        },
+        ["job.py"],
+    ),
+    "class attributes, defaults and functions changed at run time": (
+        {
+            "tools.py": "class Config:\n    times = 2\ndef case(text):\n    return text\n",
+            "job.py": f"{HEAD}import tools\nEND = ['?']\ndef helper(text, end=END):\n"
+            "    return tools.case(text) * tools.Config.times + end[0]\n"
+            + JOB
+            + guarded(f"tools.Config.times, tools.case, END[0] = 1, str.upper, ''\n{RUN}"),
+        },
+        ["job.py"],
+    ),
+    "a script that reads its arguments as it is imported": (
+        {"job.py": f"{HEAD}import sys\nhelper = eval(sys.argv[1])\n{JOB}{guarded(RUN)}"},
+        ["job.py", "lambda text: text.upper()"],
+    ),
     "globals set at run time": (
         {
             "config.py": "CASE = 'lower'\n",

@@ -33,7 +33,10 @@ class Pairs:
         if not isinstance(pairs, Iterable):
             raise UsageError(f"Pairs needs an iterable of (key, value) tuples, not {brief(pairs)}.")
         self.path = str(temporary.folder_for(self) / "pairs")
-        with storage.open_write(self.path) as file, Records().sink(file) as sink:
+        with (
+            storage.open_write(self.path) as file,
+            Records().sink(file, keeps_descending=True) as sink,
+        ):
             try:
                 sink.extend("The input of Pairs", iter(pairs))
             except Error as error:

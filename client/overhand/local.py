@@ -64,9 +64,9 @@ class LocalCluster:
             self._start("overhand_worker", *options, *self._worker_options) for _ in range(count)
         ]
         self.workers += new
-        from .link import (
-            Link,
-        )  # Loading gRPC takes a while, and the daemons are starting meanwhile.
+        # Loading gRPC takes a while, and the daemons are starting meanwhile.
+        from .link import Link
+        from .locators import LocalLocator
 
         self._wait_for(self.connection_file.exists, new)
         alive = sum(worker.poll() is None for worker in self.workers)

@@ -1,5 +1,6 @@
 """Checking a job and its settings, so that a mistake is refused before anything runs."""
 
+import contextlib
 import copy
 import difflib
 import inspect
@@ -18,8 +19,10 @@ from overhand_core.model.spec import Placement, StepSpec
 from overhand_core.partitioners import HashPartitioner, Partitioner, RangePartitioner
 from overhand_core.sizes import parse_size
 
+from .bundling.state import is_class_data
+
 SETTINGS = tuple(name for name in inspect.get_annotations(Job) if not name.startswith("_"))
-_OTHER_NAMES_FOR_HOOKS = {"mapper": "map", "reducer": "reduce"}
+_OTHER_NAMES_FOR_HOOKS = {"mapper": "map", "combiner": "combine", "reducer": "reduce"}
 _LONGEST_TIMEOUT = 1e9
 
 
@@ -39,22 +42,29 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> Settings:
         close = difflib.get_close_matches(name, [*SETTINGS, "input", "output", "overwrite"], 1)
         hint = f"Did you mean {close[0]}?" if close else f"They are: {', '.join(SETTINGS)}."
         raise UsageError(f"There is no setting called {name}. {hint}")
-    job = _with_own_attributes(job, overrides)
-    placement, reducers = _placement(job)
-    timeout = job.task_timeout
+    chosen = {
+        name: overrides[name] if name in overrides else getattr(job, name) for name in SETTINGS
+    }
+    placement, reducers = _placement(job, chosen["partitioner"], chosen["reducers"])
+    timeout = chosen["task_timeout"]
     if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
         raise UsageError(f"task_timeout must be a number of seconds, not {brief(timeout)}.")
     spec = StepSpec(
         type(job).__name__,
         placement,
         reducers,
-        0 if job.split_size is None else _split_size(job.split_size),
-        whole_number("max_attempts", job.max_attempts, 1, 1000),
+        0 if chosen["split_size"] is None else _split_size(chosen["split_size"]),
+        whole_number("max_attempts", chosen["max_attempts"], 1, 1000),
         min(timeout, _LONGEST_TIMEOUT),
     )
-    reader = checked_format("input_format", job.input_format, is_input=True)
-    writer = checked_format("output_format", job.output_format, is_input=False)
-    return Settings(job, spec, job.partitioner, reader, writer, _side_files(job.files))
+    return Settings(
+        _with_own_attributes(job, overrides),
+        spec,
+        chosen["partitioner"],
+        checked_format("input_format", chosen["input_format"], is_input=True),
+        checked_format("output_format", chosen["output_format"], is_input=False),
+        _side_files(chosen["files"]),
+    )
 
 
 def _check_shape(job: Job) -> None:
@@ -76,6 +86,8 @@ def _check_shape(job: Job) -> None:
                 f"{kind.__name__}'s attribute {name!r} hides the "
                 f"{'hook' if name in HOOKS else 'helper'} of that name. Rename it."
             )
+    if inspect.isgeneratorfunction(job.setup):
+        raise UsageError("setup cannot yield. Make such pairs in finish_map or finish_reduce.")
     for other, name in _OTHER_NAMES_FOR_HOOKS.items():
         if inspect.isfunction(getattr(kind, other, None)) and not hook(job, name):
             raise UsageError(
@@ -86,24 +98,13 @@ def _check_shape(job: Job) -> None:
 def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
     """Data kept on the class moves to the instance, so that every attempt has it afresh."""
     job = copy.copy(job)
-    data_types = (type(None), int, float, str, bytes, tuple, list, dict, set, frozenset)
-    for name in dir(type(job)):
-        value = inspect.getattr_static(job, name)
-        if not name.startswith("__") and name not in vars(Job) and _is_data(value, data_types):
+    for name in set(dir(type(job))) - vars(job).keys() - vars(Job).keys():
+        if is_class_data(name, value := inspect.getattr_static(job, name)):
             vars(job)[name] = value
-    for name in SETTINGS:
-        value = overrides.get(name, getattr(job, name))
-        if value is not getattr(Job, name) or name in overrides:
-            vars(job)[name] = value
+    for name, value in overrides.items():
+        with contextlib.suppress(AttributeError):  # a property
+            object.__setattr__(job, name, value)
     return job
-
-
-def _is_data(value: Any, data_types: tuple[type, ...]) -> bool:
-    """One level deep, which is enough to leave a table of functions or locks on its class."""
-    items = value.values() if isinstance(value, dict) else value
-    if isinstance(value, tuple | list | dict):
-        return all(isinstance(item, data_types) for item in items)
-    return isinstance(value, data_types)
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
@@ -122,8 +123,7 @@ def _split_size(size: int | str) -> int:
         raise UsageError(f"split_size: {error}") from None
 
 
-def _placement(job: Job) -> tuple[Placement, int]:
-    partitioner, reducers = job.partitioner, job.reducers
+def _placement(job: Job, partitioner: Any, reducers: Any) -> tuple[Placement, int]:
     if partitioner is not None and not isinstance(partitioner, Partitioner):
         raise UsageError(
             f"partitioner must be one such as HashPartitioner(), not {brief(partitioner)}. "

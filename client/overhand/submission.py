@@ -48,8 +48,11 @@ def prepare(
     if output is not None:
         place = _output(output, overwrite, isinstance(writer, Records))
         _check_apart(place, listing, list(resolved.files.values()))
-        commit.check(place)
-        commit.check_writable(place)
+        try:
+            commit.check(place)
+            commit.check_writable(place)
+        except OSError as error:
+            raise UsageError(f"The output {place.name} cannot be used: {error.strerror}.") from None
     job_id = secrets.token_hex(6)
     return Submission(
         job_id, resolved.spec.name, [step], [resolved.spec], [resolved.files], listing, place

@@ -6,15 +6,18 @@ importable source is pickled by value, and that needs the same minor version at 
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import importlib.abc
 import linecache
 import os
+import pathlib
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -48,7 +51,15 @@ class Module(msgspec.Struct, frozen=True):
     filename: str  # on the client, which is what tracebacks should show
     source: str
     is_package: bool = False
-    variables: bytes = b""  # a pickled dict of globals, as they were at submit
+
+
+class Variable(NamedTuple):
+    """A global, or an attribute of one, as it was at submit."""
+
+    module: str
+    owner: str
+    name: str
+    value: Any
 
 
 class Bundle(msgspec.Struct, frozen=True):
@@ -58,6 +69,8 @@ class Bundle(msgspec.Struct, frozen=True):
     python: str = ""  # the version needed, if any code is pickled by value
     by_value: bytes = b""  # a pickled dict of the classes that __main__ had no source for
     listings: dict[str, str] = {}  # the source of code pickled by value, for tracebacks
+    variables: bytes = b""  # a pickled list of Variable
+    arguments: tuple[bytes, ...] = ()  # sys.argv, which a script may read as it is imported
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode(self)
@@ -82,7 +95,8 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if bundle.python not in ("", PYTHON):
             raise SetupError(other_python(bundle.python, PYTHON))
         self._bundle = bundle
-        self._awaiting_variables: list[ModuleType] | None = []
+        self._variables: list[Variable] = []
+        sys.argv = list(map(os.fsdecode, bundle.arguments))
         for filename, source in bundle.listings.items():
             _remember_source(filename, source)
         sys.meta_path.insert(0, self)
@@ -107,9 +121,9 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for step in self._bundle.steps:
             pickle.loads(step)
         # Last, because modules change each other's variables as they are imported.
-        imported, self._awaiting_variables = self._awaiting_variables or [], None
-        for module in imported:
-            self._set_variables(module)
+        self._variables = pickle.loads(self._bundle.variables) if self._bundle.variables else []
+        for imported in self._bundle.modules.keys() & sys.modules.keys():
+            self._set_variables(sys.modules[imported])
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -126,14 +140,35 @@ class LoadedBundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         shipped = self._bundle.modules[module.__name__]
         _remember_source(shipped.filename, shipped.source)
         exec(compile(shipped.source, shipped.filename, "exec", dont_inherit=True), vars(module))
-        if self._awaiting_variables is None:
-            self._set_variables(module)
-        else:
-            self._awaiting_variables.append(module)
+        self._set_variables(module)
 
     def _set_variables(self, module: ModuleType) -> None:
-        if variables := self._bundle.modules[module.__name__].variables:
-            vars(module).update(pickle.loads(variables))
+        for variable in self._variables:
+            if variable.module == module.__name__:
+                owner = getattr(module, variable.owner, None) if variable.owner else module
+                if owner and not _is_same_container(
+                    getattr(owner, variable.name, None), variable.value
+                ):
+                    setattr(owner, variable.name, variable.value)
+
+
+def _is_same_container(imported: Any, shipped: Any) -> bool:
+    """One that the client has not changed is left alone, since closures may hold it too."""
+    if type(imported) is not type(shipped) or not isinstance(shipped, dict | list | set):
+        return False
+    try:
+        return bool(imported == shipped) and (isinstance(shipped, set) or [*imported] == [*shipped])
+    except (ValueError, TypeError):  # Arrays refuse to be true or false.
+        return False
+
+
+def path_of(kind: str, text: str) -> Any:
+    """A pickled path names a private module that differs between Pythons."""
+    return (getattr(pathlib, kind) if kind.startswith("Pure") else pathlib.Path)(text)
+
+
+def cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def code_objects(code: CodeType) -> Iterator[CodeType]:

@@ -81,3 +81,13 @@ class Hosts(overhand.Job):
 
     def reduce(self, offset, hosts):
         yield hosts[0], socket.gethostname()
+
+
+class Paths(overhand.Job):
+    def map(self, offset, line):
+        yield self.task.input_path, int(line)
+
+
+class Imports(overhand.Job):
+    def map(self, name, _):
+        yield __import__(name).__name__, None

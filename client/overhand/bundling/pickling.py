@@ -1,46 +1,22 @@
 """Pickling that takes note of the code on which its objects depend."""
 
+import functools
 import io
 import linecache
 import marshal
-import pickle
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from overhand_core.bundle import code_at
+from overhand_core.bundle import cached, code_at, path_of
 from overhand_core.kernel.values import PICKLE_PROTOCOL
 
 from .script import Script
-from .sources import find_local, read_source
+from .sources import read_source
 
-_DATA_MODULES = {
-    *("argparse", "array", "builtins", "collections", "datetime", "decimal", "fractions"),
-    *("numpy", "pathlib", "pathlib._local", "re", "types", "uuid", "zoneinfo"),
-}
-
-
-class _DataOnly(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        module = type(obj).__module__
-        is_ours = module == "__main__" or (module not in _DATA_MODULES and find_local(module))
-        # An object without contents is a sentinel, and a copy would not be the same one.
-        is_sentinel = type(obj) is object or (is_ours and getattr(obj, "__dict__", None) == {})
-        if is_sentinel or not (is_ours or module in _DATA_MODULES or isinstance(obj, type)):
-            raise pickle.PicklingError
-        return NotImplemented
-
-
-def is_data(value: Any) -> bool:
-    """Whether a global is of the kind that a program changes as it runs, and that can be copied."""
-    if callable(value) or isinstance(value, ModuleType):
-        return False
-    try:
-        _DataOnly(io.BytesIO(), PICKLE_PROTOCOL).dump(value)
-    except Exception:
-        return False
-    return True
+_CACHED_FUNCTION = type(functools.cache(len))
 
 
 class CodePickler:
@@ -68,7 +44,15 @@ class CodePickler:
             self.modules.add(obj.__name__)
         if isinstance(obj, CodeType):
             return self._reduce_code(obj)
+        if isinstance(obj, PurePath) and type(obj).__module__.startswith("pathlib"):
+            return path_of, (type(obj).__name__, str(obj))
+        if isinstance(obj, functools.cached_property):
+            return type(obj), (obj.func,), {"attrname": obj.attrname}
+        if isinstance(obj, _CACHED_FUNCTION) and not self._is_importable(obj):
+            return cached, (obj.__wrapped__, obj.cache_parameters())
         if not isinstance(obj, type | FunctionType):
+            if isinstance(obj, _CACHED_FUNCTION):
+                self.modules.add(obj.__module__)
             return cloudpickle_reduce(obj)
         if obj.__module__ == "__main__" and self._script and self._script.defines(obj):
             self.modules.add("__main__")
@@ -80,6 +64,11 @@ class CodePickler:
             self.by_value.append(obj)
             self.needs_same_python = True
         return reduced
+
+    def _is_importable(self, function: Any) -> bool:
+        if function.__module__ == "__main__":
+            return self._script is not None and self._script.defines(function)
+        return "<locals>" not in function.__qualname__
 
     def _reduce_code(self, code: CodeType) -> Any:
         """A lambda in a file goes as its place in the source, which any Python can compile."""

@@ -42,7 +42,7 @@ def running_script() -> Script | None:
     line = _line_being_run(vars(main))
     if not any(guard.lineno <= line <= (guard.end_lineno or 0) for guard in guards):
         return None
-    late_names = {name for guard in guards for name in _names_bound(guard)}
+    late_names = {name for guard in guards for name in names_bound(guard)}
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Global):
             late_names.update(node.names)
@@ -59,7 +59,7 @@ def _line_being_run(main_globals: dict[str, Any]) -> int:
     return lines[-1] if lines else 0
 
 
-def _names_bound(node: ast.AST) -> Iterator[str]:
+def names_bound(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             yield node.name
@@ -69,4 +69,4 @@ def _names_bound(node: ast.AST) -> Iterator[str]:
             yield node.asname or node.name.partition(".")[0]
         case _:
             for child in ast.iter_child_nodes(node):
-                yield from _names_bound(child)
+                yield from names_bound(child)

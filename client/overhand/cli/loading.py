@@ -22,6 +22,7 @@ from overhand_core.tasks.failure import explain
 from ..bundling.sources import name_for_script
 from ..settings import SETTINGS
 
+_UNIONS = (types.UnionType, typing.Union)
 _WORDS_FOR_BOOLS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
@@ -105,7 +106,7 @@ def _instantiate(chosen: type[Job] | Job, assignments: list[str]) -> tuple[Job, 
         if name not in known:
             own = ", ".join(name for name in known if name not in SETTINGS) or "none"
             raise UsageError(f"{kind.__name__} has no parameter {name}. Its parameters: {own}.")
-        by_default = str if defaults[name] is None else type(defaults[name])
+        by_default = _type_of(defaults[name])
         values[name] = _convert(name, text, hints.get(name, by_default))
     for name, parameter in arguments.items():
         if parameter.default is parameter.empty and name not in values:
@@ -118,6 +119,13 @@ def _instantiate(chosen: type[Job] | Job, assignments: list[str]) -> tuple[Job, 
     return job, settings
 
 
+def _type_of(default: Any) -> Any:
+    kind: Any = str if default is None else type(default)
+    if kind in (list, tuple, set, frozenset) and len(item_types := set(map(type, default))) == 1:
+        return kind[*item_types, ...] if kind is tuple else kind[*item_types]
+    return kind
+
+
 def _hints(owner: Any) -> dict[str, Any]:
     try:
         return typing.get_type_hints(owner)
@@ -127,7 +135,7 @@ def _hints(owner: Any) -> dict[str, Any]:
 
 def _convert(name: str, text: str, kind: Any) -> Any:
     value: Any = text
-    options = typing.get_args(kind) if isinstance(kind, types.UnionType) else [kind]
+    options = typing.get_args(kind) if typing.get_origin(kind) in _UNIONS else [kind]
     containers = (list, tuple, set, frozenset, typing.get_origin(typing.Sequence))
     try:
         if name == "files":

@@ -36,7 +36,7 @@ class Records(Format):
             yield from _read(source)
 
     @contextlib.contextmanager
-    def sink(self, file: BinaryIO) -> Iterator[Sink]:
+    def sink(self, file: BinaryIO, keeps_descending: bool = False) -> Iterator[Sink]:
         file.write(_HEADER)
         writer = blocks.BlockWriter(file, len(_HEADER))
         starts = []
@@ -48,7 +48,7 @@ class Records(Format):
             # Blocks start small, so that even a few pairs can be shared among map tasks.
             sink.block_bytes = min(writer.size // 16 + 1, rules.BLOCK_BYTES)
 
-        sink = PairSink(write, 1, lambda key: dump(plain(key)), dump)
+        sink = PairSink(write, 1, dump if keeps_descending else lambda key: dump(plain(key)), dump)
         yield sink
         sink.flush()
         starts.append(writer.size)

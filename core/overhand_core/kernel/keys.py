@@ -83,13 +83,15 @@ def append_key(out: bytearray, key: Any, portable: bool = False, depth: int = 0)
         return _append_items(out, key, portable, depth) | (0 if kind in (tuple, list) else SPELLED)
     if isinstance(key, Enum):
         out += _class_bytes(ENUM, kind, portable)
+        if not portable and (ranks := _enum_ranks(kind)):
+            append_key(out, ranks.get(key.name))
         append_key(out, key.value if isinstance(key, Flag) else key.name)
         return SPELLED | WRAPPED
     if dataclasses.is_dataclass(kind):
         out += _class_bytes(DATACLASS, kind, portable)
         fields = [getattr(key, name) for name in _compared_fields(kind)]
         return _append_items(out, fields, portable, depth) | SPELLED | WRAPPED
-    if isinstance(key, date):
+    if isinstance(key, date) and key == key:  # pandas' NaT is a datetime, but no date
         _append_date(out, key)
     elif isinstance(key, UUID):
         out.append(UUID_TAG)
@@ -136,6 +138,15 @@ def _class_bytes(tag: int, kind: type, portable: bool) -> bytes:
     if not portable:
         _append_text(out, STR, kind.__module__.encode())
     return bytes(out)
+
+
+@functools.cache
+def _enum_ranks(kind: Any) -> dict[str, int]:
+    """Empty for the usual enum, which Python cannot sort."""
+    try:
+        return {member.name: rank for rank, member in enumerate(sorted(kind))}
+    except TypeError:
+        return {}
 
 
 @functools.cache

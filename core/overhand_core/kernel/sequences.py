@@ -86,6 +86,15 @@ class SpooledValues(Sequence[Any]):
         number = bisect.bisect_right(self._ends, position)
         return self._chunk(number)[position - self._ends[number]]
 
+    def __add__(self, other: list[Any]) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: list[Any]) -> list[Any]:
+        return [*other, *self]
+
+    def copy(self) -> list[Any]:
+        return list(self)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, list | SpooledValues):
             return NotImplemented

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from overhand_core import counters, storage
 from overhand_core.buckets import BucketFile
-from overhand_core.errors import brief
+from overhand_core.errors import Error, brief
 from overhand_core.job import Context, TaskInfo, attach, hook
 from overhand_core.kernel import Merger, Sink
 from overhand_core.model.task import Brief, OutputFile, Phase, Task, TaskResult
@@ -92,6 +92,8 @@ class Attempt:
         except (Exception, SystemExit) as error:
             if merger.values is not None:
                 error.add_note(f"In {hook_name}, for the key {brief(merger.key)}")
+            elif not isinstance(error, Error | OSError):
+                error.add_note(f"While unpickling, at or after the key {brief(merger.key)}")
             raise
 
     @contextlib.contextmanager
