@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard core/overhand_core/kernel/*.pyx core/overhand_core/kernel/native/*)
 
-.PHONY: demo test lint proto clean
+.PHONY: demo test lint proto simulate soak fuzz clean
 
 demo: $(VENV)/installed
 	OVERHAND_CLUSTER=local $(BIN)/overhand run examples/wordcount.py examples/data/harbour.txt \
@@ -24,6 +24,19 @@ proto: $(VENV)/installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
 		--python_out=proto --grpc_python_out=proto --mypy_out=quiet:proto --mypy_grpc_out=quiet:proto \
 		proto/overhand_proto/overhand.proto
+
+simulate: $(VENV)/installed-dev
+	$(BIN)/python tests/simulation.py 0 100000
+
+soak: $(VENV)/installed-dev
+	$(BIN)/python tests/soak.py 0 200
+
+fuzz: $(VENV)/installed-dev
+	CFLAGS="-fsanitize=address -g" $(BIN)/python setup.py --quiet build --force --build-base build/asan \
+		--build-lib build/asan/lib
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/asan/lib \
+		$(BIN)/python tests/fuzz.py 0 600
 
 clean:
 	rm -rf $(VENV) build dist core/overhand_core/kernel/*.so

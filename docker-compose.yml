@@ -39,7 +39,7 @@ services:
     <<: *daemon
     command: >-
       overhand-worker --cluster /cluster/cluster.json --scratch /scratch
-      --health-file /tmp/healthy
+      --grace 50 --health-file /tmp/healthy
     labels:
       overhand.role: worker
     cpus: ${OVERHAND_WORKER_CPUS:-1}

@@ -47,7 +47,7 @@ def client(cluster):
         yield client
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def project():
     """A Compose cluster of three workers."""
     with tempfile.TemporaryDirectory(prefix="overhand-test-") as folder:

@@ -1,8 +1,12 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from overhand_core.model.messages import Kill
+from overhand_core.model.spec import InputFile
 from overhand_core.model.task import FailureKind
-from support.transcript import Transcript
+from support.transcript import Transcript, spec
 
 
 def test_maps_then_reduces_then_nothing_is_left():
@@ -95,3 +99,36 @@ def test_every_task_counts_once_in_any_order_of_events(shapes, rng):
     for number, (maps, reducers) in enumerate(shapes):
         counters = cluster.ended[f"j{number}"].outcome.steps[0].counters
         assert (counters["maps"], counters.get("reduces", 0)) == (maps, reducers)
+
+
+def test_a_silent_worker_is_lost_within_fifteen_seconds():
+    cluster = Transcript("a", "b")
+    cluster.submit("j", maps=1, reducers=1)
+    cluster.wait(14, silent="a")
+    assert cluster.running() == {"b": ["j map 0"]}
+
+
+def test_a_straggler_gets_one_backup_and_the_loser_is_killed():
+    cluster = Transcript("a", "b", "c")
+    cluster.submit("j", maps=2, reducers=1)
+    cluster.finish("a")
+    cluster.wait(2)
+    assert cluster.running() == {"b": ["j map 1"]}
+    cluster.wait(60)
+    assert cluster.running() == {"b": ["j map 1"], "c": ["j map 1"]}
+    (loser,) = cluster.attempts("b")
+    cluster.finish("c")
+    assert ("b", Kill(loser)) in cluster.sent
+
+
+@pytest.mark.parametrize(
+    ("sizes", "settings"), [((100, 5000), {}), ((100, 100), {"backup_attempts": False})]
+)
+def test_no_backup_for_a_large_task_or_against_the_setting(sizes, settings):
+    cluster = Transcript("a", "b")
+    files = tuple(InputFile("f", "f", size, splittable=False) for size in sizes)
+    cluster.event("submit", replace(spec("j", 0, 1, **settings), files=files))
+    cluster.wait(1)
+    cluster.finish("a")
+    cluster.wait(100)
+    assert cluster.running() == {"b": ["j map 1"]}

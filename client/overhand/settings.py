@@ -56,6 +56,7 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> Settings:
         0 if chosen["split_size"] is None else _split_size(chosen["split_size"]),
         whole_number("max_attempts", chosen["max_attempts"], 1, 1000),
         min(timeout, _LONGEST_TIMEOUT),
+        backup_attempts=bool(chosen["backup_attempts"]),
     )
     return Settings(
         _with_own_attributes(job, overrides),

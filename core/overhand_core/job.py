@@ -66,6 +66,7 @@ class Job:
     split_size: int | str | None = None
     max_attempts: int = 4
     task_timeout: float = 600
+    backup_attempts: bool = True
 
     task = _FromContext()
     counters = _FromContext()

@@ -23,7 +23,16 @@ _MOST_SAMPLE_TASKS = 64
 class StagePlan(Struct, frozen=True):
     brief: Brief
     shares: tuple[Share, ...]
-    order: tuple[int, ...] = ()  # in which to start the tasks, if not by index
+    loads: tuple[int, ...] = ()  # of each reducer
+
+    def size_of(self, index: int) -> int:
+        pieces = self.shares[index].pieces
+        return self.loads[index] if self.loads else sum(p.end - p.start for p in pieces)
+
+    def starting_order(self) -> Sequence[int]:
+        """Large reducers first, so that none of them is left to run alone at the end."""
+        indices = range(len(self.shares))
+        return sorted(indices, key=lambda index: -self.loads[index]) if self.loads else indices
 
     @property
     def makes_buckets(self) -> bool:
@@ -148,9 +157,8 @@ def _reduce_stage(spec: JobSpec, mapped: FinishedStage) -> StagePlan:
         packing = [tuple(range(first, brief.buckets, reducers)) for first in range(reducers)]
     else:
         packing = [(bucket,) for bucket in range(brief.buckets)]
-    sizes = [sum(bucket_loads[bucket] for bucket in buckets) for buckets in packing]
     return StagePlan(
         replace(brief, phase=Phase.REDUCE, staging=_staging(spec, brief.step), cuts=()),
         tuple(Share(buckets=buckets) for buckets in packing),
-        order=tuple(sorted(range(len(packing)), key=lambda reducer: -sizes[reducer])),
+        tuple(sum(bucket_loads[bucket] for bucket in buckets) for buckets in packing),
     )

@@ -125,7 +125,7 @@ class MasterService:
         return pb.Nothing()
 
     async def ListWorkers(self, request: pb.Nothing, context: Context) -> pb.WorkerList:
-        statuses = self._master.scheduler.workers.statuses()
+        statuses = self._master.scheduler.workers.statuses(self._master.now())
         return pb.WorkerList(workers=[to_message(status, pb.WorkerStatus) for status in statuses])
 
     async def Enrol(self, request: pb.Nothing, context: Context) -> pb.Enrolment:

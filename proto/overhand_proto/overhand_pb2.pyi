@@ -284,12 +284,14 @@ class StepSpec(_message.Message):
     MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
     TASK_TIMEOUT_FIELD_NUMBER: _builtins.int
     SIDE_FILES_FIELD_NUMBER: _builtins.int
+    BACKUP_ATTEMPTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     placement: _builtins.str
     reducers: _builtins.int
     split_size: _builtins.int
     max_attempts: _builtins.int
     task_timeout: _builtins.float
+    backup_attempts: _builtins.bool
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -302,10 +304,11 @@ class StepSpec(_message.Message):
         max_attempts: _builtins.int = ...,
         task_timeout: _builtins.float = ...,
         side_files: _abc.Iterable[Global___SideFile] | None = ...,
+        backup_attempts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_attempts", b"max_attempts", "name", b"name", "placement", b"placement", "reducers", b"reducers", "side_files", b"side_files", "split_size", b"split_size", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "max_attempts", b"max_attempts", "name", b"name", "placement", b"placement", "reducers", b"reducers", "side_files", b"side_files", "split_size", b"split_size", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -996,6 +999,8 @@ class FromWorker(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     PRINTED_FIELD_NUMBER: _builtins.int
     FORGOTTEN_FIELD_NUMBER: _builtins.int
+    LEAVING_FIELD_NUMBER: _builtins.int
+    ADOPTED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -1006,6 +1011,10 @@ class FromWorker(_message.Message):
     def printed(self) -> Global___Printed: ...
     @_builtins.property
     def forgotten(self) -> Global___Forgotten: ...
+    @_builtins.property
+    def leaving(self) -> Global___Leaving: ...
+    @_builtins.property
+    def adopted(self) -> Global___Adopted: ...
     def __init__(
         self,
         *,
@@ -1014,12 +1023,14 @@ class FromWorker(_message.Message):
         heartbeat: Global___Heartbeat | None = ...,
         printed: Global___Printed | None = ...,
         forgotten: Global___Forgotten | None = ...,
+        leaving: Global___Leaving | None = ...,
+        adopted: Global___Adopted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "printed", b"printed", "report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "leaving", b"leaving", "message", b"message", "printed", b"printed", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "printed", b"printed", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "leaving", b"leaving", "message", b"message", "printed", b"printed", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "report", "heartbeat", "printed", "forgotten"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "report", "heartbeat", "printed", "forgotten", "leaving", "adopted"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -1037,11 +1048,13 @@ class Hello(_message.Message):
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    IS_LEAVING_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     address: _builtins.str
     slots: _builtins.int
     memory: _builtins.int
     python: _builtins.str
+    is_leaving: _builtins.bool
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptId]: ...
     @_builtins.property
@@ -1059,10 +1072,11 @@ class Hello(_message.Message):
         attempts: _abc.Iterable[Global___AttemptId] | None = ...,
         outputs: _abc.Iterable[Global___AttemptId] | None = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
+        is_leaving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "attempts", b"attempts", "jobs", b"jobs", "memory", b"memory", "outputs", b"outputs", "python", b"python", "slots", b"slots", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "attempts", b"attempts", "is_leaving", b"is_leaving", "jobs", b"jobs", "memory", b"memory", "outputs", b"outputs", "python", b"python", "slots", b"slots", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1185,6 +1199,44 @@ class Forgotten(_message.Message):
 Global___Forgotten: _TypeAlias = Forgotten  # noqa: Y015
 
 @_typing.final
+class Leaving(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Leaving: _TypeAlias = Leaving  # noqa: Y015
+
+@_typing.final
+class Adopted(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    IS_HELD_FIELD_NUMBER: _builtins.int
+    is_held: _builtins.bool
+    @_builtins.property
+    def attempt(self) -> Global___AttemptId: ...
+    def __init__(
+        self,
+        *,
+        attempt: Global___AttemptId | None = ...,
+        is_held: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "is_held", b"is_held"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Adopted: _TypeAlias = Adopted  # noqa: Y015
+
+@_typing.final
 class ToWorker(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1194,6 +1246,8 @@ class ToWorker(_message.Message):
     KILL_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     FORGET_FIELD_NUMBER: _builtins.int
+    ADOPT_FIELD_NUMBER: _builtins.int
+    DISMISS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def briefing(self) -> Global___Briefing: ...
     @_builtins.property
@@ -1206,6 +1260,10 @@ class ToWorker(_message.Message):
     def release(self) -> Global___Release: ...
     @_builtins.property
     def forget(self) -> Global___Forget: ...
+    @_builtins.property
+    def adopt(self) -> Global___Adopt: ...
+    @_builtins.property
+    def dismiss(self) -> Global___Dismiss: ...
     def __init__(
         self,
         *,
@@ -1215,12 +1273,14 @@ class ToWorker(_message.Message):
         kill: Global___Kill | None = ...,
         release: Global___Release | None = ...,
         forget: Global___Forget | None = ...,
+        adopt: Global___Adopt | None = ...,
+        dismiss: Global___Dismiss | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "forget", b"forget", "kill", b"kill", "message", b"message", "receipt", b"receipt", "release", b"release", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "briefing", b"briefing", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "message", b"message", "receipt", b"receipt", "release", b"release", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "forget", b"forget", "kill", b"kill", "message", b"message", "receipt", b"receipt", "release", b"release", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "briefing", b"briefing", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "message", b"message", "receipt", b"receipt", "release", b"release", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["briefing", "task", "receipt", "kill", "release", "forget"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["briefing", "task", "receipt", "kill", "release", "forget", "adopt", "dismiss"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -1369,6 +1429,50 @@ class Forget(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Forget: _TypeAlias = Forget  # noqa: Y015
+
+@_typing.final
+class Adopt(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    BUCKETS_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    address: _builtins.str
+    buckets: _builtins.int
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptId]: ...
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        address: _builtins.str = ...,
+        attempts: _abc.Iterable[Global___AttemptId] | None = ...,
+        buckets: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "attempts", b"attempts", "buckets", b"buckets", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Adopt: _TypeAlias = Adopt  # noqa: Y015
+
+@_typing.final
+class Dismiss(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dismiss: _TypeAlias = Dismiss  # noqa: Y015
 
 @_typing.final
 class BucketRequest(_message.Message):

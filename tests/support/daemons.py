@@ -18,9 +18,9 @@ class Daemons:
         self._clients = []
         folder.mkdir(parents=True)
 
-    def start(self, package, *options, prefix=(), **popen):
+    def start(self, package, *options, program=None, **popen):
         with (self.folder / "log").open("ab") as log:
-            arguments = [*prefix, sys.executable, "-P", "-m", package, *map(str, options)]
+            arguments = [*(program or [sys.executable, "-P", "-m", package]), *map(str, options)]
             self.processes.append(subprocess.Popen(arguments, stdout=log, stderr=log, **popen))
         return self.processes[-1]
 
@@ -54,10 +54,11 @@ class Daemons:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, error_type, *_):
         for client in self._clients:
             client.close()
         for process in self.processes:
             process.send_signal(signal.SIGKILL)
             process.wait()
-        print(self.log)  # pytest shows it if the test failed
+        if error_type or "pytest" in sys.modules:  # pytest shows it if the test failed
+            print(self.log[-20_000:])

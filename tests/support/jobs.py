@@ -91,3 +91,18 @@ class Paths(overhand.Job):
 class Imports(overhand.Job):
     def map(self, name, _):
         yield __import__(name).__name__, None
+
+
+class Positions(overhand.Job):
+    """Any record that is lost, doubled or out of order changes this job's output."""
+
+    reducers = 4
+    split_size = 1000
+
+    def map(self, offset, line):
+        self.count("lines")
+        return [(word, offset) for word in line.split()]
+
+    def reduce(self, word, offsets):
+        self.count("words")
+        yield word, list(offsets)

@@ -1,7 +1,7 @@
 """Drives the scheduler by hand, so that a scenario reads like a transcript."""
 
 from overhand_core.loads import pack_loads
-from overhand_core.model.messages import Forget, Forgotten, Hello, Report
+from overhand_core.model.messages import Forget, Forgotten, Heartbeat, Hello, Report
 from overhand_core.model.spec import InputFile, JobSpec, Output, Placement, StepSpec
 from overhand_core.model.task import Failure, FailureKind, Task, TaskResult
 from overhand_master.scheduler import Scheduler
@@ -40,6 +40,13 @@ class Transcript:
 
     def join(self, worker, slots=1):
         self.event("joined", Hello(worker, f"{worker}:1", slots, 1))
+
+    def wait(self, seconds, silent=None):
+        for _ in range(seconds):
+            self.now += 1
+            for worker in self.scheduler.workers.by_id.keys() - {silent}:
+                self.event("heard", worker, Heartbeat())
+            self.event("tick")
 
     def submit(self, *arguments, **settings):
         self.event("submit", spec(*arguments, **settings))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import shutil
+import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,17 @@ from typing import Any
 from overhand_core import storage
 from overhand_core.bundle import PYTHON
 from overhand_core.model.messages import (
+    Adopt,
+    Adopted,
     Briefing,
+    Dismiss,
     Forget,
     Forgotten,
     FromWorker,
     Heartbeat,
     Hello,
     Kill,
+    Leaving,
     Progress,
     Receipt,
     Release,
@@ -30,6 +35,9 @@ from .scratch import JobFolder
 
 log = logging.getLogger(__name__)
 
+_GIVEN_BACK = Failure(FailureKind.CANCELLED, "The worker is leaving.")
+_SECONDS_TO_SHOW_PROGRESS = 2
+
 
 class Agent:
     def __init__(self, worker_id: str, slots: int, memory: int, scratch: Path) -> None:
@@ -37,18 +45,34 @@ class Agent:
         self.runner = Runner(worker_id, slots, memory, scratch)
         self.folders: dict[str, JobFolder] = {}
         self.send: Callable[[FromWorker], object] = lambda message: None
+        self.is_leaving = False
+        self.dismissed = asyncio.Event()
         self._scratch = scratch
         self._briefings: dict[str, dict[int, Briefing]] = {}
         self._running: dict[AttemptId, asyncio.Task[None]] = {}
         self._fractions: dict[AttemptId, float] = {}  # of the attempts that are still wanted
         self._unreceipted: dict[AttemptId, Report] = {}
+        self._started_at: dict[AttemptId, float] = {}
+        self._adoptions: dict[asyncio.Task[None], str] = {}  # with the job of each
         self._chores: set[asyncio.Task[None]] = set()
 
     def greet(self, address: str) -> None:
         attempts = (*self._fractions, *self._unreceipted)
         outputs = tuple(kept for f in self.folders.values() for kept in f.outputs.values())
         jobs = tuple(self.folders)
-        self.send(Hello(self.id, address, self.slots, self.memory, PYTHON, attempts, outputs, jobs))
+        self.send(
+            Hello(
+                self.id,
+                address,
+                self.slots,
+                self.memory,
+                PYTHON,
+                attempts,
+                outputs,
+                jobs,
+                self.is_leaving,
+            )
+        )
         for report in self._unreceipted.values():
             self.send(report)
 
@@ -60,7 +84,9 @@ class Agent:
             case Briefing(job, stage):
                 self.folders.setdefault(job, JobFolder(self._scratch, job))
                 self._briefings.setdefault(job, {})[stage] = message
-            case Task(attempt):
+            case Task(attempt) if self.is_leaving:
+                self._report(Report(attempt, failure=_GIVEN_BACK))
+            case Task(attempt) if attempt not in self._running and attempt not in self._unreceipted:
                 self._start(message)
             case Receipt(attempt, keep):
                 self._unreceipted.pop(attempt, None)
@@ -73,19 +99,50 @@ class Agent:
                 self._drop(job, [attempt for attempt in outputs if attempt.stage == stage])
             case Forget(job):
                 self._forget(job)
+            case Adopt():
+                for attempt in message.attempts:
+                    folder = self.folders.setdefault(
+                        attempt.job, JobFolder(self._scratch, attempt.job)
+                    )
+                    adopting = self._in_background(self._adopt(folder, message, attempt))
+                    self._adoptions[adopting] = attempt.job
+                    adopting.add_done_callback(self._adoptions.pop)
+            case Dismiss():
+                self.dismissed.set()
+
+    def leave(self) -> None:
+        self.is_leaving = True
+        self.send(Leaving())
+
+    def give_back_slow_attempts(self, seconds_left: float) -> None:
+        """Those that will not finish in time, going by how far they have come."""
+        for attempt, fraction in list(self._fractions.items()):
+            elapsed = time.monotonic() - self._started_at[attempt]
+            is_slow = elapsed * (1 - fraction) > seconds_left * fraction
+            if seconds_left <= 0 or (is_slow and elapsed > _SECONDS_TO_SHOW_PROGRESS):
+                self._kill(attempt)
+                self._report(Report(attempt, failure=_GIVEN_BACK))
+
+    async def _adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> None:
+        is_held = await self.runner.adopt(folder, message, attempt)
+        self.send(Adopted(attempt, is_held))
 
     def _start(self, task: Task) -> None:
         attempt = task.attempt
         folder, briefing = self.folders[attempt.job], self._briefings[attempt.job][attempt.stage]
         self._fractions[attempt] = 0
         self._running[attempt] = running = asyncio.create_task(self._run(folder, briefing, task))
-        running.add_done_callback(lambda _: self._running.pop(attempt))
+        self._started_at[attempt] = time.monotonic()
+        running.add_done_callback(
+            lambda _: (self._running.pop(attempt), self._started_at.pop(attempt))
+        )
 
     async def _run(self, folder: JobFolder, briefing: Briefing, task: Task) -> None:
         attempt = task.attempt
 
         def progressed(fraction: float) -> None:
-            self._fractions[attempt] = fraction
+            if attempt in self._fractions:
+                self._fractions[attempt] = fraction
 
         try:
             ending = await self.runner.run(
@@ -101,8 +158,11 @@ class Agent:
         else:
             report = Report(attempt, result=ending)
         if self._fractions.pop(attempt, None) is not None:
-            self._unreceipted[attempt] = report
-            self.send(report)
+            self._report(report)
+
+    def _report(self, report: Report) -> None:
+        self._unreceipted[report.attempt] = report
+        self.send(report)
 
     def _kill(self, attempt: AttemptId) -> None:
         if self._fractions.pop(attempt, None) is not None:
@@ -121,6 +181,7 @@ class Agent:
         for attempt in [*self._fractions, *self._unreceipted]:
             if attempt.job == job:
                 self._kill(attempt)
+        ending += [task for task, of in self._adoptions.items() if of == job and task.cancel()]
 
         async def clear_away() -> None:
             await asyncio.gather(*ending, return_exceptions=True)
@@ -130,14 +191,15 @@ class Agent:
 
         self._in_background(clear_away())
 
-    def _in_background(self, chore: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._chores.add(task := asyncio.create_task(chore))
         task.add_done_callback(self._chores.remove)
+        return task
 
     async def close(self) -> None:
         for job in list(self.folders):
             self._forget(job)
-        await asyncio.gather(*self._chores)
+        await asyncio.gather(*self._chores, return_exceptions=True)
         self.runner.pool.close()
 
 

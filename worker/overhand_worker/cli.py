@@ -46,6 +46,13 @@ def main() -> None:
         help="where other workers find this one (default: its address facing the master)",
     )
     parser.add_argument("--listen", metavar="HOST:PORT", help="where to serve buckets")
+    parser.add_argument(
+        "--grace",
+        type=float,
+        default=30,
+        metavar="SECONDS",
+        help="after SIGTERM, how long to spend on handing work over (default: %(default)s)",
+    )
     options = parser.parse_args()
     if options.slots is not None and options.slots < 1:
         parser.error("--slots must be at least 1")
@@ -62,9 +69,21 @@ async def _work(options: argparse.Namespace) -> None:
         membership = Membership(agent, options.cluster, options.listen, options.advertise)
         keeping = asyncio.create_task(membership.keep())
         daemon.show_health(options.health_file, lambda: membership.is_attached)
-        daemon.on_signal(keeping.cancel)
+        draining: list[asyncio.Task[None]] = []
+
+        def leave() -> None:
+            if draining:  # A second signal means now.
+                keeping.cancel()
+            draining.append(asyncio.create_task(membership.drain(options.grace)))
+            draining[-1].add_done_callback(lambda _: stop())
+
+        def stop() -> None:
+            if not keeping.cancelling():
+                keeping.cancel()
+
+        daemon.on_signal(leave)
         if options.temporary:
-            daemon.on_end_of_stdin(keeping.cancel)
+            daemon.on_end_of_stdin(stop)
         with contextlib.suppress(asyncio.CancelledError):
             await keeping
     finally:

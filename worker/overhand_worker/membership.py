@@ -1,6 +1,7 @@
 """Finding the master, serving buckets under its keys, and coming back whenever it is lost."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 from collections.abc import AsyncIterator
@@ -38,6 +39,7 @@ class Membership:
         self._serving: tuple[str, str] | None = None  # the token, and the host
         self._address = ""
         self._last_notice = ""
+        self._seconds_for_fetches = 0.0  # that reducers have begun
         self.is_attached = False
 
     async def keep(self) -> None:
@@ -55,7 +57,20 @@ class Membership:
                 await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
         finally:
             if self._server:
-                await self._server.stop(None)
+                await self._server.stop(self._seconds_for_fetches)
+
+    async def drain(self, grace: float) -> None:
+        """Finish or give back the running tasks, and wait for peers to take the buckets."""
+        agent, loop = self._agent, asyncio.get_running_loop()
+        log.info("worker %s is leaving", agent.id)
+        agent.leave()
+        started = loop.time()
+        while self.is_attached and not agent.dismissed.is_set() and loop.time() < started + grace:
+            agent.give_back_slow_attempts(started + grace / 3 - loop.time())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(agent.dismissed.wait(), _HEARTBEAT_SECONDS)
+        if agent.dismissed.is_set():
+            self._seconds_for_fetches = min(max(started + grace - loop.time(), 0), grace / 3)
 
     async def _visit(self, master: Connection) -> bool:
         """One connection, for as long as it lasts. Return whether the worker got in."""

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from overhand_core.model.task import Failure, FailureKind, TaskResult
 from overhand_core.tasks import Assignment
 
@@ -30,7 +32,7 @@ class TaskProcess:
         self._messages: asyncio.Queue[Any] = asyncio.Queue()
         self._received = bytearray()
         self._pid: int | None = None
-        self._is_doomed = self._has_loaded = False
+        self._is_doomed = self._has_loaded = self._is_busy = False
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
         control.setblocking(False)
@@ -50,6 +52,7 @@ class TaskProcess:
     ) -> TaskResult | Failure:
         timeout = assignment.brief.timeout
         patience = timeout + _SECONDS_OF_SLACK
+        self._is_busy = True
         with self._printing.to(on_print):
             try:
                 first_wait = patience if self._has_loaded else max(patience, _SECONDS_TO_LOAD)
@@ -64,6 +67,7 @@ class TaskProcess:
             except TimeoutError:
                 return await self._time_out(timeout)
             self._has_loaded = True
+            self._is_busy = not isinstance(message, TaskResult)
             if isinstance(message, TaskResult | Failure):
                 return message
             cause = _describe_exit(message)
@@ -85,6 +89,8 @@ class TaskProcess:
         """Stop the process and whatever it has started."""
         self._is_doomed = True
         if self._pid and self.is_alive:
+            if self._is_busy:
+                _kill_descendants(self._pid)
             forkserver.kill_group(self._pid)
         await self._exited.wait()
 
@@ -129,6 +135,14 @@ class TaskProcess:
             pass
         self._messages.put_nowait(number)
         self._exited.set()
+
+
+def _kill_descendants(pid: int) -> None:
+    """Those in sessions of their own are out of reach of the process group."""
+    with contextlib.suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
 
 
 def _describe_exit(code: int | None) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from operator import attrgetter
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from overhand_core import storage
 from overhand_core.buckets import BucketFile
-from overhand_core.model.messages import Briefing, BucketRequest, Holding, Printed
-from overhand_core.model.task import Failure, FailureKind, Phase, Task, TaskResult
+from overhand_core.model.messages import Adopt, Briefing, BucketRequest, Holding, Printed
+from overhand_core.model.task import AttemptId, Failure, FailureKind, Phase, Task, TaskResult
 from overhand_core.tasks import Assignment
 from overhand_core.tasks.failure import no_space
 
@@ -65,9 +67,7 @@ class Runner:
                 if isinstance(outcome, Failure):
                     outcome = _with_holder(outcome, briefing)
                 elif outcome.loads:
-                    kept = folder.buckets_path(attempt.stage, attempt.index, attempt.serial)
-                    os.rename(assignment.buckets_path, kept)
-                    folder.keep(attempt)
+                    folder.keep(attempt, assignment.buckets_path)
                 ending = outcome
             except FetchFailed as error:
                 ending = error.failure
@@ -78,7 +78,24 @@ class Runner:
                 is_sound = isinstance(ending, TaskResult)
                 await (self.pool.give_back if is_sound else self.pool.discard)(process)
                 await _remove_folder(scratch)
+                if brief.staging and not is_sound:  # The next attempt may need the room.
+                    await asyncio.to_thread(_remove_output, brief.staging, attempt)
         return ending
+
+    async def adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> bool:
+        """Copy a map's buckets from a worker that is leaving. Return whether that worked."""
+        maps, serials, buckets = (attempt.index,), (attempt.serial,), tuple(range(message.buckets))
+        holding = Holding(message.worker, message.address, maps, serials)
+        request = BucketRequest(attempt.job, attempt.stage, maps, serials, buckets)
+        partial = f"{folder.path}/adopting-{secrets.token_hex(8)}"
+        try:
+            folder.path.mkdir(exist_ok=True)
+            await self.fetcher.fetch(holding, request, partial)
+            folder.keep(attempt, partial)
+        except (FetchFailed, OSError):
+            storage.remove(partial)
+            return False
+        return True
 
     async def _gather_inputs(
         self, folder: JobFolder, briefing: Briefing, task: Task, scratch: str
@@ -118,6 +135,11 @@ def _with_holder(failure: Failure, briefing: Briefing) -> Failure:
         if failure.maps and failure.maps[0] in holding.maps:
             return replace(failure, holder=holding.worker)
     return failure
+
+
+def _remove_output(staging: str, attempt: AttemptId) -> None:
+    with contextlib.suppress(OSError):
+        storage.remove(f"{staging}/{attempt}")
 
 
 async def _remove_folder(path: str) -> None:

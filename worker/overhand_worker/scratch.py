@@ -43,7 +43,8 @@ class JobFolder:
         paths = {index: self.buckets_path(request.stage, index, serial) for index, serial in wanted}
         return [index for index, path in paths.items() if not os.path.exists(path)]
 
-    def keep(self, attempt: AttemptId) -> None:
+    def keep(self, attempt: AttemptId, path: str) -> None:
+        os.rename(path, self.buckets_path(attempt.stage, attempt.index, attempt.serial))
         self.outputs[attempt.stage, attempt.index, attempt.serial] = attempt
 
     def drop(self, attempts: list[AttemptId]) -> list[str]:

@@ -18,6 +18,7 @@ class Hello(Struct, frozen=True):
     attempts: tuple[AttemptId, ...] = ()  # running, or ended without a Receipt yet
     outputs: tuple[AttemptId, ...] = ()  # the maps whose buckets it holds
     jobs: tuple[str, ...] = ()
+    is_leaving: bool = False
 
 
 class Report(Struct, frozen=True):
@@ -43,6 +44,15 @@ class Printed(Struct, frozen=True):
 
 class Forgotten(Struct, frozen=True):
     job: str
+
+
+class Leaving(Struct, frozen=True):
+    """The worker wants no more tasks, and waits for Dismiss."""
+
+
+class Adopted(Struct, frozen=True):
+    attempt: AttemptId
+    is_held: bool  # False if it could not be fetched
 
 
 # From the master to a worker.
@@ -90,8 +100,22 @@ class Forget(Struct, frozen=True):
     job: str
 
 
-FromWorker = Hello | Report | Heartbeat | Printed | Forgotten
-ToWorker = Briefing | Task | Receipt | Kill | Release | Forget
+class Adopt(Struct, frozen=True):
+    """Copy these maps' buckets from a worker that is leaving, and answer for each with Adopted."""
+
+    worker: str
+    address: str
+    attempts: tuple[AttemptId, ...]
+    buckets: int
+
+
+class Dismiss(Struct, frozen=True):
+    """Nothing more is needed from a worker that is leaving."""
+
+
+News = Report | Heartbeat | Forgotten | Leaving | Adopted
+FromWorker = Hello | Printed | News
+ToWorker = Briefing | Task | Receipt | Kill | Release | Forget | Adopt | Dismiss
 
 # Between workers.
 

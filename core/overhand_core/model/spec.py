@@ -38,6 +38,7 @@ class StepSpec(Struct, frozen=True):
     max_attempts: int = 4
     task_timeout: float = 600
     side_files: tuple[SideFile, ...] = ()
+    backup_attempts: bool = True
 
 
 class Output(Struct, frozen=True):

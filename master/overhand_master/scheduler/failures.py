@@ -37,8 +37,14 @@ def attempt_failed(job: Job, attempt: AttemptId, failure: Failure, now: float) -
             task.failures += 1
             stage.failures += 1
             _avoid(task, running.worker)
-            if task.failures >= max_attempts or failure.kind is FailureKind.SETUP:
-                _give_up(job, stage, attempt.index, failure.message, now)
+            job.standing.failed(running.worker, attempt.stage, attempt.index, now)
+            # A backup that fails does not doom the attempt that it was meant to overtake.
+            is_hopeless = task.failures >= max_attempts or failure.kind is FailureKind.SETUP
+            if is_hopeless and not task.running:
+                place = (
+                    f"On worker {running.worker}: " if failure.kind is FailureKind.NO_SPACE else ""
+                )
+                _give_up(job, stage, attempt.index, place + failure.message, now)
     stage.queue(attempt.index, now)
 
 
@@ -54,14 +60,15 @@ def _bucket_lost(job: Job, reducer: Running, failure: Failure, now: float) -> No
         if (winner := source.tasks[index].winner) and winner.since <= reducer.since
     ]
     if is_unreachable and blamed:
-        if reducer.worker in job.shunned and holder not in job.shunned:
+        unreachable = job.standing.unreachable
+        if reducer.worker in unreachable and holder not in unreachable:
             return
         # Of two workers that cannot reach each other, one has to leave the job.
-        job.shunned.add(holder)
+        unreachable.add(holder)
     for index in blamed:
         task = source.changing(index)
         assert task.winner
-        job.effects.send(holder, Receipt(source.attempt_id(index, task.winner.serial), keep=False))
+        job.effects.send(holder, Receipt(source.winning_attempt(index), keep=False))
         task.lost_buckets += 1
         _avoid(task, holder)
         _remember(task, f"attempt {task.winner.serial} on {holder}: {failure.kind}")

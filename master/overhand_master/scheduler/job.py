@@ -22,10 +22,9 @@ from .rows import (
     TaskRow,
 )
 from .stage import Stage
+from .standing import Standing
 from .workers import Worker, Workers
 
-# How long a retry waits for a slot on a worker where it has not failed yet.
-RETRY_ELSEWHERE_SECONDS = 30
 # How long the end of a job waits for workers to say that they have cleared it away.
 FORGET_SECONDS = 3
 
@@ -35,7 +34,7 @@ class Job:
         self.id, self.spec, self.submitted_at = row.spec.id, row.spec, row.submitted_at
         self.workers, self.effects = workers, effects
         self.stages: list[Stage] = []
-        self.shunned: set[str] = set()  # workers whose buckets their peers could not fetch
+        self.standing = Standing(workers)
         self.ending: EndingRow | None = None
         self.outcome: Outcome | None = None
         self._has_started = False
@@ -88,31 +87,26 @@ class Job:
 
     @property
     def wants_slots(self) -> bool:
-        return not self.ending and self.stages[-1].has_waiting_tasks
+        """Lost maps run again only while a reducer is waiting to start."""
+        is_waiting = not self.ending and self.stages[-1].has_waiting_tasks
+        return is_waiting and self.stage_at_work.has_waiting_tasks
+
+    @property
+    def stage_at_work(self) -> Stage:
+        """The current stage, unless some of the buckets that it needs are missing."""
+        source = self.source
+        return source if source and source.holdings() is None else self.stages[-1]
 
     def offer(self, worker: Worker, now: float) -> bool:
         """Start a task on the worker's free slot, if the job has one for it."""
-        if not self.wants_slots or not self._may_use(worker.id):
-            return False
-        stage, source = self.stages[-1], self.source
-        if source and source.holdings() is None:
-            stage = source
-
-        def may_retry(task: TaskRow, since: float) -> bool:
-            others = (other for other in self.workers.present() if other not in task.failed_on)
-            return (
-                worker.id not in task.failed_on
-                or now - since >= RETRY_ELSEWHERE_SECONDS
-                or not any(map(self._may_use, others))
-            )
-
-        index = stage.take(may_retry)
+        stage, standing = self.stage_at_work, self.standing
+        index = stage.take(
+            lambda task, since: standing.may_retry(worker, task, since, now),
+            standing.may_start(worker, now),
+        )
         if index is not None:
             self.launch(stage, index, worker, now)
         return index is not None
-
-    def _may_use(self, worker: str) -> bool:
-        return worker not in self.shunned or self.shunned.issuperset(self.workers.present())
 
     def launch(self, stage: Stage, index: int, worker: Worker, now: float) -> None:
         briefing = self._briefing(stage)
@@ -137,6 +131,7 @@ class Job:
 
     def succeeded(self, attempt: AttemptId, result: TaskResult, now: float) -> None:
         stage, current = self.stages[attempt.stage], self.stages[-1]
+        self._judge_workers(stage, attempt, now)
         if stage.win(attempt, result, now) and stage is not current:
             self.effects.log.append(
                 f"job {self.id}: map {attempt.index} came out differently, so reducers start again"
@@ -144,6 +139,14 @@ class Job:
             current.start_new_epoch(now)
         if stage is current and stage.is_complete:
             self._advance(now)
+
+    def _judge_workers(self, stage: Stage, winner: AttemptId, now: float) -> None:
+        for worker_id in stage.tasks[winner.index].failed_on:
+            if worker := self.workers.by_id.get(worker_id):
+                worker.strike(now)
+        worker = self.workers.by_id[stage.running[winner].worker]
+        worker.strikes = worker.set_aside_until = 0
+        self.standing.succeeded(worker.id)
 
     def _advance(self, now: float) -> None:
         source = self.source

@@ -36,12 +36,14 @@ class Running(Struct):
     worker: str
     since: float
     fraction: float = 0
+    moved_at: float = 0  # when the fraction last changed
 
 
 class Winner(Struct):
     serial: int
     holder: str  # empty once a map's buckets are lost
     since: float
+    seconds: float
     result: TaskResult
 
 
@@ -50,6 +52,7 @@ class TaskRow(Struct, tag="task", omit_defaults=True):
     running: dict[int, Running] = {}  # by serial
     winner: Winner | None = None
     failures: int = 0
+    backups: int = 0
     lost_workers: int = 0
     lost_buckets: int = 0
     failed_on: list[str] = []

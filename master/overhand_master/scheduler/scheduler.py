@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from overhand_core import limits, plan
 from overhand_core.errors import UsageError
 from overhand_core.model.messages import (
+    Adopted,
     Forget,
     Forgotten,
     Heartbeat,
     Hello,
     Kill,
+    Leaving,
+    News,
     Receipt,
     Report,
 )
@@ -22,13 +25,16 @@ from overhand_core.model.spec import JobSpec
 from overhand_core.model.status import State
 from overhand_core.model.task import AttemptId, Failure, FailureKind
 
+from .backups import start_backups
 from .effects import Disconnect, Effects, Ended
 from .failures import attempt_failed
+from .handover import adopted, hand_over
 from .job import Job
 from .rows import DEFINITION, JOB_WIDE, JobRow, Key, Row, Running
 from .workers import Worker, Workers
 
 SILENCE_SECONDS = 10
+REJOIN_SECONDS = 5  # after the master's own restart
 _LONGEST_TICK_SECONDS = 3
 
 
@@ -55,6 +61,8 @@ class Scheduler:
             job = min(hungry, key=attrgetter("attempts_running", "submitted_at"))
             if not (job.wants_slots and any(job.offer(w, now) for w in self.workers.idle.values())):
                 hungry.remove(job)
+        for leaver in self.workers.leaving.values():
+            hand_over(leaver, self.jobs, self._effects, now)
         return self._effects.take()
 
     def submit(self, spec: JobSpec, now: float) -> None:
@@ -92,7 +100,8 @@ class Scheduler:
         """A worker has connected, perhaps again. Settle whatever the two sides disagree on."""
         worker = self.workers.expect(hello.worker, now)
         worker.hello, worker.last_heard = replace(hello, attempts=(), outputs=(), jobs=()), now
-        worker.briefings = {}
+        worker.briefings, worker.adopting, worker.is_dismissed = {}, {}, False
+        worker.is_leaving |= hello.is_leaving
         for job_id in hello.jobs:
             if job_id in self.jobs and not self.jobs[job_id].ending:
                 worker.briefings[job_id] = {}
@@ -111,7 +120,7 @@ class Scheduler:
         self.workers.refresh(worker)
         self._effects.log.append(f"worker {worker.id} joined from {hello.address}")
 
-    def heard(self, worker_id: str, message: Report | Heartbeat | Forgotten, now: float) -> None:
+    def heard(self, worker_id: str, message: News, now: float) -> None:
         worker = self.workers.by_id.get(worker_id)
         if not worker or not worker.hello:
             return
@@ -126,8 +135,14 @@ class Scheduler:
                 self._effects.send(worker_id, Receipt(attempt, self._is_wanted(attempt, worker_id)))
             case Heartbeat():
                 for progress in message.progress:
-                    if running := self._running(progress.attempt):
-                        running.fraction = progress.fraction
+                    running = self._running(progress.attempt)
+                    if running and running.fraction != progress.fraction:
+                        running.fraction, running.moved_at = progress.fraction, now
+            case Leaving():
+                worker.is_leaving = True
+                self.workers.refresh(worker)
+            case Adopted():
+                adopted(worker, message, self.jobs, self._effects, now)
             case Forgotten(job_id) if job_id in self.jobs:
                 self.jobs[job_id].forgotten_by(worker_id, now)
 
@@ -136,8 +151,9 @@ class Scheduler:
             return
         self._effects.commands.append(Disconnect(worker_id))
         self._effects.log.append(f"worker {worker_id} is gone: {why}")
+        kind = FailureKind.CANCELLED if worker.is_leaving else FailureKind.LOST_WORKER
         for attempt in worker.running:
-            self._fail(attempt, Failure(FailureKind.LOST_WORKER, why), now)
+            self._fail(attempt, Failure(kind, why), now)
         self._lose_buckets(worker, set(), now)
         for job in self.jobs.values():
             job.forgotten_by(worker_id, now)
@@ -149,9 +165,10 @@ class Scheduler:
         for worker in list(self.workers):
             if was_asleep:  # The silence was the master's own.
                 worker.last_heard = now
-            elif now - worker.last_heard > SILENCE_SECONDS:
-                self.lost(worker.id, f"it was silent for {SILENCE_SECONDS} s", now)
+            elif now - worker.last_heard > (SILENCE_SECONDS if worker.hello else REJOIN_SECONDS):
+                self.lost(worker.id, f"it was silent for {now - worker.last_heard:.0f} s", now)
         for job in self.jobs.values():
+            start_backups(job, now)
             job.clean_up_when_ready(now)
 
     def _running(self, attempt: AttemptId) -> Running | None:
@@ -176,8 +193,7 @@ class Scheduler:
         for job in self.jobs.values():
             if source := job.source:
                 for index in sorted(source.held.get(worker.id, ())):
-                    winner = source.tasks[index].winner
-                    if winner and source.attempt_id(index, winner.serial) not in kept:
+                    if source.winning_attempt(index) not in kept:
                         source.lose_buckets(index, now)
 
 

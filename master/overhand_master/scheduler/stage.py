@@ -35,7 +35,8 @@ class Stage:
         self.running: dict[AttemptId, Running] = {}
         self.held: defaultdict[str, set[int]] = defaultdict(set)
         self.done = self.failures = 0
-        for index in self.plan.order or range(len(self.tasks)):
+        self.recent_wins: deque[tuple[float, int]] = deque(maxlen=101)  # seconds and size
+        for index in self.plan.starting_order():
             task = self.tasks[index]
             self.failures += task.failures
             for serial, running in task.running.items():
@@ -43,6 +44,7 @@ class Stage:
             if task.winner and task.is_done:
                 self.done += 1
                 self.held[task.winner.holder].add(index)
+                self.recent_wins.append((task.winner.seconds, self.plan.size_of(index)))
             self.queue(index, now)
 
     def attempt_id(self, index: int, serial: int) -> AttemptId:
@@ -66,18 +68,18 @@ class Stage:
         else:
             self._fresh.append(index)
 
-    def take(self, may_retry: Callable[[TaskRow, float], bool]) -> int | None:
+    def take(self, may_retry: Callable[[TaskRow, float], bool], may_start: bool) -> int | None:
         for index, since in self._retries.items():
             if may_retry(self.tasks[index], since):
                 del self._retries[index]
                 return index
-        return self._fresh.popleft() if self._fresh else None
+        return self._fresh.popleft() if self._fresh and may_start else None
 
     def start(self, index: int, worker: Worker, now: float) -> AttemptId:
         task = self.changing(index)
         attempt = self.attempt_id(index, task.attempts)
         task.attempts += 1
-        task.running[attempt.serial] = self.running[attempt] = Running(worker.id, now)
+        task.running[attempt.serial] = self.running[attempt] = Running(worker.id, now, 0, now)
         self._workers.started(worker, attempt)
         return attempt
 
@@ -96,18 +98,33 @@ class Stage:
 
     def win(self, attempt: AttemptId, result: TaskResult, now: float) -> bool:
         """Return whether the task had won before with different buckets."""
-        task, worker = self.tasks[attempt.index], self.stop(attempt).worker
+        task, running = self.tasks[attempt.index], self.stop(attempt)
+        worker, seconds = running.worker, now - running.since
+        self.recent_wins.append((seconds, self.plan.size_of(attempt.index)))
         for serial in list(task.running):
             self.kill(self.attempt_id(attempt.index, serial))
         earlier = task.winner
         if result.loads and not earlier:
             self.loads.add(result.loads)
             self._save()
-        task.winner = Winner(attempt.serial, worker, now, replace(result, loads=b""))
+        task.winner = Winner(attempt.serial, worker, now, seconds, replace(result, loads=b""))
         self.done += 1
         self.held[worker].add(attempt.index)
         self._holdings = None
         return earlier is not None and earlier.result.digest != result.digest
+
+    def winning_attempt(self, index: int) -> AttemptId:
+        winner = self.tasks[index].winner
+        assert winner
+        return self.attempt_id(index, winner.serial)
+
+    def move_buckets(self, index: int, holder: str, now: float) -> None:
+        winner = self.changing(index).winner
+        assert winner
+        self.held[winner.holder].remove(index)
+        self.held[holder].add(index)
+        winner.holder, winner.since = holder, now
+        self._holdings = None
 
     def lose_buckets(self, index: int, now: float) -> None:
         winner = self.changing(index).winner

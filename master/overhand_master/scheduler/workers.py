@@ -1,11 +1,15 @@
 """The workers, as the scheduler sees them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from overhand_core.model.messages import Briefing, Hello
 from overhand_core.model.status import WorkerStatus
 from overhand_core.model.task import AttemptId
+
+_STRIKES = 5
+_SECONDS_PER_STRIKE, _LONGEST_SET_ASIDE = 10, 600
 
 
 @dataclass
@@ -15,16 +19,35 @@ class Worker:
     hello: Hello | None = None  # None until one that the journal names has come back
     running: dict[AttemptId, None] = field(default_factory=dict)  # a set that keeps its order
     briefings: dict[str, dict[int, Briefing]] = field(default_factory=dict)  # by job and stage
+    strikes: int = 0  # tasks that failed here and then succeeded elsewhere, since its last success
+    set_aside_until: float = 0
+    is_leaving: bool = False
+    is_dismissed: bool = False
+    adopters: dict[AttemptId, str] = field(default_factory=dict)  # of the buckets that it leaves
+    handover_tries: Counter[AttemptId] = field(default_factory=Counter)
+    adopting: dict[AttemptId, str] = field(default_factory=dict)  # and from whom
 
     @property
     def free_slots(self) -> int:
-        return self.hello.slots - len(self.running) if self.hello else 0
+        return self.hello.slots - len(self.running) if self.hello and not self.is_leaving else 0
+
+    def strike(self, now: float) -> None:
+        """A job may be at fault for a few failures. Across jobs, it is the worker."""
+        self.strikes += 1
+        if self.strikes >= _STRIKES:
+            self.set_aside_until = now + min(self.strikes * _SECONDS_PER_STRIKE, _LONGEST_SET_ASIDE)
+
+    def state(self, now: float) -> str:
+        if self.is_leaving:
+            return "draining"
+        return "set aside" if now < self.set_aside_until else "alive"
 
 
 class Workers:
     def __init__(self) -> None:
         self.by_id: dict[str, Worker] = {}
         self.idle: dict[str, Worker] = {}  # those with a free slot, longest without a task first
+        self.leaving: dict[str, Worker] = {}
 
     def __iter__(self) -> Iterator[Worker]:
         return iter(self.by_id.values())
@@ -34,11 +57,12 @@ class Workers:
 
     def remove(self, worker_id: str) -> Worker | None:
         self.idle.pop(worker_id, None)
+        self.leaving.pop(worker_id, None)
         return self.by_id.pop(worker_id, None)
 
-    def present(self) -> Iterator[str]:
+    def present(self) -> Iterator[Worker]:
         """The workers that can be given tasks, now or when a slot comes free."""
-        return (worker.id for worker in self if worker.hello)
+        return (worker for worker in self if worker.hello and not worker.is_leaving)
 
     def started(self, worker: Worker, attempt: AttemptId) -> None:
         worker.running[attempt] = None
@@ -50,14 +74,21 @@ class Workers:
             self.refresh(worker)
 
     def refresh(self, worker: Worker) -> None:
+        if worker.is_leaving:
+            self.leaving[worker.id] = worker
         self.idle.pop(worker.id, None)
         if worker.free_slots > 0:
             self.idle[worker.id] = worker
 
-    def statuses(self) -> list[WorkerStatus]:
+    def statuses(self, now: float) -> list[WorkerStatus]:
         return [
             WorkerStatus(
-                worker.id, hello.address, hello.slots, hello.memory, len(worker.running), "alive"
+                worker.id,
+                hello.address,
+                hello.slots,
+                hello.memory,
+                len(worker.running),
+                worker.state(now),
             )
             for worker in self
             if (hello := worker.hello)

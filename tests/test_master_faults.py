@@ -1,0 +1,121 @@
+"""A real master, killed and started again on its state folder."""
+
+import os
+import sys
+import threading
+
+import pytest
+
+import overhand
+from overhand import Pairs
+from overhand_core.model.messages import Printed
+from overhand_core.model.status import JobStatus, State
+from overhand_core.model.task import AttemptId
+from overhand_master import journal
+from overhand_master.scheduler.effects import Effects, Ended
+from overhand_master.store import Store
+from support.faults import MAPS, Trial
+from support.jobs import Collect, Positions
+from support.tools import contents, leftovers, python, wait_until
+
+
+@pytest.mark.parametrize(
+    ("phase", "address"), [("map", []), ("reduce", ["--listen", "127.0.0.2:0"])]
+)
+def test_a_job_carries_on(daemons, tmp_path, capsys, phase, address):
+    master, trial = daemons.master(), Trial(tmp_path)
+    daemons.worker()
+    daemons.worker()
+    trial.start(daemons.client, phase, held=2)
+    waiting = threading.Thread(target=trial.handle.wait)
+    waiting.start()
+    master.kill()
+    master.wait()
+    daemons.master(*address)
+    wait_until(lambda: len(daemons.client.workers()) == 2)
+    trial.release()
+    waiting.join()
+    trial.finish()
+    started = capsys.readouterr().out.splitlines()
+    assert len(started) == len(set(started)) <= MAPS + Positions.reducers
+    assert leftovers(daemons.folder) == []
+
+
+# Runs the master, which dies just before its nth change to the output or its staging folder.
+DYING_MASTER = """
+import itertools, os, sys
+from overhand_master.cli import main
+changes, fatal, folder = itertools.count(), int(sys.argv[1]), sys.argv[2]
+def audit(event, arguments):
+    if event in ("os.rename", "shutil.rmtree") and folder in str(arguments[:2]) and next(changes) == fatal:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(audit)
+del sys.argv[1:3]
+main()
+"""
+
+
+@pytest.mark.parametrize("change", range(5))
+def test_killed_at_each_point_of_an_overwrite(daemons, tmp_path, change):
+    out = tmp_path / "place" / "out"
+    overhand.run(Collect(), Pairs([("new", 1)]), tmp_path / "expected", reducers=2, inline=True)
+    overhand.run(Collect(), Pairs([("old", 1)]), out, reducers=3, inline=True)
+    old, new = contents(out), contents(tmp_path / "expected")
+    script = [sys.executable, "-c", DYING_MASTER, str(change), str(out.parent)]
+    master = daemons.master(program=script)
+    daemons.worker()
+    handle = daemons.client.submit(Collect(), Pairs([("new", 1)]), out, reducers=2, overwrite=True)
+    assert master.wait() == -9
+    assert contents(out) in (old, {}, new)
+    daemons.master()
+    handle.wait()
+    assert contents(out) == new
+    assert os.listdir(out.parent) == ["out"]
+
+
+def test_a_repeated_submit_makes_one_job(daemons, monkeypatch, out):
+    daemons.master()
+    link = daemons.client._link
+    submit, specs = link.submit, []
+    monkeypatch.setattr(
+        link, "submit", lambda spec: (specs.append(spec), submit(spec), submit(spec))
+    )
+    handle = daemons.client.submit(Collect(), Pairs([(1, 1)]), out)
+    daemons.worker()
+    handle.wait()
+    submit(specs[0])
+    assert [job.state for job in daemons.client.jobs()] == ["succeeded"]
+
+
+def test_a_job_goes_on_without_its_client(cluster, client, out):
+    code = f"import overhand as o; print(o.Client().submit(o.Job(), o.Pairs([(1, 2)]), {str(out)!r}).id)"
+    job_id = python("-c", code, OVERHAND_CLUSTER=cluster.connection_file).stdout.strip()
+    wait_until((out / "_SUCCESS").exists)
+    assert client.job(job_id).wait().counters["map_input_records"] == 1
+
+
+def test_a_second_master_is_refused(cluster):
+    second = python("-m", "overhand_master", "--state", cluster.folder)
+    assert second.returncode == 1
+    assert "Another master is already running" in second.stderr
+
+
+def test_history_and_its_logs_are_bounded(monkeypatch):
+    monkeypatch.setattr(journal, "HISTORY_JOBS", 3)
+    book = journal.Journal(":memory:")
+    for job in "abcde":
+        book.add_to_log(Printed(AttemptId(job, 0, 0, 0, 0), "text"))
+        book.write(Effects(ended=[Ended(JobStatus(job, job, State.FAILED, 0), None)]))
+    assert [status.id for status in book.history()] == list("cde")
+    assert [len(book.read_log(job, 0)[0]) for job in "abcde"] == [0, 0, 1, 1, 1]
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
+    store = Store(tmp_path, "id", cache_bytes=25)
+    for age, name in enumerate(["new", "recent", "old", "in-use", "leased"]):
+        with store.receiving(f"cache/{name}") as file:
+            file.write(bytes(10))
+        os.utime(store.path(f"cache/{name}"), (0, 1000 - age))
+        store.end_leases({store.path(f"cache/{name}")} - {store.path("cache/leased")})
+    store.sweep({store.path("cache/in-use")})
+    assert sorted(os.listdir(tmp_path / "cache")) == ["in-use", "leased", "new", "recent"]
