@@ -1,4 +1,4 @@
-"""Feeds damaged bytes to the kernel's decoders and the Records reader. `make fuzz` adds a sanitizer.
+"""Feeds damaged bytes to the kernel and the Records reader. `make fuzz` adds a sanitizer.
 
 python tests/fuzz.py SEED SECONDS
 
@@ -75,12 +75,17 @@ def one_round(rng, folder):
     written = read_records(file.getvalue())
 
     def merger():
-        return kernel.Merger([[damaged(rng, block)], [block, damaged(rng, block)]], folder)
+        runs = [[damaged(rng, block)], [block, damaged(rng, block)]]
+        made = kernel.Merger(runs, folder, lambda key, values: 1)
+        made.skips_lone_values = rng.random() < 0.5
+        return made
 
+    census = kernel.Census()
     trials = [
         lambda: kernel.decode_values(damaged(rng, encode_value(pairs[0][1]) * 3)),
         lambda: kernel.split_lines(damaged(rng, block), 0, rng.choice([None, "utf-8"])),
         lambda: list(merger().blocks()),
+        lambda: (census.add(damaged(rng, block)), kernel.sift(damaged(rng, block), {0}, False)),
         lambda: list(merger().combine(lambda key, values: [(key, len(values))])),
         lambda: merger().reduce(None, kernel.TextSink(len, _line_of)),
         lambda: merger().reduce(lambda key, values: [(key, len(values))], kernel.CallSink(max)),
@@ -101,6 +106,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as spool:
         while time.time() < deadline:
             tried += one_round(generator, spool)
-    print(
-        f"{tried:,} damaged inputs and no crash, in {sys.modules[kernel.Merger.__module__].__file__}"
-    )
+    where = sys.modules[kernel.Merger.__module__].__file__
+    print(f"{tried:,} damaged inputs and no crash, in {where}")

@@ -49,9 +49,9 @@ def drained(kernel, pairs, buckets=3, **placement):
     return list(buffer.drain())
 
 
-def merger(kernel, pair_runs, folder, **placement):
+def merger(kernel, pair_runs, folder, watch=None, **placement):
     runs = [list(map(itemgetter(1), drained(kernel, run, 1, **placement))) for run in pair_runs]
-    return kernel.Merger(runs, str(folder))
+    return kernel.Merger(runs, str(folder), watch)
 
 
 def dealt(pairs, runs):
@@ -87,6 +87,42 @@ def test_reducing(tmp_path, pairs, runs, placement, has_hook):
         return seen, merged.groups, merged.records
 
     assert alike(scenario)[2] == len(pairs)
+
+
+@given(pair_lists(), st.integers(1, 3), st.sampled_from(PLACEMENTS[:2]), st.booleans())
+def test_watching_and_lone_values(tmp_path, pairs, runs, placement, skips):
+    def scenario(kernel):
+        shown = []
+
+        def watch(key, values):
+            shown.append(repr((key, values)))
+            return len(shown) % 3
+
+        combining, reducing = (
+            merger(kernel, dealt(pairs, runs), tmp_path, watch, **placement) for _ in range(2)
+        )
+        combining.skips_lone_values = skips
+        blocks = list(combining.combine(lambda key, values: [(key, len(values))]))
+        reducing.reduce(lambda key, values: None, kernel.CallSink(max))
+        return blocks, shown, combining.lone_values, combining.records, repr(reducing.largest)
+
+    alike(scenario)
+
+
+@given(pair_lists(), st.sampled_from(PLACEMENTS[:2]))
+def test_a_census_does_not_depend_on_spills(tmp_path, pairs, placement):
+    def scenario(kernel, runs):
+        census, merged = kernel.Census(), merger(kernel, dealt(pairs, runs), tmp_path, **placement)
+        blocks = [block for block, _ in merged.blocks()]
+        for block in blocks:
+            census.add(block)
+        load, heaviest = census.finish()
+        hashes = {hashed for _, hashed in heaviest[:2]}
+        sifted = [kernel.sift(block, hashes, keep) for block in blocks for keep in (True, False)]
+        assert sum(map(len, sifted)) == sum(map(len, blocks))
+        return load, heaviest, sifted
+
+    assert alike(lambda k: scenario(k, 1))[:2] == alike(lambda k: scenario(k, 4))[:2]
 
 
 @given(st.lists(values, max_size=8))

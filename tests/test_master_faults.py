@@ -47,7 +47,8 @@ import itertools, os, sys
 from overhand_master.cli import main
 changes, fatal, folder = itertools.count(), int(sys.argv[1]), sys.argv[2]
 def audit(event, arguments):
-    if event in ("os.rename", "shutil.rmtree") and folder in str(arguments[:2]) and next(changes) == fatal:
+    is_change = event in ("os.rename", "shutil.rmtree") and folder in str(arguments[:2])
+    if is_change and next(changes) == fatal:
         os.kill(os.getpid(), 9)
 sys.addaudithook(audit)
 del sys.argv[1:3]
@@ -88,7 +89,7 @@ def test_a_repeated_submit_makes_one_job(daemons, monkeypatch, out):
 
 
 def test_a_job_goes_on_without_its_client(cluster, client, out):
-    code = f"import overhand as o; print(o.Client().submit(o.Job(), o.Pairs([(1, 2)]), {str(out)!r}).id)"
+    code = f"import overhand as o; print(o.Client().submit(o.Job(), o.Pairs([(1, 2)]), '{out}').id)"
     job_id = python("-c", code, OVERHAND_CLUSTER=cluster.connection_file).stdout.strip()
     wait_until((out / "_SUCCESS").exists)
     assert client.job(job_id).wait().counters["map_input_records"] == 1

@@ -24,7 +24,7 @@ EXACT = (
 
 @dataclass
 class Paused(Positions):
-    """Its tasks of one phase, from the `first` to start, wait for a file. They say so as they do."""
+    """Its tasks print their names, and those of one phase, from index `first`, wait for a file."""
 
     release: str = ""
     phase: str = "map"

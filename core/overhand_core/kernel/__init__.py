@@ -22,11 +22,13 @@ else:
 
 Buffer = _chosen.Buffer
 CallSink = _chosen.CallSink
+Census = _chosen.Census
 Merger = _chosen.Merger
 PairSink = _chosen.PairSink
 Sink = _chosen.Sink
 TextSink = _chosen.TextSink
 decode_values = _chosen.decode_values
 encode_key = _chosen.encode_key
+sift = _chosen.sift
 split_lines = _chosen.split_lines
 stable_hash = _chosen.stable_hash

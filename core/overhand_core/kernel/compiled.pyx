@@ -21,6 +21,7 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 
 import pickle
+from datetime import date, datetime
 
 from overhand_core import limits
 from overhand_core.errors import DamagedData
@@ -36,8 +37,8 @@ cdef int VALUE_DEPTH = shared_values.MAX_DEPTH
 cdef object Descending = shared_keys.Descending
 cdef object plain = shared_keys.plain
 cdef object dump = shared_values.dump
-cdef object loads = pickle.loads
 cdef object ValuesType = Values
+cdef object DateType = date, DatetimeType = datetime
 
 include "native/memory.pxi"
 include "native/keys.pxi"
@@ -47,3 +48,4 @@ include "native/entries.pxi"
 include "native/sorting.pxi"
 include "native/buffer.pxi"
 include "native/merger.pxi"
+include "native/census.pxi"

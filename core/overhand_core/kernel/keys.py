@@ -31,6 +31,7 @@ SPELLED = 1  # decoding the bytes would not give back its type
 WRAPPED = 2  # it differs from `plain(key)`, or its bytes from its portable bytes
 
 _INVERT = bytes(range(255, -1, -1))
+_ALWAYS_PLAIN = frozenset([str, int, float, bytes, bool, type(None), date, datetime])
 _MASK = (1 << 64) - 1
 _SIGN = 1 << 63
 
@@ -140,6 +141,15 @@ def _class_bytes(tag: int, kind: type, portable: bool) -> bytes:
     return bytes(out)
 
 
+def dataclass_layout(kind: type) -> tuple[bytes, bytes, tuple[str, ...]] | None:
+    """For the compiled kernel: how a plain dataclass starts, then portably, and its fields."""
+    taken_earlier = str | bytes | int | float | Decimal | tuple | list | Enum | Descending
+    if not dataclasses.is_dataclass(kind) or issubclass(kind, taken_earlier):
+        return None
+    starts = (_class_bytes(DATACLASS, kind, portable) for portable in (False, True))
+    return next(starts), next(starts), _compared_fields(kind)
+
+
 @functools.cache
 def _enum_ranks(kind: Any) -> dict[str, int]:
     """Empty for the usual enum, which Python cannot sort."""
@@ -207,6 +217,8 @@ def plain(key: Any, depth: int = 0) -> Any:
     if depth > limits.KEY_DEPTH:
         raise too_deep()
     kind = type(key)
+    if kind in _ALWAYS_PLAIN:
+        return key
     if kind is Descending:
         return plain(key.value, depth + 1)
     if isinstance(key, tuple | list):

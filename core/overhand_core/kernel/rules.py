@@ -12,6 +12,16 @@ from . import keys
 BLOCK_BYTES = 64 << 10
 # Fixed, so that what a hook sees does not depend on its worker's memory.
 VALUES_IN_MEMORY_BYTES = 1 << 20
+RECORD_LOAD = 100  # Handling a record costs about as much as moving this many bytes.
+_LARGEST_KEPT = 4
+
+
+def note_large(largest: list[tuple[int, Any]], size: int, item: Any) -> int:
+    """Keep the few largest items, and return the size that the next has to beat."""
+    largest.append((size, item))
+    largest.sort(key=lambda entry: -entry[0])
+    del largest[_LARGEST_KEPT:]
+    return largest[-1][0] if len(largest) == _LARGEST_KEPT else 0
 
 
 def pairs_of(hook: str, result: Any) -> Iterable[Any]:

@@ -10,6 +10,8 @@ cdef enum:
     KEY_NAN = 0x24
     KEY_STR = 0x30
     KEY_BYTES_TAG = 0x31
+    KEY_DATE = 0x40
+    KEY_NAIVE_DATETIME = 0x41
     KEY_TUPLE = 0x50
     KEY_LIST = 0x51
     KEY_DESCENDING = 0x60
@@ -20,6 +22,7 @@ cdef enum:
     MUTABLE = 4  # it may change once the hook goes on
 
 cdef uint64_t SIGN = <uint64_t>1 << 63
+cdef dict layouts = {}
 
 
 cdef inline int put_key_text(Bytes* out, uint8_t tag, Span text) except -1:
@@ -123,6 +126,52 @@ cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except 
         for index in range(start, out.size):
             out.data[index] ^= 0xFF
         return flags | WRAPPED
+    return put_rare_key(out, key, portable, depth)
+
+
+cdef int put_big_endian(Bytes* out, uint64_t number, int length) except -1:
+    number = swap_bytes(number << (64 - 8 * length))
+    return put_bytes(out, &number, length)
+
+
+cdef int put_key_datetime(Bytes* out, object key) except -1:
+    cdef uint64_t days = key.toordinal(), hour = key.hour, minute = key.minute, second = key.second
+    cdef uint64_t micro = key.microsecond
+    micro += (((days * 24 + hour) * 60 + minute) * 60 + second) * 1000000
+    # The nanoseconds need 72 bits.
+    cdef uint64_t low = (micro & 0xFFFFFFFFU) * 1000
+    put_byte(out, KEY_NAIVE_DATETIME)
+    put_big_endian(out, (micro >> 32) * 1000 + (low >> 32), 5)
+    return put_big_endian(out, low, 4)
+
+
+cdef int put_rare_key(Bytes* out, object key, bint portable, int depth) except -1:
+    cdef int flags = 0
+    cdef Span start
+    kind = type(key)
+    if kind is DateType:
+        put_byte(out, KEY_DATE)
+        put_big_endian(out, key.toordinal(), 3)
+        return SPELLED
+    if kind is DatetimeType and key.tzinfo is None:
+        put_key_datetime(out, key)
+        return SPELLED
+    if isinstance(key, (tuple, list)) and depth < KEY_DEPTH:
+        put_byte(out, KEY_TUPLE if isinstance(key, tuple) else KEY_LIST)
+        for item in key:
+            flags |= put_key(out, item, portable, depth + 1)
+        put_byte(out, KEY_END)
+        return flags | MUTABLE | (0 if kind is list else SPELLED)
+    if kind not in layouts:
+        layouts[kind] = shared_keys.dataclass_layout(kind)
+    layout = layouts[kind]
+    if layout is not None and depth < KEY_DEPTH:
+        start = span_of((<tuple>layout)[portable])
+        put_bytes(out, start.data, start.size)
+        for name in <tuple>(<tuple>layout)[2]:
+            flags |= put_key(out, getattr(key, name), portable, depth + 1)
+        put_byte(out, KEY_END)
+        return flags | SPELLED | WRAPPED | MUTABLE
     cdef bytearray encoded = bytearray()
     flags = shared_keys.append_key(encoded, key, portable, depth)
     put_bytes(out, <char*>encoded, len(encoded))

@@ -13,9 +13,29 @@ cdef struct Player:
 cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
 
 
+cdef inline bint are_alike(object items, Py_ssize_t count) except -1:
+    cdef Py_ssize_t index
+    if count < 2:
+        return True
+    first = <object>PyList_GET_ITEM(items, 0)
+    kind = type(first)
+    if kind not in (int, float, str, bytes, bool) and first is not None:
+        return False
+    for index in range(1, count):
+        if PyList_GET_ITEM(items, index) != <PyObject*>first:
+            item = <object>PyList_GET_ITEM(items, index)
+            if type(item) is not kind or item != first:
+                return False
+    return True
+
+
 @cython.final
 cdef class Merger:
-    cdef readonly int64_t groups, records
+    cdef readonly int64_t groups, records, lone_values
+    cdef readonly list largest
+    cdef public bint skips_lone_values
+    cdef object watch
+    cdef int64_t unwatched, most_watched, least_large
     cdef readonly object key, values
     cdef object spool_folder
     cdef list runs, current_blocks
@@ -25,7 +45,8 @@ cdef class Merger:
     cdef Entry first  # of the key in hand, pointing into `first_bytes`
     cdef Bytes first_bytes, chunk
 
-    def __cinit__(self, runs, spool_folder):
+    def __cinit__(self, runs, spool_folder, watch=None):
+        self.watch, self.largest = watch, []
         self.runs = [iter(run) for run in runs] or [iter(())]
         self.run_count = len(self.runs)
         self.current_blocks = [None] * self.run_count
@@ -128,22 +149,55 @@ cdef class Merger:
         self.first = entry[0]
         self.first.key.data = self.first_bytes.data
         self.first.spelling.data = self.first_bytes.data + entry.key.size
-        self.key = decode_key(entry, as_group)
         return entry.group_length if as_group and entry.group_length else entry.key.size
 
     cdef int gather(self, bint as_group) except -1:
+        """Set `key` and `values` and return 1, or leave a lone value in `chunk` and return 0."""
         cdef size_t length = self.take_key(as_group), size = 0
+        cdef Py_ssize_t of_first_key = 0
+        cdef bint is_first_key = True
+        self.groups += 1
+        if self.skips_lone_values and not as_group and self.first.records == 1:
+            put_bytes(&self.chunk, self.top().values.data, self.top().values.size)
+            self.advance()
+            if not self.top_shares(length):
+                self.lone_values += 1
+                return 0
+        self.key = decode_key(&self.first, as_group)
         head = (<type>ValuesType).__new__(ValuesType)
+        size, self.chunk.size = self.chunk.size, 0
+        append_values(head, Span(self.chunk.data, size))
+        of_first_key = PyList_GET_SIZE(head)
         while size < VALUES_IN_MEMORY_BYTES:
             append_values(head, self.top().values)
+            if is_first_key:
+                of_first_key = PyList_GET_SIZE(head)
             size += self.top().values.size
             self.advance()
             if not self.top_shares(length):
+                self.values = head
                 break
+            if is_first_key and length < self.first.key.size:
+                is_first_key = self.top_shares(self.first.key.size)
         else:
-            head = self.spool(head, length)
-        self.values = head
-        self.groups += 1
+            self.values = self.spool(head, length)
+        if self.watch is not None:
+            self.show(head, of_first_key)
+        return 1
+
+    cdef inline int show(self, object head, Py_ssize_t count) except -1:
+        if count > 8 * self.most_watched:
+            self.most_watched = count
+            self.watch(decode_key(&self.first, False), head[:count])
+        elif not are_alike(head, count):
+            self.unwatched -= 1
+            if self.unwatched < 0:
+                self.unwatched = self.watch(decode_key(&self.first, False), head[:count])
+        return 0
+
+    cdef inline int note_size(self, int64_t records) except -1:
+        if records > self.least_large:
+            self.least_large = rules.note_large(self.largest, records, self.key)
         return 0
 
     cdef object spool(self, object head, size_t length):
@@ -175,9 +229,12 @@ cdef class Merger:
         cdef BlockWriter writer = BlockWriter()
         self.start()
         while self.top() != NULL:
-            self.gather(False)
-            self.write_combined(writer, combine(self.key, self.values))
-            self.values = None
+            if self.gather(False):
+                self.write_combined(writer, combine(self.key, self.values))
+                self.values = None
+            else:
+                self.first.values = NO_BYTES
+                self.write_chunk(writer)
             if writer.finished:
                 yield from writer.take_finished()
         writer.finish()
@@ -205,23 +262,28 @@ cdef class Merger:
         return 0
 
     def reduce(self, reduce, Sink sink not None):
+        cdef int64_t before
         self.start()
         if reduce is None:
             self.pass_on(sink)
         while self.top() != NULL:
+            before = self.records
             self.gather(True)
+            self.note_size(self.records - before)
             sink.take_pairs("reduce", reduce(self.key, self.values))
             self.values = None
         sink.settle()
 
     cdef int pass_on(self, Sink sink) except -1:
         cdef size_t length
+        cdef int64_t before
         cdef Reader reader
         self.values = ValuesType()  # Not None, so that an error names the key.
         while self.top() != NULL:
             if not (self.first.group_length and self.top_shares(self.first.group_length)):
                 self.groups += 1
-            length = self.take_key(False)
+            length, before = self.take_key(False), self.records
+            self.key = decode_key(&self.first, False)
             while True:
                 reader = reader_of(self.top().values)
                 while reader.at < reader.end:
@@ -230,5 +292,6 @@ cdef class Merger:
                 self.advance()
                 if not self.top_shares(length):
                     break
+            self.note_size(self.records - before)
         self.values = None
         return 0

@@ -105,7 +105,7 @@ cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
         return str_of(take(reader, number), number)
     if tag == VALUE_BYTES or tag == VALUE_PICKLE:
         payload = PyBytes_FromStringAndSize(<char*>take(reader, number), number)
-        return payload if tag == VALUE_BYTES else loads(payload)
+        return payload if tag == VALUE_BYTES else pickle.loads(payload)
     if tag > VALUE_PICKLE or depth >= VALUE_DEPTH or number > <uint64_t>(reader.end - reader.at):
         raise DamagedData("a value has an unknown tag, is cut short or is nested too deeply")
     if tag == VALUE_LIST:

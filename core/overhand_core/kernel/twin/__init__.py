@@ -2,18 +2,21 @@
 
 from ..values import decode_values
 from .buffer import Buffer, encode_key, stable_hash
+from .census import Census, sift
 from .merger import Merger
 from .sinks import CallSink, PairSink, Sink, TextSink, split_lines
 
 __all__ = [
     "Buffer",
     "CallSink",
+    "Census",
     "Merger",
     "PairSink",
     "Sink",
     "TextSink",
     "decode_values",
     "encode_key",
+    "sift",
     "split_lines",
     "stable_hash",
 ]

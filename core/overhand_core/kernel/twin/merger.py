@@ -18,12 +18,26 @@ class Merger:
     """Reads runs as one, once. Of equal keys, those of an earlier run come first.
 
     `groups` and `records` count what has been read. `key` and `values` are what a hook is at work
-    on; `values` is None between hooks.
+    on; `values` is None between hooks. `largest` has the size and key of the largest few groups.
+
+    `watch(key, values)` is shown some of the full keys before their hook is: those whose values
+    are not all alike, and those with eight times more values than any that it was shown before. It
+    answers with how many of the first kind to pass over next.
     """
 
-    def __init__(self, runs: Sequence[Iterable[bytes]], spool_folder: str) -> None:
+    def __init__(
+        self,
+        runs: Sequence[Iterable[bytes]],
+        spool_folder: str,
+        watch: Callable[[Any, Any], int] | None = None,
+    ) -> None:
         self._entries = heapq.merge(*map(read_entries, runs), key=attrgetter("key"))
         self._spool_folder = spool_folder
+        self._watch = watch
+        self._unwatched = self._most_watched = 0
+        self.largest: list[tuple[int, Any]] = []
+        self.skips_lone_values = False  # whether `combine` is spared the keys with one value
+        self.lone_values = 0  # that it was spared
         self.groups = 0
         self.records = 0
         self.key: Any = None
@@ -43,6 +57,7 @@ class Merger:
             self.groups += 1
             if reduce:
                 self._gather(entries, Entry.decode_group)
+                rules.note_large(self.largest, len(self.values or ()), self.key)
                 sink.extend("reduce", reduce(self.key, self.values))
             else:
                 self._pass_on(entries, sink)
@@ -50,17 +65,25 @@ class Merger:
 
     def _pass_on(self, group: Iterator[Entry], sink: Sink) -> None:
         for _, entries in itertools.groupby(group, attrgetter("key")):
+            before = self.records
             for number, entry in enumerate(entries):
                 if number == 0:
                     self.key = entry.decode_key()
                 self.records += entry.records
                 self.values = Values(values.decode_values(entry.values))
                 sink.extend("reduce", [(self.key, value) for value in self.values])
+            rules.note_large(self.largest, self.records - before, self.key)
 
     def _combined(self, combine: Callable[[Any, Any], Any]) -> Iterator[Entry]:
         for _, entries in itertools.groupby(self._entries, attrgetter("key")):
             self.groups += 1
-            first = self._gather(entries, Entry.decode_key)
+            leading = list(itertools.islice(entries, 2))
+            if self.skips_lone_values and [entry.records for entry in leading] == [1]:
+                self.records += 1
+                self.lone_values += 1
+                yield leading[0]
+                continue
+            first = self._gather(itertools.chain(leading, entries), Entry.decode_key)  # noqa: B031
             combined = list(first.holding(self._encode(combine(self.key, self.values))))
             self.values = None
             yield from combined
@@ -79,14 +102,32 @@ class Merger:
         self.key = decode(first)
         head: list[Any] = []
         spooled = None
-        size = 0
+        size = of_first_key = 0
         for entry in itertools.chain([first], entries):
             self.records += entry.records
             if size < rules.VALUES_IN_MEMORY_BYTES:
                 head += values.decode_values(entry.values)
+                of_first_key = len(head) if entry.key == first.key else of_first_key
             else:
                 spooled = spooled or SpooledValues(head, self._spool_folder, values.decode_values)
                 spooled.add_chunk(entry.values, entry.records)
             size += len(entry.values)
         self.values = spooled or Values(head)
+        if self._watch:
+            self._show(self._watch, first, head[:of_first_key])
         return first
+
+    def _show(self, watch: Callable[[Any, Any], int], first: Entry, shown: list[Any]) -> None:
+        if len(shown) > 8 * self._most_watched:
+            self._most_watched = len(shown)
+            watch(first.decode_key(), shown)
+        elif not _are_alike(shown):
+            self._unwatched -= 1
+            if self._unwatched < 0:
+                self._unwatched = watch(first.decode_key(), shown)
+
+
+def _are_alike(items: list[Any]) -> bool:
+    kind = type(items[0])
+    is_plain = kind in (int, float, str, bytes, bool, type(None))
+    return all(is_plain and type(item) is kind and item == items[0] for item in items[1:])
