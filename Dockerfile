@@ -13,7 +13,7 @@ WORKDIR /source
 # What changes least comes first, so that a rebuild is quick.
 COPY pyproject.toml .
 RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], sep='\n')" > dependencies.txt \
+print(*project['dependencies'], *project['optional-dependencies']['parquet'], sep='\n')" > dependencies.txt \
     && pip install -r dependencies.txt
 COPY setup.py README.md ./
 COPY core core

@@ -21,7 +21,7 @@ from support.model_worker import Worker
 
 FAULT_STEPS, MOST_QUIET_STEPS = 150, 5000
 FAULTS = ["kill", "join", "drain", "submit"] * 2
-FAULTS += ["freeze", "break", "cut", "rot", "fail", "crash", "cancel", "wait"]
+FAULTS += ["freeze", "break", "cut", "rot", "fail", "unsound", "crash", "cancel", "wait"]
 
 
 class World:
@@ -269,6 +269,10 @@ class World:
                 del worker.outputs[rng.choice(list(worker.outputs))]
             case "fail" if worker.running:
                 worker.report(rng.choice(list(worker.running)), Failure(FailureKind.ERROR, ""))
+            case "unsound" if worker.running:
+                attempt, briefing = rng.choice(list(worker.running.items()))
+                if briefing.brief.uses_combiner and briefing.brief.buckets:
+                    worker.report(attempt, Failure(FailureKind.UNSOUND_COMBINER, ""))
             case "crash":
                 self.restart_master()
             case "submit" if len(self.specs) < 3:

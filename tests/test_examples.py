@@ -1,5 +1,7 @@
 """Each example, run by the command in its own docstring."""
 
+import gzip
+import math
 import re
 from collections import Counter
 
@@ -80,3 +82,49 @@ def test_sessions(example):
             "v2 2024-03-04T10:00:00 2024-03-04T10:20:00 2",
         ]
     ]
+
+
+def test_join(example):
+    assert example("join") == [
+        ["order,total,city", "2,15,Porto", '1,40,"Ponta Delgada, Azores"', "4,22,Porto", "3,7,"]
+    ]
+
+
+def test_side_join(example):
+    assert example("side_join") == [["Ponta Delgada, Azores 40", "Porto 37", "unknown 7"]]
+
+
+def test_inverted_index(example):
+    (lines,) = example("inverted_index")
+    assert {'noon ["ferry.txt", "fog.txt"]', 'nets ["nets.txt"]'} < set(lines)
+
+
+def test_tf_idf(example):
+    shares = {"ferry": 2 / 9, "fog": 3 / 11, "nets": 2 / 7}
+    assert example("tf_idf") == [
+        [
+            f"examples/data/notes/{word}.txt {word} {round(share * math.log(3), 3)}"
+            for word, share in shares.items()
+        ]
+    ]
+
+
+def test_pagerank(example):
+    ranks = {page: float(rank) for page, rank in map(str.split, example("pagerank").splitlines())}
+    votes_for_home = ranks["boats"] / 2 + ranks["prices"] / 2 + ranks["contact"] / 4
+    assert ranks["home"] == pytest.approx(0.15 + 0.85 * votes_for_home, abs=0.002)
+    assert sum(ranks.values()) == pytest.approx(4, abs=0.002)
+
+
+def test_top_ten(example):
+    (lines,) = example("top_ten")
+    assert lines[:3] == ["paint 95 red", "paint 80 white", "paint 9 tar"]
+    best = sorted((size * 37 % 101 for size in range(2, 26, 2)), reverse=True)[:10]
+    assert [int(line.split()[1]) for line in lines[3:]] == best
+
+
+def test_log_by_day(example, tmp_path):
+    example("log_by_day")
+    files = sorted((tmp_path / "days").glob("*/part-m-00000.gz"))
+    days = {file.parent.name: gzip.decompress(file.read_bytes()).count(b"\n") for file in files}
+    assert days == {"2024-03-04": 3, "2024-03-05": 1}

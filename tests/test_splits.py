@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import overhand
 from overhand_core.formats import lines
-from overhand_core.formats.base import Source
 from overhand_core.model.spec import InputFile
 from overhand_core.splits import plan_splits
+from support.reading import read_in_splits
 from support.strategies import values
 
 texts = st.text("ab\n\r é\u2028\x0c\x85", max_size=40)
@@ -21,16 +21,6 @@ def serial(text, encoding="utf-8", bom=b""):
     found = [match for match in re.finditer(r"([^\r\n]*)(\r\n|\r|\n|\Z)", text) if match[0]]
     starts = [len(bom) + len(text[: match.start()].encode(encoding)) for match in found]
     return list(zip([0, *starts[1:]], (match[1] for match in found), strict=False))
-
-
-def read_in_splits(data, input_format, size):
-    records = []
-    for share in plan_splits([InputFile("", "f", len(data))], size):
-        for piece in share.pieces:
-            source = Source(io.BufferedReader(io.BytesIO(data), 4), "f", piece.start, piece.end)
-            for batch in input_format.batches(source):
-                records += zip(batch.keys, batch.values, strict=True)
-    return records
 
 
 @given(texts, st.sampled_from([b"", b"\xef\xbb\xbf"]), st.sampled_from([3, 7, 1000]))

@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 from overhand_core import VERSION as __version__
 from overhand_core.errors import ClusterError, Error, JobCancelled, JobFailed, UsageError
 from overhand_core.formats.base import Format
+from overhand_core.formats.csv import Csv
+from overhand_core.formats.json_lines import JsonLines
+from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import Records
 from overhand_core.formats.text import Text
+from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.job import Job
 from overhand_core.kernel import stable_hash
 from overhand_core.kernel.keys import descending
-from overhand_core.partitioners import HashPartitioner, RangePartitioner
+from overhand_core.partitioners import BalancedPartitioner, HashPartitioner, RangePartitioner
+
+from .chains import chain
 
 if TYPE_CHECKING:
     from .client import Client
@@ -22,8 +28,10 @@ if TYPE_CHECKING:
     from .running import run
 
 __all__ = [
+    "BalancedPartitioner",
     "Client",
     "ClusterError",
+    "Csv",
     "Error",
     "Format",
     "HashPartitioner",
@@ -32,14 +40,18 @@ __all__ = [
     "JobCancelled",
     "JobFailed",
     "JobHandle",
+    "JsonLines",
     "LocalCluster",
     "Pairs",
+    "Parquet",
     "RangePartitioner",
     "Records",
     "Result",
     "Text",
     "UsageError",
+    "WholeFiles",
     "__version__",
+    "chain",
     "descending",
     "run",
     "stable_hash",

@@ -13,6 +13,7 @@ from overhand_core.model.status import JobStatus, WorkerStatus
 
 from . import display as displays
 from .bundling import build_bundle
+from .chains import Chain
 from .display import Display
 from .handle import JobHandle
 from .link import Link
@@ -43,7 +44,7 @@ class Client:
 
     def run(
         self,
-        job: Job,
+        job: Job | Chain,
         input: object,
         output: PathLike | None = None,
         *,
@@ -55,7 +56,7 @@ class Client:
 
     def submit(
         self,
-        job: Job,
+        job: Job | Chain,
         input: object,
         output: PathLike | None = None,
         *,

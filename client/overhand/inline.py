@@ -1,6 +1,7 @@
 """Running a job in this process, one task after another, for debuggers, mocks and coverage."""
 
 import copy
+import functools
 import os
 import tempfile
 import time
@@ -8,11 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from overhand_core import commit, machine, plan
+from overhand_core import commit, machine, plan, reporting
 from overhand_core.buckets import BucketFile
 from overhand_core.errors import UsageError
 from overhand_core.loads import LoadTotals
 from overhand_core.model.spec import JobSpec
+from overhand_core.model.stage import FinishedStage, StagePlan
 from overhand_core.model.task import AttemptId, Phase, Task
 from overhand_core.program import Step
 from overhand_core.tasks import Assignment, attempt_type
@@ -21,7 +23,11 @@ from .result import Result
 from .submission import Submission
 
 
-def run_inline(submission: Submission, memory: int | None = None) -> Result:
+def run_inline(
+    submission: Submission,
+    memory: int | None = None,
+    earlier_counters: dict[str, int] | None = None,
+) -> Result:
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="overhand-") as scratch:
         path = submission.output.path or os.path.join(scratch, "result")
@@ -32,8 +38,11 @@ def run_inline(submission: Submission, memory: int | None = None) -> Result:
         spec = JobSpec(submission.id, submission.name, steps, files, output, workspace=scratch)
         try:
             commit.prepare(output)
-            stages = _run_stages(submission, spec, memory or machine.default_memory(1))
-            outcome = plan.outcome(spec, stages)
+            run_stage = functools.partial(
+                _run_stage, submission, spec, memory or machine.default_memory(1)
+            )
+            stages = plan.run_in_order(spec, run_stage, earlier_counters)
+            outcome = reporting.outcome(spec, stages)
             commit.publish(output, outcome.files)
         finally:
             commit.clean_up(output)
@@ -44,22 +53,14 @@ def run_inline(submission: Submission, memory: int | None = None) -> Result:
     return result
 
 
-def _run_stages(submission: Submission, spec: JobSpec, memory: int) -> list[plan.FinishedStage]:
-    finished: list[plan.FinishedStage] = []
-    stage: plan.StagePlan | None = plan.first_stage(spec)
-    while stage:
-        finished.append(_run_stage(submission, spec, stage, finished, memory))
-        stage = plan.next_stage(spec, finished)
-    return finished
-
-
 def _run_stage(
     submission: Submission,
     spec: JobSpec,
-    stage: plan.StagePlan,
-    finished: list[plan.FinishedStage],
     memory: int,
-) -> plan.FinishedStage:
+    stage: StagePlan,
+    number: int,
+    finished: list[FinishedStage],
+) -> FinishedStage:
     brief = stage.brief
 
     def buckets_of(index: int) -> str:
@@ -70,7 +71,7 @@ def _run_stage(
     loads = LoadTotals(brief.buckets)
     results = []
     for index, share in enumerate(stage.shares):
-        task = Task(AttemptId(spec.id, len(finished), 0, index, 0), share)
+        task = Task(AttemptId(spec.id, number, 0, index, 0), share)
         side_files = submission.side_files[brief.step]
         with tempfile.TemporaryDirectory(dir=spec.workspace) as scratch:
             assignment = Assignment(
@@ -81,7 +82,7 @@ def _run_stage(
             ).run()
         loads.add(result.loads)
         results.append(replace(result, loads=b""))
-    return plan.FinishedStage(stage, results, loads.by_bucket())
+    return FinishedStage(stage, results, loads.by_bucket())
 
 
 def _fresh(step: Step) -> Step:

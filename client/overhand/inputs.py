@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from overhand_core import limits, storage
+from overhand_core import compression, limits, storage
 from overhand_core.errors import Error, UsageError, brief
 from overhand_core.formats.base import Format, Source
 from overhand_core.formats.records import Records
@@ -80,7 +80,7 @@ class Listing:
         name = result.output or f"the result of {result.name}"
         files = [
             (storage.describe(str(result.folder / file.name)), f"{name}/{file.name}")
-            for file in result.outcome.files
+            for file in result.parts
         ]
         self.roots.append((str(result.folder), name))
         if not result.output:
@@ -117,7 +117,10 @@ class Listing:
                 raise UsageError(f"The input {name} cannot be read: Permission denied.")
             path = os.path.realpath(path)
             check_name(path + name)
-            self.files.append(InputFile(path, name, size, stamp, number, "", splittable))
+            kind = compression.of_name(name) if size and not reader.compresses_itself else ""
+            self.files.append(
+                InputFile(path, name, size, stamp, number, kind, splittable and not kind)
+            )
 
 
 def check_name(name: str) -> None:

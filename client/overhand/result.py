@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from overhand_core import counters, storage
+from overhand_core import commit, counters, storage
 from overhand_core.errors import UsageError
 from overhand_core.formats.base import Format, Source
 from overhand_core.formats.records import Records
@@ -26,6 +26,7 @@ class Result:
         output = outcome.output
         self.output: str | None = output.name or None
         self.outcome = outcome
+        self.parts = [file for file in outcome.files if file.name != commit.SKIPPED_FILE]
         self.folder = temporary.folder_for(self) if not output.name else Path(output.client_path)
         self.format: Format | None = Records() if output.typed else None
 
@@ -38,7 +39,7 @@ class Result:
         return self._pairs()
 
     def _pairs(self) -> Iterator[tuple[Any, Any]]:
-        for file in self.outcome.files:
+        for file in self.parts:
             path = str(self.folder / file.name)
             with storage.open_read(path) as stream:
                 for batch in Records().batches(Source(stream, path)):

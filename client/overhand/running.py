@@ -4,13 +4,14 @@ from typing import Any
 
 from overhand_core.job import Job
 
+from .chains import Chain
 from .inline import run_inline
 from .result import Result
 from .submission import PathLike, prepare
 
 
 def run(
-    job: Job,
+    job: Job | Chain,
     input: object,
     output: PathLike | None = None,
     *,

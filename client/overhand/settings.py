@@ -11,12 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from overhand_core import limits
+from overhand_core import compression, limits
 from overhand_core.errors import UsageError, brief
 from overhand_core.formats.base import Format
 from overhand_core.job import HELPERS, HOOKS, Job, hook
 from overhand_core.model.spec import Placement, StepSpec
-from overhand_core.partitioners import HashPartitioner, Partitioner, RangePartitioner
+from overhand_core.partitioners import (
+    BalancedPartitioner,
+    HashPartitioner,
+    Partitioner,
+    RangePartitioner,
+)
 from overhand_core.sizes import parse_size
 
 from .bundling.state import is_class_data
@@ -33,6 +38,7 @@ class Settings:
     partitioner: Partitioner | None
     input_format: Format
     output_format: Format
+    compression: str
     files: dict[str, Path]
 
 
@@ -57,6 +63,8 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> Settings:
         whole_number("max_attempts", chosen["max_attempts"], 1, 1000),
         min(timeout, _LONGEST_TIMEOUT),
         backup_attempts=bool(chosen["backup_attempts"]),
+        skip_bad_records=whole_number("skip_bad_records", chosen["skip_bad_records"], 0, 10**18),
+        check_combiner=bool(chosen["check_combiner"]),
     )
     return Settings(
         _with_own_attributes(job, overrides),
@@ -64,6 +72,7 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> Settings:
         chosen["partitioner"],
         checked_format("input_format", chosen["input_format"], is_input=True),
         checked_format("output_format", chosen["output_format"], is_input=False),
+        _compression(chosen["compression"], chosen["output_format"]),
         _side_files(chosen["files"]),
     )
 
@@ -153,7 +162,8 @@ def _placement(job: Job, partitioner: Any, reducers: Any) -> tuple[Placement, in
         return Placement.FIXED if reducers else Placement.FOLDED, reducers or 0
     if isinstance(partitioner, RangePartitioner) and reducers != 1:
         return Placement.SAMPLED, reducers or 0
-    return Placement.FIXED if reducers else Placement.BALANCED, reducers or 0
+    is_measured = not reducers or (isinstance(partitioner, BalancedPartitioner) and reducers > 1)
+    return Placement.BALANCED if is_measured else Placement.FIXED, reducers or 0
 
 
 def checked_format(name: str, given: Any, is_input: bool) -> Format:
@@ -162,6 +172,18 @@ def checked_format(name: str, given: Any, is_input: bool) -> Format:
     if not (given.can_read() if is_input else given.can_write()):
         raise UsageError(f"{type(given).__name__} cannot be the {name}.")
     return given
+
+
+def _compression(kind: Any, output_format: Format) -> str:
+    if kind is not None and kind not in tuple(compression.SUFFIXES):
+        raise UsageError(
+            f"compression must be one of {', '.join(compression.SUFFIXES)}, not {brief(kind)}."
+        )
+    if kind and output_format.compresses_itself:
+        raise UsageError(
+            f"{type(output_format).__name__} compresses itself: leave compression out."
+        )
+    return kind or ""
 
 
 def _side_files(given: Any) -> dict[str, Path]:

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from overhand_core.program import Step
 from overhand_core.splits import plan_splits
 
 from . import settings
+from .chains import Chain, chain
 from .inputs import Listing, check_name, list_input
 
 PathLike = str | os.PathLike[str]
@@ -36,27 +37,40 @@ class Submission:
 
 
 def prepare(
-    job: Job, given: object, output: PathLike | None, overwrite: bool, overrides: Mapping[str, Any]
+    job: Job | Chain,
+    given: object,
+    output: PathLike | None,
+    overwrite: bool,
+    overrides: Mapping[str, Any],
 ) -> Submission:
     refuse_while_importing()
-    resolved = settings.resolve(job, overrides)
-    listing = list_input(given, resolved.input_format)
-    plan_splits(listing.files, resolved.spec.split_size)
-    writer = Records() if output is None else resolved.output_format
-    step = Step(resolved.job, resolved.partitioner, tuple(listing.formats), writer)
+    steps = chain(job)
+    resolved = [
+        settings.resolve(one, steps.overrides_for(n, overrides)) for n, one in enumerate(steps.jobs)
+    ]
+    first, last = resolved[0], resolved[-1]
+    listing = list_input(given, first.input_format)
+    plan_splits(listing.files, first.spec.split_size)
+    programs = [Step(one.job, one.partitioner, (Records(),), Records()) for one in resolved]
+    programs[0] = replace(programs[0], input_formats=tuple(listing.formats))
     place = Output(typed=True)
     if output is not None:
-        place = _output(output, overwrite, isinstance(writer, Records))
-        _check_apart(place, listing, list(resolved.files.values()))
+        programs[-1] = replace(
+            programs[-1],
+            output_format=last.output_format,
+            compression=last.compression,
+            has_folders=True,
+        )
+        place = _output(output, overwrite, isinstance(last.output_format, Records))
+        _check_apart(place, listing, [path for one in resolved for path in one.files.values()])
         try:
             commit.check(place)
             commit.check_writable(place)
         except OSError as error:
             raise UsageError(f"The output {place.name} cannot be used: {error.strerror}.") from None
-    job_id = secrets.token_hex(6)
-    return Submission(
-        job_id, resolved.spec.name, [step], [resolved.spec], [resolved.files], listing, place
-    )
+    specs, side_files = [one.spec for one in resolved], [one.files for one in resolved]
+    name = " > ".join(spec.name for spec in specs)
+    return Submission(secrets.token_hex(6), name, programs, specs, side_files, listing, place)
 
 
 def _output(output: PathLike, overwrite: bool, typed: bool) -> Output:

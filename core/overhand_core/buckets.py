@@ -7,7 +7,7 @@ five numbers for each run. It is read from its end, so several can lie in one fi
 import bisect
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 from xxhash import xxh3_64_intdigest
@@ -47,6 +47,7 @@ class Run(NamedTuple):
     end: int
     size: int  # before compression
     largest_block: int
+    sieve: Callable[[bytes], bytes] | None = None
 
     def blocks(self) -> Iterator[bytes]:
         at = self.start
@@ -57,7 +58,7 @@ class Run(NamedTuple):
                     file.seek(at)
                     block, length = blocks.read_block(file, self.end - at)
                 at += length
-                yield block
+                yield self.sieve(block) if self.sieve else block
 
 
 class Index:

@@ -5,7 +5,6 @@ move into `staging/new`, any earlier output moves to `staging/old`, and `new` ta
 function here can be cut short at any point and run again.
 """
 
-import contextlib
 import json
 import os
 from collections.abc import Sequence
@@ -17,6 +16,8 @@ from .model.spec import Output
 from .model.task import OutputFile
 
 MARKER = "_SUCCESS"
+SKIPPED = "_skipped"
+SKIPPED_FILE = f"{SKIPPED}/records.jsonl"
 MARKER_VERSION = 1
 _LITTER = ".DS_Store"  # left by merely looking at a folder on a Mac
 
@@ -97,7 +98,13 @@ def publish(output: Output, files: Sequence[OutputFile]) -> None:
     for file in files:
         target = new / file.name
         target.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
+        if file.pieces:
+            storage.join(file.pieces, str(target))
+        elif os.path.exists(file.path):
+            if target.exists():
+                raise Error(
+                    f"This disk cannot tell {file.name} from a name that differs only in case."
+                )
             os.rename(file.path, target)
         if not target.exists() or target.stat().st_size != file.size:
             raise Error(f"{file.path} was removed or changed before the job could publish it.")

@@ -1,6 +1,8 @@
 """Overhand's exceptions, and the way they quote a user's data."""
 
+import contextlib
 import reprlib
+from collections.abc import Iterator
 
 
 class Error(Exception):
@@ -43,8 +45,23 @@ class DamagedData(Error):
     """Bytes that Overhand wrote are no longer what it wrote."""
 
 
+class UnsoundCombiner(Error):
+    """Regrouping changed a combiner's result. The message has the counterexample."""
+
+
 class SetupError(Error):
     """A task cannot start, and another attempt would fare no better."""
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise SetupError(
+            f"{feature} needs {error.name or 'a package'}, which is not installed here. "
+            f"Run: pip install 'overhand[{extra}]'"
+        ) from None
 
 
 _brief = reprlib.Repr()
@@ -55,6 +72,6 @@ _brief.maxtuple = _brief.maxlist = _brief.maxdict = 20
 def brief(value: object) -> str:
     """A repr that is short enough for a message, however large the value."""
     try:
-        return _brief.repr(value)
+        return _brief.repr(value).encode(errors="backslashreplace").decode()
     except ValueError:  # Python refuses to print an int of thousands of digits.
         return f"<a very large {type(value).__name__}>"

@@ -16,7 +16,17 @@ from .formats.text import Text
 from .kernel import stable_hash
 from .partitioners import Partitioner
 
-HOOKS = ("map", "partition", "combine", "group", "reduce", "setup", "finish_map", "finish_reduce")
+HOOKS = (
+    "map",
+    "partition",
+    "combine",
+    "group",
+    "reduce",
+    "setup",
+    "finish_map",
+    "finish_reduce",
+    "folder",
+)
 HELPERS = ("count", "file", "task", "counters")
 
 Pairs = Iterable[tuple[Any, Any]] | None
@@ -62,11 +72,14 @@ class Job:
     partitioner: Partitioner | None = None
     input_format: Format = Text()
     output_format: Format = Text()
+    compression: str | None = None
     files: Sequence[str | PathLike[str]] = ()
     split_size: int | str | None = None
     max_attempts: int = 4
     task_timeout: float = 600
     backup_attempts: bool = True
+    skip_bad_records: int = 0
+    check_combiner: bool = True
 
     task = _FromContext()
     counters = _FromContext()
@@ -109,6 +122,10 @@ class Job:
     def finish_reduce(self) -> Pairs:
         """Make any last pairs, after a reduce task's last key."""
         return None
+
+    def folder(self, key: Any, value: Any) -> str | PathLike[str]:
+        """The subfolder of the output for one output pair."""
+        return ""
 
     def count(self, name: str, amount: int = 1) -> None:
         """Add to one of the job's counters. Only the attempt that wins a task is counted."""

@@ -4,14 +4,19 @@ A *load* stands for the time that some records take to reduce, counted in bytes.
 """
 
 import heapq
+import itertools
 import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
-from .model.task import Sample
+from .kernel.rules import RECORD_LOAD
+from .model.task import Sample, Share, Sieve
 
-RECORD_LOAD = 100  # Handling a record costs about as much as moving this many bytes.
+_HEAVY_KEY = struct.Struct("<QIQ")
+_bucket_of = attrgetter("bucket")
 _SMALL_REDUCER, _LARGE_REDUCER = 16 << 20, 512 << 20
 _USUAL_REDUCERS = 8
 
@@ -50,16 +55,70 @@ def reducers_for(load: int) -> int:
     return max(1, few, math.ceil(load / _LARGE_REDUCER))
 
 
-def pack_buckets(loads: Sequence[int], reducers: int) -> list[tuple[int, ...]]:
-    """Each reducer's buckets: the largest bucket first, always onto the lightest reducer."""
+class HeavyKey(NamedTuple):
+    load: int
+    bucket: int
+    hash: int
+
+
+def pack_heavy_keys(keys: Iterable[HeavyKey], most: int) -> bytes:
+    return b"".join(_HEAVY_KEY.pack(*key) for key in heapq.nlargest(most, keys))
+
+
+class _Lot(NamedTuple):
+    """What cannot be divided further: one heavy key, or a bucket without its heavy keys."""
+
+    load: int
+    bucket: int
+    sieve: Sieve | None = None
+
+
+def balance(
+    bucket_loads: Sequence[int], heavy_keys: Iterable[bytes], reducers: int, is_exact: bool
+) -> list[tuple[Share, int]]:
+    """Each reducer's share and load: the largest lot first, always onto the lightest reducer.
+
+    Unless the number `is_exact`, there are fewer reducers where some would have nothing to do.
+    """
+    lots = _lots(bucket_loads, heavy_keys, sum(bucket_loads) / reducers)
+    if not is_exact:
+        reducers = min(reducers, max(sum(lot.load > 0 for lot in lots), 1))
+    shares: list[list[_Lot]] = [[] for _ in range(reducers)]
+    # Empty lots are placed too: a map that runs again may fill them.
     lightest = [(0, 0, reducer) for reducer in range(reducers)]
-    packed: list[list[int]] = [[] for _ in range(reducers)]
-    for bucket in sorted(range(len(loads)), key=lambda bucket: -loads[bucket]):
-        # Empty buckets are placed too: a map that runs again may fill them.
+    for lot in sorted(lots, key=lambda lot: -lot.load):
         load, count, reducer = lightest[0]
-        packed[reducer].append(bucket)
-        heapq.heapreplace(lightest, (load + loads[bucket], count + 1, reducer))
-    return [tuple(sorted(buckets)) for buckets in packed]
+        shares[reducer].append(lot)
+        heapq.heapreplace(lightest, (load + lot.load, count + 1, reducer))
+    return [(_share_of(lots), sum(lot.load for lot in lots)) for lots in shares]
+
+
+def _lots(bucket_loads: Sequence[int], heavy_keys: Iterable[bytes], mean: float) -> list[_Lot]:
+    """A bucket that is divided is fetched twice, so only a large one is."""
+    totals: defaultdict[tuple[int, int], int] = defaultdict(int)
+    for packed in heavy_keys:
+        for load, bucket, hashed in _HEAVY_KEY.iter_unpack(packed):
+            totals[bucket, hashed] += load
+    lots = [_Lot(load, bucket) for bucket, load in enumerate(bucket_loads)]
+    for (bucket, hashed), load in sorted(totals.items()):
+        if load > mean / 8 and bucket_loads[bucket] > mean / 2:
+            rest = lots[bucket]
+            taken = (*(rest.sieve.hashes if rest.sieve else ()), hashed)
+            lots[bucket] = _Lot(max(rest.load - load, 0), bucket, Sieve(bucket, taken, keep=False))
+            lots.append(_Lot(load, bucket, Sieve(bucket, (hashed,), keep=True)))
+    return lots
+
+
+def _share_of(lots: list[_Lot]) -> Share:
+    sieves = []
+    for bucket, group in itertools.groupby(sorted(lots, key=_bucket_of), _bucket_of):
+        own = [lot.sieve for lot in group if lot.sieve]
+        kept = {hashed for sieve in own if sieve.keep for hashed in sieve.hashes}
+        rest = next((sieve for sieve in own if not sieve.keep), None)
+        hashes = set(rest.hashes) - kept if rest else kept
+        if hashes:
+            sieves.append(Sieve(bucket, tuple(sorted(hashes)), keep=not rest))
+    return Share(buckets=tuple(sorted(set(map(_bucket_of, lots)))), sieves=tuple(sieves))
 
 
 def choose_cuts(samples: Iterable[Sample], reducers: int) -> tuple[bytes, ...]:

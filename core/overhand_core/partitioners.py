@@ -64,3 +64,7 @@ class RangePartitioner(Partitioner):
 
     def encoded_cuts(self) -> list[bytes]:
         return sorted(map(encode_key, self.cuts or ()))
+
+
+class BalancedPartitioner(Partitioner):
+    """Places keys by measured size: a hot key has a reducer to itself, and the rest are even."""

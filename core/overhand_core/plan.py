@@ -4,49 +4,26 @@ A step is a map stage and then, unless it is map only, a reduce stage. A sample 
 when range cuts have to be found. The master and the inline runner both follow this plan.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from . import counters, limits, loads
+from . import counters, limits, loads, reporting
+from .errors import UnsoundCombiner
 from .model.spec import InputFile, JobSpec, Placement, StepSpec
-from .model.status import Outcome, Partition, StepResult
-from .model.task import Brief, Phase, Share, TaskResult
+from .model.stage import FinishedStage, StagePlan
+from .model.task import Brief, Phase, Piece, Share
 from .splits import plan_splits
 
 SAMPLE_WINDOW_BYTES = 4 << 10
 _SAMPLE_BYTES_PER_TASK = 256 << 20
 _MOST_SAMPLE_TASKS = 64
+_HEAVY_KEYS_IN_ALL = 1 << 20
 
 
-class StagePlan(Struct, frozen=True):
-    brief: Brief
-    shares: tuple[Share, ...]
-    loads: tuple[int, ...] = ()  # of each reducer
-
-    def size_of(self, index: int) -> int:
-        pieces = self.shares[index].pieces
-        return self.loads[index] if self.loads else sum(p.end - p.start for p in pieces)
-
-    def starting_order(self) -> Sequence[int]:
-        """Large reducers first, so that none of them is left to run alone at the end."""
-        indices = range(len(self.shares))
-        return sorted(indices, key=lambda index: -self.loads[index]) if self.loads else indices
-
-    @property
-    def makes_buckets(self) -> bool:
-        return self.brief.phase is Phase.MAP and self.brief.buckets > 0
-
-
-class FinishedStage(Struct):
-    plan: StagePlan
-    results: Sequence[TaskResult]
-    bucket_loads: Sequence[int]
-
-
-def first_stage(spec: JobSpec) -> StagePlan:
-    return _start_step(spec, 0, spec.files, {})
+def first_stage(spec: JobSpec, earlier_counters: dict[str, int] | None = None) -> StagePlan:
+    return _start_step(spec, 0, spec.files, earlier_counters or {})
 
 
 def next_stage(spec: JobSpec, finished: Sequence[FinishedStage]) -> StagePlan | None:
@@ -55,40 +32,67 @@ def next_stage(spec: JobSpec, finished: Sequence[FinishedStage]) -> StagePlan | 
     brief = last.plan.brief
     if brief.phase is Phase.SAMPLE:
         return _map_after_sample(spec, last)
+    reporting.check_skipped(spec, finished)
     if last.plan.makes_buckets:
         return _reduce_stage(spec, last)
     if brief.step + 1 == len(spec.steps):
-        return None
+        return _conform_stage(last)
     name = f"the output of {spec.steps[brief.step].name}"
-    files = [
-        InputFile(file.path, f"{name} ({file.name})", file.size)
-        for result in last.results
-        for file in result.files
-    ]
-    earlier = counters.own(counters.total(step.counters for step in _steps(spec, finished)))
+    parts = reporting.part_files(last.results)
+    files = [InputFile(file.path, f"{name} ({file.name})", file.size) for file in parts]
+    steps = reporting.step_results(spec, finished)
+    earlier = counters.own(counters.total(step.counters for step in steps))
     counters.check_amounts(earlier)
     return _start_step(spec, brief.step + 1, files, earlier)
 
 
-def outcome(spec: JobSpec, finished: Sequence[FinishedStage]) -> Outcome:
-    files = tuple(file for result in finished[-1].results for file in result.files)
-    return Outcome(_steps(spec, finished), files, spec.output)
+def run_in_order(
+    spec: JobSpec,
+    run: Callable[[StagePlan, int, list[FinishedStage]], FinishedStage],
+    earlier_counters: dict[str, int] | None = None,
+) -> list[FinishedStage]:
+    """For runners that need no scheduler. `run` gets a stage, its number, and those before it."""
+    finished: list[FinishedStage] = []
+    stage: StagePlan | None = first_stage(spec, earlier_counters)
+    numbers = itertools.count()
+    while stage:
+        try:
+            finished.append(run(stage, next(numbers), finished))
+        except UnsoundCombiner as flaw:
+            maps = stage if stage.makes_buckets else finished.pop().plan
+            stage = without_combiner(spec, maps, 0, str(flaw))
+        else:
+            stage = next_stage(spec, finished)
+    return finished
 
 
-def _steps(spec: JobSpec, finished: Sequence[FinishedStage]) -> tuple[StepResult, ...]:
-    steps = []
-    for number in range(finished[-1].plan.brief.step + 1):
-        stages = [stage for stage in finished if stage.plan.brief.step == number]
-        totals = counters.total(result.counters for stage in stages for result in stage.results)
-        counters.check_name_count(len(counters.own(totals)))
-        counters.check_amounts(totals)
-        partitions = tuple(
-            Partition(result.counters["reduce_input_records"], result.input_bytes)
-            for result in stages[-1].results
-            if stages[-1].plan.brief.phase is Phase.REDUCE
+def without_combiner(spec: JobSpec, maps: StagePlan, voids: int, counterexample: str) -> StagePlan:
+    """The same map stage again. All that was combined, and reduced from that, is dropped."""
+    warning = (
+        f"{spec.steps[maps.brief.step].name} ran without its combiner, because regrouping the "
+        f"values changes what combine gives. {counterexample} The result is right; a combiner "
+        "that carries totals and counts, and leaves any division to reduce, would be faster."
+    )
+    return replace(
+        maps, brief=replace(maps.brief, uses_combiner=False), voids=voids, warning=warning
+    )
+
+
+def _conform_stage(last: FinishedStage) -> StagePlan | None:
+    """Readers take one file's schema for the folder's, so an empty part could hide every column."""
+    schemas = tuple(dict.fromkeys(schema for result in last.results for schema in result.schemas))
+    if len(schemas) < 2:
+        return None
+    shares = tuple(
+        Share(
+            tuple(
+                Piece(InputFile(f.path, f.name, f.size), 0, f.size)
+                for f in reporting.part_files([r])
+            )
         )
-        steps.append(StepResult(spec.steps[number].name, dict(totals), partitions))
-    return tuple(steps)
+        for r in last.results
+    )
+    return StagePlan(replace(last.plan.brief, phase=Phase.CONFORM, schemas=schemas), shares)
 
 
 def _staging(spec: JobSpec, step: int) -> str:
@@ -99,18 +103,42 @@ def _start_step(
     spec: JobSpec, number: int, files: Sequence[InputFile], earlier: dict[str, int]
 ) -> StagePlan:
     step = spec.steps[number]
-    brief = Brief(number, Phase.MAP, spec.bundle, step.side_files, step.task_timeout, earlier)
-    splits = plan_splits(files, step.split_size)
+    brief = Brief(
+        number,
+        Phase.MAP,
+        spec.bundle,
+        step.side_files,
+        step.task_timeout,
+        earlier,
+        checks_combiner=step.check_combiner,
+        skip_bad_records=step.skip_bad_records,
+        skipped_to=spec.output.staging,
+    )
+    splits = _splits(spec, number, files)
     if step.placement is Placement.MAP_ONLY:
         return StagePlan(replace(brief, staging=_staging(spec, number)), splits)
     if step.placement is Placement.SAMPLED:
         return _sample_stage(step, brief, files)
-    return StagePlan(replace(brief, buckets=_bucket_count(step, len(splits))), splits)
+    buckets = _bucket_count(step, len(splits))
+    if step.placement is Placement.BALANCED:
+        # The master keeps every map's list, so the lists are short where the maps are many.
+        brief = replace(brief, heavy_keys=max(min(buckets, _HEAVY_KEYS_IN_ALL // len(splits)), 8))
+    return StagePlan(replace(brief, buckets=buckets), splits)
+
+
+def _splits(spec: JobSpec, step: int, files: Sequence[InputFile]) -> tuple[Share, ...]:
+    """A split size that suited a chain's input must not sink a later step."""
+    size = spec.steps[step].split_size
+    if step and size:
+        size = max(size, 2 * sum(file.size for file in files) // limits.MAP_TASKS)
+    return plan_splits(files, size)
 
 
 def _bucket_count(step: StepSpec, maps: int) -> int:
     if step.placement is Placement.FIXED:
         return step.reducers
+    if step.reducers:
+        return max(min(16 * step.reducers, 4096), 4 * step.reducers)
     return min(max(1 << (4 * maps - 1).bit_length(), 64), 2048)
 
 
@@ -141,24 +169,27 @@ def _map_after_sample(spec: JobSpec, sampled: FinishedStage) -> StagePlan:
     pieces = (piece for share in sampled.plan.shares for piece in share.pieces)
     files = [piece.file for piece in pieces if piece.start == 0]
     brief = replace(brief, phase=Phase.MAP, buckets=step.reducers or len(cuts) + 1, cuts=cuts)
-    return StagePlan(brief, plan_splits(files, step.split_size))
+    return StagePlan(brief, _splits(spec, brief.step, files))
 
 
 def _reduce_stage(spec: JobSpec, mapped: FinishedStage) -> StagePlan:
     brief, bucket_loads = mapped.plan.brief, mapped.bucket_loads
     step = spec.steps[brief.step]
-    wanted = loads.reducers_for(sum(bucket_loads))
+    wanted = min(loads.reducers_for(sum(bucket_loads)), limits.REDUCERS)
     if step.placement is Placement.BALANCED:
-        in_use = max(sum(map(bool, bucket_loads)), 1)
-        packing = loads.pack_buckets(bucket_loads, step.reducers or min(wanted, in_use))
-    elif step.placement is Placement.FOLDED:
-        # Both numbers are powers of two, so hash % buckets % reducers is hash % reducers.
-        reducers = min(1 << (wanted - 1).bit_length(), brief.buckets)
-        packing = [tuple(range(first, brief.buckets, reducers)) for first in range(reducers)]
+        heavy_keys = (result.heavy_keys for result in mapped.results)
+        shares = loads.balance(bucket_loads, heavy_keys, step.reducers or wanted, step.reducers > 0)
     else:
-        packing = [(bucket,) for bucket in range(brief.buckets)]
-    return StagePlan(
-        replace(brief, phase=Phase.REDUCE, staging=_staging(spec, brief.step), cuts=()),
-        tuple(Share(buckets=buckets) for buckets in packing),
-        tuple(sum(bucket_loads[bucket] for bucket in buckets) for buckets in packing),
-    )
+        reducers = brief.buckets
+        if step.placement is Placement.FOLDED:
+            # Both numbers are powers of two, so hash % buckets % reducers is hash % reducers.
+            reducers = min(1 << (wanted - 1).bit_length(), brief.buckets)
+        shares = [
+            (
+                Share(buckets=tuple(range(first, brief.buckets, reducers))),
+                sum(bucket_loads[first::reducers]),
+            )
+            for first in range(reducers)
+        ]
+    brief = replace(brief, phase=Phase.REDUCE, staging=_staging(spec, brief.step), cuts=())
+    return StagePlan(brief, tuple(share for share, _ in shares), tuple(load for _, load in shares))

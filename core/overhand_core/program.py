@@ -15,3 +15,6 @@ class Step:
     partitioner: Partitioner | None
     input_formats: tuple[Format, ...]
     output_format: Format
+    compression: str = ""
+    has_folders: bool = False  # whether its output is the user's, and so goes by `folder`
+    part_name: str = "part-{letter}-{index:05}"

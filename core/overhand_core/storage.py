@@ -31,6 +31,13 @@ def open_write(path: str) -> BinaryIO:
     return open(path, "wb")
 
 
+def join(pieces: Sequence[str], path: str) -> None:
+    with open_write(path) as whole:
+        for piece in pieces:
+            with open_read(piece) as part:
+                shutil.copyfileobj(part, whole, 1 << 20)
+
+
 def make_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 

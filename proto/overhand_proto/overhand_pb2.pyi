@@ -285,6 +285,8 @@ class StepSpec(_message.Message):
     TASK_TIMEOUT_FIELD_NUMBER: _builtins.int
     SIDE_FILES_FIELD_NUMBER: _builtins.int
     BACKUP_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
+    CHECK_COMBINER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     placement: _builtins.str
     reducers: _builtins.int
@@ -292,6 +294,8 @@ class StepSpec(_message.Message):
     max_attempts: _builtins.int
     task_timeout: _builtins.float
     backup_attempts: _builtins.bool
+    skip_bad_records: _builtins.int
+    check_combiner: _builtins.bool
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -305,10 +309,12 @@ class StepSpec(_message.Message):
         task_timeout: _builtins.float = ...,
         side_files: _abc.Iterable[Global___SideFile] | None = ...,
         backup_attempts: _builtins.bool = ...,
+        skip_bad_records: _builtins.int = ...,
+        check_combiner: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "max_attempts", b"max_attempts", "name", b"name", "placement", b"placement", "reducers", b"reducers", "side_files", b"side_files", "split_size", b"split_size", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "max_attempts", b"max_attempts", "name", b"name", "placement", b"placement", "reducers", b"reducers", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "split_size", b"split_size", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -451,24 +457,54 @@ class Piece(_message.Message):
 Global___Piece: _TypeAlias = Piece  # noqa: Y015
 
 @_typing.final
+class Sieve(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUCKET_FIELD_NUMBER: _builtins.int
+    HASHES_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
+    bucket: _builtins.int
+    keep: _builtins.bool
+    @_builtins.property
+    def hashes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        bucket: _builtins.int = ...,
+        hashes: _abc.Iterable[_builtins.int] | None = ...,
+        keep: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bucket", b"bucket", "hashes", b"hashes", "keep", b"keep"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sieve: _TypeAlias = Sieve  # noqa: Y015
+
+@_typing.final
 class Share(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PIECES_FIELD_NUMBER: _builtins.int
     BUCKETS_FIELD_NUMBER: _builtins.int
+    SIEVES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pieces(self) -> _containers.RepeatedCompositeFieldContainer[Global___Piece]: ...
     @_builtins.property
     def buckets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def sieves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sieve]: ...
     def __init__(
         self,
         *,
         pieces: _abc.Iterable[Global___Piece] | None = ...,
         buckets: _abc.Iterable[_builtins.int] | None = ...,
+        sieves: _abc.Iterable[Global___Sieve] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "pieces", b"pieces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "pieces", b"pieces", "sieves", b"sieves"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -509,6 +545,12 @@ class Brief(_message.Message):
     CUTS_FIELD_NUMBER: _builtins.int
     SAMPLE_RATE_FIELD_NUMBER: _builtins.int
     SAMPLE_KEYS_FIELD_NUMBER: _builtins.int
+    HEAVY_KEYS_FIELD_NUMBER: _builtins.int
+    USES_COMBINER_FIELD_NUMBER: _builtins.int
+    CHECKS_COMBINER_FIELD_NUMBER: _builtins.int
+    SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
+    SKIPPED_TO_FIELD_NUMBER: _builtins.int
+    SCHEMAS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     phase: _builtins.str
     bundle: _builtins.str
@@ -517,12 +559,19 @@ class Brief(_message.Message):
     buckets: _builtins.int
     sample_rate: _builtins.float
     sample_keys: _builtins.int
+    heavy_keys: _builtins.int
+    uses_combiner: _builtins.bool
+    checks_combiner: _builtins.bool
+    skip_bad_records: _builtins.int
+    skipped_to: _builtins.str
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     @_builtins.property
     def earlier_counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def schemas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
@@ -537,10 +586,16 @@ class Brief(_message.Message):
         cuts: _abc.Iterable[_builtins.bytes] | None = ...,
         sample_rate: _builtins.float = ...,
         sample_keys: _builtins.int = ...,
+        heavy_keys: _builtins.int = ...,
+        uses_combiner: _builtins.bool = ...,
+        checks_combiner: _builtins.bool = ...,
+        skip_bad_records: _builtins.int = ...,
+        skipped_to: _builtins.str = ...,
+        schemas: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "bundle", b"bundle", "cuts", b"cuts", "earlier_counters", b"earlier_counters", "phase", b"phase", "sample_keys", b"sample_keys", "sample_rate", b"sample_rate", "side_files", b"side_files", "staging", b"staging", "step", b"step", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "bundle", b"bundle", "checks_combiner", b"checks_combiner", "cuts", b"cuts", "earlier_counters", b"earlier_counters", "heavy_keys", b"heavy_keys", "phase", b"phase", "sample_keys", b"sample_keys", "sample_rate", b"sample_rate", "schemas", b"schemas", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "skipped_to", b"skipped_to", "staging", b"staging", "step", b"step", "timeout", b"timeout", "uses_combiner", b"uses_combiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -577,23 +632,49 @@ class OutputFile(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     size: _builtins.int
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         path: _builtins.str = ...,
         size: _builtins.int = ...,
+        pieces: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "path", b"path", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "path", b"path", "pieces", b"pieces", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OutputFile: _TypeAlias = OutputFile  # noqa: Y015
+
+@_typing.final
+class HotKey(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    RECORDS_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    records: _builtins.int
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        records: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["records", b"records", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HotKey: _TypeAlias = HotKey  # noqa: Y015
 
 @_typing.final
 class Sample(_message.Message):
@@ -651,15 +732,26 @@ class TaskResult(_message.Message):
     LOADS_FIELD_NUMBER: _builtins.int
     INPUT_BYTES_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
+    HEAVY_KEYS_FIELD_NUMBER: _builtins.int
+    HOT_KEYS_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    SCHEMAS_FIELD_NUMBER: _builtins.int
     digest: _builtins.int
     loads: _builtins.bytes
     input_bytes: _builtins.int
+    heavy_keys: _builtins.bytes
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutputFile]: ...
     @_builtins.property
     def sample(self) -> Global___Sample: ...
+    @_builtins.property
+    def hot_keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___HotKey]: ...
+    @_builtins.property
+    def skipped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def schemas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
@@ -669,10 +761,14 @@ class TaskResult(_message.Message):
         loads: _builtins.bytes = ...,
         input_bytes: _builtins.int = ...,
         sample: Global___Sample | None = ...,
+        heavy_keys: _builtins.bytes = ...,
+        hot_keys: _abc.Iterable[Global___HotKey] | None = ...,
+        skipped: _abc.Iterable[_builtins.str] | None = ...,
+        schemas: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "digest", b"digest", "files", b"files", "input_bytes", b"input_bytes", "loads", b"loads", "sample", b"sample"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "digest", b"digest", "files", b"files", "heavy_keys", b"heavy_keys", "hot_keys", b"hot_keys", "input_bytes", b"input_bytes", "loads", b"loads", "sample", b"sample", "schemas", b"schemas", "skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -795,21 +891,25 @@ class StepResult(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     COUNTERS_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
+    HOT_KEYS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def partitions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Partition]: ...
+    @_builtins.property
+    def hot_keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___HotKey]: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         partitions: _abc.Iterable[Global___Partition] | None = ...,
+        hot_keys: _abc.Iterable[Global___HotKey] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "name", b"name", "partitions", b"partitions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "hot_keys", b"hot_keys", "name", b"name", "partitions", b"partitions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import struct
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -76,6 +77,8 @@ class _TaskProcess:
                 self._bundle = LoadedBundle(Bundle.from_bytes(Path(bundle_path).read_bytes()))
                 self._bundle.import_code()
                 gc.freeze()
+            # What a killed task leaves there is then removed with the rest of the job.
+            tempfile.tempdir = os.path.dirname(assignment.scratch)
             step = self._bundle.step(assignment.brief.step)
             self._attempt = attempt = attempt_type(assignment)(assignment, step)
             return attempt.run()

@@ -139,7 +139,7 @@ def _with_holder(failure: Failure, briefing: Briefing) -> Failure:
 
 def _remove_output(staging: str, attempt: AttemptId) -> None:
     with contextlib.suppress(OSError):
-        storage.remove(f"{staging}/{attempt}")
+        storage.remove(f"{staging}/{attempt}.0")
 
 
 async def _remove_folder(path: str) -> None:

@@ -6,7 +6,7 @@ import sys
 from overhand_core import VERSION, kernel
 from overhand_core.errors import Error, SetupError, UsageError
 
-from . import run
+from . import check, run
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -18,7 +18,8 @@ def main() -> None:
         "--version", action="version", version=f"overhand {VERSION} ({which} kernel)"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    run.add_to(commands.add_parser)
+    for command in (run, check):
+        command.add_to(commands.add_parser)
     options = parser.parse_args()
     try:
         options.command(options)

@@ -20,13 +20,14 @@ from overhand_core.job import HELPERS, HOOKS, Job
 from overhand_core.tasks.failure import explain
 
 from ..bundling.sources import name_for_script
+from ..chains import Chain
 from ..settings import SETTINGS
 
 _UNIONS = (types.UnionType, typing.Union)
 _WORDS_FOR_BOOLS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
-def load_job(target: str, assignments: list[str]) -> tuple[Job, dict[str, Any]]:
+def load_job(target: str, assignments: list[str]) -> tuple[Job | Chain, dict[str, Any]]:
     """The job, and the settings among the assignments."""
     filename, _, name = target.rpartition(":")
     if not filename or not name.isidentifier():
@@ -35,7 +36,20 @@ def load_job(target: str, assignments: list[str]) -> tuple[Job, dict[str, Any]]:
         raise UsageError(f"The job file {filename} does not exist.")
     with _users_code(f"{filename} cannot be imported."), bundle.importing():
         module = _import(Path(filename).resolve())
-    return _instantiate(_choose(module, filename, name), assignments)
+    chosen = _choose(module, filename, name)
+    if not isinstance(chosen, Chain):
+        return _instantiate(chosen, assignments)
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        errors = []
+        for step in chosen.jobs:
+            try:
+                settings |= _instantiate(step, [assignment])[1]
+            except UsageError as error:
+                errors.append(error)
+        if len(errors) == len(chosen.jobs):
+            raise errors[0]
+    return chosen, settings
 
 
 @contextlib.contextmanager
@@ -64,16 +78,19 @@ def _import(path: Path) -> types.ModuleType:
     return module
 
 
-def _choose(module: types.ModuleType, filename: str, name: str) -> type[Job] | Job:
+def _choose(module: types.ModuleType, filename: str, name: str) -> type[Job] | Job | Chain:
     jobs = {
         key: value
         for key, value in vars(module).items()
-        if isinstance(value, Job) or (isinstance(value, type) and Job in value.__mro__[1:])
+        if isinstance(value, Job | Chain) or (isinstance(value, type) and Job in value.__mro__[1:])
     }
     if name in jobs:
         return jobs[name]
     own = [k for k, v in jobs.items() if isinstance(v, type) and v.__module__ == module.__name__]
-    candidates = own or list(jobs)
+    # A file with one chain is about that chain, and its classes are the steps.
+    candidates = (
+        [key for key, value in jobs.items() if isinstance(value, Chain)] or own or list(jobs)
+    )
     if not candidates:
         raise UsageError(f"{filename} has no class made from overhand.Job.")
     if name:

@@ -1,14 +1,14 @@
 """`overhand run`."""
 
 import argparse
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from overhand_core.errors import JobFailed, UsageError
 from overhand_core.tasks.failure import explain
 
 from .. import display
 from ..inline import run_inline
-from ..result import Result
 from ..submission import Submission, prepare
 from .loading import load_job
 
@@ -51,24 +51,32 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _run(options: argparse.Namespace) -> None:
+def prepared(options: argparse.Namespace) -> Submission:
     job, settings = load_job(options.job, options.parameters)
     if options.reducers is not None:
         settings["reducers"] = options.reducers
-    submission = prepare(job, options.input, options.output, options.overwrite, settings)
+    return prepare(job, options.input, options.output, options.overwrite, settings)
+
+
+@contextlib.contextmanager
+def explaining_failure(submission: Submission) -> Iterator[None]:
+    """For hooks that run in this process: tell their errors as a cluster would."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise JobFailed(f"{submission.name} failed.\n\n{explain(error)}") from None
+
+
+def _run(options: argparse.Namespace) -> None:
+    submission = prepared(options)
     if options.inline:
-        display.for_command_line().summarise(_run_inline(submission))
+        with explaining_failure(submission):
+            result = run_inline(submission)
+        display.for_command_line().summarise(result)
         return
     from ..client import Client  # Only now, so that a mistake above is reported at once.
 
     with Client(options.cluster) as client:
         client.run_prepared(submission, display.for_command_line())
-
-
-def _run_inline(submission: Submission) -> Result:
-    try:
-        return run_inline(submission)
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise JobFailed(f"{submission.name} failed.\n\n{explain(error)}") from None

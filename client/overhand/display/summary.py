@@ -19,7 +19,7 @@ def summary(result: Result) -> str:
             lines.append(f"Step {number}: {step.name}")
         lines += [f"  {label:<9}{text}" for label, text in _rows(step)]
     if result.output:
-        files = result.outcome.files
+        files = result.parts
         size = format_size(sum(file.size for file in files))
         lines.append(f"  {'output':<9}{result.output} ({_counted(len(files), 'file')}, {size})")
     return "\n".join(lines + [f"Warning: {warning}" for warning in result.warnings])

@@ -18,6 +18,7 @@ class Source(NamedTuple):
     name: str
     start: int = 0
     end: int = TO_THE_END
+    memo: dict[str, Any] | None = None  # for a format to keep its place between calls
 
 
 class Batch(NamedTuple):
@@ -40,6 +41,7 @@ class Format:
     __module__ = "overhand"
 
     splittable = False
+    compresses_itself = False
     granule = 0  # how far apart the places are at which a file can be entered
 
     def read(self, file: BinaryIO) -> Iterable[tuple[Any, Any]]:
@@ -62,6 +64,14 @@ class Format:
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
         yield CallSink(lambda key, value: self.write(file, plain(key), value))
+
+    def schema_of(self, path: str) -> bytes:
+        """For a format whose output files all have to agree: what this one has settled on."""
+        return b""
+
+    def conform(self, path: str, new_path: str, schemas: Sequence[bytes]) -> bool:
+        """Write the file again with a schema that covers all of these, if it needs that."""
+        return False
 
     def can_read(self) -> bool:
         return type(self).read is not Format.read or type(self).batches is not Format.batches

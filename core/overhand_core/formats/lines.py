@@ -16,7 +16,7 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 def line_blocks(source: Source) -> Iterator[tuple[int, bytes]]:
     """The lines that start in the source's range, as (offset, several whole lines)."""
     file = source.file
-    offset = _first_line_start(file, source.start, source.end)
+    offset = first_line_start(file, source.start, source.end)
     file.seek(offset)
     while offset < source.end and (block := file.read(min(READ_BYTES, source.end - offset))):
         if not block.endswith(b"\n"):
@@ -25,7 +25,7 @@ def line_blocks(source: Source) -> Iterator[tuple[int, bytes]]:
         offset += len(block)
 
 
-def _first_line_start(file: BinaryIO, start: int, end: int) -> int:
+def first_line_start(file: BinaryIO, start: int, end: int) -> int:
     if start == 0:
         return 0
     file.seek(start - 1)
@@ -66,6 +66,15 @@ def _line_feed_if_next(file: BinaryIO) -> bytes:
 
 
 def line_number(source: Source, offset: int) -> int:
-    """Of the line that starts at `offset`, counting from 1."""
-    before = line_blocks(source._replace(start=0, end=offset))
-    return 1 + sum(len(block.splitlines()) for _, block in before)
+    """Of the line that starts at `offset`, counting from 1. It goes on from the last answer."""
+    memo = {} if source.memo is None else source.memo
+    at, number = memo.get("line", (0, 1))
+    if at > offset:
+        at, number = 0, 1
+    source.file.seek(at)
+    last = b""
+    while at < offset and (block := source.file.read(min(1 << 20, offset - at))):
+        number += block.count(b"\n") + block.count(b"\r") - (last + block).count(b"\r\n")
+        at, last = at + len(block), block[-1:]
+    memo["line"] = at, number
+    return int(number)

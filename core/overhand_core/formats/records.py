@@ -29,6 +29,7 @@ class Records(Format):
     __module__ = "overhand"
 
     splittable = True
+    compresses_itself = True
     granule = rules.BLOCK_BYTES
 
     def batches(self, source: Source) -> Iterator[Batch]:
@@ -64,9 +65,12 @@ class Records(Format):
         return [(module, name) for module, name in json.loads(names)]
 
     def locate(self, source: Source, mark: int) -> str:
+        return super().locate(source, self.number_of(source, mark))
+
+    def number_of(self, source: Source, mark: int) -> int:
         start, position = divmod(mark, 1 << 32)
         before = sum(len(batch.keys) for batch in self.batches(source._replace(start=0, end=start)))
-        return super().locate(source, before + position)
+        return before + position
 
 
 class _NotingDump:

@@ -15,6 +15,14 @@ from .fields import field_text, fields_of
 from .lines import READ_BYTES, line_blocks, line_number
 
 _BYTES_CHECKED_FOR_BINARY = 1 << 10
+_SIGNATURES = {
+    b"\x1f\x8b\x08": "It is gzip: end its name in .gz.",
+    b"\xfd7zXZ\0": "It is xz: end its name in .xz.",
+    b"\x28\xb5\x2f\xfd": "It is zstd: end its name in .zst.",
+    b"PK\x03\x04": "It is a zip archive or a workbook: unpack it, or save it as CSV.",
+    b"PAR1\x15": "Use input_format=Parquet().",
+    b"\x89OVHREC": "Use input_format=Records().",
+}
 
 
 def checked_encoding(encoding: str) -> str:
@@ -31,13 +39,17 @@ def has_plain_line_ends(encoding: str) -> bool:
     return not is_stateful and "\r\n".encode(encoding.removesuffix("-sig")) == b"\r\n"
 
 
-def not_in_encoding(error: UnicodeError, encoding: str) -> str:
+def not_in_encoding(error: UnicodeError, encoding: str, format_name: str = "Text") -> str:
     found = ""
     if isinstance(error, UnicodeDecodeError):
         found = f" (byte 0x{error.object[error.start]:02x}: {error.reason})"
+    return f"This is not {encoding} text{found}. {_encoding_advice(format_name)}"
+
+
+def _encoding_advice(format_name: str) -> str:
+    as_bytes = ", or None for bytes" if format_name in ("Text", "WholeFiles") else ""
     return (
-        f"This is not {encoding} text{found}. Name the file's encoding in its format, such as "
-        "Text(encoding='cp1252') or 'utf-16', or use Text(encoding=None) to read bytes."
+        f"Name the file's encoding, as in {format_name}(encoding='cp1252'), or 'utf-16'{as_bytes}."
     )
 
 
@@ -45,6 +57,8 @@ class Text(Format):
     """In: a line's byte offset, and the line. Out: a pair's fields, joined by tabs."""
 
     __module__ = "overhand"
+
+    name = "Text"  # in advice
 
     def __init__(self, encoding: str | None = "utf-8") -> None:
         self.encoding = None if encoding is None else checked_encoding(encoding)
@@ -55,20 +69,21 @@ class Text(Format):
 
     def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
         if self.encoding and not self.splittable:
-            yield from _transcoded_batches(source, self.encoding)
+            for batch in transcoded_lines(source, self.encoding, self.name):
+                yield batch._replace(values=[line.rstrip("\r\n") for line in batch.values])
             return
         encoding = self.encoding and self.encoding.removesuffix("-sig")
         for offset, block in line_blocks(source):
             skipped = 0
             if offset == 0:
                 if encoding:
-                    _refuse_binary(source, block)
+                    refuse_binary(source, block, self.name)
                 if encoding in ("utf-8", None) and block.startswith(codecs.BOM_UTF8):
                     skipped = len(codecs.BOM_UTF8)
             try:
                 offsets, lines = split_lines(block[skipped:], offset + skipped, encoding)
             except UnicodeError:
-                yield from _line_by_line(block, offset, skipped, encoding or "")
+                yield from _line_by_line(block, offset, skipped, encoding or "", self.name)
                 continue
             if skipped and offsets:
                 offsets[0] = 0
@@ -82,32 +97,34 @@ class Text(Format):
         yield TextSink(encoded_writer(file, self.encoding), _line_of)
 
 
-def _refuse_binary(source: Source, first_block: bytes) -> None:
-    # Only the first line is sure to be in the block at every split size.
-    first_line = first_block[:_BYTES_CHECKED_FOR_BINARY].splitlines()[0]
+def refuse_binary(source: Source, start: bytes, format_name: str) -> None:
+    # Only the first line is sure to be in the first block at every split size.
+    first_line = b"".join(start[:_BYTES_CHECKED_FOR_BINARY].splitlines()[:1])
+    for signature, advice in _SIGNATURES.items():
+        if first_line.startswith(signature):
+            raise Error(f"{source.name}:1: This is binary data, not text in any encoding. {advice}")
     if first_line.count(0) > max(len(first_line) // 4, 1):  # A stray NUL is still text.
         raise Error(
-            f"{source.name}:1 has NUL bytes, so it is binary data or in another encoding. Use "
-            "Text(encoding='utf-16') for UTF-16, Text(encoding=None) for bytes, or the "
-            "input_format that fits the file."
+            f"{source.name}:1: This has NUL bytes, so it is binary data or in a wide encoding. "
+            f"{_encoding_advice(format_name)}"
         )
 
 
 def _line_by_line(
-    block: bytes, offset: int, skipped: int, encoding: str
+    block: bytes, offset: int, skipped: int, encoding: str, format_name: str
 ) -> Iterator[Batch | Unreadable]:
     for start, raw in zip(*split_lines(block[skipped:], offset + skipped, None), strict=True):
         mark = 0 if start == skipped else start
         try:
             line = raw.decode(encoding)
         except UnicodeError as error:
-            yield Unreadable(mark, raw, not_in_encoding(error, encoding))
+            yield Unreadable(mark, raw, not_in_encoding(error, encoding, format_name))
         else:
             yield Batch([mark], [line], [mark])
 
 
-def _transcoded_batches(source: Source, encoding: str) -> Iterator[Batch]:
-    """For encodings such as UTF-16. Offsets come from encoding each line again."""
+def transcoded_lines(source: Source, encoding: str, format_name: str) -> Iterator[Batch]:
+    """Lines with their ends, for encodings such as UTF-16. Offsets come from re-encoding them."""
     text = io.TextIOWrapper(source.file, encoding, newline="")
     encode = codecs.getincrementalencoder(encoding)().encode
     offset = number = 0
@@ -119,11 +136,11 @@ def _transcoded_batches(source: Source, encoding: str) -> Iterator[Batch]:
                 offset += len(encode(line))
             if number == 0:
                 lines[0] = lines[0].removeprefix("\ufeff")
-            lines = [line.rstrip("\r\n") for line in lines if line]
-            yield Batch(offsets[: len(lines)], lines, range(number, number + len(lines)))
+            if any(lines):
+                yield Batch(offsets, lines, range(number, number + len(lines)))
             number += len(lines)
     except UnicodeError as error:
-        problem = not_in_encoding(error, encoding)
+        problem = not_in_encoding(error, encoding, format_name)
         raise Error(f"{source.name}:{number + 1} or soon after: {problem}") from None
     finally:
         if not text.closed:

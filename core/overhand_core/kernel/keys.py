@@ -143,7 +143,7 @@ def _class_bytes(tag: int, kind: type, portable: bool) -> bytes:
 
 def dataclass_layout(kind: type) -> tuple[bytes, bytes, tuple[str, ...]] | None:
     """For the compiled kernel: how a plain dataclass starts, then portably, and its fields."""
-    taken_earlier = str | bytes | int | float | Decimal | tuple | list | Enum | Descending
+    taken_earlier = (str, bytes, int, float, Decimal, tuple, list, Enum, Descending)
     if not dataclasses.is_dataclass(kind) or issubclass(kind, taken_earlier):
         return None
     starts = (_class_bytes(DATACLASS, kind, portable) for portable in (False, True))

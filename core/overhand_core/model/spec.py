@@ -39,6 +39,8 @@ class StepSpec(Struct, frozen=True):
     task_timeout: float = 600
     side_files: tuple[SideFile, ...] = ()
     backup_attempts: bool = True
+    skip_bad_records: int = 0
+    check_combiner: bool = True
 
 
 class Output(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from .messages import Printed
 from .spec import Output
-from .task import OutputFile, Phase
+from .task import HotKey, OutputFile, Phase
 
 
 class State(StrEnum):
@@ -45,6 +45,7 @@ class StepResult(Struct, frozen=True):
     name: str
     counters: dict[str, int]
     partitions: tuple[Partition, ...] = ()
+    hot_keys: tuple[HotKey, ...] = ()
 
 
 class Outcome(Struct, frozen=True):

@@ -11,6 +11,7 @@ class Phase(StrEnum):
     SAMPLE = "sample"
     MAP = "map"
     REDUCE = "reduce"
+    CONFORM = "conform"  # gives output files one schema
 
 
 class AttemptId(Struct, frozen=True, order=True):
@@ -32,11 +33,20 @@ class Piece(Struct, frozen=True):
     end: int
 
 
+class Sieve(Struct, frozen=True):
+    """Of one bucket, only the groups with these hashes or, unless `keep`, only the others."""
+
+    bucket: int
+    hashes: tuple[int, ...]
+    keep: bool
+
+
 class Share(Struct, frozen=True):
     """A task's part of its stage's work: pieces to map, or buckets to reduce."""
 
     pieces: tuple[Piece, ...] = ()
     buckets: tuple[int, ...] = ()
+    sieves: tuple[Sieve, ...] = ()
 
 
 class Brief(Struct, frozen=True):
@@ -53,6 +63,12 @@ class Brief(Struct, frozen=True):
     cuts: tuple[bytes, ...] = ()
     sample_rate: float = 0
     sample_keys: int = 0
+    heavy_keys: int = 0  # how many a map should report
+    uses_combiner: bool = True
+    checks_combiner: bool = True
+    skip_bad_records: int = 0
+    skipped_to: str = ""  # the folder for the records that are skipped
+    schemas: tuple[bytes, ...] = ()
 
 
 class Task(Struct, frozen=True):
@@ -64,6 +80,12 @@ class OutputFile(Struct, frozen=True):
     name: str  # within the output folder
     path: str  # where the attempt wrote it
     size: int
+    pieces: tuple[str, ...] = ()  # to be joined, in place of a path
+
+
+class HotKey(Struct, frozen=True):
+    text: str
+    records: int
 
 
 class Sample(Struct, frozen=True):
@@ -79,6 +101,10 @@ class TaskResult(Struct, frozen=True):
     loads: bytes = b""  # of a map's buckets: see overhand_core.loads
     input_bytes: int = 0  # of a reducer
     sample: Sample | None = None
+    heavy_keys: bytes = b""  # of a map: see overhand_core.loads
+    hot_keys: tuple[HotKey, ...] = ()  # of a reducer
+    skipped: tuple[str, ...] = ()  # the first few bad records
+    schemas: tuple[bytes, ...] = ()  # of the output files, if the format has any
 
 
 class FailureKind(StrEnum):
@@ -89,6 +115,7 @@ class FailureKind(StrEnum):
     NO_SPACE = "no space"
     LOST_BUCKET = "lost bucket"
     LOST_WORKER = "lost worker"
+    UNSOUND_COMBINER = "unsound combiner"
     CANCELLED = "cancelled"
 
 

@@ -1,7 +1,7 @@
 """What attempts of every phase have in common."""
 
 import contextlib
-import os
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from overhand_core import counters, storage
+from overhand_core import counters
 from overhand_core.buckets import BucketFile
 from overhand_core.errors import Error, brief
-from overhand_core.job import Context, TaskInfo, attach, hook
+from overhand_core.job import HOOKS, Context, TaskInfo, attach, hook
 from overhand_core.kernel import Merger, Sink
 from overhand_core.model.task import Brief, OutputFile, Phase, Task, TaskResult
 from overhand_core.program import Step
@@ -42,7 +42,11 @@ class Attempt:
         self.steps_taken = 0
         self.sink: Sink | None = None
         self.merger: Merger | None = None
+        self.is_spilling = False
         self.files: list[OutputFile] = []
+        self.schemas: set[bytes] = set()
+        self.skipped: list[str] = []
+        self._scratch_numbers = itertools.count()
         phase = "reduce" if self.brief.phase is Phase.REDUCE else "map"
         self.context = Context(
             TaskInfo(phase, self.id.index, self.id.serial),
@@ -53,14 +57,22 @@ class Attempt:
 
     def run(self) -> TaskResult:
         # Looked up first, so that state which `setup` keeps under a hook's name does no harm.
-        self.hooks = {name: hook(self.job, name) for name in _PAIR_HOOKS}
+        self.hooks = {name: hook(self.job, name) for name in HOOKS}
+        if not self.brief.uses_combiner:
+            self.hooks["combine"] = None
         attach(self.job, self.context)
-        if setup := hook(self.job, "setup"):
+        if (setup := self.hooks["setup"]) and self.brief.phase is not Phase.CONFORM:
             setup()
         result = self.work()
         counts = {**(self.context.counts or {}), **self.tally}
         counters.check_amounts(counts)
-        return replace(result, counters=counts, files=tuple(self.files))
+        return replace(
+            result,
+            counters=counts,
+            files=tuple(self.files),
+            skipped=tuple(self.skipped),
+            schemas=tuple(sorted(filter(None, self.schemas))),
+        )
 
     def work(self) -> TaskResult:
         raise NotImplementedError
@@ -97,15 +109,17 @@ class Attempt:
             raise
 
     @contextlib.contextmanager
-    def output(self, letter: str) -> Iterator[Sink]:
-        """A sink into this attempt's own file, which joins the output only if the attempt wins."""
-        path = os.path.join(self.brief.staging, str(self.id))
-        with storage.open_write(path) as file, self.step.output_format.sink(file) as sink:
-            self.sink = sink
-            yield sink
-            sink.flush()
-        name = f"part-{letter}-{self.id.index:05}"
-        self.files.append(OutputFile(name, path, storage.describe(path).size))
+    def not_counting(self) -> Iterator[None]:
+        """How often a combiner runs depends on memory, so what it counts would mean nothing."""
+        counts, self.context.counts = self.context.counts, None
+        try:
+            yield
+        finally:
+            self.context.counts = counts
 
+    def scratch_file(self) -> str:
+        return f"{self.assignment.scratch}/{next(self._scratch_numbers)}"
 
-_PAIR_HOOKS = ("map", "finish_map", "partition", "combine", "group", "reduce", "finish_reduce")
+    def output_path(self) -> str:
+        """For the next output file."""
+        return f"{self.brief.staging}/{self.id}.{len(self.files)}"

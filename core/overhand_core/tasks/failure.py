@@ -7,7 +7,7 @@ import traceback
 from types import FrameType
 
 from overhand_core.buckets import LostBucket
-from overhand_core.errors import Error, SetupError
+from overhand_core.errors import Error, SetupError, UnsoundCombiner
 from overhand_core.model.task import Failure, FailureKind
 from overhand_core.sizes import format_size
 
@@ -19,6 +19,8 @@ def failure_of(error: BaseException, folders: list[str]) -> Failure:
     """`folders` are the ones that the task writes to."""
     if isinstance(error, LostBucket) and error.map_index >= 0:
         return Failure(FailureKind.LOST_BUCKET, str(error), maps=(error.map_index,))
+    if isinstance(error, UnsoundCombiner):
+        return Failure(FailureKind.UNSOUND_COMBINER, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return no_space(error, folders)
     if isinstance(error, ModuleNotFoundError):

@@ -2,33 +2,40 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from overhand_core.buckets import BucketWriter, Index, Run
 from overhand_core.kernel import Merger
 
 from .attempt import Attempt
 
+Watch = Callable[[Any, Any], int]
+
 _RUN_OVERHEAD = 2 << 10  # the Python objects that read a run
 
 
-def merger_of(attempt: Attempt, runs: Iterable[Run], report_progress: bool = False) -> Merger:
+def merger_of(
+    attempt: Attempt, runs: Iterable[Run], watch: Watch | None = None, report_progress: bool = False
+) -> Merger:
     """A merger over few enough runs. Only neighbours are merged, which keeps the input's order."""
     budget = attempt.assignment.memory // 2
-    for number in itertools.count():
+    last_pass = None
+    while True:
         groups = _neighbours(runs, budget)
         first, second = next(groups, []), next(groups, None)
         if second is None:
             break
-        with BucketWriter(f"{attempt.assignment.scratch}/pass-{number}") as writer:
+        with BucketWriter(attempt.scratch_file()) as writer:
             for position, group in enumerate(itertools.chain([first, second], groups)):
                 writer.write_run(position, _merger(attempt, group).blocks())
         attempt.tally["spilled_records"] += writer.records
-        if number:
-            os.unlink(f"{attempt.assignment.scratch}/pass-{number - 1}")
+        if last_pass:
+            os.unlink(last_pass)
+        last_pass = writer.source.path
         index = Index(writer.source)
         runs = [run for _, run in index.runs(index.buckets)]
-    return _merger(attempt, first, report_progress)
+    return _merger(attempt, first, watch, report_progress)
 
 
 def _neighbours(runs: Iterable[Run], budget: int) -> Iterator[list[Run]]:
@@ -45,7 +52,9 @@ def _neighbours(runs: Iterable[Run], budget: int) -> Iterator[list[Run]]:
         yield group
 
 
-def _merger(attempt: Attempt, runs: list[Run], report_progress: bool = False) -> Merger:
+def _merger(
+    attempt: Attempt, runs: list[Run], watch: Watch | None = None, report_progress: bool = False
+) -> Merger:
     total = sum(run.size for run in runs)
 
     def watched(run: Run) -> Iterator[bytes]:
@@ -55,4 +64,4 @@ def _merger(attempt: Attempt, runs: list[Run], report_progress: bool = False) ->
             if report_progress:
                 attempt.fraction += len(block) / total
 
-    return Merger([watched(run) for run in runs], attempt.assignment.scratch)
+    return Merger([watched(run) for run in runs], attempt.assignment.scratch, watch)

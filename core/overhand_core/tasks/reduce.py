@@ -1,30 +1,45 @@
-"""The reduce task: merge one share of every map's buckets, reduce, and write one file."""
+"""The reduce task: merge one share of every map's buckets, reduce, and write the output."""
 
+import functools
 from collections.abc import Iterator
 
 from overhand_core.buckets import Index, Run
-from overhand_core.model.task import TaskResult
+from overhand_core.errors import brief
+from overhand_core.kernel import sift
+from overhand_core.model.task import HotKey, Sieve, TaskResult
 
 from .attempt import Attempt
+from .combining import CombinerCheck
 from .merging import merger_of
+from .writing import output
 
 
 class ReduceAttempt(Attempt):
     def work(self) -> TaskResult:
         self._input_bytes = 0
-        merger = merger_of(self, self._runs(), report_progress=True)
-        with self.output("r") as sink:
+        combine = self.hooks["combine"]
+        # Each map's values may look fine alone, and show the flaw only when they meet here.
+        check = CombinerCheck(self, combine) if combine and self.brief.checks_combiner else None
+        merger = merger_of(self, self._runs(), check, report_progress=True)
+        with output(self, "r") as sink:
             with self.merging(merger, "reduce"):
                 merger.reduce(self.hooks["reduce"], sink)
             self.finish("finish_reduce", sink)
         self.tally["reduce_input_groups"] = merger.groups
         self.tally["reduce_input_records"] = merger.records
         self.tally["reduce_output_records"] = sink.records
-        return TaskResult(input_bytes=self._input_bytes)
+        hot_keys = tuple(HotKey(brief(key), records) for records, key in merger.largest)
+        return TaskResult(input_bytes=self._input_bytes, hot_keys=hot_keys)
 
     def _runs(self) -> Iterator[Run]:
+        sieves = {sieve.bucket: functools.partial(self._sift, sieve) for sieve in self.share.sieves}
         for source in self.assignment.inputs:
             self.steps_taken += 1
-            for _, run in Index(source).runs(self.share.buckets):
+            for bucket, run in Index(source).runs(self.share.buckets):
                 self._input_bytes += run.size
-                yield run
+                yield run._replace(sieve=sieves[bucket]) if bucket in sieves else run
+
+    def _sift(self, sieve: Sieve, block: bytes) -> bytes:
+        sifted = sift(block, sieve.hashes, sieve.keep)
+        self._input_bytes -= len(block) - len(sifted)
+        return sifted

@@ -10,10 +10,11 @@ from overhand_core.formats.base import Batch, Source
 from overhand_core.kernel import CallSink, Sink, encode_key
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import encode_value
-from overhand_core.model.task import Piece, Sample, TaskResult
+from overhand_core.model.task import Sample, TaskResult
 from overhand_core.plan import SAMPLE_WINDOW_BYTES
 
-from .reading import ReadingAttempt
+from .reading import Reader, ReadingAttempt
+from .skipping import Skipper
 
 _KEY_PREFIX_BYTES = 4 << 10  # Any bytes will do as a cut, so a long key can be cut short.
 _MOST_BYTES = 16 << 20
@@ -23,6 +24,8 @@ _WIDENING = 8
 class SampleAttempt(ReadingAttempt):
     def work(self) -> TaskResult:
         self.context.counts = None
+        if self.brief.skip_bad_records:
+            self.skipper = Skipper(self, keeps_records=False)
         self._random = random.Random(self.id.index)
         rate = self.brief.sample_rate
         self._read(rate)
@@ -42,17 +45,18 @@ class SampleAttempt(ReadingAttempt):
         self.sink = sink = CallSink(self._consider)
         for number, piece in enumerate(self.share.pieces):
             self.fraction = number / len(self.share.pieces)
-            with self.opened(piece) as source:
-                self._read_piece(piece, source, rate, sink)
+            with self.opened(piece) as reader:
+                self._read_piece(reader, rate, sink)
         self.finish("finish_map", sink)
 
-    def _read_piece(self, piece: Piece, source: Source, rate: float, sink: Sink) -> None:
+    def _read_piece(self, reader: Reader, rate: float, sink: Sink) -> None:
         """Map `rate` of the records: read windows where the file allows it, and thin the rest."""
-        window = max(self.step.input_formats[piece.file.format].granule, SAMPLE_WINDOW_BYTES)
-        read_rate = min(rate * window / SAMPLE_WINDOW_BYTES, 1) if piece.file.splittable else 1
-        for part in self._windows(source, window, read_rate):
-            for batch in self.batches(piece.file, part):
-                self.map_batch(piece.file, part, self._thinned(batch, rate / read_rate), sink)
+        window = max(reader.format.granule, SAMPLE_WINDOW_BYTES)
+        is_splittable = reader.piece.file.splittable
+        read_rate = min(rate * window / SAMPLE_WINDOW_BYTES, 1) if is_splittable else 1
+        for part in self._windows(reader.source, window, read_rate):
+            for batch in self.batches(reader, part):
+                self.map_batch(reader, self._thinned(batch, rate / read_rate), sink)
 
     def _windows(self, source: Source, window: int, rate: float) -> Iterator[Source]:
         if rate == 1:

@@ -18,6 +18,7 @@ Failures
     A failed attempt is tried again, on another worker if there is one, up to `max_attempts`.
     When a worker is lost, its attempts run again, and its maps do once a reducer needs them. If a
     map then comes out differently, the reduce stage starts a new epoch.
+    If a combiner proves unsound, a map stage without it replaces the stages that used it.
     `failures` has those rules, `standing` sets bad workers aside, `backups` overtakes stragglers,
     and `handover` lets a worker leave without loss.
 """

@@ -23,6 +23,8 @@ def attempt_failed(job: Job, attempt: AttemptId, failure: Failure, now: float) -
     match failure.kind:
         case FailureKind.CANCELLED:
             pass
+        case FailureKind.UNSOUND_COMBINER:
+            job.abandon_combiner(failure.message)
         case FailureKind.LOST_BUCKET:
             _bucket_lost(job, running, failure, now)
         case FailureKind.LOST_WORKER:

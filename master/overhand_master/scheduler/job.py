@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from overhand_core import plan
+from overhand_core import plan, reporting
 from overhand_core.errors import Error
 from overhand_core.model.messages import Briefing, Forget, Release
+from overhand_core.model.stage import FinishedStage, StagePlan
 from overhand_core.model.status import JobStatus, Outcome, State
 from overhand_core.model.task import AttemptId, Phase, Task, TaskResult
 
@@ -43,11 +44,13 @@ class Job:
         self._forget_by = 0.0
         self._is_cleaning_up = False
 
-    def open_stage(self, stage_plan: plan.StagePlan) -> None:
+    def open_stage(self, stage_plan: StagePlan) -> None:
         self.effects.changes[Key(self.id, len(self.stages), DEFINITION)] = PlanRow(stage_plan)
         self._add_stage(stage_plan)
 
-    def _add_stage(self, stage_plan: plan.StagePlan) -> None:
+    def _add_stage(self, stage_plan: StagePlan) -> None:
+        for replaced in self.stages[len(self.stages) - stage_plan.voids :]:
+            replaced.is_void = True
         self.stages.append(Stage(self.id, len(self.stages), stage_plan, self.workers, self.effects))
 
     def restore(self, rows: Iterable[tuple[Key, Row]], now: float) -> None:
@@ -69,7 +72,7 @@ class Job:
                 self.workers.started(self.workers.expect(running.worker, now), attempt)
         if self.ending:
             if self.ending.state is State.SUCCEEDED:
-                self.outcome = plan.outcome(self.spec, self._finished_stages())
+                self.outcome = reporting.outcome(self.spec, self._finished_stages())
             self._wind_up(now)
         elif source := self.source:
             for holder in source.held:
@@ -78,7 +81,7 @@ class Job:
     @property
     def source(self) -> Stage | None:
         """The stage whose buckets are needed: the current one, or the one being reduced."""
-        makers = (stage for stage in self.stages[-2:] if stage.plan.makes_buckets)
+        makers = (stage for stage in self.stages[:-3:-1] if stage.plan.makes_buckets)
         return None if self.ending else next(makers, None)
 
     @property
@@ -154,20 +157,31 @@ class Job:
             finished = self._finished_stages()
             following = plan.next_stage(self.spec, finished)
             if following is None:
-                self.outcome = plan.outcome(self.spec, finished)
+                self.outcome = reporting.outcome(self.spec, finished)
                 self.end(State.SUCCEEDED, "", now)
                 return
         except Error as error:
             self.end(State.FAILED, f"{self.spec.name} failed: {error}", now)
             return
         if source and source is not self.stages[-1]:
-            source.kill_all()
-            for worker in self._workers_with_job():
-                self.effects.send(worker, Release(self.id, source.number))
+            self._release(source)
         self.open_stage(following)
 
-    def _finished_stages(self) -> list[plan.FinishedStage]:
-        return [stage.finished() for stage in self.stages]
+    def abandon_combiner(self, counterexample: str) -> None:
+        source = self.source
+        assert source
+        self.stages[-1].kill_all()
+        self._release(source)
+        voids = len(self.stages) - source.number
+        self.open_stage(plan.without_combiner(self.spec, source.plan, voids, counterexample))
+
+    def _release(self, source: Stage) -> None:
+        source.kill_all()
+        for worker in self._workers_with_job():
+            self.effects.send(worker, Release(self.id, source.number))
+
+    def _finished_stages(self) -> list[FinishedStage]:
+        return [stage.finished() for stage in self.stages if not stage.is_void]
 
     def _workers_with_job(self) -> list[str]:
         return [worker.id for worker in self.workers if self.id in worker.briefings]
@@ -221,6 +235,10 @@ class Job:
             State.RUNNING if self._has_started else State.PENDING,
             self.submitted_at,
             now - self.submitted_at,
-            tuple(stage.status(stage is not self.stages[-1]) for stage in self.stages),
+            tuple(
+                stage.status(stage is not self.stages[-1])
+                for stage in self.stages
+                if not stage.is_void
+            ),
             waiting_for="" if has_workers else "a worker: the cluster has none",
         )

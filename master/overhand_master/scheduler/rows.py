@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from overhand_core.model.spec import JobSpec
+from overhand_core.model.stage import StagePlan
 from overhand_core.model.status import State
 from overhand_core.model.task import TaskResult
-from overhand_core.plan import StagePlan
 
 
 class JobRow(Struct, tag="job"):

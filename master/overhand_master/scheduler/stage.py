@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from overhand_core.loads import LoadTotals
 from overhand_core.model.messages import Holding, Kill
+from overhand_core.model.stage import FinishedStage, StagePlan
 from overhand_core.model.status import StageStatus
 from overhand_core.model.task import AttemptId, TaskResult
-from overhand_core.plan import FinishedStage, StagePlan
 
 from .effects import Effects
 from .rows import PROGRESS, Key, Running, StageRow, TaskRow, Winner
@@ -23,6 +23,7 @@ class Stage:
         self.job, self.number, self.plan = job, number, plan
         self._workers, self._effects = workers, effects
         self.epoch = 0
+        self.is_void = False  # A later stage has replaced it.
         self.loads = LoadTotals(plan.brief.buckets if plan.makes_buckets else 0)
         self.tasks = [TaskRow() for _ in plan.shares]
         self._holdings: tuple[Holding, ...] | None = None

@@ -1,0 +1,5 @@
+"""`overhand check`: a job on a sample, cut in several ways that should all give one result."""
+
+from .trials import Verdict, check
+
+__all__ = ["Verdict", "check"]

@@ -1,0 +1,103 @@
+"""Whether two results differ by more than rounding. What cannot be compared does not differ."""
+
+import cmath
+import contextlib
+import dataclasses
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+_RELATIVE = 1e-9
+_OF_THE_INPUTS = 1e-12  # Sums that cancel are only as exact as their largest terms.
+_DEEPEST = 32
+
+
+class Comparison:
+    """With `any_order`, lists match if they have the same items, as a heap's or a set's would."""
+
+    def __init__(self, inputs: Any = (), any_order: bool = False) -> None:
+        self._scale = 0.0
+        with contextlib.suppress(Exception):
+            self._scale = _largest_float(inputs, 0)
+        self._any_order = any_order
+
+    def differ(self, one: Any, other: Any) -> bool:
+        try:
+            return not self._match(one, other)
+        except Exception:
+            return False
+
+    def _match(self, one: Any, other: Any) -> bool:
+        if hasattr(one, "dtype") or hasattr(other, "dtype"):
+            return self._arrays_match(one, other)
+        if isinstance(one, float | complex | Decimal) or isinstance(
+            other, float | complex | Decimal
+        ):
+            return self._numbers_match(one, other)
+        if isinstance(one, Mapping) and isinstance(other, Mapping):
+            # A Counter's missing keys read as 0, and so are no difference.
+            names = one.keys() | other.keys()
+            is_counter = isinstance(one, Counter) and isinstance(other, Counter)
+            has_same_keys = is_counter or len(one) == len(other) == len(names)
+            return has_same_keys and all(self._match(one[name], other[name]) for name in names)
+        if isinstance(one, tuple | list | deque) and isinstance(other, tuple | list | deque):
+            return self._sequences_match(list(one), list(other), isinstance(one, tuple))
+        if type(one) is not type(other):
+            return bool(one == other)
+        if isinstance(one, set | frozenset):
+            return one == other or self._sequences_match(
+                sorted(one, key=repr), sorted(other, key=repr), True
+            )
+        if dataclasses.is_dataclass(one) and _has_equality(one):
+            fields = [field.name for field in dataclasses.fields(one) if field.compare]
+            return all(self._match(getattr(one, name), getattr(other, name)) for name in fields)
+        if isinstance(one, Enum):
+            return one is other
+        if not _has_equality(one) or one == other:
+            return True
+        return bool(getattr(one, "__dict__", None)) and self._match(vars(one), vars(other))
+
+    def _numbers_match(self, one: Any, other: Any) -> bool:
+        if not all(hasattr(number, "imag") for number in (one, other)):
+            return False
+        if cmath.isnan(one) or cmath.isnan(other):
+            return cmath.isnan(one) and cmath.isnan(other)
+        return cmath.isclose(one, other, rel_tol=_RELATIVE, abs_tol=_OF_THE_INPUTS * self._scale)
+
+    def _arrays_match(self, one: Any, other: Any) -> bool:
+        import numpy
+
+        one, other = numpy.asarray(one), numpy.asarray(other)
+        kind = numpy.result_type(one, other)
+        if one.shape != other.shape or kind.kind not in "fc":
+            return one.shape == other.shape and self._match(one.tolist(), other.tolist())
+        slack = min(float(numpy.finfo(kind).eps) * 1000, 0.01)
+        relative, absolute = max(slack, _RELATIVE), max(slack, _OF_THE_INPUTS) * self._scale
+        return bool(numpy.allclose(one, other, relative, absolute, equal_nan=True))
+
+    def _sequences_match(self, one: Sequence[Any], other: list[Any], is_tuple: bool) -> bool:
+        if len(one) != len(other):
+            return False
+        if all(map(self._match, one, other)):
+            return True
+        if is_tuple or not self._any_order:
+            return False
+        return all(map(self._match, sorted(one, key=repr), sorted(other, key=repr)))
+
+
+def _has_equality(value: Any) -> bool:
+    return any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def _largest_float(value: Any, depth: int) -> float:
+    if isinstance(value, float | complex | Decimal):
+        return abs(complex(value)) if cmath.isfinite(value) else 0
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("f", "c"):
+        return _largest_float(float(abs(value).max()), depth) if value.size else 0
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif not isinstance(value, tuple | list):
+        value = list(getattr(value, "__dict__", {}).values())
+    return max((_largest_float(item, depth + 1) for item in value if depth < _DEEPEST), default=0)

@@ -1,0 +1,115 @@
+"""Passing over bad records, whole, and keeping them for the user."""
+
+import contextlib
+import json
+import traceback
+from collections.abc import Callable
+from typing import Any, BinaryIO, Self
+
+from overhand_core import commit, storage
+from overhand_core.errors import Error
+from overhand_core.formats.base import Batch
+from overhand_core.formats.fields import jsonable
+from overhand_core.kernel import PairSink, Sink, decode_values, encode_key
+from overhand_core.kernel.values import dump
+from overhand_core.model.task import OutputFile
+from overhand_core.reporting import MOST_NAMED
+
+from .attempt import Attempt
+
+Locate = Callable[[int], str]
+_LONGEST_WARNING = 300
+
+
+class Skipper:
+    """Unless `keeps_records`, it passes over any number without a word, as a sample should."""
+
+    def __init__(self, attempt: Attempt, keeps_records: bool = True) -> None:
+        self._attempt, self._keeps_records = attempt, keeps_records
+        self._files = contextlib.ExitStack()
+        self._file: BinaryIO | None = None
+        self._path = f"{attempt.brief.skipped_to}/{attempt.id}.skipped"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self._files.__exit__(*details)
+        if self._file and not details[0]:
+            size = storage.describe(self._path).size
+            self._attempt.files.append(OutputFile(commit.SKIPPED_FILE, self._path, size))
+
+    def skip(self, locate: Locate, mark: int, record: Any, problem: str) -> bool:
+        """Return False if the job may skip no more. The master adds up the tasks' shares."""
+        attempt = self._attempt
+        if not self._keeps_records:
+            return True
+        if attempt.tally["skipped_records"] == attempt.brief.skip_bad_records:
+            return False
+        attempt.tally["skipped_records"] += 1
+        place = locate(mark)
+        if len(attempt.skipped) < MOST_NAMED:
+            text = f"{place}: {problem[:_LONGEST_WARNING]}"
+            attempt.skipped.append(text.encode(errors="backslashreplace").decode())
+        self._file = self._file or self._files.enter_context(storage.open_write(self._path))
+        line = json.dumps(
+            {"input": place, "error": problem, "record": _kept(record)}, ensure_ascii=False
+        )
+        self._file.write(line.encode(errors="backslashreplace") + b"\n")
+        return True
+
+    def one_too_many(self, error: Exception) -> Exception:
+        limit = self._attempt.brief.skip_bad_records
+        error.add_note(f"That is one more bad record than skip_bad_records={limit} allows.")
+        return error
+
+    def guarded(
+        self, mapper: Callable[[Any, Any], Any] | None, locate: Locate, batch: Batch, sink: Sink
+    ) -> Callable[[Any, Any], Any]:
+        """A `map` that holds a record's pairs and counts back until the record is through."""
+        context, needs_keys = (
+            self._attempt.context,
+            self._attempt.brief.buckets or not self._keeps_records,
+        )
+
+        def guarded_map(key: Any, value: Any) -> Any:
+            blocks: list[bytes] = []
+            held = PairSink(blocks.append, 1 << 20, dump, dump)
+            counts, context.counts = context.counts, {}
+            try:
+                held.extend("map", mapper(key, value) if mapper else [(key, value)])
+                held.flush()
+                items = decode_values(b"".join(blocks))
+                for new_key in items[::2] if needs_keys else ():
+                    encode_key(new_key)
+            except (MemoryError, ModuleNotFoundError):
+                raise  # not the record's fault
+            except Exception as error:
+                if not self.skip(locate, batch.marks[sink.position], value, _one_line(error)):
+                    self.one_too_many(error)
+                    raise
+                return None
+            finally:
+                counted, context.counts = context.counts or {}, counts
+            for name, amount in counted.items() if counts is not None else ():
+                counts[name] = counts.get(name, 0) + amount  # type: ignore[index, union-attr]
+            return list(zip(items[::2], items[1::2], strict=True))
+
+        return guarded_map
+
+
+def _one_line(error: Exception) -> str:
+    return (
+        str(error)
+        if isinstance(error, Error)
+        else "".join(traceback.format_exception_only(error)).strip()
+    )
+
+
+def _kept(record: Any) -> Any:
+    if isinstance(record, bytes):
+        return record.decode(errors="backslashreplace")
+    try:
+        return jsonable(record)
+    except (Error, ValueError, RecursionError):
+        return repr(record)

@@ -1,0 +1,93 @@
+"""Where a task's output pairs go: one file, or one in each folder that the job names."""
+
+import contextlib
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from enum import Enum
+from typing import Any
+
+from overhand_core import commit, compression, storage
+from overhand_core.errors import Error, brief
+from overhand_core.formats.fields import field_text
+from overhand_core.kernel import CallSink, Merger, Sink
+from overhand_core.kernel.keys import plain
+from overhand_core.model.task import OutputFile
+
+from .attempt import Attempt
+from .sorting import Sorter
+
+_LONGEST_NAME, _LONGEST_PATH = 255, 900
+_OUR_NAMES = re.compile(rf"{commit.MARKER}|{commit.SKIPPED}|part-(\w-)?\d{{5,}}.*")
+
+
+@contextlib.contextmanager
+def output(attempt: Attempt, letter: str) -> Iterator[Sink]:
+    """A sink into this attempt's own files, which join the output only if the attempt wins."""
+    step = attempt.step
+    name = step.part_name.format(letter=letter, index=attempt.id.index)
+    name += compression.SUFFIXES.get(step.compression, "")
+    folder = attempt.hooks["folder"] if step.has_folders else None
+    with _by_folder(attempt, folder, name) if folder else _one_file(attempt, name) as sink:
+        attempt.sink = sink
+        yield sink
+
+
+@contextlib.contextmanager
+def _one_file(attempt: Attempt, name: str) -> Iterator[Sink]:
+    step, path = attempt.step, attempt.output_path()
+    with (
+        storage.open_write(path) as stored,
+        compression.writing(stored, step.compression) as file,
+        step.output_format.sink(file) as sink,
+    ):
+        yield sink
+        sink.flush()
+    attempt.files.append(OutputFile(name, path, storage.describe(path).size))
+    attempt.schemas.add(step.output_format.schema_of(path))
+
+
+@contextlib.contextmanager
+def _by_folder(attempt: Attempt, folder_of: Callable[[Any, Any], Any], name: str) -> Iterator[Sink]:
+    """Sorts the pairs by folder first, so that only one file is ever open."""
+    sorter = Sorter(attempt, 1, attempt.assignment.memory // 4)
+    checked: dict[Any, str] = {}
+
+    def route(key: Any, value: Any) -> None:
+        answer = folder_of(key := plain(key), value)
+        folder = checked.get(answer) if isinstance(answer, str) else None
+        if folder is None:
+            folder = checked[answer] = _checked_folder(answer, key, value)
+        sorter.buffer.extend("folder", [(folder, (key, value))])
+
+    def write(folder: str, pairs: Sequence[tuple[Any, Any]]) -> None:
+        with _one_file(attempt, posixpath.join(folder, name)) as sink:
+            attempt.sink = sink
+            sink.extend("reduce", iter(pairs))
+
+    yield CallSink(route)
+    for _, run in sorter.runs():
+        attempt.merger = Merger([(block for block, _ in run)], attempt.assignment.scratch)
+        attempt.merger.reduce(write, CallSink(max))
+
+
+def _checked_folder(answer: Any, key: Any, value: Any) -> str:
+    given = field_text(answer) if isinstance(answer, int | date | Enum | None) else answer
+    problem = "A folder's name is a str or a Path."
+    if isinstance(given, str | os.PathLike):
+        folder = posixpath.normpath(os.fspath(given))
+        names = folder.split("/")
+        sizes = [len(name.encode(errors="replace")) for name in names]
+        if folder.startswith("/") or ".." in re.split(r"[/\\]", folder):
+            problem = "That leads outside the output."
+        elif re.search("[\0\ud800-\udfff]", folder):
+            problem = "A folder's name cannot hold that character."
+        elif max(sizes) > _LONGEST_NAME or sum(sizes) + len(sizes) > _LONGEST_PATH:
+            problem = "That is too long for a folder's name."
+        elif any(map(_OUR_NAMES.fullmatch, names)):
+            problem = "Overhand uses that name itself."
+        else:
+            return "" if folder == "." else folder
+    raise Error(f"folder returned {brief(answer)} for the pair {brief((key, value))}. {problem}")
