@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard core/overhand_core/kernel/*.pyx core/overhand_core/kernel/native/*)
 
-.PHONY: demo test lint proto simulate soak fuzz clean
+.PHONY: demo test lint proto bench simulate soak fuzz clean
 
 demo: $(VENV)/installed
 	OVERHAND_CLUSTER=local $(BIN)/overhand run examples/wordcount.py examples/data/harbour.txt \
@@ -24,6 +24,12 @@ proto: $(VENV)/installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
 		--python_out=proto --grpc_python_out=proto --mypy_out=quiet:proto --mypy_grpc_out=quiet:proto \
 		proto/overhand_proto/overhand.proto
+
+bench: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python benchmarks/run.py --chart docs/speed.png
+	$(BIN)/python benchmarks/run.py --shapes
+	$(BIN)/python benchmarks/engine_costs.py
 
 simulate: $(VENV)/installed-dev
 	$(BIN)/python tests/simulation.py 0 100000

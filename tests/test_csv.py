@@ -135,6 +135,14 @@ def test_headers(pairs, text):
     assert written(Csv(), pairs).decode() == text
 
 
+def test_an_empty_part_has_the_header_too(client, out):
+    result = client.run(
+        overhand.Job(), Pairs([(None, {"a": 1})]), out, output_format=Csv(), reducers=2
+    )
+    assert sorted(path.read_text() for path in out.glob("part-*")) == ["a\n", "a\n1\n"]
+    assert list(client.run(overhand.Job(), result)) == [(2, {"a": "1"})]
+
+
 def test_a_column_is_never_dropped(out):
     given = Pairs([(None, {"a": 1}), (None, {"a": 1, "b": 2})])
     with pytest.raises(overhand.Error, match="lacked: \\['b'\\]"):

@@ -144,7 +144,8 @@ def test_parquet_parts_agree_on_their_columns(client, out):
 def test_a_missing_extra_gives_the_command(write):
     code = (
         "import sys, overhand; sys.modules['pyarrow'] = None; "
-        f"overhand.run(overhand.Job(), '{write('t', 'x')}', input_format=overhand.Parquet(), inline=True)"
+        f"overhand.run(overhand.Job(), '{write('t', 'x')}', "
+        "input_format=overhand.Parquet(), inline=True)"
     )
     assert "pip install 'overhand[parquet]'" in python("-c", code).stderr
 

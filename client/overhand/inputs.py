@@ -85,7 +85,8 @@ class Listing:
         self.roots.append((str(result.folder), name))
         if not result.output:
             self.earlier_results |= {info.path: result for info, _ in files}
-        self._add_files(files, result.format or default_format)
+        reader = result.format and result.format.as_input(result.outcome.schemas)
+        self._add_files(files, reader if reader and reader.can_read() else default_format)
 
     def _add_path(self, path: object, input_format: Format) -> None:
         if not isinstance(path, str | os.PathLike):

@@ -132,12 +132,15 @@ def choose_cuts(samples: Iterable[Sample], reducers: int) -> tuple[bytes, ...]:
     weights = [(key, min(count, full)) for key, count in sorted(records.items())]
     cuts: list[bytes] = []
     left, filled = sum(weight for _, weight in weights), 0.0
+    after_full_key = None
     for key, weight in weights:
         overflows = filled + weight / 2 > left / (reducers - len(cuts)) or weight == full
-        if overflows and filled and len(cuts) < reducers - 1:
-            cuts.append(key)
+        if (overflows or after_full_key) and filled and len(cuts) < reducers - 1:
+            cuts.append(after_full_key or key)
             left, filled = left - filled, 0.0
         filled += weight
+        # The very next bytes, so that keys which the sample missed do not join it.
+        after_full_key = key + b"\0" if weight == full else None
     return tuple(cuts)
 
 

@@ -80,7 +80,7 @@ def without_combiner(spec: JobSpec, maps: StagePlan, voids: int, counterexample:
 
 def _conform_stage(last: FinishedStage) -> StagePlan | None:
     """Readers take one file's schema for the folder's, so an empty part could hide every column."""
-    schemas = tuple(dict.fromkeys(schema for result in last.results for schema in result.schemas))
+    schemas = reporting.schemas_of(last.results)
     if len(schemas) < 2:
         return None
     shares = tuple(

@@ -28,7 +28,12 @@ def outcome(spec: JobSpec, finished: Sequence[FinishedStage]) -> Outcome:
                 f"In step {number + 1} ({step.name}): {skew}" if len(steps) > 1 else skew
             )
     warnings += _skipped(finished)
-    return Outcome(steps, tuple(files), spec.output, tuple(warnings))
+    schemas = finished[-1].plan.brief.schemas or schemas_of(finished[-1].results)
+    return Outcome(steps, tuple(files), spec.output, tuple(warnings), schemas)
+
+
+def schemas_of(results: Sequence[TaskResult]) -> tuple[bytes, ...]:
+    return tuple(dict.fromkeys(schema for result in results for schema in result.schemas))
 
 
 def part_files(results: Sequence[TaskResult]) -> list[OutputFile]:

@@ -1,7 +1,7 @@
 """What every format is, and the two methods that are enough for a new one."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from overhand_core.errors import brief
@@ -9,6 +9,7 @@ from overhand_core.kernel import CallSink, Sink
 from overhand_core.kernel.keys import plain
 
 TO_THE_END = 1 << 62
+OpenFile = Callable[[], contextlib.AbstractContextManager[BinaryIO]]
 
 
 class Source(NamedTuple):
@@ -42,6 +43,7 @@ class Format:
 
     splittable = False
     compresses_itself = False
+    schema = b""  # of the file just written, where the files of an output should agree
     granule = 0  # how far apart the places are at which a file can be entered
 
     def read(self, file: BinaryIO) -> Iterable[tuple[Any, Any]]:
@@ -65,13 +67,13 @@ class Format:
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
         yield CallSink(lambda key, value: self.write(file, plain(key), value))
 
-    def schema_of(self, path: str) -> bytes:
-        """For a format whose output files all have to agree: what this one has settled on."""
-        return b""
-
-    def conform(self, path: str, new_path: str, schemas: Sequence[bytes]) -> bool:
-        """Write the file again with a schema that covers all of these, if it needs that."""
+    def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
+        """Given the schemas of all the output files, write this one again if it needs that."""
         return False
+
+    def as_input(self, schemas: Sequence[bytes]) -> "Format":
+        """The format that reads back the files that this one wrote."""
+        return self
 
     def can_read(self) -> bool:
         return type(self).read is not Format.read or type(self).batches is not Format.batches

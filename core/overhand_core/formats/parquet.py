@@ -9,12 +9,11 @@ from enum import Enum
 from typing import Any, BinaryIO
 from uuid import UUID
 
-from overhand_core import storage
 from overhand_core.errors import Error, UsageError, brief, needs_extra
 from overhand_core.kernel import PairSink, Sink, decode_values, values
 from overhand_core.kernel.keys import plain
 
-from .base import Batch, Format, Source
+from .base import Batch, Format, OpenFile, Source
 from .columns import columns_of, own_columns
 
 _ROWS_IN_A_BATCH = 1024
@@ -96,22 +95,21 @@ class Parquet(Format):
             waiting.seek(0)
             tables = (arrow.ipc.open_stream(waiting.read(size)).read_all() for size in sizes)
             _write(arrow, file, tables, schemas[0])
+            self.schema = schemas[0].serialize().to_pybytes()
 
-    def schema_of(self, path: str) -> bytes:
-        with storage.open_read(path) as file:
-            return bytes(_arrow().parquet.read_schema(file).serialize().to_pybytes())
-
-    def conform(self, path: str, new_path: str, schemas: Sequence[bytes]) -> bool:
+    def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
         arrow = _arrow()
-        with storage.open_read(path) as old, _explaining(arrow):
+        with _explaining(arrow):
             schema = _unified(
                 arrow, [arrow.ipc.read_schema(arrow.py_buffer(one)) for one in schemas]
             )
             file = arrow.parquet.ParquetFile(old)
-            if file.schema_arrow == schema:
+            if file.schema_arrow.equals(schema):
                 return False
-            with storage.open_write(new_path) as new:
-                _write(arrow, new, map(file.read_row_group, range(file.num_row_groups)), schema)
+            with new() as rewritten:
+                _write(
+                    arrow, rewritten, map(file.read_row_group, range(file.num_row_groups)), schema
+                )
         return True
 
 

@@ -55,6 +55,7 @@ class Outcome(Struct, frozen=True):
     files: tuple[OutputFile, ...]
     output: Output
     warnings: tuple[str, ...] = ()
+    schemas: tuple[bytes, ...] = ()
     is_collected: bool = False  # whether a client has fetched it from the store
 
 

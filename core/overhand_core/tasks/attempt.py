@@ -44,7 +44,7 @@ class Attempt:
         self.merger: Merger | None = None
         self.is_spilling = False
         self.files: list[OutputFile] = []
-        self.schemas: set[bytes] = set()
+        self.schemas: dict[bytes, None] = {}
         self.skipped: list[str] = []
         self._scratch_numbers = itertools.count()
         phase = "reduce" if self.brief.phase is Phase.REDUCE else "map"
@@ -71,7 +71,7 @@ class Attempt:
             counters=counts,
             files=tuple(self.files),
             skipped=tuple(self.skipped),
-            schemas=tuple(sorted(filter(None, self.schemas))),
+            schemas=tuple(filter(None, self.schemas)),
         )
 
     def work(self) -> TaskResult:

@@ -1,16 +1,23 @@
 """The conform task: rewrite the output files whose columns differ from the others'."""
 
-from overhand_core import storage
+import functools
+
+from overhand_core import compression, storage
 from overhand_core.model.task import OutputFile, TaskResult
 
 from .attempt import Attempt
+from .writing import new_file
 
 
 class ConformAttempt(Attempt):
     def work(self) -> TaskResult:
-        for piece in self.share.pieces:
+        for file in (piece.file for piece in self.share.pieces):
             self.steps_taken += 1
-            old, new = piece.file.path, self.output_path()
-            path = new if self.step.output_format.conform(old, new, self.brief.schemas) else old
-            self.files.append(OutputFile(piece.file.name, path, storage.describe(path).size))
+            rewrite = functools.partial(new_file, self, file.name)
+            with (
+                storage.open_read(file.path) as stored,
+                compression.reading(stored, self.step.compression, file.name) as old,
+            ):
+                if not self.step.output_format.conform(old, rewrite, self.brief.schemas):
+                    self.files.append(OutputFile(file.name, file.path, file.size))
         return TaskResult()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from enum import Enum
-from typing import Any
+from typing import Any, BinaryIO
 
 from overhand_core import commit, compression, storage
 from overhand_core.errors import Error, brief
@@ -37,16 +37,21 @@ def output(attempt: Attempt, letter: str) -> Iterator[Sink]:
 
 @contextlib.contextmanager
 def _one_file(attempt: Attempt, name: str) -> Iterator[Sink]:
-    step, path = attempt.step, attempt.output_path()
-    with (
-        storage.open_write(path) as stored,
-        compression.writing(stored, step.compression) as file,
-        step.output_format.sink(file) as sink,
-    ):
+    with new_file(attempt, name) as file, attempt.step.output_format.sink(file) as sink:
         yield sink
         sink.flush()
+    attempt.schemas[attempt.step.output_format.schema] = None
+
+
+@contextlib.contextmanager
+def new_file(attempt: Attempt, name: str) -> Iterator[BinaryIO]:
+    path = attempt.output_path()
+    with (
+        storage.open_write(path) as stored,
+        compression.writing(stored, attempt.step.compression) as file,
+    ):
+        yield file
     attempt.files.append(OutputFile(name, path, storage.describe(path).size))
-    attempt.schemas.add(step.output_format.schema_of(path))
 
 
 @contextlib.contextmanager

@@ -7,12 +7,14 @@ from typing import BinaryIO
 from overhand_core.errors import UsageError, brief
 from overhand_core.kernel import CallSink, Sink
 
-from ..base import Batch, Format, Source, Unreadable
+from ..base import Batch, Format, OpenFile, Source, Unreadable
 from ..lines import line_number
 from ..text import checked_encoding, encoded_writer, has_plain_line_ends
 from .layout import Options
 from .reading import read
 from .writing import RowWriter
+
+_NO_ROWS = b"no rows"  # Any other schema is a header, and ends in a line feed.
 
 
 class Csv(Format):
@@ -63,6 +65,21 @@ class Csv(Format):
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
         writer = RowWriter(self.delimiter or ",", self.header)
-        sink = CallSink(lambda key, value: write(writer.lines_for(key, value)))
         write = encoded_writer(file, self.encoding)
-        yield sink
+        yield CallSink(lambda key, value: write(writer.lines_for(key, value)))
+        self.schema = writer.header_line.encode() or (_NO_ROWS if writer.is_empty else b"")
+        if writer.is_empty and not isinstance(self.header, bool):
+            write(writer.line(self.header).encode())
+            self.schema = writer.line(self.header).encode()
+
+    def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
+        """A part with no rows gets the header of the others."""
+        if old.read(1):
+            return False
+        with new() as file:
+            encoded_writer(file, self.encoding)(next(one for one in schemas if one != _NO_ROWS))
+        return True
+
+    def as_input(self, schemas: Sequence[bytes]) -> "Csv":
+        has_header = any(schema != _NO_ROWS for schema in schemas)
+        return Csv(self.delimiter or ",", has_header, self.encoding)

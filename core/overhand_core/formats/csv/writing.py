@@ -22,14 +22,15 @@ class RowWriter:
             csv.writer(self._text, delimiter=delimiter, quoting=quoting)
             for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
         )
-        self._is_first = True
+        self.is_empty = True
+        self.header_line = ""
         self._names: dict[str, None] | None = None
 
     def lines_for(self, key: Any, value: Any) -> bytes:
         """The first pair decides whether the columns have names, and brings the header."""
         key, header = plain(key), ""
-        if self._is_first:
-            self._is_first = False
+        if self.is_empty:
+            self.is_empty = False
             given = None if isinstance(self._header, bool) else self._header
             if own_columns(key) is not None or own_columns(value) is not None:
                 columns = columns_of(key, value)
@@ -37,8 +38,8 @@ class RowWriter:
                     given if given and columns.keys() <= set(given) else columns
                 )
             if self._header and (names := given or self._names):
-                header = self._line(names)
-        return (header + self._line(self._fields(key, value))).encode()
+                header = self.header_line = self.line(names)
+        return (header + self.line(self._fields(key, value))).encode()
 
     def _fields(self, key: Any, value: Any) -> Iterable[Any]:
         if self._names is None:
@@ -55,7 +56,7 @@ class RowWriter:
             "all with Csv(header=[...]), or use JsonLines."
         )
 
-    def _line(self, fields: Iterable[Any]) -> str:
+    def line(self, fields: Iterable[Any]) -> str:
         cells = [f.decode() if isinstance(f, bytes) else field_text(f) for f in fields] or [""]
         # Unquoted, these would read back as an empty row, a BOM, or several columns.
         is_misleading = is_empty("".join(cells), DELIMITERS) or cells[0].startswith(

@@ -1,0 +1,243 @@
+"""What the engine itself costs, and how that grows.
+
+python benchmarks/engine_costs.py [tasks] [workers] [growth] [scheduler] [skew] [check] [recovery]
+"""
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from dataclasses import replace
+
+import psutil
+
+import data
+import overhand
+from jobs import job_for
+from overhand_core.loads import pack_loads
+from overhand_core.model.messages import Hello, Report
+from overhand_core.model.spec import InputFile, JobSpec, Output, Placement, StepSpec
+from overhand_core.model.task import Task, TaskResult
+from overhand_master.journal import Journal
+from overhand_master.scheduler import Scheduler
+from overhand_master.scheduler.effects import Send
+from workloads import MAIN
+
+WORD_COUNT = MAIN["word count"]
+
+
+def timed(client, job, source, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        client.run(job, source, f"{folder}/out", **settings)
+        return time.perf_counter() - started
+
+
+def alternated(*trials, runs=5):
+    """Medians. Taking turns keeps a drift in the machine's speed from favouring one."""
+    rounds = [[trial() for trial in trials] for _ in range(runs)]
+    return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+
+
+class Nothing(overhand.Job):
+    reducers, split_size = 1, 1
+
+    def map(self, offset, line):
+        pass
+
+
+def tasks():
+    with overhand.LocalCluster(2, 1) as cluster, overhand.Client(cluster) as client:
+        (source := cluster.folder / "lines").write_text("\n" * 5000)
+        seconds = timed(client, Nothing(), source)
+    print(f"5,000 empty map tasks: {2 * seconds / 5000 * 1000:.2f} ms of a slot's time each")
+
+
+def workers():
+    job, source = job_for(WORD_COUNT), data.folder_of("text")
+    with overhand.LocalCluster(1, 1) as one, overhand.LocalCluster(2, 1) as two:
+        slow, fast = alternated(
+            *(lambda c=c: timed(overhand.Client(c), job, source) for c in (one, two)), runs=3
+        )
+    print(f"word count: {slow:.2f} s on one worker, {fast:.2f} s on two: {slow / fast:.2f} times")
+
+
+def _with_peak_memory(workload, copies):
+    with overhand.LocalCluster(2, 1, "64MB") as cluster, overhand.Client(cluster) as client:
+        peak, is_done = 0, threading.Event()
+
+        def watch():
+            nonlocal peak
+            while not is_done.wait(0.1):
+                for worker in map(psutil.Process, (process.pid for process in cluster.workers)):
+                    family = [worker, *worker.children(recursive=True)]
+                    try:
+                        peak = max(peak, sum(member.memory_info().rss for member in family))
+                    except psutil.NoSuchProcess:
+                        continue
+
+        threading.Thread(target=watch).start()
+        seconds = timed(client, job_for(workload), [data.folder_of(workload.data)] * copies)
+        is_done.set()
+    return seconds, peak >> 20
+
+
+def growth():
+    for name in ("word count", "sort"):
+        (short, low), (long, high) = (_with_peak_memory(MAIN[name], copies) for copies in (1, 10))
+        print(
+            f"{name} with --memory 64MB: {short:.1f} s and {low} MB a worker; ten times the input, "
+            f"{long:.1f} s ({long / short:.1f} times) and {high} MB ({high / low - 1:+.0%})"
+        )
+
+
+def _schedule(maps, reducers):
+    step = StepSpec("job", Placement.FIXED, reducers, 100)
+    spec = JobSpec(
+        "job", "job", (step,), (InputFile("in", "in", 100 * maps),), Output("/out", "/staging")
+    )
+    mapped = TaskResult({"map_input_records": 1}, loads=pack_loads([1] * reducers))
+    reduced = TaskResult({"reduce_input_records": 1})
+    with tempfile.TemporaryDirectory() as folder:
+        journal, scheduler, running = Journal(f"{folder}/journal"), Scheduler(), deque()
+        started = time.perf_counter()
+        for number in range(1000):
+            scheduler.joined(Hello(f"w{number}", f"w{number}:1", 1, 1), 0)
+        scheduler.submit(spec, 0)
+        while not scheduler.jobs["job"].ending:
+            journal.write(effects := scheduler.settle(0))
+            sends = (command for command in effects.commands if isinstance(command, Send))
+            running += [send for send in sends if isinstance(send.message, Task)]
+            worker, task = running.popleft()
+            scheduler.heard(
+                worker, Report(task.attempt, reduced if task.attempt.stage else mapped), 0
+            )
+        return time.perf_counter() - started
+
+
+def scheduler():
+    for maps in (10_000, 100_000):
+        seconds = _schedule(maps, 5000)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        each = seconds / (maps + 5000) * 1e6
+        print(
+            f"1,000 workers, {maps:,} maps, 5,000 reducers: {seconds:.1f} s, {each:.0f} µs a task, {peak} MB"
+        )
+
+
+def skew():
+    job = job_for(replace(WORD_COUNT, adds=False))
+    balanced = overhand.BalancedPartitioner()
+    with overhand.LocalCluster(2, 1) as cluster, overhand.Client(cluster) as client:
+        for name, partitioner in (("hash", None), ("balanced", balanced)):
+            result = client.run(
+                job, data.folder_of("less-text"), reducers=8, partitioner=partitioner
+            )
+            sizes = [partition.records for partition in result.partitions]
+            best = max(statistics.mean(sizes), *(count for _, count in result))
+            print(
+                f"Zipf words, 8 reducers, {name}: largest {max(sizes):,}, {max(sizes) / best:.2f} times the best possible"
+            )
+        even, source = job_for(MAIN["sessions"]), data.folder_of("clicks")
+        trials = (
+            lambda p=p: timed(client, even, source, reducers=8, partitioner=p)
+            for p in (None, balanced)
+        )
+        hashed, measured = alternated(*trials)
+    print(
+        f"even data: {hashed:.2f} s hashed, {measured:.2f} s balanced ({measured / hashed - 1:+.1%})"
+    )
+
+
+def check():
+    """By its share of the time in one process, since the cost is below the noise between runs."""
+    from overhand_core.tasks.combining import CombinerCheck
+
+    spent, original = 0, CombinerCheck.__call__
+
+    def measured(*arguments):
+        nonlocal spent
+        started = time.perf_counter()
+        answer = original(*arguments)
+        spent += time.perf_counter() - started
+        return answer
+
+    CombinerCheck.__call__ = measured
+    seconds = overhand.run(job_for(WORD_COUNT), data.folder_of("text"), inline=True).seconds
+    print(
+        f"the combiner check takes {spent:.3f} s of word count's {seconds:.1f} s ({spent / seconds:.1%})"
+    )
+
+
+class Minute(overhand.Job):
+    """It sleeps, so that four workers are four times the capacity on any machine."""
+
+    reducers, split_size = 8, 20
+
+    def map(self, offset, line):
+        time.sleep(0.1)
+        yield offset, line
+
+
+def _struck(strike):
+    with overhand.LocalCluster(4, 1) as cluster, overhand.Client(cluster.connection_file) as client:
+        (source := cluster.folder / "lines").write_text("\n" * 2400)
+        started, handle = time.perf_counter(), client.submit(Minute(), source)
+        time.sleep(31)
+        if strike == "master restarted":
+            cluster.master.kill()
+            cluster.master.wait()
+            command = [
+                sys.executable,
+                "-m",
+                "overhand_master",
+                "--temporary",
+                "--state",
+                cluster.folder,
+            ]
+            cluster.master = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+        elif strike != "quiet":
+            victim = cluster.workers[0]
+            victim.kill() if strike.startswith("killed") else victim.terminate()
+            if strike.endswith("replaced"):
+                cluster.workers.remove(victim)
+                cluster.add_workers(1)
+        handle.wait()
+        return time.perf_counter() - started
+
+
+def recovery():
+    from concurrent.futures import ThreadPoolExecutor
+
+    strikes = (
+        "quiet",
+        "killed and replaced",
+        "drained and replaced",
+        "drained",
+        "master restarted",
+    )
+    with ThreadPoolExecutor(len(strikes)) as pool:  # They sleep, so they can share the machine.
+        futures = [(time.sleep(4), pool.submit(_struck, strike))[1] for strike in strikes]
+    quiet = futures[0].result()
+    for strike, future in zip(strikes, futures, strict=True):
+        seconds = future.result()
+        print(f"{strike}: {seconds:.1f} s ({seconds - quiet:+.1f} s, {seconds / quiet - 1:+.0%})")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or (
+        "scheduler",
+        "tasks",
+        "workers",
+        "growth",
+        "skew",
+        "check",
+        "recovery",
+    ):
+        globals()[name]()

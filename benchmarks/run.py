@@ -1,0 +1,95 @@
+"""Times the same functions on each engine that is installed, and checks that the outputs agree.
+
+python benchmarks/run.py [--shapes] [--runs N] [--only NAME]... [--chart FILE]
+"""
+
+import argparse
+import importlib.util
+import shutil
+import statistics
+import tempfile
+import time
+import zlib
+from pathlib import Path
+
+import data
+from engines import ENGINES
+from workloads import MAIN, SHAPES
+
+
+def fingerprint(folder, is_ordered):
+    """Of the lines in any order or, for a sort, of the keys' order too."""
+    total = order = 0
+    for part in sorted(folder.glob("part-*")):
+        with part.open("rb") as file:
+            for line in file:
+                total += zlib.crc32(line)
+                order = zlib.crc32(line[:10], order) if is_ordered else 0
+    return total, order
+
+
+def measure(run, workload, runs):
+    source, seconds = data.folder_of(workload.data), []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(runs):
+            shutil.rmtree(target := Path(folder, "out"), ignore_errors=True)
+            started = time.perf_counter()
+            run(workload, source, target)
+            seconds.append(time.perf_counter() - started)
+        return statistics.median(seconds), fingerprint(target, workload.reduce is None)
+
+
+def draw(times, path):
+    import matplotlib.pyplot as plt
+
+    names = list(times["Overhand"])
+    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.2 * len(names) * (len(times) + 0.5)))
+    height = 0.8 / len(times)
+    colours = ["#0b6bcb", "#9aa5b1", "#7fb2e5", "#5b6570"]
+    for row, (engine, seconds) in enumerate(times.items()):
+        places = [number + row * height for number in range(len(names))]
+        bars = axes.barh(
+            places, [seconds[name] for name in names], height, label=engine, color=colours[row]
+        )
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+    axes.set_yticks([number + 0.4 - height / 2 for number in range(len(names))], names)
+    axes.invert_yaxis()
+    axes.set_xlabel("Seconds on two cores; shorter is better")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, bbox_inches="tight", facecolor="white", dpi=130)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", action="store_true", help="jobs of unusual shapes instead")
+    parser.add_argument("--only", action="append", choices=[*MAIN, *SHAPES])
+    parser.add_argument("--engine", action="append", choices=list(ENGINES))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--chart", type=Path)
+    options = parser.parse_args()
+    workloads = {
+        name: (MAIN | SHAPES)[name] for name in options.only or (SHAPES if options.shapes else MAIN)
+    }
+    times, expected = {}, {}
+    for engine in options.engine or ENGINES:
+        package, start = ENGINES[engine]
+        if not importlib.util.find_spec(package):
+            print(f"{engine} is left out: {package} is not installed.")
+            continue
+        with start() as run:
+            measure(run, SHAPES["long keys"], 1)  # to warm up
+            for name, workload in workloads.items():
+                seconds, found = measure(run, workload, options.runs)
+                times.setdefault(engine, {})[name] = seconds
+                if found != expected.setdefault(name, found):
+                    raise SystemExit(f"{engine}'s output for {name} differs from the others'.")
+    print(f"| Job | {' | '.join(times)} |\n|---|{'---:|' * len(times)}")
+    for name in workloads:
+        print(f"| {name} | {' | '.join(f'{seconds[name]:.2f}' for seconds in times.values())} |")
+    if options.chart:
+        draw(times, options.chart)
+
+
+if __name__ == "__main__":
+    main()
