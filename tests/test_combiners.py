@@ -144,6 +144,20 @@ def test_a_flaw_that_shows_only_in_the_last_reduce(client, cluster, write, job):
     assert leftovers(cluster.folder) == []
 
 
+def test_the_check_thins_out(write):
+    class Calls(Mean):
+        def reduce(self, key, numbers):
+            calls.append(key)
+            yield key, sum(numbers)
+
+        combine = reduce
+
+    calls = []
+    text = write("t", "".join(f"k{number % 20_000} {number}\n" for number in range(60_000)))
+    overhand.run(Calls(), text, split_size="1GB", inline=True)
+    assert len(calls) < 1.02 * 40_000
+
+
 def test_the_check_can_be_turned_off(client, write):
     result = client.run(
         Mean(), input=write("t", "a 0\na 0\na 0\na 8\n"), split_size=12, check_combiner=False

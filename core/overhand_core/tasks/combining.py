@@ -27,6 +27,7 @@ class Combiner:
     def __init__(self, attempt: Attempt, combine: Combine) -> None:
         self._attempt, self._combine = attempt, combine
         self.watch = CombinerCheck(attempt, combine) if attempt.brief.checks_combiner else None
+        self._watched = 0, 0
         self.start_pass()
 
     def start_pass(self) -> None:
@@ -39,6 +40,7 @@ class Combiner:
             yield from merger.blocks()
             return
         merger.skips_lone_values = self._skips_lone_values
+        merger.unwatched, merger.most_watched = self._watched
         noted, written = (0, 0), 0
 
         def note() -> None:
@@ -53,6 +55,7 @@ class Combiner:
                 yield block, records
                 note()
         note()
+        self._watched = merger.unwatched, merger.most_watched
 
     def _note(self, taken: int, given: int) -> None:
         """First spare it the keys with one value. If it cannot shrink the others either, stop."""

@@ -35,7 +35,8 @@ cdef class Merger:
     cdef readonly list largest
     cdef public bint skips_lone_values
     cdef object watch
-    cdef int64_t unwatched, most_watched, least_large
+    cdef public int64_t unwatched, most_watched
+    cdef int64_t least_large
     cdef readonly object key, values
     cdef object spool_folder
     cdef list runs, current_blocks

@@ -22,7 +22,8 @@ class Merger:
 
     `watch(key, values)` is shown some of the full keys before their hook is: those whose values
     are not all alike, and those with eight times more values than any that it was shown before. It
-    answers with how many of the first kind to pass over next.
+    answers with how many of the first kind to pass over next. `unwatched` and `most_watched` keep
+    count, and can be carried on to another Merger.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Merger:
         self._entries = heapq.merge(*map(read_entries, runs), key=attrgetter("key"))
         self._spool_folder = spool_folder
         self._watch = watch
-        self._unwatched = self._most_watched = 0
+        self.unwatched = self.most_watched = 0
         self.largest: list[tuple[int, Any]] = []
         self.skips_lone_values = False  # whether `combine` is spared the keys with one value
         self.lone_values = 0  # that it was spared
@@ -118,13 +119,13 @@ class Merger:
         return first
 
     def _show(self, watch: Callable[[Any, Any], int], first: Entry, shown: list[Any]) -> None:
-        if len(shown) > 8 * self._most_watched:
-            self._most_watched = len(shown)
+        if len(shown) > 8 * self.most_watched:
+            self.most_watched = len(shown)
             watch(first.decode_key(), shown)
         elif not _are_alike(shown):
-            self._unwatched -= 1
-            if self._unwatched < 0:
-                self._unwatched = watch(first.decode_key(), shown)
+            self.unwatched -= 1
+            if self.unwatched < 0:
+                self.unwatched = watch(first.decode_key(), shown)
 
 
 def _are_alike(items: list[Any]) -> bool:
