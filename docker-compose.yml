@@ -25,11 +25,12 @@ services:
     command: >-
       overhand-master --state /state --listen 0.0.0.0:7737 --advertise master
       --store /cluster/store --announce /cluster/cluster.json --share /data
-      --cache ${OVERHAND_CACHE:-10GB} --health-file /tmp/healthy
+      --dashboard 0.0.0.0:7738 --cache ${OVERHAND_CACHE:-10GB} --health-file /tmp/healthy
     labels:
       overhand.role: master
     ports:
       - "127.0.0.1::7737"  # on any free port, which clients learn from the engine
+      - "127.0.0.1:${OVERHAND_DASHBOARD_PORT:-}:7738"
     volumes:
       - state:/state
       - cluster:/cluster

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import signal
@@ -6,9 +7,10 @@ import sys
 
 import psutil
 import pytest
+from jupyter_client.manager import start_new_kernel
 
 from overhand_core import kernel
-from support.tools import ROOT, command, is_gone, parts
+from support.tools import ROOT, command, is_gone, parts, wait_until
 
 JOBS = """
 import time
@@ -130,3 +132,72 @@ def test_ctrl_c_cancels_and_leaves_nothing(write, tmp_path, out):
     assert process.returncode == 130
     assert all(is_gone(other.pid) for other in descendants)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["in", "jobs.py", "t", "tmp"]
+
+
+def test_managing_a_detached_job(cluster, write, out):
+    def overhand(*arguments):
+        finished = command(*arguments, OVERHAND_CLUSTER=cluster.connection_file)
+        assert (finished.returncode, "\x1b" in finished.stdout) == (0, False), finished.stderr
+        return finished.stdout
+
+    job = f"{write('jobs.py', JOBS)}:Stuck"
+    job_id = overhand("run", job, write("t", "x\n"), "-o", out, "--detach").strip()
+    arguments = ["logs", job_id[:8], "--follow", "--cluster", cluster.connection_file]
+    with subprocess.Popen(
+        [sys.executable, "-m", "overhand", *arguments], stdout=subprocess.PIPE
+    ) as logs:
+        assert logs.stdout.readline() == b"[stage 0 task 0 attempt 0] started\n"
+        assert json.loads(overhand("logs", job_id, "--json"))["text"] == "started\n"
+        assert "0/1 tasks" in overhand("status", job_id[:8])
+        assert overhand("jobs").splitlines()[-1].split()[:3] == [job_id, "Stuck", "running"]
+        assert sum(worker["running"] for worker in json.loads(overhand("workers", "--json"))) == 1
+        assert overhand("workers").count("alive") == 2
+        assert "cancelled" in overhand("cancel", job_id[:8])
+    assert json.loads(overhand("jobs", "--json"))[-1]["state"] == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("reducers", "drawing"), [(2, "▇" * 30 + " 1"), (40, "from 0 to 1 records")]
+)
+def test_status_draws_the_reducers(cluster, write, out, reducers, drawing):
+    arguments = ROOT / "examples/wordcount.py", write("t", "a\n"), "-o", out, "--reducers", reducers
+    where = {"OVERHAND_CLUSTER": cluster.connection_file, "PYTHONUTF8": 1}
+    finished = command("run", *arguments, "--json", **where)
+    result = json.loads(finished.stdout)
+    assert (len(result["partitions"]), result["counters"]["map_input_records"]) == (reducers, 1)
+    assert drawing in finished.stderr
+    assert drawing in command("status", result["id"], **where).stdout
+
+
+def test_a_detached_jobs_output_is_brought_home(daemons, write, out):
+    daemons.master("--share", daemons.folder / "nothing")
+    arguments = ROOT / "examples/wordcount.py", write("t", "a\n"), "-o", out, "--detach"
+    assert command("run", *arguments, "--cluster", daemons.connection_file).returncode == 0
+    daemons.worker()
+    wait_until(out.exists)
+    assert parts(out) == [["a\t1"]]
+
+
+def test_commands_that_need_a_cluster_do_not_start_one():
+    finished = command("jobs")
+    assert (finished.returncode, "already running" in finished.stderr) == (1, True)
+
+
+def test_in_a_notebook(cluster, monkeypatch):
+    monkeypatch.setenv("OVERHAND_CLUSTER", str(cluster.connection_file))
+    manager, kernel_client = start_new_kernel()
+    shown = []
+    cell = (
+        "import overhand\nclass Tag(overhand.Job):\n  def map(self, k, v): yield f'<{k}>', v\n"
+        "overhand.run(Tag(), overhand.Pairs([('b', 1)]))"
+    )
+    try:
+        kernel_client.execute_interactive(
+            cell, output_hook=lambda message: shown.append(message["content"])
+        )
+    finally:
+        kernel_client.stop_channels()
+        manager.shutdown_kernel()
+    *_, progress, result = (item["data"]["text/html"] for item in shown if "data" in item)
+    assert "<progress value='1.000'>" in progress
+    assert "<td>&#x27;&lt;b&gt;&#x27;</td><td>1</td>" in result

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 
@@ -63,6 +64,15 @@ def test_the_containers(project, client):
     ]
     everyone = ("master", "worker")
     wait_until(lambda: all(c.health == "healthy" for r in everyone for c in project.containers(r)))
+
+
+def test_the_dashboard_is_reached_through_its_published_port(project):
+    address = command("dashboard", "--cluster", project.cluster).stdout.strip()
+    browser = urllib.request.build_opener(
+        urllib.request.HTTPCookieProcessor, urllib.request.ProxyHandler({})
+    )
+    assert address.startswith("http://127.0.0.1:")
+    assert b"<title>Overhand</title>" in browser.open(address).read()
 
 
 def test_the_shuffle_crosses_between_containers(client, write):

@@ -103,12 +103,13 @@ def test_a_second_master_is_refused(cluster):
 
 def test_history_and_its_logs_are_bounded(monkeypatch):
     monkeypatch.setattr(journal, "HISTORY_JOBS", 3)
+    monkeypatch.setattr(journal, "DETAILED_JOBS", 2)
     book = journal.Journal(":memory:")
     for job in "abcde":
         book.add_to_log(Printed(AttemptId(job, 0, 0, 0, 0), "text"))
         book.write(Effects(ended=[Ended(JobStatus(job, job, State.FAILED, 0), None)]))
     assert [status.id for status in book.history()] == list("cde")
-    assert [len(book.read_log(job, 0)[0]) for job in "abcde"] == [0, 0, 1, 1, 1]
+    assert [len(book.read_log(job, 0)[0]) for job in "abcde"] == [0, 0, 0, 1, 1]
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):

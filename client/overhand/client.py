@@ -29,16 +29,20 @@ class Client:
 
     `cluster` is a LocalCluster, a master's connection file, "compose:NAME", or "local" for a
     temporary cluster that ends with the client. The default is $OVERHAND_CLUSTER, or else the
-    Compose cluster that is running on this machine, or else "local".
+    Compose cluster that is running on this machine, or else "local", which `must_exist` refuses.
     """
 
-    def __init__(self, cluster: LocalCluster | PathLike | None = None) -> None:
+    def __init__(
+        self, cluster: LocalCluster | PathLike | None = None, *, must_exist: bool = False
+    ) -> None:
         bundle.refuse_while_importing()
         with contextlib.ExitStack() as stack:
-            locator = _locate(cluster or os.environ.get("OVERHAND_CLUSTER") or None, stack)
+            locator = _locate(
+                cluster or os.environ.get("OVERHAND_CLUSTER") or None, None if must_exist else stack
+            )
             self._link = stack.enter_context(Link(locator))
             self._resources = stack.pop_all()
-        self.description = locator.description
+        self.description, self.name = locator.description, locator.name
         if cluster is None:
             displays.say_on_terminal(f"Using {self.description}.")
 
@@ -90,13 +94,14 @@ class Client:
         delivery = Delivery(self._link, info, submission.id)
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             (path := Path(folder, "bundle")).write_bytes(code.to_bytes())
-            self._link.submit(delivery.spec(submission, str(path), display.uploading))
+            self._link.submit(spec := delivery.spec(submission, str(path), display.uploading))
         handle = JobHandle(self._link, submission.id)
+        handle.needs_collecting = spec.output.is_in_store
         handle.output_format = submission.steps[-1].output_format
         return handle
 
     def job(self, job_id: str) -> JobHandle:
-        """A job that was submitted earlier, by any client."""
+        """A job that was submitted earlier, by any client. The start of its id is enough."""
         return JobHandle(self._link, self._link.status(job_id).id)
 
     def jobs(self) -> list[JobStatus]:
@@ -105,6 +110,10 @@ class Client:
 
     def workers(self) -> list[WorkerStatus]:
         return self._link.workers()
+
+    def dashboard(self) -> str:
+        """An address that signs a browser in to the dashboard, for the next ten minutes."""
+        return self._link.dashboard()
 
     def close(self) -> None:
         """Jobs go on without their client, unless the cluster is its own temporary one."""
@@ -120,7 +129,7 @@ class Client:
         return f"<Client of {self.description}>"
 
 
-def _locate(cluster: object, resources: contextlib.ExitStack) -> Locator:
+def _locate(cluster: object, resources: contextlib.ExitStack | None) -> Locator:
     if cluster is None or (isinstance(cluster, str) and cluster.startswith("compose:")):
         from . import compose  # The docker package is slow to import.
 
@@ -128,6 +137,11 @@ def _locate(cluster: object, resources: contextlib.ExitStack) -> Locator:
             return found
         cluster = "local"
     if cluster == "local":
+        if resources is None:
+            raise ClusterError(
+                "This needs a cluster that is already running. Start one with `docker compose up "
+                "-d`, or name a master's connection file with --cluster or $OVERHAND_CLUSTER."
+            )
         return LocalLocator(resources.enter_context(LocalCluster()), "a temporary local cluster")
     if isinstance(cluster, LocalCluster):
         return LocalLocator(cluster)

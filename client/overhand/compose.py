@@ -68,6 +68,8 @@ class ComposeLocator(Locator):
         self._project = labels[_PROJECT]
         self._folder = labels.get(f"{_PROJECT}.working_dir", ".")
         self._mounts: dict[str, str] = {}
+        self._ports: dict[int, int] = {}
+        self.name = f"compose:{self._project}"
         self.description = f"the Compose cluster {self._project}"
 
     def connection(self) -> Connection:
@@ -91,11 +93,17 @@ class ComposeLocator(Locator):
             for mount in masters[0]["Mounts"]
             if mount["Type"] == "bind"
         }
-        _, port = connection.split_address(inside.address)
-        for mapping in masters[0]["Ports"]:
-            if mapping["PrivatePort"] == port and "PublicPort" in mapping:
-                return replace(inside, address=f"127.0.0.1:{mapping['PublicPort']}")
-        raise NotYet(f"The master of {self.description} does not publish its port, {port}.")
+        ports = (mapping for mapping in masters[0]["Ports"] if "PublicPort" in mapping)
+        self._ports = {mapping["PrivatePort"]: mapping["PublicPort"] for mapping in ports}
+        return replace(inside, address=self._published(connection.split_address(inside.address)[1]))
+
+    def _published(self, port: int) -> str:
+        if port not in self._ports:
+            raise NotYet(f"The master of {self.description} does not publish its port {port}.")
+        return f"127.0.0.1:{self._ports[port]}"
+
+    def dashboard_address(self, host: str, port: int) -> str:
+        return self._published(port)
 
     def shared_folders(self, info: ClusterInfo) -> dict[Path, str]:
         mounts = self._mounts

@@ -1,11 +1,13 @@
 """A job on a cluster, as its client sees it."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from overhand_core.errors import JobCancelled, JobFailed, WaitTimeout
 from overhand_core.formats.base import Format
-from overhand_core.model.status import JobStatus, State
+from overhand_core.model.messages import Printed
+from overhand_core.model.status import JobStatus, Outcome, State
 
 from . import transfer
 from .display import Display
@@ -19,6 +21,7 @@ class JobHandle:
     def __init__(self, link: Link, job_id: str) -> None:
         self.id = job_id
         self.output_format: Format | None = None
+        self.needs_collecting = False
         self._link = link
         self._log_cursor = 0
         self._result: Result | None = None
@@ -32,6 +35,16 @@ class JobHandle:
                 folder = Path(outcome.output.client_path)
                 transfer.collect(self._link, self.id, outcome, folder, Display().downloading)
         return status
+
+    def outcome(self) -> Outcome | None:
+        return self._link.outcome(self.id)
+
+    def logs(self, follow: bool = False) -> Iterator[Printed]:
+        """What its tasks have printed so far or, with `follow`, until it ends."""
+        for update in self._link.watch(self.id, 0, None):
+            yield from update.printed
+            if not update.printed and not follow:
+                return
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the result, or raise JobFailed, JobCancelled or TimeoutError."""

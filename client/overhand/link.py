@@ -137,6 +137,11 @@ class Link:
         *_, last = self.watch(job_id, AFTER_THE_LOG, None)
         return last.outcome
 
+    def dashboard(self) -> str:
+        answer = self._call("SignIn", pb.Nothing())
+        address = self.locator.dashboard_address(answer.host, answer.port)
+        return f"http://{address}/?ticket={answer.ticket}"
+
     def jobs(self) -> list[JobStatus]:
         return [from_message(job, JobStatus) for job in self._call("ListJobs", pb.Nothing()).jobs]
 

@@ -18,6 +18,7 @@ class NotYet(ClusterError):
 
 class Locator:
     description: str
+    name: str  # as Client and --cluster take it
     seconds_to_start = 2.0  # how long the master may take to answer for the first time
     may_write_output = True  # whether files that the cluster writes would be the user's own
 
@@ -37,6 +38,12 @@ class Locator:
             is_here = False
         return {Path(folder).resolve(): folder for folder in info.shared} if is_here else {}
 
+    def dashboard_address(self, host: str, port: int) -> str:
+        """Where the user reaches what the master has bound."""
+        if host in ("0.0.0.0", "::"):
+            host, _ = connection.split_address(self.connection().address)
+        return connection.join_address(host, port)
+
     def how_to_get_python(self, version: str) -> str:
         return f"start the workers with Python {version}."
 
@@ -44,7 +51,7 @@ class Locator:
 class FileLocator(Locator):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser().absolute()
-        self.description = f"the cluster of {path}"
+        self.description, self.name = f"the cluster of {path}", str(self._path)
 
     def connection(self) -> Connection:
         return connection.read(self._path)

@@ -1,17 +1,21 @@
 """What a job that succeeded gives back."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
+from html import escape
 from pathlib import Path
 from typing import Any
 
 from overhand_core import commit, counters, storage
-from overhand_core.errors import UsageError
+from overhand_core.errors import UsageError, brief
 from overhand_core.formats.base import Format, Source
 from overhand_core.formats.records import Records
 from overhand_core.model.status import Outcome, Partition
 
 from . import temporary
+
+_PAIRS_SHOWN = 10
 
 
 class Result:
@@ -44,6 +48,19 @@ class Result:
             with storage.open_read(path) as stream:
                 for batch in Records().batches(Source(stream, path)):
                     yield from zip(batch.keys, batch.values, strict=True)
+
+    def _repr_html_(self) -> str:
+        from .display.summary import summary
+
+        html = f"<pre>{escape(summary(self, None))}</pre>"
+        if self.outcome.output.typed:
+            cells = (
+                [escape(brief(item)) for item in pair]
+                for pair in itertools.islice(self, _PAIRS_SHOWN)
+            )
+            rows = "".join(f"<tr><td>{key}</td><td>{value}</td></tr>" for key, value in cells)
+            html += f"<table><tr><th>first keys</th><th>values</th></tr>{rows}</table>"
+        return html
 
     def __repr__(self) -> str:
         phase = "reduce" if self.partitions else "map"

@@ -1,5 +1,6 @@
 """Counters: the engine's, and the rules for a job's own."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -29,6 +30,12 @@ def total(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
 
 def own(counters: Mapping[str, int]) -> dict[str, int]:
     return {name: amount for name, amount in counters.items() if name not in BUILT_IN}
+
+
+def within_limits(counters: Mapping[str, int]) -> dict[str, int]:
+    """For showing a job that may yet fail for going past them."""
+    first = itertools.islice(counters.items(), limits.COUNTER_NAMES + len(BUILT_IN))
+    return {name: amount for name, amount in first if -(1 << 63) <= amount < 1 << 63}
 
 
 def check_new_name(name: object, names_so_far: int) -> None:

@@ -19,6 +19,8 @@ from grpc_health.v1 import health, health_pb2_grpc
 from overhand_core.errors import ClusterError
 from overhand_proto import channels, connection, daemon, overhand_pb2_grpc
 
+from .dashboard import USUAL_PORT, Dashboard
+from .dashboard.passes import Passes
 from .identity import Identity, load_or_create
 from .journal import Journal
 from .master import Master
@@ -44,6 +46,11 @@ def main() -> None:
     )
     parser.add_argument(
         "--advertise", metavar="HOST", help="the host in cluster.json, if not that of --listen"
+    )
+    parser.add_argument(
+        "--dashboard",
+        metavar="HOST:PORT",
+        help=f"default: 127.0.0.1, on port {USUAL_PORT} or any that is free",
     )
     parser.add_argument(
         "--announce", type=Path, metavar="FILE", help="write the connection file here as well"
@@ -78,7 +85,9 @@ async def _serve(options: argparse.Namespace) -> None:
         master = Master(journal, Store(root, identity.cluster_id, options.cache))
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))
-        service = cast(Any, MasterService(master, identity, shared))
+        passes = Passes(identity.cluster_id, identity.token)
+        dashboard = Dashboard(master, passes, state / "journal.sqlite", options.dashboard)
+        service = cast(Any, MasterService(master, identity, shared, dashboard))
         overhand_pb2_grpc.add_MasterServicer_to_server(service, server)
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
         address = _listen(server, identity, options, state / "cluster.json")

@@ -15,6 +15,7 @@ from .scheduler.rows import Key, Row
 
 VERSION = 1
 HISTORY_JOBS = 500
+DETAILED_JOBS = 100  # those whose attempts and logs are kept too
 _LOG_ENTRIES_PER_READ = 64
 
 _SCHEMA = f"""
@@ -25,7 +26,14 @@ CREATE TABLE live (
 CREATE TABLE history (
     job TEXT NOT NULL UNIQUE, collected INTEGER NOT NULL, status BLOB NOT NULL, outcome BLOB
 );
-CREATE TABLE logs (position INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, printed BLOB NOT NULL);
+CREATE TABLE attempts (
+    job TEXT, attempt TEXT, worker TEXT, phase TEXT, started REAL, ended REAL, ending TEXT,
+    is_backup INTEGER, message TEXT
+);
+CREATE INDEX attempts_by_job ON attempts (job);
+CREATE TABLE logs (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, attempt TEXT, printed BLOB NOT NULL
+);
 CREATE INDEX logs_by_job ON logs (job, position);
 PRAGMA user_version = {VERSION};
 COMMIT;
@@ -58,12 +66,16 @@ class Journal:
             yield Key(*key), decode(row)
 
     def write(self, effects: Effects) -> None:
-        if not effects.changes and not effects.ended:
+        if not (effects.changes or effects.ended or effects.attempts):
             return
         with self._db:
             self._db.executemany(
                 "INSERT OR REPLACE INTO live VALUES (?, ?, ?, ?)",
                 ((*key, _encode(row)) for key, row in effects.changes.items()),
+            )
+            self._db.executemany(
+                "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                ((row.job, str(row.attempt or ""), *row[2:]) for row in effects.attempts),
             )
             for ended in effects.ended:
                 self._retire(ended)
@@ -75,9 +87,13 @@ class Journal:
             "INSERT INTO history VALUES (?, 0, ?, ?)",
             [status.id, _encode(status), outcome and _encode(outcome)],
         )
-        too_old = "SELECT job FROM history ORDER BY rowid DESC LIMIT -1 OFFSET ?"
-        for table in ("logs", "history"):
-            self._db.execute(f"DELETE FROM {table} WHERE job IN ({too_old})", [HISTORY_JOBS])
+        too_old = "SELECT job FROM history ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+        for table, kept in {
+            "logs": DETAILED_JOBS,
+            "attempts": DETAILED_JOBS,
+            "history": HISTORY_JOBS,
+        }.items():
+            self._db.execute(f"DELETE FROM {table} WHERE job IN ({too_old})", [kept])
 
     def ended(self, job: str) -> Ended | None:
         query = "SELECT status, outcome, collected FROM history WHERE job = ?"
@@ -91,6 +107,9 @@ class Journal:
         rows = self._db.execute("SELECT status FROM history")
         return [_decode(status, type=JobStatus) for (status,) in rows]
 
+    def ids(self) -> list[str]:
+        return [job for (job,) in self._db.execute("SELECT job FROM history")]
+
     def mark_collected(self, job: str) -> None:
         with self._db:
             self._db.execute("UPDATE history SET collected = 1 WHERE job = ?", [job])
@@ -100,8 +119,8 @@ class Journal:
 
     def add_to_log(self, printed: Printed) -> None:
         with self._db:
-            values = [printed.attempt.job, _encode(printed)]
-            self._db.execute("INSERT INTO logs (job, printed) VALUES (?, ?)", values)
+            values = [printed.attempt.job, str(printed.attempt), _encode(printed)]
+            self._db.execute("INSERT INTO logs (job, attempt, printed) VALUES (?, ?, ?)", values)
 
     def read_log(self, job: str, cursor: int) -> tuple[tuple[Printed, ...], int]:
         """Some of the entries after `cursor`, and the cursor after those."""

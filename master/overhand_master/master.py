@@ -5,8 +5,9 @@ import logging
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Coroutine
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -38,6 +39,7 @@ class Master:
         self.scheduler = Scheduler(journal.rows(), self.now())
         self._outboxes: dict[str, Outbox] = {}
         self._endings: dict[str, asyncio.Event] = {}
+        self.tallies: defaultdict[tuple[str, ...], float] = defaultdict(float)  # for the metrics
         self._logged: Counter[str] = Counter()
         self._chores: set[asyncio.Task[None]] = set()
         self._wants_sweep = asyncio.Event()
@@ -91,7 +93,12 @@ class Master:
                     self._start(self._publish(job, outcome))
                 case CleanUp(spec):
                     self._start(self._clean_up(spec))
+        for row in filter(attrgetter("attempt"), effects.attempts):
+            self.tallies["attempts", row.phase, row.ending] += 1
+            self.tallies["attempt_seconds", row.phase] += row.ended - row.started
         for ended in effects.ended:
+            self.tallies["jobs_ended", ended.status.state] += 1
+            self.tallies["shuffle_bytes",] += ended.status.counters.get("shuffle_bytes", 0)
             del self._logged[ended.status.id]
             self._endings.pop(ended.status.id, asyncio.Event()).set()
             self._wants_sweep.set()
@@ -144,11 +151,19 @@ class Master:
             return Update(job.status(self.now()))
         if ended := self.journal.ended(job_id):
             return Update(ended.status, outcome=ended.outcome)
-        raise UsageError(f"The cluster has no job {job_id!r}.")
+        known = (*self.scheduler.jobs, *self.journal.ids())
+        matches = [other for other in known if job_id and other.startswith(job_id)]
+        if len(matches) > 1:
+            raise UsageError(f"Several jobs start with {job_id}: {', '.join(matches[:10])}.")
+        if not matches:
+            raise UsageError(f"The cluster has no job {job_id[:100]!r}.")
+        return self.update(matches[0])
+
+    def live_statuses(self) -> list[JobStatus]:
+        return [job.status(self.now()) for job in self.scheduler.jobs.values()]
 
     def statuses(self) -> list[JobStatus]:
-        live = [job.status(self.now()) for job in self.scheduler.jobs.values()]
-        return sorted(self.journal.history() + live, key=lambda status: status.submitted_at)
+        return sorted(self.journal.history() + self.live_statuses(), key=attrgetter("submitted_at"))
 
     def ending_of(self, job_id: str) -> asyncio.Event:
         if job_id in self.scheduler.jobs:
@@ -206,7 +221,7 @@ class Master:
         try:
             await asyncio.to_thread(_remove_traces, spec)
         except OSError as error:
-            log.warning("job %s left files behind: %s", spec.id, error)
+            log.warning("job=%s left files behind: %s", spec.id, error)
         self.scheduler.cleaned_up(spec.id, self.now())
         self._settle()
 

@@ -19,6 +19,8 @@ from overhand_proto import overhand_pb2 as pb
 from overhand_proto.channels import CHUNK_BYTES
 from overhand_proto.convert import from_message, to_message, unwrap, wrap
 
+from .dashboard import Dashboard
+from .dashboard.passes import TICKET_SECONDS
 from .identity import Identity
 from .master import Master, Outbox
 
@@ -43,7 +45,10 @@ def _is_readable(file: InputFile) -> bool:
 
 
 class MasterService:
-    def __init__(self, master: Master, identity: Identity, shared: tuple[str, ...]) -> None:
+    def __init__(
+        self, master: Master, identity: Identity, shared: tuple[str, ...], dashboard: Dashboard
+    ) -> None:
+        self._dashboard = dashboard
         self._master, self._identity, self._shared = master, identity, shared
 
     async def Describe(self, request: pb.Nothing, context: Context) -> pb.ClusterInfo:
@@ -127,6 +132,11 @@ class MasterService:
     async def ListWorkers(self, request: pb.Nothing, context: Context) -> pb.WorkerList:
         statuses = self._master.scheduler.workers.statuses(self._master.now())
         return pb.WorkerList(workers=[to_message(status, pb.WorkerStatus) for status in statuses])
+
+    async def SignIn(self, request: pb.Nothing, context: Context) -> pb.DashboardTicket:
+        dashboard = self._dashboard
+        ticket = dashboard.passes.issue("ticket", TICKET_SECONDS)
+        return pb.DashboardTicket(host=dashboard.host, port=dashboard.port, ticket=ticket)
 
     async def Enrol(self, request: pb.Nothing, context: Context) -> pb.Enrolment:
         keys = self._identity.workers

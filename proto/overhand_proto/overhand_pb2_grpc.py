@@ -94,6 +94,11 @@ class MasterStub:
                 request_serializer=overhand__proto_dot_overhand__pb2.Nothing.SerializeToString,
                 response_deserializer=overhand__proto_dot_overhand__pb2.WorkerList.FromString,
                 _registered_method=True)
+        self.SignIn = channel.unary_unary(
+                '/overhand.Master/SignIn',
+                request_serializer=overhand__proto_dot_overhand__pb2.Nothing.SerializeToString,
+                response_deserializer=overhand__proto_dot_overhand__pb2.DashboardTicket.FromString,
+                _registered_method=True)
         self.Enrol = channel.unary_unary(
                 '/overhand.Master/Enrol',
                 request_serializer=overhand__proto_dot_overhand__pb2.Nothing.SerializeToString,
@@ -186,6 +191,12 @@ class MasterServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SignIn(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Enrol(self, request, context):
         """What a worker needs before it can serve buckets.
         """
@@ -262,6 +273,11 @@ def add_MasterServicer_to_server(servicer, server):
                     servicer.ListWorkers,
                     request_deserializer=overhand__proto_dot_overhand__pb2.Nothing.FromString,
                     response_serializer=overhand__proto_dot_overhand__pb2.WorkerList.SerializeToString,
+            ),
+            'SignIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.SignIn,
+                    request_deserializer=overhand__proto_dot_overhand__pb2.Nothing.FromString,
+                    response_serializer=overhand__proto_dot_overhand__pb2.DashboardTicket.SerializeToString,
             ),
             'Enrol': grpc.unary_unary_rpc_method_handler(
                     servicer.Enrol,
@@ -598,6 +614,33 @@ class Master:
             '/overhand.Master/ListWorkers',
             overhand__proto_dot_overhand__pb2.Nothing.SerializeToString,
             overhand__proto_dot_overhand__pb2.WorkerList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SignIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.Master/SignIn',
+            overhand__proto_dot_overhand__pb2.Nothing.SerializeToString,
+            overhand__proto_dot_overhand__pb2.DashboardTicket.FromString,
             options,
             channel_credentials,
             insecure,

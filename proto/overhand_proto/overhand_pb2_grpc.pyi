@@ -50,6 +50,7 @@ class MasterStub:
     Collected: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.JobRequest, _overhand_pb2.Nothing]
     """The client has the result, so the store need not keep it."""
     ListWorkers: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.WorkerList]
+    SignIn: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.DashboardTicket]
     Enrol: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.Enrolment]
     """What a worker needs before it can serve buckets."""
     Attach: _grpc.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.ToWorker]
@@ -75,6 +76,7 @@ class MasterAsyncStub(MasterStub):
     Collected: _aio.UnaryUnaryMultiCallable[_overhand_pb2.JobRequest, _overhand_pb2.Nothing]  # type: ignore[assignment]
     """The client has the result, so the store need not keep it."""
     ListWorkers: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.WorkerList]  # type: ignore[assignment]
+    SignIn: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.DashboardTicket]  # type: ignore[assignment]
     Enrol: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.Enrolment]  # type: ignore[assignment]
     """What a worker needs before it can serve buckets."""
     Attach: _aio.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.ToWorker]  # type: ignore[assignment]
@@ -169,6 +171,13 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         request: _overhand_pb2.Nothing,
         context: _ServicerContext,
     ) -> _typing.Union[_overhand_pb2.WorkerList, _abc.Awaitable[_overhand_pb2.WorkerList]]: ...
+
+    @_abc_1.abstractmethod
+    def SignIn(
+        self,
+        request: _overhand_pb2.Nothing,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overhand_pb2.DashboardTicket, _abc.Awaitable[_overhand_pb2.DashboardTicket]]: ...
 
     @_abc_1.abstractmethod
     def Enrol(

@@ -73,11 +73,15 @@ class Agent:
                 self.is_leaving,
             )
         )
+        self.send(self.heartbeat())
         for report in self._unreceipted.values():
             self.send(report)
 
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat(tuple(Progress(*item) for item in self._fractions.items()))
+        progress = tuple(Progress(*item) for item in self._fractions.items())
+        held = sum(folder.held_bytes for folder in self.folders.values())
+        free = shutil.disk_usage(self._scratch).free if self._scratch.exists() else 0
+        return Heartbeat(progress, held, free)
 
     def handle(self, message: ToWorker) -> None:
         match message:
@@ -150,13 +154,14 @@ class Agent:
             )
         except Exception as error:
             # Without a report, the master would wait for this attempt for ever.
-            log.exception("job %s attempt %s: the agent failed", attempt.job, attempt)
+            log.exception("%s: the agent failed", attempt.in_full)
             ending = Failure(FailureKind.ERROR, f"The worker failed: {error!r}")
         if isinstance(ending, Failure):
-            log.info("job %s attempt %s: %s", attempt.job, attempt, ending.kind)
             report = Report(attempt, failure=ending)
         else:
             report = Report(attempt, result=ending)
+        outcome = report.failure.kind if report.failure else "succeeded"
+        log.info("%s %s: %s", attempt.in_full, briefing.brief.phase, outcome)
         if self._fractions.pop(attempt, None) is not None:
             self._report(report)
 

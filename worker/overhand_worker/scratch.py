@@ -32,6 +32,8 @@ class JobFolder:
     def __init__(self, scratch: Path, job: str) -> None:
         self.path = scratch / job
         self.outputs: dict[tuple[int, int, int], AttemptId] = {}  # by stage, index and serial
+        self.held_bytes = 0
+        self._sizes: dict[AttemptId, int] = {}
         self._copies: dict[str, Path] = {}
         self._copying = asyncio.Lock()
 
@@ -44,11 +46,15 @@ class JobFolder:
         return [index for index, path in paths.items() if not os.path.exists(path)]
 
     def keep(self, attempt: AttemptId, path: str) -> None:
+        size = os.path.getsize(path)
+        self.held_bytes += size - self._sizes.get(attempt, 0)
+        self._sizes[attempt] = size
         os.rename(path, self.buckets_path(attempt.stage, attempt.index, attempt.serial))
         self.outputs[attempt.stage, attempt.index, attempt.serial] = attempt
 
     def drop(self, attempts: list[AttemptId]) -> list[str]:
         """Stop serving these outputs, and return the files to delete."""
+        self.held_bytes -= sum(self._sizes.pop(attempt, 0) for attempt in attempts)
         keys = [(attempt.stage, attempt.index, attempt.serial) for attempt in attempts]
         return [self.buckets_path(*key) for key in keys if self.outputs.pop(key, None)]
 

@@ -1,12 +1,13 @@
 """The `overhand` command."""
 
 import argparse
+import os
 import sys
 
 from overhand_core import VERSION, kernel
 from overhand_core.errors import Error, SetupError, UsageError
 
-from . import check, run
+from . import check, jobs, run
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -18,11 +19,13 @@ def main() -> None:
         "--version", action="version", version=f"overhand {VERSION} ({which} kernel)"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, check):
+    for command in (run, check, jobs):
         command.add_to(commands.add_parser)
     options = parser.parse_args()
     try:
         options.command(options)
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     except (Error, OSError) as error:
         print(f"overhand: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(WRONG_USAGE if isinstance(error, UsageError | SetupError) else FAILED)

@@ -2,19 +2,26 @@
 
 import argparse
 import contextlib
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from overhand_core.errors import JobFailed, UsageError
+from overhand_core.model.status import JobStatus, State
 from overhand_core.tasks.failure import explain
 
 from .. import display
 from ..inline import run_inline
+from ..result import Result
 from ..submission import Submission, prepare
 from .loading import load_job
 
 _EXAMPLES = """examples:
   overhand run wordcount.py books/ -o counts
   overhand run jobs.py:Grep 'logs/*.txt' -o matches -p word=ERROR --overwrite
+  overhand run wordcount.py books/ -o counts --detach
 """
 
 
@@ -31,8 +38,20 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--inline", action="store_true", help="run in this process, for debugging")
-    where.add_argument("--cluster", metavar="FILE", help="a connection file, or 'local'")
+    add_cluster_argument(where)
+    parser.add_argument(
+        "-d", "--detach", action="store_true", help="print the job's id, and return at once"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON, for scripts")
     parser.set_defaults(command=_run)
+
+
+def add_cluster_argument(parser: Any) -> None:
+    parser.add_argument(
+        "--cluster",
+        metavar="FILE",
+        help="a connection file, compose:NAME or local (default: $OVERHAND_CLUSTER)",
+    )
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,13 +89,58 @@ def explaining_failure(submission: Submission) -> Iterator[None]:
 
 
 def _run(options: argparse.Namespace) -> None:
+    if options.detach and options.inline:
+        raise UsageError("A job that runs in this process cannot be detached from it.")
     submission = prepared(options)
-    if options.inline:
-        with explaining_failure(submission):
-            result = run_inline(submission)
-        display.for_command_line().summarise(result)
+    if options.detach:
+        job_id = detach(submission, options.cluster)
+        display.print_json({"id": job_id}) if options.json else print(job_id)
         return
-    from ..client import Client  # Only now, so that a mistake above is reported at once.
+    result = run_to_the_end(submission, options)
+    if options.json:
+        status = JobStatus(
+            result.id,
+            result.name,
+            State.SUCCEEDED,
+            time.time() - result.seconds,
+            result.seconds,
+            counters=result.counters,
+            warnings=result.outcome.warnings,
+        )
+        display.print_json(display.as_json(status, result.outcome))
 
-    with Client(options.cluster) as client:
-        client.run_prepared(submission, display.for_command_line())
+
+def run_to_the_end(submission: Submission, options: argparse.Namespace) -> Result:
+    progress = display.for_command_line()
+    if not options.inline:
+        from ..client import Client  # Only now, so that an earlier mistake is reported at once.
+
+        # Standard output is the script's, if there is JSON to come.
+        with (
+            Client(options.cluster) as client,
+            contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout),
+        ):
+            return client.run_prepared(submission, progress)
+    with (
+        explaining_failure(submission),
+        contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout),
+    ):
+        result = run_inline(submission)
+    progress.summarise(result)
+    return result
+
+
+def detach(submission: Submission, cluster: str | None) -> str:
+    from ..client import Client
+
+    with Client(cluster, must_exist=True) as client, display.for_command_line() as progress:
+        handle = client.submit_prepared(submission, progress)
+    if handle.needs_collecting:  # Someone has to stay behind and bring the output home.
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "overhand", "wait", handle.id, "--cluster", client.name],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    return handle.id

@@ -1,11 +1,17 @@
 """Showing a job to a person. All of it goes to stderr, except what tasks print to stdout."""
 
 import sys
+from typing import Any
+
+import msgspec
+
+from overhand_core.model.status import JobStatus, Outcome
 
 from .base import Display
+from .notebook import NotebookDisplay, is_notebook
 from .plain import PlainDisplay
 
-__all__ = ["Display", "for_command_line", "for_library", "say_on_terminal"]
+__all__ = ["Display", "as_json", "for_command_line", "for_library", "print_json", "say_on_terminal"]
 
 
 def _is_terminal() -> bool:
@@ -13,11 +19,13 @@ def _is_terminal() -> bool:
 
 
 def say_on_terminal(text: str) -> None:
-    if _is_terminal():
+    if _is_terminal() or is_notebook():
         print(text, file=sys.stderr)
 
 
 def for_library() -> Display:
+    if is_notebook():
+        return NotebookDisplay()
     if not _is_terminal():
         return Display()
     from .live import LiveDisplay  # Rich is slow to import.
@@ -27,3 +35,19 @@ def for_library() -> Display:
 
 def for_command_line() -> Display:
     return for_library() if _is_terminal() else PlainDisplay()
+
+
+def as_json(status: JobStatus, outcome: Outcome | None) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(status)
+    if outcome:
+        last = outcome.steps[-1]
+        fields |= {
+            "output": outcome.output.name,
+            "partitions": last.partitions,
+            "steps": outcome.steps,
+        }
+    return fields
+
+
+def print_json(data: object, indent: int = 2) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data), indent=indent).decode(), flush=True)

@@ -1,28 +1,58 @@
 """The few lines that close a job."""
 
+import math
+import re
+import sys
 from collections import Counter
+from typing import TYPE_CHECKING, TextIO
 
-from overhand_core import counters
-from overhand_core.model.status import StepResult
+from overhand_core import commit, counters
+from overhand_core.model.status import Outcome, StepResult
 from overhand_core.sizes import format_size
 
-from ..result import Result
+if TYPE_CHECKING:
+    from ..result import Result
 
 _MOST_COUNTERS = 20
+_MOST_BARS, _BAR_WIDTH, _MOST_COLUMNS = 12, 30, 60
+_BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇", " .:-=+*#"
 
 
-def summary(result: Result) -> str:
-    lines = [f"{result.name} succeeded in {result.seconds:.2f} s"]
-    steps = result.outcome.steps
-    for number, step in enumerate(steps, 1):
-        if len(steps) > 1:
-            lines.append(f"Step {number}: {step.name}")
-        lines += [f"  {label:<9}{text}" for label, text in _rows(step)]
-    if result.output:
-        files = result.parts
+def summary(result: "Result", stream: TextIO | None = sys.stderr) -> str:
+    headline = f"{printable(result.name)} succeeded in {result.seconds:.2f} s"
+    return "\n".join([headline, *details(result.outcome, stream)])
+
+
+def details(outcome: Outcome, stream: TextIO | None) -> list[str]:
+    """The stream that they are meant for decides whether bars can be drawn with blocks."""
+    has_blocks = "utf" in (getattr(stream, "encoding", None) or "utf").lower()
+    lines = []
+    for number, step in enumerate(outcome.steps, 1):
+        if len(outcome.steps) > 1:
+            lines.append(f"Step {number}: {printable(step.name)}")
+        rows = _rows(step) + _reducers(step, _BLOCKS if has_blocks else _ASCII_BLOCKS)
+        lines += [f"  {label:<9}{text}" for label, text in rows]
+    if name := outcome.output.name:
+        files = [file for file in outcome.files if file.name != commit.SKIPPED_FILE]
         size = format_size(sum(file.size for file in files))
-        lines.append(f"  {'output':<9}{result.output} ({_counted(len(files), 'file')}, {size})")
-    return "\n".join(lines + [f"Warning: {warning}" for warning in result.warnings])
+        lines.append(f"  {'output':<9}{printable(name)} ({_counted(len(files), 'file')}, {size})")
+    return lines + [f"Warning: {printable(warning)}" for warning in outcome.warnings]
+
+
+def _reducers(step: StepResult, blocks: str) -> list[tuple[str, str]]:
+    """A bar for each of a few reducers, and one line of columns for many."""
+    sizes = [partition.records for partition in step.partitions]
+    if len(sizes) < 2 or not (largest := max(sizes)):
+        return []
+    if len(sizes) <= _MOST_BARS:
+        bars = (blocks[-1] * math.ceil(_BAR_WIDTH * size / largest) for size in sizes)
+        lines = [f"{n:>2} {bar:<{_BAR_WIDTH}} {sizes[n]:,}" for n, bar in enumerate(bars)]
+    else:
+        width = math.ceil(len(sizes) / _MOST_COLUMNS)
+        tallest = (max(sizes[start : start + width]) for start in range(0, len(sizes), width))
+        lines = ["".join(blocks[math.ceil((len(blocks) - 1) * size / largest)] for size in tallest)]
+        lines.append(f"from {min(sizes):,} to {largest:,} records")
+    return [("" if number else "reducers", line) for number, line in enumerate(lines)]
 
 
 def _rows(step: StepResult) -> list[tuple[str, str]]:
@@ -47,7 +77,7 @@ def _rows(step: StepResult) -> list[tuple[str, str]]:
             ),
         ]
     own = sorted(counters.own(counts).items())
-    rows += [("counter", f"{_printable(name)}: {count:,}") for name, count in own[:_MOST_COUNTERS]]
+    rows += [("counter", f"{printable(name)}: {count:,}") for name, count in own[:_MOST_COUNTERS]]
     if len(own) > _MOST_COUNTERS:
         rows.append(("", f"and {len(own) - _MOST_COUNTERS:,} more counters"))
     return rows
@@ -57,5 +87,6 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\0-\x08\n-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)

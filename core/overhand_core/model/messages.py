@@ -34,6 +34,8 @@ class Progress(Struct, frozen=True):
 
 class Heartbeat(Struct, frozen=True):
     progress: tuple[Progress, ...] = ()
+    scratch_bytes: int = 0
+    scratch_free: int = 0
 
 
 class Printed(Struct, frozen=True):

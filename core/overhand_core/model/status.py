@@ -32,6 +32,7 @@ class StageStatus(Struct, frozen=True):
     running: int = 0
     fraction: float = 0
     failures: int = 0
+    seconds: float = 0
 
 
 class Partition(Struct, frozen=True):
@@ -68,6 +69,8 @@ class JobStatus(Struct, frozen=True):
     stages: tuple[StageStatus, ...] = ()
     waiting_for: str = ""  # why nothing is running, when that needs explaining
     error: str = ""
+    counters: dict[str, int] = {}  # of the tasks that are done
+    warnings: tuple[str, ...] = ()
 
 
 class WorkerStatus(Struct, frozen=True):
@@ -77,6 +80,8 @@ class WorkerStatus(Struct, frozen=True):
     memory: int
     running: int
     state: str
+    scratch_bytes: int = 0
+    scratch_free: int = 0
 
 
 class ClusterInfo(Struct, frozen=True):

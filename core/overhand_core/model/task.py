@@ -21,6 +21,11 @@ class AttemptId(Struct, frozen=True, order=True):
     index: int
     serial: int  # counts a task's attempts from 0, across epochs
 
+    @property
+    def in_full(self) -> str:
+        """For the daemons' logs."""
+        return f"job={self.job} stage={self.stage} task={self.index} attempt={self.serial}"
+
     def __str__(self) -> str:
         return f"{self.stage}-{self.epoch}-{self.index}-{self.serial}"
 

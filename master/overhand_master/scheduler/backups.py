@@ -29,7 +29,7 @@ def start_backups(job: Job, now: float) -> None:
             elsewhere = min(usable, key=lambda worker: worker.id == running.worker)
             task.backups += 1
             job.launch(stage, attempt.index, elsewhere, now)
-            job.effects.log.append(f"job {job.id} attempt {attempt} straggles, so it gets a backup")
+            job.effects.log.append(f"{attempt.in_full} straggles, so it gets a backup")
 
 
 def _straggles(stage: Stage, index: int, running: Running, now: float) -> bool:

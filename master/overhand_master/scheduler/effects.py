@@ -7,7 +7,7 @@ from overhand_core.model.messages import ToWorker
 from overhand_core.model.spec import JobSpec
 from overhand_core.model.status import JobStatus, Outcome
 
-from .rows import Key, Row
+from .rows import AttemptRow, Key, Row
 
 
 class Send(NamedTuple):
@@ -42,17 +42,18 @@ Command = Send | Disconnect | Publish | CleanUp
 
 @dataclass
 class Effects:
-    """Write `changes` and `ended` to the journal, as one transaction; then obey `commands`."""
+    """Write `changes`, `ended` and `attempts` to the journal as one; then obey `commands`."""
 
     changes: dict[Key, Row] = field(default_factory=dict)
     ended: list[Ended] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
+    attempts: list[AttemptRow] = field(default_factory=list)  # that have ended
 
     def send(self, worker: str, message: ToWorker) -> None:
         self.commands.append(Send(worker, message))
 
     def take(self) -> "Effects":
-        taken = Effects(self.changes, self.ended, self.commands, self.log)
-        self.changes, self.ended, self.commands, self.log = {}, [], [], []
+        taken = Effects(self.changes, self.ended, self.commands, self.log, self.attempts)
+        self.changes, self.ended, self.commands, self.log, self.attempts = {}, [], [], [], []
         return taken

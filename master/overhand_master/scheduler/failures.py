@@ -16,15 +16,18 @@ _HISTORY_LINES = 12
 
 def attempt_failed(job: Job, attempt: AttemptId, failure: Failure, now: float) -> None:
     stage = job.stages[attempt.stage]
-    task, running = stage.tasks[attempt.index], stage.stop(attempt)
+    task, running = (
+        stage.tasks[attempt.index],
+        stage.stop(attempt, now, failure.kind, failure.message),
+    )
     max_attempts = job.spec.steps[stage.plan.brief.step].max_attempts
     _remember(task, f"attempt {attempt.serial} on {running.worker}: {failure.kind}")
-    job.effects.log.append(f"job {job.id} attempt {attempt} on {running.worker}: {failure.kind}")
+    job.effects.log.append(f"{attempt.in_full} on {running.worker}: {failure.kind}")
     match failure.kind:
         case FailureKind.CANCELLED:
             pass
         case FailureKind.UNSOUND_COMBINER:
-            job.abandon_combiner(failure.message)
+            job.abandon_combiner(failure.message, now)
         case FailureKind.LOST_BUCKET:
             _bucket_lost(job, running, failure, now)
         case FailureKind.LOST_WORKER:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from overhand_core import plan, reporting
+from overhand_core import counters, plan, reporting
 from overhand_core.errors import Error
 from overhand_core.model.messages import Briefing, Forget, Release
 from overhand_core.model.stage import FinishedStage, StagePlan
@@ -44,14 +44,16 @@ class Job:
         self._forget_by = 0.0
         self._is_cleaning_up = False
 
-    def open_stage(self, stage_plan: StagePlan) -> None:
-        self.effects.changes[Key(self.id, len(self.stages), DEFINITION)] = PlanRow(stage_plan)
-        self._add_stage(stage_plan)
+    def open_stage(self, stage_plan: StagePlan, now: float) -> None:
+        self.effects.changes[Key(self.id, len(self.stages), DEFINITION)] = PlanRow(stage_plan, now)
+        self._add_stage(stage_plan, now)
 
-    def _add_stage(self, stage_plan: StagePlan) -> None:
+    def _add_stage(self, stage_plan: StagePlan, opened_at: float) -> None:
         for replaced in self.stages[len(self.stages) - stage_plan.voids :]:
             replaced.is_void = True
-        self.stages.append(Stage(self.id, len(self.stages), stage_plan, self.workers, self.effects))
+        self.stages.append(
+            Stage(self.id, len(self.stages), stage_plan, opened_at, self.workers, self.effects)
+        )
 
     def restore(self, rows: Iterable[tuple[Key, Row]], now: float) -> None:
         for key, row in rows:
@@ -59,7 +61,7 @@ class Job:
                 case EndingRow():
                     self.ending = row
                 case PlanRow():
-                    self._add_stage(row.plan)
+                    self._add_stage(row.plan, row.opened_at)
                 case StageRow():
                     self.stages[key.stage].epoch = row.epoch
                     self.stages[key.stage].loads.add(row.loads)
@@ -137,7 +139,7 @@ class Job:
         self._judge_workers(stage, attempt, now)
         if stage.win(attempt, result, now) and stage is not current:
             self.effects.log.append(
-                f"job {self.id}: map {attempt.index} came out differently, so reducers start again"
+                f"{attempt.in_full} came out differently, so the reducers start again"
             )
             current.start_new_epoch(now)
         if stage is current and stage.is_complete:
@@ -164,19 +166,19 @@ class Job:
             self.end(State.FAILED, f"{self.spec.name} failed: {error}", now)
             return
         if source and source is not self.stages[-1]:
-            self._release(source)
-        self.open_stage(following)
+            self._release(source, now)
+        self.open_stage(following, now)
 
-    def abandon_combiner(self, counterexample: str) -> None:
+    def abandon_combiner(self, counterexample: str, now: float) -> None:
         source = self.source
         assert source
-        self.stages[-1].kill_all()
-        self._release(source)
+        self.stages[-1].kill_all(now)
+        self._release(source, now)
         voids = len(self.stages) - source.number
-        self.open_stage(plan.without_combiner(self.spec, source.plan, voids, counterexample))
+        self.open_stage(plan.without_combiner(self.spec, source.plan, voids, counterexample), now)
 
-    def _release(self, source: Stage) -> None:
-        source.kill_all()
+    def _release(self, source: Stage, now: float) -> None:
+        source.kill_all(now)
         for worker in self._workers_with_job():
             self.effects.send(worker, Release(self.id, source.number))
 
@@ -197,7 +199,7 @@ class Job:
 
     def _wind_up(self, now: float) -> None:
         for stage in self.stages:
-            stage.kill_all()
+            stage.kill_all(now)
         self._forget_by = now + FORGET_SECONDS
         for worker in self._workers_with_job():
             del self.workers.by_id[worker].briefings[self.id]
@@ -229,16 +231,18 @@ class Job:
 
     def status(self, now: float) -> JobStatus:
         has_workers = self.ending or any(self.workers.present())
+        stages = [stage for stage in self.stages if not stage.is_void]
+        ends = [*(stage.opened_at for stage in stages[1:]), now]
+        totals = counters.total(stage.counters for stage in stages)
+        warnings = tuple(stage.plan.warning for stage in stages if stage.plan.warning)
         return JobStatus(
             self.id,
             self.spec.name,
             State.RUNNING if self._has_started else State.PENDING,
             self.submitted_at,
             now - self.submitted_at,
-            tuple(
-                stage.status(stage is not self.stages[-1])
-                for stage in self.stages
-                if not stage.is_void
-            ),
+            tuple(s.status(s is not stages[-1], end) for s, end in zip(stages, ends, strict=True)),
             waiting_for="" if has_workers else "a worker: the cluster has none",
+            counters=counters.within_limits(totals),
+            warnings=self.outcome.warnings if self.outcome else warnings,
         )

@@ -7,7 +7,7 @@ from msgspec import Struct
 from overhand_core.model.spec import JobSpec
 from overhand_core.model.stage import StagePlan
 from overhand_core.model.status import State
-from overhand_core.model.task import TaskResult
+from overhand_core.model.task import AttemptId, TaskResult
 
 
 class JobRow(Struct, tag="job"):
@@ -25,6 +25,7 @@ class EndingRow(Struct, tag="ending"):
 
 class PlanRow(Struct, tag="plan"):
     plan: StagePlan
+    opened_at: float
 
 
 class StageRow(Struct, tag="stage"):
@@ -37,6 +38,7 @@ class Running(Struct):
     since: float
     fraction: float = 0
     moved_at: float = 0  # when the fraction last changed
+    is_backup: bool = False
 
 
 class Winner(Struct):
@@ -64,6 +66,20 @@ class TaskRow(Struct, tag="task", omit_defaults=True):
 
 
 Row = JobRow | EndingRow | PlanRow | StageRow | TaskRow
+
+
+class AttemptRow(NamedTuple):
+    """For the dashboard alone. One without an `attempt` marks the loss of a worker."""
+
+    job: str
+    attempt: AttemptId | None
+    worker: str
+    phase: str
+    started: float
+    ended: float
+    ending: str
+    is_backup: bool = False
+    message: str = ""
 
 
 class Key(NamedTuple):

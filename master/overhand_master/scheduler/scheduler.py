@@ -30,7 +30,7 @@ from .effects import Disconnect, Effects, Ended
 from .failures import attempt_failed
 from .handover import adopted, hand_over
 from .job import Job
-from .rows import DEFINITION, JOB_WIDE, JobRow, Key, Row, Running
+from .rows import DEFINITION, JOB_WIDE, AttemptRow, JobRow, Key, Row, Running
 from .workers import Worker, Workers
 
 SILENCE_SECONDS = 10
@@ -79,8 +79,8 @@ class Scheduler:
         first_stage = plan.first_stage(spec)
         row = self._effects.changes[Key(spec.id, JOB_WIDE, DEFINITION)] = JobRow(spec, now)
         job = self.jobs[spec.id] = Job(row, self.workers, self._effects)
-        job.open_stage(first_stage)
-        self._effects.log.append(f"job {spec.id} submitted: {spec.name!r}")
+        job.open_stage(first_stage, now)
+        self._effects.log.append(f"job={spec.id} submitted: {spec.name!r}")
 
     def cancel(self, job_id: str, now: float) -> None:
         if job := self.jobs.get(job_id):
@@ -94,7 +94,7 @@ class Scheduler:
         assert job.ending
         status = replace(job.status(now), state=job.ending.state, error=job.ending.error)
         self._effects.ended.append(Ended(status, job.outcome))
-        self._effects.log.append(f"job {job_id} {status.state} after {status.seconds:.2f} s")
+        self._effects.log.append(f"job={job_id} {status.state} after {status.seconds:.2f} s")
 
     def joined(self, hello: Hello, now: float) -> None:
         """A worker has connected, perhaps again. Settle whatever the two sides disagree on."""
@@ -134,6 +134,7 @@ class Scheduler:
                         self._fail(attempt, failure, now)
                 self._effects.send(worker_id, Receipt(attempt, self._is_wanted(attempt, worker_id)))
             case Heartbeat():
+                worker.scratch = message.scratch_bytes, message.scratch_free
                 for progress in message.progress:
                     running = self._running(progress.attempt)
                     if running and running.fraction != progress.fraction:
@@ -157,6 +158,10 @@ class Scheduler:
         self._lose_buckets(worker, set(), now)
         for job in self.jobs.values():
             job.forgotten_by(worker_id, now)
+            if job.id in worker.briefings and not worker.is_leaving:
+                self._effects.attempts.append(
+                    AttemptRow(job.id, None, worker_id, "", now, now, kind)
+                )
 
     def tick(self, now: float) -> None:
         """Call this about once a second."""

@@ -1,6 +1,6 @@
 """One stage's tasks: which wait, which run, and which have a winner."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -9,20 +9,26 @@ from overhand_core.loads import LoadTotals
 from overhand_core.model.messages import Holding, Kill
 from overhand_core.model.stage import FinishedStage, StagePlan
 from overhand_core.model.status import StageStatus
-from overhand_core.model.task import AttemptId, TaskResult
+from overhand_core.model.task import AttemptId, FailureKind, TaskResult
 
 from .effects import Effects
-from .rows import PROGRESS, Key, Running, StageRow, TaskRow, Winner
+from .rows import PROGRESS, AttemptRow, Key, Running, StageRow, TaskRow, Winner
 from .workers import Worker, Workers
 
 
 class Stage:
     def __init__(
-        self, job: str, number: int, plan: StagePlan, workers: Workers, effects: Effects
+        self,
+        job: str,
+        number: int,
+        plan: StagePlan,
+        opened_at: float,
+        workers: Workers,
+        effects: Effects,
     ) -> None:
         self.job, self.number, self.plan = job, number, plan
         self._workers, self._effects = workers, effects
-        self.epoch = 0
+        self.opened_at, self.epoch = opened_at, 0
         self.is_void = False  # A later stage has replaced it.
         self.loads = LoadTotals(plan.brief.buckets if plan.makes_buckets else 0)
         self.tasks = [TaskRow() for _ in plan.shares]
@@ -36,12 +42,15 @@ class Stage:
         self.running: dict[AttemptId, Running] = {}
         self.held: defaultdict[str, set[int]] = defaultdict(set)
         self.done = self.failures = 0
+        self.counters: Counter[str] = Counter()
         self.recent_wins: deque[tuple[float, int]] = deque(maxlen=101)  # seconds and size
         for index in self.plan.starting_order():
             task = self.tasks[index]
             self.failures += task.failures
             for serial, running in task.running.items():
                 self.running[self.attempt_id(index, serial)] = running
+            if task.winner:
+                self.counters.update(task.winner.result.counters)
             if task.winner and task.is_done:
                 self.done += 1
                 self.held[task.winner.holder].add(index)
@@ -80,31 +89,43 @@ class Stage:
         task = self.changing(index)
         attempt = self.attempt_id(index, task.attempts)
         task.attempts += 1
-        task.running[attempt.serial] = self.running[attempt] = Running(worker.id, now, 0, now)
+        running = Running(worker.id, now, 0, now, is_backup=bool(task.running))
+        task.running[attempt.serial] = self.running[attempt] = running
         self._workers.started(worker, attempt)
         return attempt
 
-    def stop(self, attempt: AttemptId) -> Running:
+    def record(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> AttemptRow:
+        running, phase = self.running[attempt], self.plan.brief.phase
+        times = running.since, now
+        return AttemptRow(
+            self.job, attempt, running.worker, phase, *times, ending, running.is_backup, message
+        )
+
+    def stop(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> Running:
+        self._effects.attempts.append(self.record(attempt, now, ending, message))
         running = self.running.pop(attempt)
         del self.changing(attempt.index).running[attempt.serial]
         self._workers.stopped(running.worker, attempt)
         return running
 
-    def kill(self, attempt: AttemptId) -> None:
-        self._effects.send(self.stop(attempt).worker, Kill(attempt))
+    def kill(self, attempt: AttemptId, now: float) -> None:
+        self._effects.send(self.stop(attempt, now, FailureKind.CANCELLED).worker, Kill(attempt))
 
-    def kill_all(self) -> None:
+    def kill_all(self, now: float) -> None:
         for attempt in list(self.running):
-            self.kill(attempt)
+            self.kill(attempt, now)
 
     def win(self, attempt: AttemptId, result: TaskResult, now: float) -> bool:
         """Return whether the task had won before with different buckets."""
-        task, running = self.tasks[attempt.index], self.stop(attempt)
+        task, running = self.tasks[attempt.index], self.stop(attempt, now, "succeeded")
         worker, seconds = running.worker, now - running.since
         self.recent_wins.append((seconds, self.plan.size_of(attempt.index)))
         for serial in list(task.running):
-            self.kill(self.attempt_id(attempt.index, serial))
+            self.kill(self.attempt_id(attempt.index, serial), now)
         earlier = task.winner
+        self.counters.update(result.counters)
+        if earlier:
+            self.counters.subtract(earlier.result.counters)
         if result.loads and not earlier:
             self.loads.add(result.loads)
             self._save()
@@ -137,7 +158,7 @@ class Stage:
         self.queue(index, now)
 
     def start_new_epoch(self, now: float) -> None:
-        self.kill_all()
+        self.kill_all(now)
         for index, task in enumerate(self.tasks):
             if task.winner:
                 self.changing(index).winner = None
@@ -177,7 +198,7 @@ class Stage:
         results = [task.winner.result for task in self.tasks if task.winner]
         return FinishedStage(self.plan, results, self.loads.by_bucket())
 
-    def status(self, is_behind_us: bool) -> StageStatus:
+    def status(self, is_behind_us: bool, until: float) -> StageStatus:
         """Buckets that are lost once reducers have started do not move the bar back."""
         count = len(self.tasks)
         done = count if is_behind_us else self.done
@@ -187,5 +208,12 @@ class Stage:
         fraction = min((done + sum(under_way.values())) / count, 1)
         brief = self.plan.brief
         return StageStatus(
-            brief.step, brief.phase, count, done, len(self.running), fraction, self.failures
+            brief.step,
+            brief.phase,
+            count,
+            done,
+            len(self.running),
+            fraction,
+            self.failures,
+            until - self.opened_at,
         )

@@ -1,6 +1,6 @@
 """The workers, as the scheduler sees them."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +21,7 @@ class Worker:
     briefings: dict[str, dict[int, Briefing]] = field(default_factory=dict)  # by job and stage
     strikes: int = 0  # tasks that failed here and then succeeded elsewhere, since its last success
     set_aside_until: float = 0
+    scratch: tuple[int, int] = (0, 0)  # bytes used, and free
     is_leaving: bool = False
     is_dismissed: bool = False
     adopters: dict[AttemptId, str] = field(default_factory=dict)  # of the buckets that it leaves
@@ -37,6 +38,14 @@ class Worker:
         if self.strikes >= _STRIKES:
             self.set_aside_until = now + min(self.strikes * _SECONDS_PER_STRIKE, _LONGEST_SET_ASIDE)
 
+    def status(self, state: str) -> WorkerStatus | None:
+        if not (hello := self.hello):
+            return None
+        busy = len(self.running)
+        return WorkerStatus(
+            self.id, hello.address, hello.slots, hello.memory, busy, state, *self.scratch
+        )
+
     def state(self, now: float) -> str:
         if self.is_leaving:
             return "draining"
@@ -47,6 +56,7 @@ class Workers:
     def __init__(self) -> None:
         self.by_id: dict[str, Worker] = {}
         self.idle: dict[str, Worker] = {}  # those with a free slot, longest without a task first
+        self._departed: deque[WorkerStatus] = deque(maxlen=10)
         self.leaving: dict[str, Worker] = {}
 
     def __iter__(self) -> Iterator[Worker]:
@@ -58,7 +68,16 @@ class Workers:
     def remove(self, worker_id: str) -> Worker | None:
         self.idle.pop(worker_id, None)
         self.leaving.pop(worker_id, None)
-        return self.by_id.pop(worker_id, None)
+        worker = self.by_id.pop(worker_id, None)
+        if worker and (status := worker.status("left" if worker.is_leaving else "lost")):
+            self._departed.append(status)
+        return worker
+
+    @property
+    def departed(self) -> list[WorkerStatus]:
+        """The last few that have gone and not come back."""
+        latest = {status.id: status for status in self._departed}
+        return [status for status in latest.values() if status.id not in self.by_id]
 
     def present(self) -> Iterator[Worker]:
         """The workers that can be given tasks, now or when a slot comes free."""
@@ -81,15 +100,4 @@ class Workers:
             self.idle[worker.id] = worker
 
     def statuses(self, now: float) -> list[WorkerStatus]:
-        return [
-            WorkerStatus(
-                worker.id,
-                hello.address,
-                hello.slots,
-                hello.memory,
-                len(worker.running),
-                worker.state(now),
-            )
-            for worker in self
-            if (hello := worker.hello)
-        ]
+        return [status for worker in self if (status := worker.status(worker.state(now)))]

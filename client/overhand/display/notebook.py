@@ -1,0 +1,44 @@
+"""Progress and results as HTML, for Jupyter."""
+
+import importlib
+import sys
+from html import escape
+from typing import Any
+
+from overhand_core.model.status import JobStatus
+
+from .base import Display, stage_detail, stage_name
+
+
+def is_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+class NotebookDisplay(Display):
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._shown = ""
+
+    def progress(self, status: JobStatus) -> None:
+        rows = "".join(
+            f"<tr><td>{stage_name(stage)}</td><td><progress value='{stage.fraction:.3f}'></progress>"
+            f"</td><td>{stage_detail(stage)}</td></tr>"
+            for stage in status.stages
+        )
+        notes = [f"Waiting for {status.waiting_for}."] * bool(status.waiting_for) + [
+            *status.warnings
+        ]
+        self._show(
+            f"<b>{escape(status.name)}</b>: {status.state}<table>{rows}</table>"
+            + "".join(f"<p>{escape(note)}</p>" for note in notes)
+        )
+
+    def _show(self, html: str) -> None:
+        if html != self._shown:
+            ipython = importlib.import_module("IPython.display")
+            if self._handle:
+                self._handle.update(ipython.HTML(html))
+            else:
+                self._handle = ipython.display(ipython.HTML(html), display_id=True)
+        self._shown = html

@@ -1,0 +1,94 @@
+"""The dashboard's routes, and who may use them."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from overhand_core.errors import UsageError
+
+from .metrics import exposition
+from .passes import COOKIE_SECONDS, Passes
+from .views import Views
+
+_STATIC = Path(__file__).with_name("static")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def make_app(views: Views, passes: Passes) -> Starlette:
+    """The handlers are plain functions, which Starlette runs in its pool of threads."""
+
+    async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = _refusal_or_sign_in(request, passes) or await go_on(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    def page(request: Request) -> Response:
+        return FileResponse(_STATIC / "index.html")
+
+    def log(request: Request) -> Response:
+        return PlainTextResponse(
+            views.log(request.path_params["job"], request.path_params["attempt"])
+        )
+
+    def metrics(request: Request) -> Response:
+        return Response(exposition(views.totals()), media_type=CONTENT_TYPE_LATEST)
+
+    routes = [
+        Route("/", page),
+        Route("/jobs/{job}", page),
+        Route("/api/cluster", lambda request: _json(views.cluster())),
+        Route("/api/jobs/{job}", lambda request: _json(views.job(request.path_params["job"]))),
+        Route("/api/jobs/{job}/logs/{attempt}", log),
+        Route(
+            "/api/jobs/{job}/cancel",
+            lambda request: _json(views.cancel(request.path_params["job"])),
+            methods=["POST"],
+        ),
+        Route("/metrics", metrics),
+        Mount("/static", StaticFiles(directory=_STATIC)),
+    ]
+    return Starlette(
+        routes=routes,
+        middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
+        exception_handlers={UsageError: lambda _, error: PlainTextResponse(str(error), 404)},
+    )
+
+
+def _refusal_or_sign_in(request: Request, passes: Passes) -> Response | None:
+    if passes.is_bearer(request.headers.get("authorization", "")):
+        return None
+    if passes.is_valid("ticket", request.query_params.get("ticket", "")):
+        response = RedirectResponse("/", 303)
+        cookie = passes.issue("cookie", COOKIE_SECONDS)
+        response.set_cookie(
+            passes.cookie_name, cookie, COOKIE_SECONDS, httponly=True, samesite="strict"
+        )
+        return response
+    if not passes.is_valid("cookie", request.cookies.get(passes.cookie_name, "")):
+        advice = "Run `overhand dashboard` for an address that signs you in.\n"
+        return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
+    # To a cookie, another port of this host is the same site. Its pages cannot add a header.
+    is_ours = "x-overhand" in request.headers and request.headers.get("origin", "").endswith(
+        f"//{request.headers.get('host')}"
+    )
+    if request.method not in ("GET", "HEAD") and not is_ours:
+        return PlainTextResponse("Only the dashboard's own pages may do that.\n", 403)
+    return None
+
+
+def _json(content: object) -> Response:
+    return Response(msgspec.json.encode(content), media_type="application/json")

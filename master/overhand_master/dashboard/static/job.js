@@ -1,0 +1,100 @@
+import { describe, kindOf, reducerChart, skewOf, timeline } from "./charts.js";
+import { badge, bytes, card, counted, duration, el, meter, number, table } from "./dom.js";
+
+const ENGINES_COUNTER = /^(map|combine|reduce)_(input|output)_(records|groups)$|^(shuffle_bytes|spilled_records|skipped_records)$/;
+const MOST_COUNTERS = 200;
+const MOST_TROUBLES = 6;
+
+const isLive = (status) => ["pending", "running"].includes(status.state);
+
+function stages(status) {
+  const isChain = status.stages.some((stage) => stage.step > 0);
+  const left = (stage) => {
+    if (stage.done === stage.tasks || !isLive(status)) return "";
+    return stage.fraction > 0.01 ? `about ${duration(stage.seconds / stage.fraction - stage.seconds)}` : "…";
+  };
+  const rows = status.stages.map((stage) => [
+    isChain ? `step ${stage.step + 1} ${stage.phase}` : stage.phase,
+    meter(stage.fraction, stage.phase),
+    `${number(stage.done)}/${number(stage.tasks)}`,
+    stage.running || "",
+    stage.failures || "",
+    duration(stage.seconds),
+    left(stage),
+  ]);
+  return table(["Stage", "Progress", ">Done", ">Running", ">Failures", ">Time", ">Left"], rows);
+}
+
+// The likeliest answers to "why is it slow?".
+function remarks({ status, slots, attempts, reducers }) {
+  const stage = status.stages.at(-1);
+  const count = (kind) => attempts.filter((bar) => bar.attempt && kindOf(bar) === kind).length;
+  const lost = new Set(attempts.filter((bar) => kindOf(bar) === "lost").map((bar) => bar.worker));
+  const waiting = stage.tasks - stage.done - stage.running;
+  const skew = Math.max(...reducers.map(skewOf));
+  return [
+    status.waiting_for && `Waiting for ${status.waiting_for}.`,
+    isLive(status) && slots > 0 && waiting > 0 &&
+      `${counted(waiting, "task")} waiting, with ${counted(slots, "slot")} in the cluster: more workers would help.`,
+    isLive(status) && skew > 2 && `One reducer has ${skew.toFixed(1)} times the mean, and will finish last.`,
+    lost.size > 0 && `${counted(lost.size, "worker")} lost. Only the work that went with ${lost.size > 1 ? "them" : "it"} runs again.`,
+    count("backup") > 0 && `${counted(count("backup"), "slow attempt")} got a backup.`,
+    status.counters.spilled_records > 0 && "Records spilled to disk: more --memory would help.",
+  ].filter(Boolean);
+}
+
+function troubles(attempts) {
+  const failed = attempts.filter((bar) => bar.attempt && kindOf(bar) === "failed");
+  const links = failed.slice(-MOST_TROUBLES).map((bar) =>
+    el("button.link", { "data-attempt": bar.attempt, title: describe(bar) }, describe(bar)),
+  );
+  return failed.length > 0 && card("Failed attempts", links);
+}
+
+function counters({ counters, stages }) {
+  const count = (name) => counters[name] ?? 0;
+  const saved = count("combine_input_records") - count("combine_output_records");
+  const share = ((100 * saved) / count("map_output_records")).toFixed(1);
+  const inAndOut = (taken, noun, given) => `${counted(count(taken), noun)} in, ${number(count(given))} out`;
+  const own = Object.entries(counters).filter(([name]) => !ENGINES_COUNTER.test(name)).sort();
+  const rows = [
+    ["Map", inAndOut("map_input_records", "record", "map_output_records")],
+    count("combine_input_records") && ["Combiner", `saved ${counted(saved, "record")} (${share}%)`],
+    count("shuffle_bytes") && ["Shuffle", bytes(count("shuffle_bytes"))],
+    stages.some((stage) => stage.phase === "reduce") &&
+      ["Reduce", inAndOut("reduce_input_groups", "key", "reduce_output_records")],
+    count("skipped_records") && ["Skipped", counted(count("skipped_records"), "record")],
+    ...own.slice(0, MOST_COUNTERS).map(([name, amount]) => [el("code", {}, name), number(amount)]),
+  ].filter(Boolean);
+  const list = rows.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]);
+  return card("Counters", el("dl.scroll", {}, list));
+}
+
+export function jobPage(data) {
+  const { status, reducers, output } = data;
+  return [
+    el(
+      "header",
+      {},
+      el("h1", {}, status.name),
+      badge(status.state),
+      el("span.quiet", {}, el("code", {}, status.id), ` · ${duration(status.seconds)}`, output && ` · ${output}`),
+      isLive(status) && el("button", { id: "cancel" }, "Cancel"),
+    ),
+    el(
+      ".messages",
+      {},
+      status.error && el("pre.failure", {}, status.error),
+      status.warnings.map((warning) => el("p.warning", {}, warning)),
+    ),
+    el("section", {}, stages(status), remarks(data).map((remark) => el("p.remark", {}, remark))),
+    timeline(data),
+    el(
+      ".pair",
+      {},
+      reducers.map((step) => reducerChart(step, reducers.length > 1)),
+      counters(status),
+      troubles(data.attempts),
+    ),
+  ];
+}
