@@ -11,9 +11,10 @@ import pytest
 
 import overhand
 from overhand import Pairs
+from support import streaming
 from support.compose import SOURCES
 from support.jobs import Held, Hosts, Imports, Paths, WordCount
-from support.tools import ROOT, TOOLS, command, parts, python, wait_until
+from support.tools import ROOT, TOOLS, command, contents, parts, python, wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -73,6 +74,25 @@ def test_the_dashboard_is_reached_through_its_published_port(project):
     )
     assert address.startswith("http://127.0.0.1:")
     assert b"<title>Overhand</title>" in browser.open(address).read()
+
+
+@pytest.mark.parametrize("language", streaming.WORD_COUNTS)
+def test_hadoop_streaming(project, write, out, language):
+    write("mapper.py", streaming.MAPPER)
+    write("reducer.py", streaming.REDUCER)
+    text = write("text", streaming.TEXT)
+    options = [
+        *streaming.WORD_COUNTS[language],
+        "-input",
+        text,
+        "-output",
+        out,
+        "-numReduceTasks",
+        2,
+    ]
+    finished = command("streaming", *options, cwd=text.parent, OVERHAND_CLUSTER=project.cluster)
+    assert finished.returncode == 0, finished.stderr
+    assert contents(out).items() > streaming.IN_TWO_PARTS.items()
 
 
 def test_the_shuffle_crosses_between_containers(client, write):

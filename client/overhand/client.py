@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from overhand_core import bundle
-from overhand_core.errors import Error, UsageError, brief
+from overhand_core.errors import ClusterError, Error, UsageError, brief
 from overhand_core.job import Job
 from overhand_core.model.status import JobStatus, WorkerStatus
 

@@ -81,7 +81,7 @@ class Delivery:
     def _side_file(self, named: tuple[str, Path]) -> SideFile:
         """Never read in place, so that every worker gets the same contents."""
         name, path = named
-        return SideFile(name, self._send(str(path), _cache_name(str(path))))
+        return SideFile(name, self._send(str(path), _cache_name(os.path.realpath(path))))
 
     def _send(self, path: str, name: str) -> str:
         self._uploads[name] = storage.describe(path)

@@ -14,6 +14,7 @@ from .errors import Error, brief
 from .formats.base import Format
 from .formats.text import Text
 from .kernel import stable_hash
+from .model.task import Piece
 from .partitioners import Partitioner
 
 HOOKS = (
@@ -51,6 +52,8 @@ class Context:
     files: Mapping[str, Path] | None = None
     counts: dict[str, int] | None = None  # None while nothing is to be counted
     count_calls: int = 0
+    job_id: str = ""
+    piece: Piece | None = None  # that is being read
 
 
 class _FromContext:
@@ -155,6 +158,28 @@ class Job:
         return files[name]
 
 
+class BulkJob(Job):
+    """For Overhand's own jobs that hand records to another program, many at a time."""
+
+    def map_batch(self, keys: list[Any], values: list[Any]) -> Pairs:
+        """In place of `map`. The pairs may belong to any of the records so far."""
+        raise NotImplementedError
+
+    def hook_for(self, name: str) -> Callable[..., Any] | None:
+        """A hook that only some instances have."""
+        return None
+
+    def combines_in_bulk(self) -> bool:
+        """If so, each sorted bucket goes through the next two methods, as if it were reduced."""
+        return False
+
+    def combine_group(self, key: Any, values: Sequence[Any]) -> Pairs:
+        raise NotImplementedError
+
+    def finish_combining(self) -> Pairs:
+        raise NotImplementedError
+
+
 def context_of(job: Job) -> Context:
     return job._overhand_context or Context()
 
@@ -166,6 +191,6 @@ def attach(job: Job, context: Context) -> None:
 def hook(job: Job, name: str) -> Callable[..., Any] | None:
     """The job's hook, or None if it has only the default, which the kernel does without Python."""
     if getattr(type(job), name) is getattr(Job, name):
-        return None
+        return job.hook_for(name) if isinstance(job, BulkJob) else None
     found: Callable[..., Any] | None = getattr(job, name)
     return found

@@ -131,7 +131,7 @@ def _splits(spec: JobSpec, step: int, files: Sequence[InputFile]) -> tuple[Share
     size = spec.steps[step].split_size
     if step and size:
         size = max(size, 2 * sum(file.size for file in files) // limits.MAP_TASKS)
-    return plan_splits(files, size)
+    return plan_splits(files, size, spec.steps[step].packs_files)
 
 
 def _bucket_count(step: StepSpec, maps: int) -> int:

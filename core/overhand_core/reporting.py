@@ -89,7 +89,7 @@ def _skew(step: StepResult) -> str | None:
     largest, total = max(sizes, default=0), sum(sizes)
     if largest <= _SKEWED_RECORDS or largest <= 2 * total / len(sizes):
         return None
-    hottest = step.hot_keys
+    hottest = [key for key in step.hot_keys if key.records >= total / 100] or step.hot_keys[:1]
     shares = [f"{key.text} ({key.records / total:.1%})" for key in hottest]
     if hottest and hottest[0].records > largest / 2:
         advice = (

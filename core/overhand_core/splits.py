@@ -19,7 +19,9 @@ def default_split_size(total_bytes: int) -> int:
     return max(usual, 4 * total_bytes // limits.MAP_TASKS)
 
 
-def plan_splits(files: Sequence[InputFile], split_size: int = 0) -> tuple[Share, ...]:
+def plan_splits(
+    files: Sequence[InputFile], split_size: int = 0, packs_files: bool = True
+) -> tuple[Share, ...]:
     """Shares that cover the files in order. There is always at least one."""
     total_bytes = sum(file.size for file in files)
     size = split_size or default_split_size(total_bytes)
@@ -34,7 +36,7 @@ def plan_splits(files: Sequence[InputFile], split_size: int = 0) -> tuple[Share,
         for piece in _pieces(file, size):
             length = piece.end - piece.start
             is_full = filled + length > size * _SLACK or len(shares[-1]) == _FILES_PER_TASK
-            if is_full and shares[-1]:
+            if (is_full or not packs_files) and shares[-1]:
                 shares.append([])
                 filled = 0
             shares[-1].append(piece)

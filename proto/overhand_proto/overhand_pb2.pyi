@@ -312,6 +312,7 @@ class StepSpec(_message.Message):
     BACKUP_ATTEMPTS_FIELD_NUMBER: _builtins.int
     SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
     CHECK_COMBINER_FIELD_NUMBER: _builtins.int
+    PACKS_FILES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     placement: _builtins.str
     reducers: _builtins.int
@@ -321,6 +322,7 @@ class StepSpec(_message.Message):
     backup_attempts: _builtins.bool
     skip_bad_records: _builtins.int
     check_combiner: _builtins.bool
+    packs_files: _builtins.bool
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -336,10 +338,11 @@ class StepSpec(_message.Message):
         backup_attempts: _builtins.bool = ...,
         skip_bad_records: _builtins.int = ...,
         check_combiner: _builtins.bool = ...,
+        packs_files: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "max_attempts", b"max_attempts", "name", b"name", "placement", b"placement", "reducers", b"reducers", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "split_size", b"split_size", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "max_attempts", b"max_attempts", "name", b"name", "packs_files", b"packs_files", "placement", b"placement", "reducers", b"reducers", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "split_size", b"split_size", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

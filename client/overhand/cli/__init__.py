@@ -7,7 +7,7 @@ import sys
 from overhand_core import VERSION, kernel
 from overhand_core.errors import Error, SetupError, UsageError
 
-from . import check, jobs, run
+from . import check, jobs, run, streaming
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -21,9 +21,13 @@ def main() -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (run, check, jobs):
         command.add_to(commands.add_parser)
-    options = parser.parse_args()
+    commands.add_parser("streaming", help=streaming.SUMMARY)
     try:
-        options.command(options)
+        if sys.argv[1:2] == ["streaming"]:  # It has Hadoop's conventions, and its own parser.
+            streaming.main(sys.argv[2:])
+        else:
+            options = parser.parse_args()
+            options.command(options)
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     except (Error, OSError) as error:

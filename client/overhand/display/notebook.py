@@ -22,13 +22,11 @@ class NotebookDisplay(Display):
 
     def progress(self, status: JobStatus) -> None:
         rows = "".join(
-            f"<tr><td>{stage_name(stage)}</td><td><progress value='{stage.fraction:.3f}'></progress>"
-            f"</td><td>{stage_detail(stage)}</td></tr>"
+            f"<tr><td>{stage_name(stage)}</td>"
+            f"<td><progress value='{stage.fraction:.3f}'></progress></td><td>{stage_detail(stage)}</td></tr>"
             for stage in status.stages
         )
-        notes = [f"Waiting for {status.waiting_for}."] * bool(status.waiting_for) + [
-            *status.warnings
-        ]
+        notes = [f"Waiting for {status.waiting_for}."] if status.waiting_for else status.warnings
         self._show(
             f"<b>{escape(status.name)}</b>: {status.state}<table>{rows}</table>"
             + "".join(f"<p>{escape(note)}</p>" for note in notes)

@@ -94,7 +94,10 @@ class Text(Format):
 
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        yield TextSink(encoded_writer(file, self.encoding), _line_of)
+        yield self.sink_into(encoded_writer(file, self.encoding))
+
+    def sink_into(self, write: Callable[[bytes], object]) -> Sink:
+        return TextSink(write, _line_of)
 
 
 def refuse_binary(source: Source, start: bytes, format_name: str) -> None:

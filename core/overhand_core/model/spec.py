@@ -41,6 +41,7 @@ class StepSpec(Struct, frozen=True):
     backup_attempts: bool = True
     skip_bad_records: int = 0
     check_combiner: bool = True
+    packs_files: bool = True  # whether small files may share a map task
 
 
 class Output(Struct, frozen=True):

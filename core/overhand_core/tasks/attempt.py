@@ -53,6 +53,7 @@ class Attempt:
             Counter(self.brief.earlier_counters),
             assignment.side_files,
             counts={},
+            job_id=self.id.job,
         )
 
     def run(self) -> TaskResult:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from overhand_core.comparing import Comparison
-from overhand_core.errors import UnsoundCombiner, brief
-from overhand_core.kernel import Merger, decode_values
+from overhand_core.errors import Error, UnsoundCombiner, brief
+from overhand_core.job import BulkJob
+from overhand_core.kernel import Buffer, Merger, decode_values
 from overhand_core.kernel.sequences import Values
 from overhand_core.kernel.twin.sinks import checked_pairs
 from overhand_core.kernel.values import encode_value
@@ -65,6 +66,38 @@ class Combiner:
         if self._taken >= _RECORDS_TO_JUDGE_BY and self._given > _WORTHWHILE_RATIO * self._taken:
             self.is_useless, self._skips_lone_values = self._skips_lone_values, True
             self._taken = self._given = 0
+
+
+class BulkCombiner:
+    """Has a Combiner's interface. Its pairs come in any order, and so are sorted again."""
+
+    watch = None
+
+    def __init__(self, attempt: Attempt, job: BulkJob) -> None:
+        self._attempt, self._job = attempt, job
+        self.is_useless = False
+
+    def start_pass(self) -> None:
+        self.is_useless = True  # What it made of merged spills might not fit in memory.
+
+    def run(self, merger: Merger) -> Iterator[tuple[bytes, int]]:
+        if self.is_useless:
+            yield from merger.blocks()
+            return
+        attempt = self._attempt
+
+        def refuse() -> None:
+            raise Error("The combiner gave far more than it was given. Run the job without it.")
+
+        buffer = Buffer(1, attempt.assignment.memory + (64 << 20), refuse, attempt.hooks["group"])
+        attempt.merger = merger
+        with attempt.not_counting():
+            merger.reduce(self._job.combine_group, buffer)
+            buffer.extend("combine", self._job.finish_combining())
+        attempt.tally["combine_input_records"] += merger.records
+        attempt.tally["combine_output_records"] += buffer.records
+        for _, block, records in buffer.drain():
+            yield block, records
 
 
 class CombinerCheck:

@@ -4,11 +4,12 @@ from typing import Any
 
 from overhand_core import loads
 from overhand_core.buckets import BucketWriter
+from overhand_core.job import BulkJob
 from overhand_core.kernel import Census
 from overhand_core.model.task import TaskResult
 from overhand_core.partitioners import BalancedPartitioner, HashPartitioner, RangePartitioner
 
-from .combining import Combiner
+from .combining import BulkCombiner, Combiner
 from .reading import ReadingAttempt
 from .sorting import Run, Sorter
 from .writing import output
@@ -23,12 +24,11 @@ class MapOnlyAttempt(ReadingAttempt):
 
 class MapAttempt(ReadingAttempt):
     def work(self) -> TaskResult:
-        combine = self.hooks["combine"]
         sorter = Sorter(
             self,
             self.brief.buckets,
             self.assignment.memory // 2,  # The rest is for growing and sorting.
-            Combiner(self, combine) if combine else None,
+            self._combiner(),
             # Measured placement must come out the same whatever a worker's memory.
             combines_spills=not isinstance(self.step.partitioner, BalancedPartitioner),
             **self._placement(),
@@ -47,6 +47,11 @@ class MapAttempt(ReadingAttempt):
             loads=loads.pack_loads(bucket_loads),
             heavy_keys=loads.pack_heavy_keys(heavy_keys, self.brief.heavy_keys),
         )
+
+    def _combiner(self) -> Combiner | BulkCombiner | None:
+        if isinstance(self.job, BulkJob) and self.job.combines_in_bulk():
+            return BulkCombiner(self, self.job)
+        return Combiner(self, combine) if (combine := self.hooks["combine"]) else None
 
     def _placement(self) -> dict[str, Any]:
         partitioner = self.step.partitioner

@@ -7,6 +7,7 @@ from typing import BinaryIO
 from overhand_core import compression, storage
 from overhand_core.errors import Error, brief
 from overhand_core.formats.base import TO_THE_END, Batch, Format, Source, Unreadable
+from overhand_core.job import BulkJob
 from overhand_core.kernel import Sink
 from overhand_core.model.spec import InputFile
 from overhand_core.model.task import Piece
@@ -58,7 +59,7 @@ class ReadingAttempt(Attempt):
 
     @contextlib.contextmanager
     def opened(self, piece: Piece) -> Iterator[Reader]:
-        self.context.task.input_path = piece.file.name
+        self.context.task.input_path, self.context.piece = piece.file.name, piece
         _check_unchanged(piece.file)
         with contextlib.ExitStack() as files:
             try:
@@ -87,6 +88,9 @@ class ReadingAttempt(Attempt):
         return bool(self.skipper and self.skipper.skip(reader.locate, *bad))
 
     def map_batch(self, reader: Reader, batch: Batch, sink: Sink) -> None:
+        if isinstance(self.job, BulkJob):
+            sink.extend("map", self.job.map_batch(batch.keys, batch.values))
+            return
         mapper = self.hooks["map"]
         if self.skipper:
             mapper = self.skipper.guarded(mapper, reader.locate, batch, sink)

@@ -9,7 +9,7 @@ from overhand_core.buckets import BucketWriter, Index
 from overhand_core.kernel import Buffer, Merger
 
 from .attempt import Attempt
-from .combining import Combiner
+from .combining import BulkCombiner, Combiner
 from .merging import merger_of
 
 Run = Iterator[tuple[bytes, int]]
@@ -23,7 +23,7 @@ class Sorter:
         attempt: Attempt,
         buckets: int,
         limit_bytes: int,
-        combiner: Combiner | None = None,
+        combiner: Combiner | BulkCombiner | None = None,
         combines_spills: bool = True,
         **placement: Any,
     ) -> None:
@@ -55,7 +55,7 @@ class Sorter:
         attempt.tally["spilled_records"] += spill.records
         attempt.is_spilling = False
 
-    def _drained(self, combiner: Combiner | None) -> Iterator[tuple[int, Run]]:
+    def _drained(self, combiner: Combiner | BulkCombiner | None) -> Iterator[tuple[int, Run]]:
         scratch = self._attempt.assignment.scratch
         for bucket, drained in itertools.groupby(self.buffer.drain(), itemgetter(0)):
             self._attempt.steps_taken += 1

@@ -1,7 +1,6 @@
-"""The dashboard and the metrics, served from a thread of their own so as not to delay scheduling."""
+"""The dashboard and the metrics, in a thread of their own so as not to delay scheduling."""
 
 import asyncio
-import contextlib
 import select
 import socket
 import threading

@@ -131,12 +131,16 @@ cdef int put_field(Bytes* out, object field, bint in_tuple) except -1:
     cdef int overflow
     cdef int64_t number
     cdef char* digits
-    if type(field) is str:
-        owner = utf8_of(field, &text)
+    cdef uint8_t surrogate = 0xED if type(field) is str else b"\n"
+    if type(field) is str or type(field) is bytes:
+        if type(field) is str:
+            owner = utf8_of(field, &text)
+        else:
+            text = span_of(<bytes>field)
         for index in range(text.size):
             byte = text.data[index]
             # 0xED starts every lone surrogate, which UTF-8 cannot hold.
-            unusual |= (byte == b"\n") | (byte == b"\r") | (byte == tab) | (byte == 0xED)
+            unusual |= (byte == b"\n") | (byte == b"\r") | (byte == tab) | (byte == surrogate)
         if unusual:
             return 0
         put_bytes(out, text.data, text.size)

@@ -2,7 +2,7 @@ import { card, counted, duration, el, number, percent } from "./dom.js";
 
 const LEGEND = {
   map: "map", reduce: "reduce", sample: "sample", conform: "conform", retry: "run again",
-  backup: "backup", failed: "failed", killed: "stopped", lost: "worker lost",
+  live: "running", backup: "backup", failed: "failed", killed: "stopped", lost: "worker lost",
 };
 const MOST_LANES = 16;
 
@@ -53,6 +53,7 @@ export function timeline({ status, attempts, workers_left_out }) {
     ];
   });
   const kinds = new Set(attempts.map(kindOf));
+  if (attempts.some((bar) => bar.ending === "running")) kinds.add("live");
   const legend = Object.entries(LEGEND).filter(([kind]) => kinds.has(kind));
   const ticks = [0, 0.25, 0.5, 0.75, 1].map((at) => el("span", {}, at ? duration(at * span) : "0"));
   return card(
@@ -76,6 +77,7 @@ export const skewOf = ({ bars, count, total }) =>
 export function reducerChart(reducers, showsName) {
   const { name, bars, count, total, hot_keys = [], is_estimate } = reducers;
   const largest = Math.max(...bars.map((bar) => bar.records), 1);
+  const hot = hot_keys.filter((key) => key.records >= total / 100);
   const mean = total / count;
   const about = is_estimate ? "about " : "";
   const columns = bars.map(({ reducer, records }) =>
@@ -93,12 +95,12 @@ export function reducerChart(reducers, showsName) {
       `${counted(count, "reducer")}. The largest has ${about}${counted(largest, "record")}, `,
       `${skewOf(reducers).toFixed(1)} times the mean (dashed).`,
     ),
-    hot_keys.length > 0 &&
+    hot.length > 0 &&
       el(
         "p.keys",
         {},
         "Hottest keys: ",
-        hot_keys.map(({ text, records }) =>
+        hot.map(({ text, records }) =>
           el("span", {}, el("code", { title: text }, text), ` ${((100 * records) / total).toFixed(1)}%`),
         ),
       ),

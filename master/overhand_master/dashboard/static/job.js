@@ -17,12 +17,12 @@ function stages(status) {
     isChain ? `step ${stage.step + 1} ${stage.phase}` : stage.phase,
     meter(stage.fraction, stage.phase),
     `${number(stage.done)}/${number(stage.tasks)}`,
-    stage.running || "",
-    stage.failures || "",
+    stage.failures,
     duration(stage.seconds),
-    left(stage),
+    ...(isLive(status) ? [stage.running, left(stage)] : []),
   ]);
-  return table(["Stage", "Progress", ">Done", ">Running", ">Failures", ">Time", ">Left"], rows);
+  const whileLive = isLive(status) ? [">Running", ">Time left"] : [];
+  return table(["Stage", "Progress", ">Done", ">Failures", ">Time", ...whileLive], rows);
 }
 
 // The likeliest answers to "why is it slow?".

@@ -1,0 +1,1 @@
+"""Hadoop Streaming jobs, as a Job on the ordinary engine."""
