@@ -13,7 +13,8 @@ WORKDIR /source
 # What changes least comes first, so that a rebuild is quick.
 COPY pyproject.toml .
 RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], *project['optional-dependencies']['parquet'], sep='\n')" > dependencies.txt \
+extras = project['optional-dependencies']; \
+print(*project['dependencies'], *extras['parquet'], *extras['s3'], sep='\n')" > dependencies.txt \
     && pip install -r dependencies.txt
 COPY setup.py README.md ./
 COPY core core

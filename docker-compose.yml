@@ -8,6 +8,14 @@ x-daemon: &daemon
       PYTHON_VERSION: ${OVERHAND_PYTHON:-3.13}
       BASE_IMAGE:  # These two come from the environment, if it has them.
       BUILD_IMAGE:
+  environment:  # passed on if they are set, for s3:// paths
+    - AWS_ACCESS_KEY_ID
+    - AWS_SECRET_ACCESS_KEY
+    - AWS_SESSION_TOKEN
+    - AWS_REGION
+    - AWS_DEFAULT_REGION
+    - AWS_ENDPOINT_URL
+    - AWS_EC2_METADATA_DISABLED
   init: true
   restart: unless-stopped
   cap_drop: [ALL]

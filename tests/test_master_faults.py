@@ -113,11 +113,10 @@ def test_history_and_its_logs_are_bounded(monkeypatch):
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
-    store = Store(tmp_path, "id", cache_bytes=25)
-    for age, name in enumerate(["new", "recent", "old", "in-use", "leased"]):
+    store = Store(str(tmp_path), "id", cache_bytes=25)
+    for name in ["leased", "in-use", "old", "recent", "new"]:
         with store.receiving(f"cache/{name}") as file:
             file.write(bytes(10))
-        os.utime(store.path(f"cache/{name}"), (0, 1000 - age))
         store.end_leases({store.path(f"cache/{name}")} - {store.path("cache/leased")})
     store.sweep({store.path("cache/in-use")})
     assert sorted(os.listdir(tmp_path / "cache")) == ["in-use", "leased", "new", "recent"]

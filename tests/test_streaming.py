@@ -202,7 +202,7 @@ def test_hashes_are_javas():
 def test_missing_fields_sort_first_and_numbers_by_value():
     order = functools.partial(key_fields.sort_key, b",", key_fields.parse_specs("-n -k 2,2"))
     keys = [b"z", b"a,-2.5", b"a,x", b"a,.5", b"a,09", b"a,10"]
-    assert sorted(keys[::-1], key=lambda key: encode_key(order(key))) == keys
+    assert sorted(set(keys), key=lambda key: encode_key(order(key))) == keys
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,9 @@ def test_workers_that_cannot_reach_each_other(daemons, trial):
             daemons.worker("--listen", f"{host}:{port}", "--advertise", "127.0.0.2")
         trial.start(daemons.client, "map", held=2)
         trial.finish()
+        wait_until(
+            lambda: daemons.log.count("other workers cannot reach this one at 127.0.0.2") == 2
+        )
 
 
 @dataclass

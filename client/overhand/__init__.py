@@ -71,6 +71,8 @@ _LOADED_ON_USE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "spark":
+            return importlib.import_module(".spark", __name__)
         if name not in _LOADED_ON_USE:
             raise AttributeError(f"module 'overhand' has no attribute {name!r}")
         return getattr(importlib.import_module(f".{_LOADED_ON_USE[name]}", __name__), name)

@@ -71,7 +71,7 @@ class JobHandle:
         result = Result(self.id, status.name, status.seconds, outcome)
         result.format = self.output_format or result.format
         if outcome.output.is_in_store:
-            transfer.collect(self._link, self.id, outcome, result.folder, display.downloading)
+            transfer.collect(self._link, self.id, outcome, Path(result.folder), display.downloading)
         self._result = result
         return result
 

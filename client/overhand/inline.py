@@ -2,14 +2,12 @@
 
 import copy
 import functools
-import os
 import tempfile
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from overhand_core import commit, machine, plan, reporting
+from overhand_core import machine
 from overhand_core.buckets import BucketFile
 from overhand_core.errors import UsageError
 from overhand_core.loads import LoadTotals
@@ -19,6 +17,7 @@ from overhand_core.model.task import AttemptId, Phase, Task
 from overhand_core.program import Step
 from overhand_core.tasks import Assignment, attempt_type
 
+from .direct import run_directly
 from .result import Result
 from .submission import Submission
 
@@ -28,35 +27,18 @@ def run_inline(
     memory: int | None = None,
     earlier_counters: dict[str, int] | None = None,
 ) -> Result:
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="overhand-") as scratch:
-        path = submission.output.path or os.path.join(scratch, "result")
-        output = replace(
-            submission.output, path=path, staging=commit.staging_for(path, submission.id)
+    with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
+        run_stage = functools.partial(
+            _run_stage, submission, folder, memory or machine.default_memory(1)
         )
-        files, steps = tuple(submission.input.files), tuple(submission.specs)
-        spec = JobSpec(submission.id, submission.name, steps, files, output, workspace=scratch)
-        try:
-            commit.prepare(output)
-            run_stage = functools.partial(
-                _run_stage, submission, spec, memory or machine.default_memory(1)
-            )
-            stages = plan.run_in_order(spec, run_stage, earlier_counters)
-            outcome = reporting.outcome(spec, stages)
-            commit.publish(output, outcome.files)
-        finally:
-            commit.clean_up(output)
-        result = Result(spec.id, spec.name, time.monotonic() - started, outcome)
-        if not output.name:
-            os.replace(path, result.folder)
-    result.format = submission.steps[-1].output_format
-    return result
+        return run_directly(submission, run_stage, earlier_counters=earlier_counters)
 
 
 def _run_stage(
     submission: Submission,
-    spec: JobSpec,
+    folder: str,
     memory: int,
+    spec: JobSpec,
     stage: StagePlan,
     number: int,
     finished: list[FinishedStage],
@@ -64,7 +46,7 @@ def _run_stage(
     brief = stage.brief
 
     def buckets_of(index: int) -> str:
-        return str(Path(spec.workspace, f"buckets-{index}"))
+        return str(Path(folder, f"buckets-{index}"))
 
     maps = range(len(finished[-1].results) if brief.phase is Phase.REDUCE else 0)
     inputs = tuple(BucketFile(buckets_of(index), map_index=index) for index in maps)
@@ -73,7 +55,7 @@ def _run_stage(
     for index, share in enumerate(stage.shares):
         task = Task(AttemptId(spec.id, number, 0, index, 0), share)
         side_files = submission.side_files[brief.step]
-        with tempfile.TemporaryDirectory(dir=spec.workspace) as scratch:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
             assignment = Assignment(
                 brief, task, scratch, memory, side_files, buckets_of(index), inputs
             )

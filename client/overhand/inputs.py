@@ -1,5 +1,6 @@
 """What can be given as `input`, and the list of files that it comes to."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -53,12 +54,13 @@ class Listing:
     from_memory: set[str] = field(default_factory=set)
     earlier_results: dict[str, Result] = field(default_factory=dict)  # by the path of each file
     sources: list[object] = field(default_factory=list)  # Temporary files last while these do.
+    _folders: dict[str, str] = field(default_factory=dict)
 
     def add(self, source: object, default_format: Format) -> None:
         self.sources.append(source)
         match source:
             case Pairs():
-                self.from_memory.add(source.path)
+                self.from_memory.add(self._resolved(source.path))
                 self._add_files([(storage.describe(source.path), "Pairs")], Records())
             case Result():
                 self._add_result(source, default_format)
@@ -79,12 +81,12 @@ class Listing:
     def _add_result(self, result: Result, default_format: Format) -> None:
         name = result.output or f"the result of {result.name}"
         files = [
-            (storage.describe(str(result.folder / file.name)), f"{name}/{file.name}")
+            (storage.describe(f"{result.folder}/{file.name}"), f"{name}/{file.name}")
             for file in result.parts
         ]
-        self.roots.append((str(result.folder), name))
+        self.roots.append((result.folder, name))
         if not result.output:
-            self.earlier_results |= {info.path: result for info, _ in files}
+            self.earlier_results |= {self._resolved(info.path): result for info, _ in files}
         reader = result.format and result.format.as_input(result.outcome.schemas)
         self._add_files(files, reader if reader and reader.can_read() else default_format)
 
@@ -104,19 +106,28 @@ class Listing:
             raise UsageError(
                 f"The input folder {name} has no files. Names that start with _ or . do not count."
             )
-        problem = "matches no files" if storage.split_glob(name)[1] else "does not exist"
+        problem = "matches no files" if glob.escape(name) != name else "does not exist"
         raise UsageError(f"The input {name or repr(name)} {problem}.")
+
+    def _resolved(self, path: str) -> str:
+        """With each folder resolved once, which matters when there are many small files."""
+        folder, name = os.path.split(path)
+        if storage.is_remote(path) or os.path.islink(path):
+            return storage.resolve(path)
+        if folder not in self._folders:
+            self._folders[folder] = storage.resolve(folder)
+        return os.path.join(self._folders[folder], name)
 
     def _add_files(self, found: Iterable[tuple[storage.FileInfo, str]], reader: Format) -> None:
         if reader not in self.formats:
             self.formats.append(reader)
         number, splittable = self.formats.index(reader), reader.splittable
-        for (path, size, stamp), name in found:
+        for (path, size, stamp, _), name in found:
             if len(self.files) == limits.INPUT_FILES:
                 raise UsageError(f"The input has more than {limits.INPUT_FILES:,} files.")
-            if not os.access(path, os.R_OK):
+            if not storage.is_remote(path) and not os.access(path, os.R_OK):
                 raise UsageError(f"The input {name} cannot be read: Permission denied.")
-            path = os.path.realpath(path)
+            path = self._resolved(path)
             check_name(path + name)
             kind = compression.of_name(name) if size and not reader.compresses_itself else ""
             self.files.append(

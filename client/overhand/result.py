@@ -4,7 +4,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from html import escape
-from pathlib import Path
 from typing import Any
 
 from overhand_core import commit, counters, storage
@@ -31,7 +30,7 @@ class Result:
         self.output: str | None = output.name or None
         self.outcome = outcome
         self.parts = [file for file in outcome.files if file.name != commit.SKIPPED_FILE]
-        self.folder = temporary.folder_for(self) if not output.name else Path(output.client_path)
+        self.folder = output.client_path or str(temporary.folder_for(self))
         self.format: Format | None = Records() if output.typed else None
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
@@ -44,7 +43,7 @@ class Result:
 
     def _pairs(self) -> Iterator[tuple[Any, Any]]:
         for file in self.parts:
-            path = str(self.folder / file.name)
+            path = f"{self.folder}/{file.name}"
             with storage.open_read(path) as stream:
                 for batch in Records().batches(Source(stream, path)):
                     yield from zip(batch.keys, batch.values, strict=True)

@@ -65,7 +65,6 @@ def prepare(
         _check_apart(place, listing, [path for one in resolved for path in one.files.values()])
         try:
             commit.check(place)
-            commit.check_writable(place)
         except OSError as error:
             raise UsageError(f"The output {place.name} cannot be used: {error.strerror}.") from None
     specs, side_files = [one.spec for one in resolved], [one.files for one in resolved]
@@ -77,7 +76,9 @@ def _output(output: PathLike, overwrite: bool, typed: bool) -> Output:
     if not isinstance(output, str | os.PathLike) or not os.fspath(output):
         raise UsageError(f"output must be the path of a folder, not {brief(output)}.")
     name = os.path.expanduser(os.fspath(output))
-    path = os.path.realpath(name)
+    if "://" in name and not storage.is_remote(name):
+        raise UsageError("An output is a local folder or an s3:// path.")
+    path = storage.resolve(name)
     check_name(path + name)
     if Path.cwd().is_relative_to(path):
         raise UsageError(f"The output {name} holds the current folder. Name a new folder.")
@@ -87,10 +88,14 @@ def _output(output: PathLike, overwrite: bool, typed: bool) -> Output:
 def _check_apart(output: Output, listing: Listing, side_files: list[Path]) -> None:
     """An output inside an input folder would be read as input by the next run."""
     path = Path(output.path)
-    clashes = [file.name for file in listing.files if file.path.startswith(output.path + os.sep)]
+    clashes = [
+        file.name
+        for file in listing.files
+        if file.path.startswith((output.path + os.sep, output.path + "/"))
+    ]
     clashes += [str(file) for file in side_files if file.resolve().is_relative_to(path)]
     for root, name in listing.roots:
-        if path.is_relative_to(os.path.realpath(root)) or storage.would_find(root, output.path):
+        if storage.would_find(root, output.path):
             clashes.insert(0, name)
     if clashes:
         raise UsageError(

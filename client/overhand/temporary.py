@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def folder_for(owner: object) -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="overhand-"))
+    folder = Path(tempfile.mkdtemp(prefix="overhand-")).resolve()
     weakref.finalize(owner, _remove, folder, os.getpid())
     return folder
 

@@ -53,6 +53,7 @@ class Delivery:
         self._link.persist(lambda: self._upload(on_bytes))
         output = submission.output
         path = self._inside(output.path) if self._link.locator.may_write_output else None
+        path = output.path if storage.is_remote(output.path) else path
         output = replace(output, path=path or "", is_in_store=not path)
         return JobSpec(submission.id, submission.name, steps, files, output, bundle)
 
@@ -64,6 +65,8 @@ class Delivery:
         return None
 
     def _input(self, file: InputFile, submission: Submission, present: set[str]) -> InputFile:
+        if storage.is_remote(file.path):
+            return file
         result = submission.input.earlier_results.get(file.path)
         if result and (folder := store.result_of(result.id)) in present:
             name = Path(file.path).relative_to(result.folder).as_posix()

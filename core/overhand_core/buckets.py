@@ -119,6 +119,11 @@ class BucketWriter:
         return sum(records for records, _ in self.sizes.values())
 
 
+def extracted_size(source: BucketFile, buckets: Iterable[int]) -> int:
+    runs = [run for _, run in Index(source).runs(buckets)]
+    return sum(run.end - run.start for run in runs) + len(blocks.table([0] * _COLUMNS * len(runs)))
+
+
 def extract(source: BucketFile, buckets: Iterable[int], chunk_bytes: int) -> Iterator[bytes]:
     """The bytes of a bucket file that has only these of the buckets in `source`."""
     table: list[int] = []

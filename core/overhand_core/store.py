@@ -7,6 +7,7 @@ jobs/JOB/         a job's code, its Pairs and the data between its steps, remove
 
 import re
 
+from . import storage
 from .errors import UsageError
 
 CACHE, JOBS = "cache", "jobs"
@@ -23,6 +24,15 @@ def result_of(job: str) -> str:
 
 def workspace_of(job: str) -> str:
     return f"{JOBS}/{job}"
+
+
+def owner_of(root: str) -> str | None:
+    """The id of the cluster whose store this is."""
+    try:
+        with storage.open_read(f"{root}/{ID_FILE}") as file:
+            return file.read(100).decode(errors="replace")
+    except FileNotFoundError:
+        return None
 
 
 def check_name(name: str) -> None:

@@ -58,7 +58,8 @@ def main() -> None:
     parser.add_argument(
         "--store",
         metavar="DIR",
-        help="for code, uploads and results; every worker must reach it (default: in --state)",
+        help="a folder or s3:// path for code, uploads and results, which every worker must "
+        "reach (default: in --state)",
     )
     parser.add_argument(
         "--share",
@@ -81,7 +82,7 @@ async def _serve(options: argparse.Namespace) -> None:
     state = options.state.resolve()
     with _claimed(state), contextlib.closing(Journal(str(state / "journal.sqlite"))) as journal:
         identity = load_or_create(state / "identity.json")
-        root = Path(options.store or state / "store").resolve()
+        root = options.store or str(state / "store")
         master = Master(journal, Store(root, identity.cluster_id, options.cache))
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))

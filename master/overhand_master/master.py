@@ -1,6 +1,7 @@
 """The shell around the scheduler: it supplies the time, journals changes and obeys commands."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import re
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 JOB_LOG_CHARACTERS = 8 << 20
 _TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 5
+_LEASE_OVERLAP_SECONDS = 60
 
 Outbox = asyncio.Queue[ToWorker | None]  # None closes the connection
 
@@ -131,10 +133,14 @@ class Master:
                 self.scheduler.submit(spec, self.now())
         except Error:
             if not self._knows(spec.id):
-                await asyncio.to_thread(_remove_traces, spec)
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(_remove_traces, spec)
             raise
         self._settle()
-        self.store.end_leases(_paths_used(spec))
+        # Until then, a sweep that began before the job came could still take its files.
+        asyncio.get_running_loop().call_later(
+            _LEASE_OVERLAP_SECONDS, self.store.end_leases, _paths_used(spec)
+        )
 
     def _knows(self, job_id: str) -> bool:
         return job_id in self.scheduler.jobs or self.journal.ended(job_id) is not None
@@ -220,7 +226,7 @@ class Master:
     async def _clean_up(self, spec: JobSpec) -> None:
         try:
             await asyncio.to_thread(_remove_traces, spec)
-        except OSError as error:
+        except (Error, OSError) as error:
             log.warning("job=%s left files behind: %s", spec.id, error)
         self.scheduler.cleaned_up(spec.id, self.now())
         self._settle()
@@ -234,7 +240,7 @@ class Master:
             for job in self.scheduler.jobs.values():
                 in_use |= _paths_used(job.spec)
             try:
-                self.store.sweep(in_use)
+                await asyncio.to_thread(self.store.sweep, in_use)
             except OSError as error:
                 log.warning("the store could not be swept: %s", error)
 
@@ -247,5 +253,5 @@ def _paths_used(spec: JobSpec) -> set[str]:
 
 
 def _remove_traces(spec: JobSpec) -> None:
-    commit.clean_up(spec.output)
     storage.remove(spec.workspace)
+    commit.clean_up(spec.output)

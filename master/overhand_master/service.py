@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
 
 import grpc
 from msgspec.structs import replace
 
 from overhand_core import VERSION, storage
 from overhand_core.bundle import PYTHON
-from overhand_core.errors import UsageError
+from overhand_core.errors import Error, UsageError
 from overhand_core.model.messages import Hello
 from overhand_core.model.spec import InputFile, JobSpec
 from overhand_core.model.status import ClusterInfo
+from overhand_proto import channels
 from overhand_proto import overhand_pb2 as pb
 from overhand_proto.channels import CHUNK_BYTES
 from overhand_proto.convert import from_message, to_message, unwrap, wrap
@@ -34,8 +36,20 @@ async def _explaining(context: Context) -> AsyncIterator[None]:
         yield
     except UsageError as error:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-    except OSError as error:
+    except (Error, OSError) as error:
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+
+@contextlib.asynccontextmanager
+async def _in_threads(manager: AbstractContextManager[BinaryIO]) -> AsyncIterator[BinaryIO]:
+    """Opening and closing a file on S3 take too long for the scheduler's thread."""
+    file = await asyncio.to_thread(manager.__enter__)
+    try:
+        yield file
+    except BaseException as error:
+        await asyncio.to_thread(manager.__exit__, type(error), error, error.__traceback__)
+        raise
+    await asyncio.to_thread(manager.__exit__, None, None, None)
 
 
 def _is_readable(file: InputFile) -> bool:
@@ -60,7 +74,8 @@ class MasterService:
 
     async def Stored(self, request: pb.Names, context: Context) -> pb.Names:
         async with _explaining(context):
-            return pb.Names(names=list(filter(self._master.store.lease, request.names)))
+            present = filter(self._master.store.lease, request.names)
+            return pb.Names(names=await asyncio.to_thread(list, present))
 
     async def Readable(self, request: pb.FileList, context: Context) -> pb.Names:
         files = (from_message(file, InputFile) for file in request.files)
@@ -71,11 +86,11 @@ class MasterService:
         """Takes any number of files. The first chunk of each has its name and size."""
         async with _explaining(context):
             async for first in chunks:
-                with self._master.store.receiving(first.name) as file:
-                    file.write(first.data)
-                    while file.tell() < first.size and (chunk := await anext(chunks, None)):
-                        await asyncio.to_thread(file.write, chunk.data)
-                    if file.tell() != first.size:
+                async with _in_threads(self._master.store.receiving(first.name)) as file:
+                    received = await asyncio.to_thread(file.write, first.data)
+                    while received < first.size and (chunk := await anext(chunks, None)):
+                        received += await asyncio.to_thread(file.write, chunk.data)
+                    if received != first.size:
                         raise UsageError("An upload was cut short.")
         return pb.Nothing()
 
@@ -117,10 +132,12 @@ class MasterService:
     async def Download(self, request: pb.JobRequest, context: Context) -> AsyncIterator[pb.Chunk]:
         async with _explaining(context):
             outcome = self._master.update(request.id).outcome
-            if not outcome or not storage.exists(outcome.output.path):
+            if not outcome or not await asyncio.to_thread(storage.exists, outcome.output.path):
                 raise UsageError(f"The cluster no longer has the result of job {request.id}.")
             for file in outcome.files:
-                with storage.open_read(f"{outcome.output.path}/{file.name}") as stream:
+                with await asyncio.to_thread(
+                    storage.open_read, f"{outcome.output.path}/{file.name}"
+                ) as stream:
                     while data := await asyncio.to_thread(stream.read, CHUNK_BYTES):
                         yield pb.Chunk(data=data)
 
@@ -141,8 +158,16 @@ class MasterService:
     async def Enrol(self, request: pb.Nothing, context: Context) -> pb.Enrolment:
         keys = self._identity.workers
         return pb.Enrolment(
-            version=VERSION, certificate=keys.certificate, private_key=keys.private_key
+            version=VERSION,
+            certificate=keys.certificate,
+            private_key=keys.private_key,
+            store=self._master.store.root,
+            cluster_id=self._identity.cluster_id,
         )
+
+    async def Probe(self, request: pb.Address, context: Context) -> pb.Reached:
+        certificate = self._identity.workers.certificate
+        return pb.Reached(is_reached=await channels.reaches(request.address, certificate))
 
     async def Attach(
         self, messages: AsyncIterator[pb.FromWorker], context: Context

@@ -1,28 +1,42 @@
-"""The master's care of the store: taking uploads, and keeping it within bounds."""
+"""The master's care of the store: taking uploads, and keeping it within bounds.
+
+Its methods wait for a disk or for S3, so the master calls them from threads.
+"""
 
 import contextlib
 import os
 import secrets
+import threading
 import time
 from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import BinaryIO
 
 from overhand_core import storage, store
+from overhand_core.errors import ClusterError
 
 _GRACE_SECONDS = 24 * 3600  # for uploads whose job was never submitted
 _LEASE_SECONDS = 3600  # for entries that a client has just been told are here
 
 
 class Store:
-    def __init__(self, root: Path, cluster_id: str, cache_bytes: int) -> None:
-        self.root = str(root)
+    def __init__(self, root: str, cluster_id: str, cache_bytes: int) -> None:
+        self.root = storage.resolve(root)
         self._cache_bytes = cache_bytes
         self._leases: dict[str, float] = {}
-        root.mkdir(0o700, parents=True, exist_ok=True)
-        for folder in (store.CACHE, store.JOBS):
-            storage.make_folder(self.path(folder))
-        Path(self.path(store.ID_FILE)).write_text(cluster_id)
+        self._last_used: dict[str, float] = {}
+        self._removing = threading.Lock()
+        if not storage.is_remote(root):
+            Path(root).mkdir(0o700, parents=True, exist_ok=True)
+            for folder in (store.CACHE, store.JOBS):
+                Path(root, folder).mkdir(exist_ok=True)
+        # Two masters would each sweep away what the other is using.
+        if store.owner_of(self.root) not in (None, cluster_id):
+            raise ClusterError(
+                f"The store {root} is another cluster's. Empty it, or choose another."
+            )
+        with storage.open_write(self.path(store.ID_FILE)) as file:
+            file.write(cluster_id.encode())
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -30,11 +44,11 @@ class Store:
     def lease(self, name: str) -> bool:
         """Whether the entry exists. If so, it stays until the job that needs it is submitted."""
         store.check_name(name)
-        self._leases[self.path(name)] = time.time() + _LEASE_SECONDS
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(self.path(name))
-            return True
-        return False
+        path = self.path(name)
+        with self._removing:
+            self._last_used[path] = time.time()
+            self._leases[path] = time.time() + _LEASE_SECONDS
+        return storage.exists(path)
 
     def end_leases(self, paths: Set[str]) -> None:
         for path in paths:
@@ -42,31 +56,46 @@ class Store:
 
     @contextlib.contextmanager
     def receiving(self, name: str) -> Iterator[BinaryIO]:
+        """The entry appears only if the block ends without an error."""
         self.lease(name)
+        if storage.is_remote(self.root):
+            with storage.open_write(self.path(name)) as file:
+                yield file
+            return
         path = Path(self.path(name))
         path.parent.mkdir(exist_ok=True)
         partial = path.with_name(f".{secrets.token_hex(8)}")
         try:
             with partial.open("wb") as file:
                 yield file
-            partial.rename(path)
+            os.rename(partial, path)
         finally:
             partial.unlink(missing_ok=True)
 
     def sweep(self, in_use: Set[str]) -> None:
         """Remove abandoned uploads, and the least recently used entries that do not fit."""
-        now = time.time()
-        self._leases = {path: until for path, until in self._leases.items() if until > now}
-        room = self._cache_bytes
-        for modified, size, entry in sorted(self._entries(), reverse=True):
-            is_cached = entry.parent.name == store.CACHE and not entry.name.startswith(".")
+        now, room = time.time(), self._cache_bytes
+        entries = self._entries()
+        for path, (used, size) in sorted(entries.items(), key=lambda item: item[1], reverse=True):
+            is_cached = (
+                path.startswith(self.path(store.CACHE)) and "/." not in path[len(self.root) :]
+            )
             room -= size if is_cached else 0
-            is_spare = room < 0 if is_cached else now - modified > _GRACE_SECONDS
-            if is_spare and str(entry) not in in_use and str(entry) not in self._leases:
-                storage.remove(str(entry))
+            is_spare = room < 0 if is_cached else now - used > _GRACE_SECONDS
+            with self._removing:
+                if is_spare and path not in in_use and self._leases.get(path, 0) < now:
+                    storage.remove(path)
+        for table in (self._leases, self._last_used):
+            for path, when in table.copy().items():
+                if path not in entries and when < now:
+                    table.pop(path, None)
 
-    def _entries(self) -> Iterator[tuple[float, int, Path]]:
-        for entry in Path(self.root).glob("*/*"):
-            with contextlib.suppress(FileNotFoundError):
-                files = entry.rglob("*") if entry.is_dir() else [entry]
-                yield entry.stat().st_mtime, sum(file.stat().st_size for file in files), entry
+    def _entries(self) -> dict[str, tuple[float, int]]:
+        """When each was last used, and its size."""
+        entries: dict[str, tuple[float, int]] = {}
+        for folder in map(self.path, (store.CACHE, store.JOBS)):
+            for file in storage.everything_in(folder):
+                path = f"{folder}/{file.path[len(folder) + 1 :].partition('/')[0]}"
+                used, size = entries.get(path, (self._last_used.get(path, 0), 0))
+                entries[path] = max(used, file.modified), size + file.size
+        return entries

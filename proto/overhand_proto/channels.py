@@ -1,5 +1,6 @@
 """gRPC channels and servers, with TLS, the token, and settings that suit a cluster."""
 
+import asyncio
 import hmac
 import socket
 from collections.abc import Awaitable, Callable
@@ -15,6 +16,7 @@ from .connection import Connection, join_address
 # have different keys, so a worker cannot pose as the master.
 MASTER, WORKER = "overhand-master", "overhand-worker"
 CHUNK_BYTES = 512 << 10
+PROBE_SECONDS = 4
 RpcError = grpc.RpcError
 
 _BOTH_ENDS = [
@@ -51,6 +53,16 @@ def blocking_channel(connection: Connection) -> grpc.Channel:
 
 def channel(address: str, certificate: str, role: str) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(address, *_settings(certificate, role))
+
+
+async def reaches(address: str, certificate: str) -> bool:
+    """Whether one of the cluster's workers answers there. Nothing is sent but a handshake."""
+    async with channel(address, certificate, WORKER) as probe:
+        try:
+            await asyncio.wait_for(probe.channel_ready(), PROBE_SECONDS)
+        except TimeoutError:
+            return False
+    return True
 
 
 def server(token: str) -> grpc.aio.Server:

@@ -104,6 +104,11 @@ class MasterStub:
                 request_serializer=overhand__proto_dot_overhand__pb2.Nothing.SerializeToString,
                 response_deserializer=overhand__proto_dot_overhand__pb2.Enrolment.FromString,
                 _registered_method=True)
+        self.Probe = channel.unary_unary(
+                '/overhand.Master/Probe',
+                request_serializer=overhand__proto_dot_overhand__pb2.Address.SerializeToString,
+                response_deserializer=overhand__proto_dot_overhand__pb2.Reached.FromString,
+                _registered_method=True)
         self.Attach = channel.stream_stream(
                 '/overhand.Master/Attach',
                 request_serializer=overhand__proto_dot_overhand__pb2.FromWorker.SerializeToString,
@@ -204,6 +209,13 @@ class MasterServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Probe(self, request, context):
+        """Whether the master can connect to a worker of this cluster at that address.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Attach(self, request_iterator, context):
         """A worker belongs to the cluster for as long as this call lasts.
         """
@@ -283,6 +295,11 @@ def add_MasterServicer_to_server(servicer, server):
                     servicer.Enrol,
                     request_deserializer=overhand__proto_dot_overhand__pb2.Nothing.FromString,
                     response_serializer=overhand__proto_dot_overhand__pb2.Enrolment.SerializeToString,
+            ),
+            'Probe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Probe,
+                    request_deserializer=overhand__proto_dot_overhand__pb2.Address.FromString,
+                    response_serializer=overhand__proto_dot_overhand__pb2.Reached.SerializeToString,
             ),
             'Attach': grpc.stream_stream_rpc_method_handler(
                     servicer.Attach,
@@ -679,6 +696,33 @@ class Master:
             _registered_method=True)
 
     @staticmethod
+    def Probe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.Master/Probe',
+            overhand__proto_dot_overhand__pb2.Address.SerializeToString,
+            overhand__proto_dot_overhand__pb2.Reached.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Attach(request_iterator,
             target,
             options=(),
@@ -720,6 +764,11 @@ class ShuffleStub:
                 request_serializer=overhand__proto_dot_overhand__pb2.BucketRequest.SerializeToString,
                 response_deserializer=overhand__proto_dot_overhand__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.Probe = channel.unary_unary(
+                '/overhand.Shuffle/Probe',
+                request_serializer=overhand__proto_dot_overhand__pb2.Address.SerializeToString,
+                response_deserializer=overhand__proto_dot_overhand__pb2.Reached.FromString,
+                _registered_method=True)
 
 
 class ShuffleServicer:
@@ -732,6 +781,12 @@ class ShuffleServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Probe(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ShuffleServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -739,6 +794,11 @@ def add_ShuffleServicer_to_server(servicer, server):
                     servicer.Fetch,
                     request_deserializer=overhand__proto_dot_overhand__pb2.BucketRequest.FromString,
                     response_serializer=overhand__proto_dot_overhand__pb2.Chunk.SerializeToString,
+            ),
+            'Probe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Probe,
+                    request_deserializer=overhand__proto_dot_overhand__pb2.Address.FromString,
+                    response_serializer=overhand__proto_dot_overhand__pb2.Reached.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -768,6 +828,33 @@ class Shuffle:
             '/overhand.Shuffle/Fetch',
             overhand__proto_dot_overhand__pb2.BucketRequest.SerializeToString,
             overhand__proto_dot_overhand__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Probe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.Shuffle/Probe',
+            overhand__proto_dot_overhand__pb2.Address.SerializeToString,
+            overhand__proto_dot_overhand__pb2.Reached.FromString,
             options,
             channel_credentials,
             insecure,

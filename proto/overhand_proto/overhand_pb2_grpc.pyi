@@ -53,6 +53,8 @@ class MasterStub:
     SignIn: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.DashboardTicket]
     Enrol: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.Enrolment]
     """What a worker needs before it can serve buckets."""
+    Probe: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Address, _overhand_pb2.Reached]
+    """Whether the master can connect to a worker of this cluster at that address."""
     Attach: _grpc.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.ToWorker]
     """A worker belongs to the cluster for as long as this call lasts."""
 
@@ -79,6 +81,8 @@ class MasterAsyncStub(MasterStub):
     SignIn: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.DashboardTicket]  # type: ignore[assignment]
     Enrol: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Nothing, _overhand_pb2.Enrolment]  # type: ignore[assignment]
     """What a worker needs before it can serve buckets."""
+    Probe: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Address, _overhand_pb2.Reached]  # type: ignore[assignment]
+    """Whether the master can connect to a worker of this cluster at that address."""
     Attach: _aio.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.ToWorker]  # type: ignore[assignment]
     """A worker belongs to the cluster for as long as this call lasts."""
 
@@ -188,6 +192,14 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         """What a worker needs before it can serve buckets."""
 
     @_abc_1.abstractmethod
+    def Probe(
+        self,
+        request: _overhand_pb2.Address,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overhand_pb2.Reached, _abc.Awaitable[_overhand_pb2.Reached]]:
+        """Whether the master can connect to a worker of this cluster at that address."""
+
+    @_abc_1.abstractmethod
     def Attach(
         self,
         request_iterator: _MaybeAsyncIterator[_overhand_pb2.FromWorker],
@@ -204,12 +216,14 @@ class ShuffleStub:
     def __new__(cls, channel: _aio.Channel) -> ShuffleAsyncStub: ...
     Fetch: _grpc.UnaryStreamMultiCallable[_overhand_pb2.BucketRequest, _overhand_pb2.Chunk]
     """One bucket file for each map asked for, in order."""
+    Probe: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Address, _overhand_pb2.Reached]
 
 @_typing.type_check_only
 class ShuffleAsyncStub(ShuffleStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Fetch: _aio.UnaryStreamMultiCallable[_overhand_pb2.BucketRequest, _overhand_pb2.Chunk]  # type: ignore[assignment]
     """One bucket file for each map asked for, in order."""
+    Probe: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Address, _overhand_pb2.Reached]  # type: ignore[assignment]
 
 class ShuffleServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -219,5 +233,12 @@ class ShuffleServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_overhand_pb2.Chunk], _abc.AsyncIterator[_overhand_pb2.Chunk]]:
         """One bucket file for each map asked for, in order."""
+
+    @_abc_1.abstractmethod
+    def Probe(
+        self,
+        request: _overhand_pb2.Address,
+        context: _ServicerContext,
+    ) -> _typing.Union[_overhand_pb2.Reached, _abc.Awaitable[_overhand_pb2.Reached]]: ...
 
 def add_ShuffleServicer_to_server(servicer: ShuffleServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -14,7 +14,8 @@ for word, group in itertools.groupby(rows, lambda row: row[0]):
     print(f"{word}\\t{sum(int(count) for _, count in group)}")
 """
 _AWK_MAP = """awk '{ for (i = 1; i <= NF; i++) print $i "\\t1" }\'"""
-_AWK_SUM = """awk 'NR > 1 && $1 != w { print w "\\t" n; n = 0 } { w = $1; n += $2 } END { print w "\\t" n }\'"""
+_PRINT = 'print w "\\t" n'
+_AWK_SUM = f"awk 'NR > 1 && $1 != w {{ {_PRINT}; n = 0 }} {{ w = $1; n += $2 }} END {{ {_PRINT} }}'"
 WORD_COUNTS = {
     "python": [
         "-files",

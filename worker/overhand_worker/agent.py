@@ -1,6 +1,7 @@
 """What a worker does with the master's messages. It keeps working while the master is away."""
 
 import asyncio
+import contextlib
 import logging
 import shutil
 import time
@@ -101,8 +102,8 @@ class Agent:
             case Release(job, stage) if job in self.folders:
                 outputs = self.folders[job].outputs.values()
                 self._drop(job, [attempt for attempt in outputs if attempt.stage == stage])
-            case Forget(job):
-                self._forget(job)
+            case Forget(job, is_over):
+                self._forget(job, is_over)
             case Adopt():
                 for attempt in message.attempts:
                     folder = self.folders.setdefault(
@@ -179,9 +180,12 @@ class Agent:
         if job in self.folders and (paths := self.folders[job].drop(attempts)):
             self._in_background(asyncio.to_thread(_remove_all, paths))
 
-    def _forget(self, job: str) -> None:
+    def _forget(self, job: str, is_over: bool = False) -> None:
         self.folders.pop(job, None)
-        self._briefings.pop(job, None)
+        briefs = [briefing.brief for briefing in self._briefings.pop(job, {}).values()]
+        # On S3, a worker that was cut off can go on writing after the job's folders have gone.
+        staged = {path for brief in briefs for path in (brief.staging, brief.skipped_to)}
+        late = [path for path in staged if is_over and storage.is_remote(path)]
         ending = [running for attempt, running in self._running.items() if attempt.job == job]
         for attempt in [*self._fractions, *self._unreceipted]:
             if attempt.job == job:
@@ -192,6 +196,8 @@ class Agent:
             await asyncio.gather(*ending, return_exceptions=True)
             await self.runner.pool.forget(job)
             await asyncio.to_thread(shutil.rmtree, self._scratch / job, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(_remove_all, late)
             self.send(Forgotten(job))
 
         self._in_background(clear_away())

@@ -42,10 +42,14 @@ def main() -> None:
     )
     parser.add_argument(
         "--advertise",
-        metavar="HOST",
+        metavar="HOST[:PORT]",
         help="where other workers find this one (default: its address facing the master)",
     )
-    parser.add_argument("--listen", metavar="HOST:PORT", help="where to serve buckets")
+    parser.add_argument(
+        "--listen",
+        metavar="HOST:PORT",
+        help="where to serve buckets (default: a free port of that address)",
+    )
     parser.add_argument(
         "--grace",
         type=float,

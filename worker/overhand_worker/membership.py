@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -21,6 +22,7 @@ from overhand_proto.convert import unwrap, wrap
 
 from .agent import Agent
 from .fetcher import Fetcher
+from .reachability import check_peers, check_store
 from .shuffle import ShuffleService
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,10 @@ class Membership:
     def __init__(self, agent: Agent, file: Path, listen: str | None, advertise: str | None) -> None:
         self._agent, self._file = agent, file
         self._listen = connection.split_address(listen) if listen else None
-        self._advertise = advertise
+        has_port = re.fullmatch(r"([^:]*|\[.*\]):\d+", advertise or "")
+        self._advertise, self._advertised_port = (
+            connection.split_address(advertise) if advertise and has_port else (advertise, 0)
+        )
         self._server: grpc.aio.Server | None = None
         self._serving: tuple[str, str] | None = None  # the token, and the host
         self._address = ""
@@ -84,7 +89,7 @@ class Membership:
                 await self._serve_buckets(master, keys)
                 has_enrolled = True
                 self._notice(f"worker {self._agent.id} joined the master at {master.address}")
-                await self._converse(stub, master)
+                await self._converse(stub, master, keys)
             except grpc.RpcError as error:
                 is_refusal = error.code() is grpc.StatusCode.UNAUTHENTICATED
                 if is_refusal or (channels.is_wrong_certificate(error) and not self._server):
@@ -94,7 +99,7 @@ class Membership:
         self._notice(f"no master answers at {master.address}; trying again until one does")
         return has_enrolled
 
-    async def _converse(self, stub: Any, master: Connection) -> None:
+    async def _converse(self, stub: Any, master: Connection, keys: pb.Enrolment) -> None:
         outbox: asyncio.Queue[FromWorker] = asyncio.Queue()
 
         async def outgoing() -> AsyncIterator[pb.FromWorker]:
@@ -110,12 +115,14 @@ class Membership:
         self._agent.greet(self._address)
         self.is_attached = True
         beating = asyncio.create_task(keep_beating())
+        checking = asyncio.create_task(check_peers(stub, master, keys.certificate, self._address))
         try:
             async for envelope in stub.Attach(outgoing(), metadata=master.metadata):
                 self._agent.handle(unwrap(envelope))
         finally:
             self.is_attached = False
             beating.cancel()
+            checking.cancel()
             self._agent.send = lambda message: None
 
     async def _serve_buckets(self, master: Connection, keys: pb.Enrolment) -> None:
@@ -127,17 +134,23 @@ class Membership:
         own_host = await asyncio.to_thread(_host_facing, master.address)
         if self._serving == (master.token, own_host):
             return
+        await check_store(keys)
         if self._server:
             await self._server.stop(None)
         # Peers may know this machine by a name or address that it cannot bind.
         is_exposed = self._advertise and not _is_loopback(self._advertise)
-        host, port = self._listen or ("0.0.0.0" if is_exposed else self._advertise or own_host, 0)
+        host, port = self._listen or (
+            "0.0.0.0" if is_exposed else self._advertise or own_host,
+            self._advertised_port,
+        )
         self._server = server = channels.server(master.token)
-        rpc.add_ShuffleServicer_to_server(cast(Any, ShuffleService(self._agent.folders)), server)
+        rpc.add_ShuffleServicer_to_server(
+            cast(Any, ShuffleService(self._agent.folders, keys.certificate)), server
+        )
         port = channels.listen(server, host, port, keys.certificate, keys.private_key)
         await server.start()
         advertised = self._advertise or (own_host if host in ("0.0.0.0", "::") else host)
-        self._address = connection.join_address(advertised, port)
+        self._address = connection.join_address(advertised, self._advertised_port or port)
         self._agent.runner.fetcher = Fetcher(keys.certificate, master.metadata)
         self._serving = master.token, own_host
 

@@ -78,7 +78,9 @@ class Runner:
                 is_sound = isinstance(ending, TaskResult)
                 await (self.pool.give_back if is_sound else self.pool.discard)(process)
                 await _remove_folder(scratch)
-                if brief.staging and not is_sound:  # The next attempt may need the room.
+                if (
+                    brief.staging and not is_sound and not storage.is_remote(brief.staging)
+                ):  # The next attempt may need the room.
                     await asyncio.to_thread(_remove_output, brief.staging, attempt)
         return ending
 

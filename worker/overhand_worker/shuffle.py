@@ -9,7 +9,7 @@ import grpc
 from overhand_core.buckets import BucketFile, LostBucket, extract
 from overhand_core.model.messages import BucketRequest
 from overhand_proto import overhand_pb2 as pb
-from overhand_proto.channels import CHUNK_BYTES
+from overhand_proto.channels import CHUNK_BYTES, reaches
 from overhand_proto.convert import from_message
 
 from .scratch import JobFolder
@@ -19,8 +19,11 @@ _MOST_NAMED = 500  # Trailers have to be small.
 
 
 class ShuffleService:
-    def __init__(self, folders: Mapping[str, JobFolder]) -> None:
-        self._folders = folders
+    def __init__(self, folders: Mapping[str, JobFolder], certificate: str) -> None:
+        self._folders, self._certificate = folders, certificate
+
+    async def Probe(self, request: pb.Address, context: object) -> pb.Reached:
+        return pb.Reached(is_reached=await reaches(request.address, self._certificate))
 
     async def Fetch(
         self, message: pb.BucketRequest, context: grpc.aio.ServicerContext[Any, Any]

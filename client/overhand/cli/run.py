@@ -2,13 +2,14 @@
 
 import argparse
 import contextlib
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from overhand_core.errors import JobFailed, UsageError
+from overhand_core.errors import ClusterError, JobFailed, UsageError, needs_extra
 from overhand_core.model.status import JobStatus, State
 from overhand_core.tasks.failure import explain
 
@@ -39,6 +40,9 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--inline", action="store_true", help="run in this process, for debugging")
     add_cluster_argument(where)
+    where.add_argument(
+        "--spark", metavar="URL", help="run on this Spark master, such as 'local[2]'"
+    )
     parser.add_argument(
         "-d", "--detach", action="store_true", help="print the job's id, and return at once"
     )
@@ -89,8 +93,10 @@ def explaining_failure(submission: Submission) -> Iterator[None]:
 
 
 def _run(options: argparse.Namespace) -> None:
-    if options.detach and options.inline:
-        raise UsageError("A job that runs in this process cannot be detached from it.")
+    if options.detach and (options.inline or options.spark):
+        raise UsageError(
+            "--detach needs an Overhand cluster, since this process drives the others."
+        )
     submission = prepared(options)
     if options.detach:
         job_id = detach(submission, options.cluster)
@@ -112,22 +118,39 @@ def _run(options: argparse.Namespace) -> None:
 
 def run_to_the_end(submission: Submission, options: argparse.Namespace) -> Result:
     progress = display.for_command_line()
-    if not options.inline:
-        from ..client import Client  # Only now, so that an earlier mistake is reported at once.
+    # Standard output is the script's, if there is JSON to come.
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+        if options.spark:
+            result = _run_on_spark(submission, options.spark)
+        elif options.inline:
+            with explaining_failure(submission):
+                result = run_inline(submission)
+        else:
+            from ..client import Client  # Only now, so that an earlier mistake is reported at once.
 
-        # Standard output is the script's, if there is JSON to come.
-        with (
-            Client(options.cluster) as client,
-            contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout),
-        ):
-            return client.run_prepared(submission, progress)
-    with (
-        explaining_failure(submission),
-        contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout),
-    ):
-        result = run_inline(submission)
+            with Client(options.cluster) as client:
+                return client.run_prepared(submission, progress)
     progress.summarise(result)
     return result
+
+
+def _run_on_spark(submission: Submission, url: str) -> Result:
+    with needs_extra("spark", "--spark"):
+        from pyspark.sql import SparkSession
+
+    from .. import spark
+
+    if url.startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    try:
+        session = SparkSession.builder.master(url).appName(submission.name).getOrCreate()
+    except Exception as error:
+        reason = " ".join(str(error).splitlines()[:2])
+        raise ClusterError(
+            f"Spark did not start at {url}. It needs Java 17 or later. {reason}"
+        ) from None
+    with session:
+        return spark.run_prepared(session, submission)
 
 
 def detach(submission: Submission, cluster: str | None) -> str:

@@ -56,13 +56,13 @@ def _parser() -> argparse.ArgumentParser:
         (["-outputformat"], "CLASS", "TextOutputFormat", {}),
         (["-D", "-jobconf"], "NAME=VALUE", "a property", repeated | {"dest": "properties"}),
     ):
-        parser.add_argument(*names, metavar=metavar, help=meaning, **how)  # type: ignore[arg-type]
+        parser.add_argument(*names, metavar=metavar, help=meaning, **how)
     parser.add_argument("-background", action="store_true", help="print the job's id and return")
     parser.add_argument("-verbose", "-debug", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
     parser.add_argument("--inline", action="store_true", help="run without a cluster")
     add_cluster_argument(parser)
-    parser.set_defaults(json=False)
+    parser.set_defaults(json=False, spark=None)
     return parser
 
 

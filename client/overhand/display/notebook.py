@@ -23,7 +23,8 @@ class NotebookDisplay(Display):
     def progress(self, status: JobStatus) -> None:
         rows = "".join(
             f"<tr><td>{stage_name(stage)}</td>"
-            f"<td><progress value='{stage.fraction:.3f}'></progress></td><td>{stage_detail(stage)}</td></tr>"
+            f"<td><progress value='{stage.fraction:.3f}'></progress></td>"
+            f"<td>{stage_detail(stage)}</td></tr>"
             for stage in status.stages
         )
         notes = [f"Waiting for {status.waiting_for}."] if status.waiting_for else status.warnings

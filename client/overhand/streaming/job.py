@@ -126,11 +126,11 @@ class StreamingJob(BulkJob):
     def combine_group(self, key: Any, values: Sequence[bytes]) -> Pairs:
         self._combiner = self._combiner or self._start("combiner", self.combine_program)
         blocks = self._send(self._combiner, self.combine_program, key, values)
-        return blocks and itertools.chain.from_iterable(map(self._reduce_pairs, blocks))
+        return self._pairs_in(blocks) if blocks else None
 
     def finish_combining(self) -> Pairs:
         command, self._combiner = self._combiner, None
-        return itertools.chain.from_iterable(map(self._reduce_pairs, self._finish(command)))
+        return self._pairs_in(self._finish(command))
 
     def reduce(self, key: Any, values: Sequence[bytes]) -> Pairs:
         program = self.reduce_program
@@ -140,14 +140,14 @@ class StreamingJob(BulkJob):
             return self._lines([aggregate.aggregate(_text(key), values)])
         self._command = self._command or self._start("reducer", program)
         blocks = self._send(self._command, program, key, values)
-        return blocks and self._lines(
-            itertools.chain.from_iterable(map(self._reduce_pairs, blocks))
-        )
+        return self._lines(self._pairs_in(blocks)) if blocks else None
 
     def finish_reduce(self) -> Pairs:
         """A reducer with no input is not run. Hadoop runs it, and throws its output away."""
-        blocks = self._finish(self._command)
-        return self._lines(itertools.chain.from_iterable(map(self._reduce_pairs, blocks)))
+        return self._lines(self._pairs_in(self._finish(self._command)))
+
+    def _pairs_in(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        return itertools.chain.from_iterable(map(self._reduce_pairs, blocks))
 
     def _send(
         self, command: Command, program: Program, key: Any, values: Sequence[bytes]

@@ -104,7 +104,7 @@ def _class_name(option: str, given: str | None, *known: str) -> str:
     name = re.sub(r"^org\.apache\.hadoop\.([a-z]+\.)+", "", (given or known[0]).strip())
     if name not in known:
         raise UsageError(
-            f"{option} {given} is not supported: Overhand runs no Java. It knows {', '.join(known)}."
+            f"{option} {given} is not supported: it is Java. Overhand knows {', '.join(known)}."
         )
     return name
 

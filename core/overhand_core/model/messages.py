@@ -100,6 +100,7 @@ class Forget(Struct, frozen=True):
     """Stop the job's tasks, delete all that it left, and answer with Forgotten."""
 
     job: str
+    is_over: bool = False  # The master has cleaned up already, and will not again.
 
 
 class Adopt(Struct, frozen=True):

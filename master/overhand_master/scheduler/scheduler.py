@@ -106,7 +106,7 @@ class Scheduler:
             if job_id in self.jobs and not self.jobs[job_id].ending:
                 worker.briefings[job_id] = {}
             else:
-                self._effects.send(worker.id, Forget(job_id))
+                self._effects.send(worker.id, Forget(job_id, is_over=job_id not in self.jobs))
         attempts, outputs = set(hello.attempts), set(hello.outputs)
         for attempt in [attempt for attempt in worker.running if attempt not in attempts]:
             self._fail(attempt, Failure(FailureKind.CANCELLED, "It never arrived."), now)

@@ -1,0 +1,103 @@
+"""Each stage of the plan as Spark jobs. Only whole sorted runs go through Spark's shuffle."""
+
+import contextlib
+import functools
+import os
+from collections import defaultdict
+from typing import Any
+
+from overhand_core.errors import JobFailed, UnsoundCombiner, UsageError
+from overhand_core.job import Job
+from overhand_core.loads import LoadTotals
+from overhand_core.model.spec import JobSpec
+from overhand_core.model.stage import FinishedStage, StagePlan
+from overhand_core.model.task import Failure, Phase
+
+from ..bundling import build_bundle
+from ..direct import run_directly
+from ..result import Result
+from ..submission import PathLike, Submission
+from . import executor
+
+_SPARKS_OWN = {
+    "max_attempts": "spark.task.maxFailures",
+    "task_timeout": "spark.speculation",
+    "backup_attempts": "spark.speculation",
+}
+
+
+def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None = None) -> Result:
+    for spec in submission.specs:
+        for setting, instead in _SPARKS_OWN.items():
+            if getattr(spec, setting) != getattr(Job, setting):
+                raise UsageError(
+                    f"{setting} cannot be honoured on Spark, which runs the attempts itself. "
+                    f"Leave it at its default, and see {instead}."
+                )
+    side_files = [
+        {name: path.read_bytes() for name, path in step.items()} for step in submission.side_files
+    ]
+    code = build_bundle(submission.steps, submission.input.definitions())
+    with contextlib.ExitStack() as held:
+        stages = _Stages(spark.sparkContext, held, (code.to_bytes(), side_files))
+        return run_directly(
+            submission, stages.run, workspace and os.fspath(workspace), is_spread=True
+        )
+
+
+class _Stages:
+    def __init__(self, context: Any, held: contextlib.ExitStack, cargo: executor.Cargo) -> None:
+        self._context, self._held = context, held
+        self._cargo = context.broadcast(cargo)
+        held.callback(self._cargo.destroy)
+        self._mapped: Any = None
+        held.callback(self._release_maps)
+
+    def _release_maps(self) -> None:
+        if self._mapped:
+            self._mapped.unpersist()
+
+    def run(
+        self, spec: JobSpec, stage: StagePlan, number: int, before: list[FinishedStage]
+    ) -> FinishedStage:
+        from pyspark import StorageLevel
+
+        run_task = functools.partial(executor.run_task, self._cargo, spec.id, number, stage.brief)
+        if stage.brief.phase is Phase.REDUCE:
+            digests = [result.digest for result in before[-1].results]
+            reduce = functools.partial(executor.run_reducer, run_task, stage.shares, digests)
+            endings = self._shuffled(stage).mapPartitionsWithIndex(reduce)
+        else:
+            shares = self._context.parallelize(list(enumerate(stage.shares)), len(stage.shares))
+            endings = shares.flatMap(functools.partial(executor.run_share, run_task))
+            if stage.makes_buckets:
+                # Placement may depend on the maps' results, so their buckets wait for those.
+                self._release_maps()
+                self._mapped = endings.persist(StorageLevel.DISK_ONLY)
+                endings = endings.filter(executor.is_ending)
+        results = self._collect(spec, endings)
+        loads = LoadTotals(stage.brief.buckets)
+        for result in results:
+            loads.add(result.loads)
+        return FinishedStage(stage, results, loads.by_bucket())
+
+    def _shuffled(self, stage: StagePlan) -> Any:
+        readers = defaultdict(list)
+        for reducer, share in enumerate(stage.shares):
+            for bucket in share.buckets:
+                readers[bucket].append(reducer)
+        addressed = self._mapped.flatMap(functools.partial(executor.address, dict(readers)))
+        return addressed.partitionBy(len(stage.shares), int)
+
+    def _collect(self, spec: JobSpec, endings: Any) -> list[Any]:
+        from py4j.protocol import Py4JJavaError
+        from pyspark.errors import PySparkException
+
+        try:
+            results: list[Any] = endings.collect()
+        except (Py4JJavaError, PySparkException) as error:
+            raise JobFailed(f"{spec.name} failed {executor.cause_in(str(error))}") from None
+        for result in results:
+            if isinstance(result, Failure):
+                raise UnsoundCombiner(result.message)
+        return results

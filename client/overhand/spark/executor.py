@@ -1,0 +1,157 @@
+"""What runs in Spark's Python workers."""
+
+import base64
+import multiprocessing
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from overhand_core import buckets
+from overhand_core.buckets import BucketFile
+from overhand_core.bundle import Bundle, LoadedBundle
+from overhand_core.model.task import AttemptId, Brief, Failure, FailureKind, Share, Task, TaskResult
+from overhand_core.tasks import Assignment, attempt_type
+from overhand_core.tasks.failure import failure_of
+
+Cargo = tuple[bytes, list[dict[str, bytes]]]  # the bundle, and each step's side files
+Ending = TaskResult | Failure
+RunTask = Callable[[int, Share, str, tuple[BucketFile, ...]], Ending]
+
+_CHUNK_BYTES = 1 << 20
+_MEMORY_BYTES = 256 << 20
+_CAUSE = "overhand-cause:"
+
+
+class Chunk(NamedTuple):
+    """Part of a bucket file that has one bucket of one map."""
+
+    map: int
+    bucket: int
+    digest: int
+    size: int  # of that whole file
+    offset: int
+    data: bytes
+
+
+def is_ending(item: Ending | Chunk) -> bool:
+    return not isinstance(item, Chunk)
+
+
+def address(readers: dict[int, list[int]], item: Ending | Chunk) -> list[tuple[int, Chunk]]:
+    return [(reducer, item) for reducer in readers[item.bucket]] if isinstance(item, Chunk) else []
+
+
+def run_share(run: RunTask, numbered: tuple[int, Share]) -> Iterator[Ending | Chunk]:
+    index, share = numbered
+    with _scratch() as scratch:
+        yield (ending := run(index, share, scratch, ()))
+        if isinstance(ending, TaskResult) and ending.loads:
+            source = BucketFile(f"{scratch}/buckets")
+            for bucket in buckets.Index(source).buckets:
+                size, offset = buckets.extracted_size(source, [bucket]), 0
+                for data in buckets.extract(source, [bucket], _CHUNK_BYTES):
+                    yield Chunk(index, bucket, ending.digest, size, offset, data)
+                    offset += len(data)
+
+
+def run_reducer(
+    run: RunTask,
+    shares: Sequence[Share],
+    digests: list[int],
+    index: int,
+    chunks: Iterable[tuple[int, Chunk]],
+) -> Iterator[Ending]:
+    starts: dict[tuple[int, int], int] = {}
+    inputs, end = {}, 0
+    with _scratch() as scratch:
+        with open(path := f"{scratch}/fetched", "wb") as file:
+            for _, chunk in chunks:
+                if chunk.digest != digests[chunk.map]:
+                    raise _failure(
+                        f"in reduce task {index}.\n\nSpark ran map {chunk.map} again, and it came "
+                        "out differently. Going on could lose or double records, so run the job again."
+                    )
+                if (key := (chunk.map, chunk.bucket)) not in starts:
+                    starts[key], end = end, end + chunk.size
+                    inputs[key] = BucketFile(path, end, chunk.map)
+                file.seek(starts[key] + chunk.offset)
+                file.write(chunk.data)
+        yield run(index, shares[index], scratch, tuple(inputs[key] for key in sorted(inputs)))
+
+
+def run_task(
+    cargo: Any,
+    job: str,
+    stage: int,
+    brief: Brief,
+    index: int,
+    share: Share,
+    scratch: str,
+    inputs: tuple[BucketFile, ...],
+) -> Ending:
+    """In a process of its own: Spark reuses its workers, and a job's modules must not stay there."""
+    from pyspark import TaskContext
+
+    spark_task = TaskContext.get()
+    assert spark_task
+    bundle, side_files = cargo.value
+    (folder := Path(scratch, "files")).mkdir()
+    for name, data in side_files[brief.step].items():
+        (folder / name).write_bytes(data)
+    attempt = AttemptId(job, stage, spark_task.taskAttemptId(), index, spark_task.attemptNumber())
+    files = {name: folder / name for name in side_files[brief.step]}
+    assignment = Assignment(
+        brief, Task(attempt, share), scratch, _MEMORY_BYTES, files, f"{scratch}/buckets", inputs
+    )
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(
+        target=_work, args=(bundle, assignment, sender)
+    )
+    with receiver:
+        with sender:
+            process.start()
+        try:
+            ending: Ending | None = receiver.recv()
+        except EOFError:
+            ending = None
+    process.join()
+    ending = ending or Failure(
+        FailureKind.CRASH, f"The task's process crashed with status {process.exitcode}."
+    )
+    if isinstance(ending, Failure) and ending.kind is not FailureKind.UNSOUND_COMBINER:
+        raise _failure(
+            f"in {brief.phase} task {index} of step {brief.step + 1}.\n\n{ending.message}"
+        )
+    return ending
+
+
+def _work(bundle: bytes, assignment: Assignment, sender: Connection) -> None:
+    try:
+        tempfile.tempdir = assignment.scratch
+        (loaded := LoadedBundle(Bundle.from_bytes(bundle))).import_code()
+        sender.send(attempt_type(assignment)(assignment, loaded.step(assignment.brief.step)).run())
+    except BaseException as error:
+        sender.send(failure_of(error, [assignment.scratch, assignment.brief.staging]))
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    spark_folder = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0]
+    return tempfile.TemporaryDirectory(prefix="overhand-", dir=spark_folder or None)
+
+
+def _failure(message: str) -> Exception:
+    """Raised so that Spark retries. The encoded copy is what survives Java's stack traces."""
+    return RuntimeError(
+        f"The job failed {message}\n{_CAUSE}{base64.b64encode(message.encode()).decode()}"
+    )
+
+
+def cause_in(spark_error: str) -> str:
+    if found := re.search(rf"{_CAUSE}([A-Za-z0-9+/=]+)", spark_error):
+        return base64.b64decode(found[1]).decode()
+    lines = (line for line in spark_error.splitlines() if not line.startswith("\tat "))
+    return "on Spark.\n\n" + "\n".join(lines)[:5000]

@@ -1,0 +1,27 @@
+"""What files on disk and objects on S3 have in common: descriptions, and the rules for names."""
+
+import fnmatch
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class FileInfo(NamedTuple):
+    path: str
+    size: int
+    stamp: int  # changes when the contents do
+    modified: float
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(("_", "."))
+
+
+def leads_to(patterns: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether the parts of a glob match this path or a folder above it, past no hidden name."""
+    if not patterns or not names:
+        return not patterns and not any(map(is_hidden, names))
+    if patterns[0] == "**":
+        goes_deeper = not is_hidden(names[0]) and leads_to(patterns, names[1:])
+        return goes_deeper or leads_to(patterns[1:], names)
+    is_match = not is_hidden(names[0]) and fnmatch.fnmatchcase(names[0], patterns[0])
+    return (is_match or names[0] == patterns[0]) and leads_to(patterns[1:], names[1:])

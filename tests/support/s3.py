@@ -1,0 +1,175 @@
+"""A real S3 server, SeaweedFS, and a proxy that makes it unreliable."""
+
+import contextlib
+import http.client
+import http.server
+import itertools
+import json
+import secrets
+import socket
+import subprocess
+import threading
+
+import botocore.config
+import botocore.exceptions
+import botocore.session
+import pytest
+
+from .tools import TOOLS, wait_until
+
+KEY_ID, SECRET = "test-key-id", "test-secret-never-to-be-logged"
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [held.getsockname()[1] for held in sockets]
+
+
+class Server:
+    def __init__(self, folder, host="127.0.0.1"):
+        if not (weed := TOOLS / "conda/bin/weed").exists():
+            pytest.skip("SeaweedFS is missing: run .ci/prepare")
+        credentials = [{"accessKey": KEY_ID, "secretKey": SECRET}]
+        user = {
+            "name": "test",
+            "credentials": credentials,
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
+        (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+        names = [
+            f"{part}.port{kind}"
+            for part in ("s3", "master", "volume", "filer")
+            for kind in ("", ".grpc")
+        ]
+        ports = dict(zip(names, free_ports(len(names)), strict=True))
+        options = [f"-{name}={port}" for name, port in ports.items()]
+        options += [
+            f"-dir={folder}",
+            f"-ip={host}",
+            f"-ip.bind={host}",
+            f"-s3.config={folder}/users.json",
+        ]
+        options += ["-volume.max=200", "-master.volumeSizeLimitMB=256", "-master.raftHashicorp"]
+        known = subprocess.run([weed, "server", "-h"], capture_output=True, text=True).stderr
+        extras = ("-master.telemetry=false", "-s3.port.iceberg=0", "-s3.port.lance=0")
+        options += [option for option in extras if option.partition("=")[0] in known]
+        with (folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                [weed, "server", "-s3", *options], cwd=folder, stdout=log, stderr=log
+            )
+        self.host, self.port = host, ports["s3.port"]
+        self.api = botocore.session.get_session().create_client(
+            "s3",
+            "us-east-1",
+            endpoint_url=f"http://{host}:{self.port}",
+            aws_access_key_id=KEY_ID,
+            aws_secret_access_key=SECRET,
+            config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}, read_timeout=5),
+        )
+
+    def __enter__(self):
+        try:
+            wait_until(self._takes_objects, 120)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def _takes_objects(self):
+        with contextlib.suppress(
+            botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError
+        ):
+            if not self.api.list_buckets()["Buckets"]:
+                self.api.create_bucket(Bucket="tests")
+            return self.api.put_object(Bucket="tests", Key="ready", Body=bytes(5000))
+        return None
+
+    def variables(self, port=None):
+        return {
+            "AWS_ENDPOINT_URL": f"http://{self.host}:{port or self.port}",
+            "AWS_ACCESS_KEY_ID": KEY_ID,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+
+class Place:
+    """A prefix of one test's own."""
+
+    def __init__(self, server):
+        self.api, self.prefix = server.api, f"{secrets.token_hex(4)}/"
+        self.url = f"s3://tests/{self.prefix[:-1]}"
+
+    def put(self, name, text):
+        self.api.put_object(Bucket="tests", Key=self.prefix + name, Body=text.encode())
+
+    def names(self, folder=""):
+        pages = self.api.get_paginator("list_objects_v2").paginate(
+            Bucket="tests", Prefix=self.prefix + folder
+        )
+        keys = (found["Key"] for page in pages for found in page.get("Contents", ()))
+        return [key.removeprefix(self.prefix + folder) for key in keys if not key.endswith("/")]
+
+    def contents(self, folder):
+        keys = {name: self.prefix + folder + name for name in self.names(folder)}
+        return {
+            name: self.api.get_object(Bucket="tests", Key=key)["Body"].read()
+            for name, key in keys.items()
+        }
+
+    def unfinished_uploads(self):
+        return self.api.list_multipart_uploads(Bucket="tests", Prefix=self.prefix).get(
+            "Uploads", []
+        )
+
+
+@contextlib.contextmanager
+def unreliable(server):
+    """Of every seven requests one is throttled, one dropped and one cut short. Gives its port."""
+    turns, seen = itertools.cycle(["", "throttle", "", "drop", "", "cut", ""]), []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def relay(self):
+            body, fault = self.rfile.read(int(self.headers.get("Content-Length", 0))), next(turns)
+            seen.append((fault, self.command, self.path, self.headers.get("Range")))
+            if fault == "drop":
+                return
+            status, data = 503, b"<Error><Code>SlowDown</Code><Message>Slow down.</Message></Error>"
+            headers = [("Content-Length", len(data))]
+            if fault != "throttle":
+                with contextlib.closing(
+                    http.client.HTTPConnection(server.host, server.port)
+                ) as real:
+                    real.request(self.command, self.path, body, dict(self.headers))
+                    answer = real.getresponse()
+                    status, data = answer.status, answer.read()
+                    headers = [
+                        h
+                        for h in answer.getheaders()
+                        if h[0] not in ("Transfer-Encoding", "Connection")
+                    ]
+            self.send_response_only(status)
+            for header in [*headers, ("Connection", "close")]:
+                self.send_header(*header)
+            self.end_headers()
+            is_cut = fault == "cut" and "Range" in self.headers
+            self.wfile.write(
+                b"" if self.command == "HEAD" else data[: len(data) // 2] if is_cut else data
+            )
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield proxy.server_address[1], seen
+        finally:
+            proxy.shutdown()
