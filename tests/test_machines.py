@@ -52,7 +52,7 @@ def network():
         def worker_on(host, connection_file, hidden):
             script = (
                 'hostname "$0"; copy=$(cat "$1"); mount -t tmpfs none "$2"; '
-                'echo "$copy" > "$2/cluster.json"; shift 2; exec "$@"'
+                'printf %s "$copy" > "$2/cluster.json"; shift 2; exec "$@"'
             )
             machine = [
                 "ip",

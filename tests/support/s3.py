@@ -67,7 +67,7 @@ class Server:
             endpoint_url=f"http://{host}:{self.port}",
             aws_access_key_id=KEY_ID,
             aws_secret_access_key=SECRET,
-            config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}, read_timeout=5),
+            config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}),
         )
 
     def __enter__(self):
@@ -88,7 +88,7 @@ class Server:
         ):
             if not self.api.list_buckets()["Buckets"]:
                 self.api.create_bucket(Bucket="tests")
-            return self.api.put_object(Bucket="tests", Key="ready", Body=bytes(5000))
+            return self.api.put_object(Bucket="tests", Key="ready", Body=bytes(1 << 20))
         return None
 
     def variables(self, port=None):

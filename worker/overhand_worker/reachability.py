@@ -55,7 +55,7 @@ async def check_peers(stub: Any, master: Connection, certificate: str, address: 
         answers = answers or [(await stub.Probe(pb.Address(address=address), **options)).is_reached]
     except grpc.RpcError:
         return  # The master has gone, and this is asked again when it is back.
-    if not any(answers):
+    if not all(answers):
         log.error(
             "other workers cannot reach this one at %s, so its map output would be of no use. "
             "Give --advertise a host that they can reach, and open the port of --listen to them.",

@@ -41,7 +41,7 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     with contextlib.ExitStack() as held:
         stages = _Stages(spark.sparkContext, held, (code.to_bytes(), side_files))
         return run_directly(
-            submission, stages.run, workspace and os.fspath(workspace), is_spread=True
+            submission, stages.run, os.fspath(workspace or ""), is_spread=True
         )
 
 

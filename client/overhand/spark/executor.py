@@ -73,7 +73,7 @@ def run_reducer(
                 if chunk.digest != digests[chunk.map]:
                     raise _failure(
                         f"in reduce task {index}.\n\nSpark ran map {chunk.map} again, and it came "
-                        "out differently. Going on could lose or double records, so run the job again."
+                        "out differently, which could lose or double records. Run the job again."
                     )
                 if (key := (chunk.map, chunk.bucket)) not in starts:
                     starts[key], end = end, end + chunk.size
@@ -93,7 +93,7 @@ def run_task(
     scratch: str,
     inputs: tuple[BucketFile, ...],
 ) -> Ending:
-    """In a process of its own: Spark reuses its workers, and a job's modules must not stay there."""
+    """In a process of its own: Spark reuses its workers, and a job's modules must not linger."""
     from pyspark import TaskContext
 
     spark_task = TaskContext.get()
