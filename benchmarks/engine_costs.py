@@ -1,9 +1,11 @@
 """What the engine itself costs, and how that grows.
 
 python benchmarks/engine_costs.py [tasks] [workers] [growth] [scheduler] [skew] [check] [recovery]
+                                  [streaming]
 """
 
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -125,7 +127,8 @@ def scheduler():
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
         each = seconds / (maps + 5000) * 1e6
         print(
-            f"1,000 workers, {maps:,} maps, 5,000 reducers: {seconds:.1f} s, {each:.0f} µs a task, {peak} MB"
+            f"1,000 workers, {maps:,} maps, 5,000 reducers: "
+            f"{seconds:.1f} s, {each:.0f} µs a task, {peak} MB"
         )
 
 
@@ -140,7 +143,8 @@ def skew():
             sizes = [partition.records for partition in result.partitions]
             best = max(statistics.mean(sizes), *(count for _, count in result))
             print(
-                f"Zipf words, 8 reducers, {name}: largest {max(sizes):,}, {max(sizes) / best:.2f} times the best possible"
+                f"Zipf words, 8 reducers, {name}: largest {max(sizes):,}, "
+                f"{max(sizes) / best:.2f} times the best possible"
             )
         even, source = job_for(MAIN["sessions"]), data.folder_of("clicks")
         trials = (
@@ -149,7 +153,8 @@ def skew():
         )
         hashed, measured = alternated(*trials)
     print(
-        f"even data: {hashed:.2f} s hashed, {measured:.2f} s balanced ({measured / hashed - 1:+.1%})"
+        f"even data: {hashed:.2f} s hashed, "
+        f"{measured:.2f} s balanced ({measured / hashed - 1:+.1%})"
     )
 
 
@@ -169,7 +174,8 @@ def check():
     CombinerCheck.__call__ = measured
     seconds = overhand.run(job_for(WORD_COUNT), data.folder_of("text"), inline=True).seconds
     print(
-        f"the combiner check takes {spent:.3f} s of word count's {seconds:.1f} s ({spent / seconds:.1%})"
+        f"the combiner check takes {spent:.3f} s "
+        f"of word count's {seconds:.1f} s ({spent / seconds:.1%})"
     )
 
 
@@ -230,6 +236,46 @@ def recovery():
         print(f"{strike}: {seconds:.1f} s ({seconds - quiet:+.1f} s, {seconds / quiet - 1:+.0%})")
 
 
+MAPPER = """import sys
+for line in sys.stdin:
+    for word in line.split():
+        print(f"{word}\\t1")
+"""
+REDUCER = """import sys
+current, total = None, 0
+for line in sys.stdin:
+    word, count = line.split("\\t")
+    if word != current:
+        if current is not None:
+            print(f"{current}\\t{total}")
+        current, total = word, 0
+    total += int(count)
+if current is not None:
+    print(f"{current}\\t{total}")
+"""
+
+
+def streaming(source=None):
+    source, python = source or data.folder_of("text"), shlex.quote(sys.executable)
+    with tempfile.TemporaryDirectory() as folder, overhand.LocalCluster(2, 1) as cluster:
+        Path(folder, "m.py").write_text(MAPPER)
+        Path(folder, "r.py").write_text(REDUCER)
+
+        def shell(line):
+            started = time.perf_counter()
+            subprocess.run(line, shell=True, cwd=folder, check=True, capture_output=True)
+            return time.perf_counter() - started
+
+        given = shlex.quote(str(source))
+        piped = shell(f"cat {given}/* | {python} m.py | LC_ALL=C sort | {python} r.py > piped")
+        ours = shell(
+            f"{python} -m overhand streaming --cluster {cluster.connection_file} -input {given} "
+            f"-output out -files m.py,r.py -mapper '{python} m.py' -reducer '{python} r.py'"
+        )
+        shell("cmp piped out/part-00000")
+    print(f"streaming word count, one reducer: {ours:.1f} s; the shell's pipeline: {piped:.1f} s")
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:] or (
         "scheduler",
@@ -239,5 +285,6 @@ if __name__ == "__main__":
         "skew",
         "check",
         "recovery",
+        "streaming",
     ):
         globals()[name]()

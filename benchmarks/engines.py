@@ -72,5 +72,17 @@ def pyspark():
         yield run
 
 
+@contextlib.contextmanager
+def overhand_on_spark():
+    with spark_session() as spark:
+        yield lambda workload, source, target: overhand.spark.run(
+            spark, job_for(workload), source, target
+        )
+
+
 # Each engine, with the package that it needs.
-ENGINES = {"Overhand": ("overhand", overhand_cluster), "PySpark": ("pyspark", pyspark)}
+ENGINES = {
+    "Overhand": ("overhand", overhand_cluster),
+    "PySpark": ("pyspark", pyspark),
+    "Overhand on Spark": ("pyspark", overhand_on_spark),
+}

@@ -135,7 +135,7 @@ def test_throttling_and_broken_connections(server, place, write, out):
     assert finished.returncode == 0, finished.stderr
     overhand.run(WordCount(), write("t", text), out, inline=True)
     assert place.contents("out/") == contents(out)
-    assert {fault for fault, *_ in seen} == {"", "throttle", "drop", "cut"}
+    assert {fault for fault, *_ in seen} == {"", "throttle", "drop"}
     assert all(span for _, method, path, span in seen if method == "GET" and path.endswith("/text"))
     assert [path for _, method, path, _ in seen if method == "PUT"][-1].endswith("/out/_SUCCESS")
 

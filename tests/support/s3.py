@@ -133,13 +133,16 @@ class Place:
 
 @contextlib.contextmanager
 def unreliable(server):
-    """Of every seven requests one is throttled, one dropped and one cut short. Gives its port."""
-    turns, seen = itertools.cycle(["", "throttle", "", "drop", "", "cut", ""]), []
+    """Throttles and drops some requests, and cuts each range short once. Gives its port."""
+    turns, seen, cut = itertools.cycle(["", "throttle", "", "drop", "", "", ""]), [], set()
 
     class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # for "Expect: 100-continue"
+
         def relay(self):
+            self.close_connection = True
             body, fault = self.rfile.read(int(self.headers.get("Content-Length", 0))), next(turns)
-            seen.append((fault, self.command, self.path, self.headers.get("Range")))
+            seen.append((fault, self.command, self.path, span := self.headers.get("Range")))
             if fault == "drop":
                 return
             status, data = 503, b"<Error><Code>SlowDown</Code><Message>Slow down.</Message></Error>"
@@ -160,7 +163,8 @@ def unreliable(server):
             for header in [*headers, ("Connection", "close")]:
                 self.send_header(*header)
             self.end_headers()
-            is_cut = fault == "cut" and "Range" in self.headers
+            is_cut = bool(span) and not fault and span not in cut
+            cut.add(span if is_cut else None)
             self.wfile.write(
                 b"" if self.command == "HEAD" else data[: len(data) // 2] if is_cut else data
             )

@@ -40,9 +40,7 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     code = build_bundle(submission.steps, submission.input.definitions())
     with contextlib.ExitStack() as held:
         stages = _Stages(spark.sparkContext, held, (code.to_bytes(), side_files))
-        return run_directly(
-            submission, stages.run, os.fspath(workspace or ""), is_spread=True
-        )
+        return run_directly(submission, stages.run, os.fspath(workspace or ""), is_spread=True)
 
 
 class _Stages:
