@@ -80,6 +80,11 @@ SOUND = {
 }
 UNSOUND = {
     "mean": (statistics.fmean, lambda r: r.random()),
+    "mean of timestamps": (statistics.fmean, lambda r: 1.7e12 + r.randrange(999)),
+    "mean beside a large element": (
+        lambda v: np.mean(v, axis=0),
+        lambda r: np.array([5e4, r.random()], "f4"),
+    ),
     "count": (len, lambda r: 1),
     "median": (statistics.median, lambda r: r.randrange(1000)),
     "sum of squares": (lambda v: sum(x * x for x in v), lambda r: r.randrange(2, 9)),

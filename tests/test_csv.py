@@ -29,6 +29,7 @@ def rows(data, size=10**6, **options):
         ('id;city\r1;Zürich\r\r2;a "b"\r;\r3;\r', {}),
         ('\n \ncity\tid\nZürich\t1\na "b"\t2\n\t3\n\t\n', {}),
         ('\ufeffsep=|\r\nid|city\n1|Zürich\n2|a "b"\n3|\n', {}),
+        ('id, city\n1, Zürich\n2, "a ""b"""\n3, \n', {}),
         ('id,city,,\n1,Zürich,,\n2,a "b",,\n3,,,\n', {}),
         ('A "title\nid,city\n1,Zürich\n2,a "b"\n3,\n', {"skip_rows": 1}),
         ('\ufeff"1";Zürich\n2;a "b"\n3;\n', {"header": ["id", "city"]}),

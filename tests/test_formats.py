@@ -4,7 +4,7 @@ import io
 import lzma
 import os
 import resource
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -85,6 +85,8 @@ def test_compressed_input_is_read_whole_or_refused(write, kind, suffix):
     assert read(write(f"empty{suffix}", b""), overhand.Text()) == []
     with pytest.raises(overhand.Error, match=f"cut{suffix} is cut short"):
         read(write(f"cut{suffix}", data[:-3]), overhand.Text())
+    with pytest.raises(overhand.Error, match="damaged"):
+        read(write(f"second{suffix}", packed(kind, b"a\n") + b"?" + data[1:]), overhand.Text())
     with pytest.raises(overhand.Error, match=f"not {kind}"):
         read(write(f"plain{suffix}", b"only text, and enough of it\n"), overhand.Text())
 
@@ -137,8 +139,26 @@ def test_parquet_parts_agree_on_their_columns(client, out):
         "y": [None, None, ["a"]],
     }
     assert [partition.records for partition in result.partitions] == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        (1, "two"),
+        (date.min, datetime.max),
+        ([date.min], [5]),
+        (datetime.min, datetime.now(UTC)),
+        ("\ud800",),
+    ],
+)
+def test_parquet_never_bends_a_value_to_fit(cells):
     with pytest.raises(overhand.Error, match="column 'value' has no one Parquet type"):
-        written(Parquet(), [(1, 1), (2, "two")])
+        written(Parquet(), list(enumerate(cells)))
+
+
+def test_padded_xz_streams(write):
+    data = lzma.compress(b"a\n") + bytes(4) + lzma.compress(b"b\n")
+    assert read(write("t.xz", data), overhand.Text()) == [(0, "a"), (2, "b")]
 
 
 def test_a_missing_extra_gives_the_command(write):

@@ -9,15 +9,15 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-_RELATIVE = 1e-9
-_OF_THE_INPUTS = 1e-12  # Sums that cancel are only as exact as their largest terms.
+_OF_THE_INPUTS = 3e-13  # Sums that cancel are only as exact as their largest terms.
 _DEEPEST = 32
 
 
 class Comparison:
     """With `any_order`, lists match if they have the same items, as a heap's or a set's would."""
 
-    def __init__(self, inputs: Any = (), any_order: bool = False) -> None:
+    def __init__(self, inputs: Any = (), any_order: bool = False, relative: float = 1e-12) -> None:
+        self._inputs, self._relative = inputs, relative
         self._scale = 0.0
         with contextlib.suppress(Exception):
             self._scale = _largest_float(inputs, 0)
@@ -64,7 +64,9 @@ class Comparison:
             return False
         if cmath.isnan(one) or cmath.isnan(other):
             return cmath.isnan(one) and cmath.isnan(other)
-        return cmath.isclose(one, other, rel_tol=_RELATIVE, abs_tol=_OF_THE_INPUTS * self._scale)
+        return cmath.isclose(
+            one, other, rel_tol=self._relative, abs_tol=_OF_THE_INPUTS * self._scale
+        )
 
     def _arrays_match(self, one: Any, other: Any) -> bool:
         import numpy
@@ -73,9 +75,13 @@ class Comparison:
         kind = numpy.result_type(one, other)
         if one.shape != other.shape or kind.kind not in "fc":
             return one.shape == other.shape and self._match(one.tolist(), other.tolist())
-        slack = min(float(numpy.finfo(kind).eps) * 1000, 0.01)
-        relative, absolute = max(slack, _RELATIVE), max(slack, _OF_THE_INPUTS) * self._scale
-        return bool(numpy.allclose(one, other, relative, absolute, equal_nan=True))
+        epsilon = float(numpy.finfo(kind).eps)
+        # Each element has its own scale, so that a large one cannot hide a flaw in a small one.
+        peers = [abs(item) for item in self._inputs if getattr(item, "shape", None) == one.shape]
+        scale = numpy.nan_to_num(peers, posinf=0).max(axis=0) if peers else self._scale
+        slack = max(min(500 * epsilon, 0.01), _OF_THE_INPUTS) * scale
+        relative = max(min(100 * epsilon, 0.01), self._relative)
+        return bool(numpy.isclose(one, other, relative, slack, equal_nan=True).all())
 
     def _sequences_match(self, one: Sequence[Any], other: list[Any], is_tuple: bool) -> bool:
         if len(one) != len(other):

@@ -1,6 +1,7 @@
 """Compressed files, in and out. The same contents always compress to the same bytes."""
 
 import contextlib
+import functools
 import importlib
 import io
 import sys
@@ -19,25 +20,47 @@ def of_name(name: str) -> str:
     return next((kind for kind, suffix in SUFFIXES.items() if name.lower().endswith(suffix)), "")
 
 
+def _chunks(stored: BinaryIO, kind: str) -> Iterator[bytes]:
+    module = importlib.import_module(_MODULES[kind])
+    if kind in ("gzip", "zstd"):
+        yield from iter(functools.partial(module.open(stored, "rb").read, _BUFFER_BYTES), b"")
+        return
+    # bz2.open and lzma.open stop without a word at a later stream that is damaged or padded.
+    data = b""
+    while data := data or stored.read(_BUFFER_BYTES):
+        if not (data := data.lstrip(b"\0")):
+            continue
+        stream = module.BZ2Decompressor() if kind == "bzip2" else module.LZMADecompressor()
+        while not stream.eof:
+            if stream.needs_input and not (data := data or stored.read(_BUFFER_BYTES)):
+                raise EOFError
+            yield stream.decompress(data, _BUFFER_BYTES)
+            data = b""
+        data = stream.unused_data
+
+
 class _Decompressed(io.RawIOBase):
-    """Says which file is damaged, whichever library finds out and whenever it does."""
-
     def __init__(self, stored: BinaryIO, kind: str, name: str) -> None:
-        self._file = importlib.import_module(_MODULES[kind]).open(stored, "rb")
-        self._kind, self._name = kind, name
+        self._stored, self._kind, self._name = stored, kind, name
+        self._rewind()
 
-    @contextlib.contextmanager
-    def _naming_damage(self) -> Iterator[None]:
+    def _rewind(self) -> None:
+        self._position = self._stored.seek(0)
+        self._chunks, self._rest = filter(None, _chunks(self._stored, self._kind)), b""
+
+    def _take(self, most: int) -> bytes:
+        """Says which file is damaged, whichever library finds out."""
         try:
-            yield
+            self._rest = self._rest or next(self._chunks, b"")
         except EOFError:
-            raise Error(
-                f"{self._name} is cut short: its {self._kind} data ends too soon."
-            ) from None
+            raise Error(f"{self._name} is cut short: its {self._kind} data ends early.") from None
         except Exception as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             raise Error(f"{self._name} is damaged, or is not {self._kind}: {error}") from None
+        data, self._rest = self._rest[:most], self._rest[most:]
+        self._position += len(data)
+        return data
 
     def readable(self) -> bool:
         return True
@@ -46,12 +69,19 @@ class _Decompressed(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with self._naming_damage():
-            return int(self._file.readinto(buffer))
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        with self._naming_damage():
-            return int(self._file.seek(offset, whence))
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        while whence == io.SEEK_END and self._take(_BUFFER_BYTES):
+            pass
+        target = offset + (0 if whence == io.SEEK_SET else self._position)
+        if target < self._position:
+            self._rewind()
+        while self._position < target and self._take(target - self._position):
+            pass
+        return self._position
 
 
 @contextlib.contextmanager

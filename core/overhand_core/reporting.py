@@ -9,6 +9,7 @@ from .model.spec import JobSpec
 from .model.stage import FinishedStage
 from .model.status import Outcome, Partition, StepResult
 from .model.task import OutputFile, Phase, TaskResult
+from .storage.base import is_hidden
 
 MOST_NAMED = 20  # skipped records
 _SKEWED_RECORDS = 100_000
@@ -28,6 +29,12 @@ def outcome(spec: JobSpec, finished: Sequence[FinishedStage]) -> Outcome:
                 f"In step {number + 1} ({step.name}): {skew}" if len(steps) > 1 else skew
             )
     warnings += _skipped(finished)
+    folders = (name for file in part_files(finished[-1].results) for name in file.name.split("/"))
+    if hidden := next(filter(is_hidden, folders), None):
+        warnings.append(
+            f"The name of the folder {hidden!r} starts with _ or ., so a job that reads this "
+            "output by its path will pass over it."
+        )
     schemas = finished[-1].plan.brief.schemas or schemas_of(finished[-1].results)
     return Outcome(steps, tuple(files), spec.output, tuple(warnings), schemas)
 

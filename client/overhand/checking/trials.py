@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from overhand_core import counters
 from overhand_core.comparing import Comparison
-from overhand_core.errors import Error, brief
+from overhand_core.errors import Error, UsageError, brief
 from overhand_core.formats.records import Records
 from overhand_core.job import hook
 from overhand_core.kernel import encode_key
@@ -30,6 +30,8 @@ from .sampling import take_sample
 
 _MAP_TASKS = (2, 7, 40)
 _REDUCERS = (2, 5)
+_ROUNDING = Comparison(relative=1e-9)  # Whole jobs add up many more terms than the running check.
+_ORDER_TOO = Comparison(any_order=True, relative=1e-9)
 _CRAMPED_BYTES = 16 << 10  # so that the combiner also meets its own results
 
 
@@ -62,6 +64,11 @@ def check(submission: Submission, records: int) -> Iterator[Verdict]:
             )
             trials = _Trials(alone, earlier)
             count = trials.plain.counters["map_input_records"]
+            if not trials.plain.counters["map_output_records"]:
+                raise UsageError(
+                    f"{spec.name} made no pairs from a sample of {count:,} records, so there is "
+                    "nothing to check. Give it other input, or raise --records."
+                )
             yield Verdict(f"{spec.name} runs on a sample of {count:,} records")
             yield from trials.verdicts()
         listing = list_input(trials.plain, Records())
@@ -96,7 +103,7 @@ class _Trials:
             cuts,
         )
         yield split
-        if not self._needs_its_reducers:
+        if not self._needs_its_reducers and not hook(job, "partition"):
             yield self._compare(
                 "The number of reducers makes no difference",
                 "reduce keeps state between calls, and so depends on which keys share its task.",
@@ -152,8 +159,10 @@ class _Trials:
             for name in {**expected, **found}:
                 before, after = expected.get(name, []), found.get(name, [])
                 one, other = (sorted((v for _, v in pairs), key=repr) for pairs in (before, after))
-                if Comparison().differ(one, other):
+                if _ROUNDING.differ(one, other):
                     key = (before or after)[0][0]
+                    if not _ORDER_TOO.differ(one, other):
+                        meaning = "Only the order differs. If it comes from a set, sort that."
                     return Verdict(
                         subject,
                         f"The key {brief(key)} gives {_shown(one, other)} in a plain run, but "
@@ -182,7 +191,9 @@ class _Trials:
             spec = replace(spec, placement=Placement.FIXED, reducers=reducers)
         elif not self._needs_its_reducers:
             vars(job)["partition"] = None
-            step = dataclasses.replace(step, partitioner=None)
+            # Keys that the job keeps together may rely on that.
+            on = step.partitioner.on if isinstance(step.partitioner, HashPartitioner) else None
+            step = dataclasses.replace(step, partitioner=HashPartitioner(on))
             spec = replace(spec, placement=Placement.FIXED, reducers=reducers)
         elif spec.placement in (Placement.SAMPLED, Placement.BALANCED):
             spec = replace(spec, placement=Placement.FIXED, reducers=1)
@@ -209,9 +220,7 @@ def _by_key(result: Result) -> dict[bytes | str, list[tuple[Any, Any]]]:
 def _shown(values: list[Any], others: list[Any]) -> str:
     if len(values) > 5:
         differing = (
-            one
-            for one, other in zip(values, others, strict=False)
-            if Comparison().differ(one, other)
+            one for one, other in zip(values, others, strict=False) if _ROUNDING.differ(one, other)
         )
         return f"{len(values):,} values, such as {brief(next(differing, values[-1]))},"
     return ", ".join(map(brief, values)) or "nothing"

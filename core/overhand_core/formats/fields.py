@@ -6,7 +6,7 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
-from overhand_core.errors import Error
+from overhand_core.errors import Error, brief
 from overhand_core.kernel import encode_key
 from overhand_core.kernel.sequences import SpooledValues
 
@@ -56,7 +56,12 @@ def jsonable(value: Any) -> Any:
         names = (field.name for field in dataclasses.fields(value))
         return {name: jsonable(getattr(value, name)) for name in names}
     if isinstance(value, bytes):
-        return value.decode()
+        try:
+            return value.decode()
+        except UnicodeError:
+            raise Error(
+                f"JSON cannot hold the bytes {brief(value)}. Encode them as text first."
+            ) from None
     if hasattr(value, "tolist"):
         return jsonable(value.tolist())
     return field_text(value)

@@ -5,7 +5,9 @@ import importlib
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from enum import Enum
+from numbers import Number
 from typing import Any, BinaryIO
 from uuid import UUID
 
@@ -133,13 +135,35 @@ def _table(arrow: Any, items: list[Any]) -> Any:
     for name in dict.fromkeys(itertools.chain.from_iterable(rows)) or ["value"]:
         cells = [_native(row.get(name)) for row in rows]
         try:
+            _check_one_kind(cells)
             columns[name] = arrow.array(cells)
-        except (arrow.ArrowException, OverflowError) as error:
+        except (arrow.ArrowException, OverflowError, TypeError, ValueError) as error:
             raise Error(
                 f"The column {name!r} has no one Parquet type: {error}. "
                 f"It starts {brief(cells[:5])}."
             ) from None
     return arrow.table(columns)
+
+
+def _check_one_kind(cells: list[Any]) -> None:
+    """Arrow would make a date of a datetime, or of an int, if the column began with one."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {list}:
+        _check_one_kind([item for cell in cells for item in cell or ()])
+    elif kinds == {dict}:
+        for name in {name for cell in cells for name in cell or ()}:
+            _check_one_kind([cell.get(name) for cell in cells if cell])
+    elif len({_family(kind) for kind in kinds}) > 1:
+        raise TypeError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+    elif (
+        any(issubclass(kind, datetime) for kind in kinds)
+        and len({cell.tzinfo is None for cell in cells if cell}) > 1
+    ):
+        raise TypeError("it mixes naive and aware datetimes")
+
+
+def _family(kind: type) -> type:
+    return next((base for base in (bool, Number, datetime, str) if issubclass(kind, base)), kind)
 
 
 def _native(cell: Any) -> Any:

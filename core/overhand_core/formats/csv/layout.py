@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     width: int  # which is more than the names if the header ends in empty cells
     data_start: int
     title_hint: str = ""
+    is_spaced: bool = False
 
 
 def read_layout(lines: Iterator[Line], options: Options) -> tuple[Layout, Iterator[Line]]:
@@ -64,7 +65,15 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[Layout, Iterat
     names = _names(cells, top, delimiter, hint)
     following = list(itertools.islice(lines, 1))
     data_start = following[0].offset if following else TO_THE_END
-    return Layout(delimiter, names, len(cells), data_start, hint), itertools.chain(following, lines)
+    return Layout(
+        delimiter, names, len(cells), data_start, hint, _is_spaced(top[0], delimiter)
+    ), itertools.chain(following, lines)
+
+
+def _is_spaced(header: Line, delimiter: str) -> bool:
+    """Whether the file was typed with a space after each delimiter."""
+    count = header.text.count(delimiter)
+    return delimiter in ",;" and count > 0 and header.text.count(f"{delimiter} ") == count
 
 
 def _top(lines: Iterator[Line]) -> list[Line]:
@@ -84,7 +93,7 @@ def _rows(top: list[Line], delimiter: str) -> list[list[str]]:
         if not is_empty(row.text, delimiter):
             rows.append([])
             with contextlib.suppress(csv.Error):
-                rows[-1] = cells_of(row.text, delimiter)
+                rows[-1] = cells_of(row.text, delimiter, _is_spaced(top[0], delimiter))
     return rows
 
 
@@ -122,7 +131,7 @@ def _header(lines: Iterator[Line], delimiter: str, encoding: str) -> list[str]:
         raise joiner.unclosed()
     try:
         check_encoding(row.text, encoding)
-        return cells_of(row.text, delimiter)
+        return cells_of(row.text, delimiter, _is_spaced(row, delimiter))
     except (csv.Error, UnicodeError) as error:
         raise BrokenFile(row.mark, problem_of(error, encoding)) from None
 

@@ -76,11 +76,13 @@ class _Rows:
 
     def _at_once(self, offset: int, block: bytes) -> Batch | None:
         """For the usual block, in which each line is one good row, with no Python for each."""
-        delimiter, names, width, *_ = self._layout
+        delimiter, names, width, _, _, is_spaced = self._layout
         try:
             offsets, lines = split_lines(block, offset, self._encoding)
-            if b'"' in block:
-                rows = list(csv.reader(lines, delimiter=delimiter, strict=True))
+            if b'"' in block or is_spaced:
+                rows = list(
+                    csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+                )
             else:
                 rows = list(map(str.split, lines, repeat(delimiter)))
         except (csv.Error, UnicodeError):
@@ -113,11 +115,11 @@ class _Rows:
         yield batch
 
     def _parse(self, row: Line) -> list[str] | dict[str, str] | Unreadable:
-        delimiter, names, width, data_start, title_hint = self._layout
+        delimiter, names, width, data_start, title_hint, is_spaced = self._layout
         text = row.text.rstrip("\r\n")
         try:
             check_encoding(text, self._encoding)
-            cells = cells_of(text, delimiter)
+            cells = cells_of(text, delimiter, is_spaced)
         except (csv.Error, UnicodeError) as error:
             problem = problem_of(error, self._encoding)
             if isinstance(error, csv.Error) and ("\n" in text or "\r" in text):

@@ -84,8 +84,8 @@ class RowJoiner:
         )
 
 
-def cells_of(row: str, delimiter: str) -> list[str]:
-    return next(csv.reader([row], delimiter=delimiter, strict=True), [])
+def cells_of(row: str, delimiter: str, is_spaced: bool = False) -> list[str]:
+    return next(csv.reader([row], delimiter=delimiter, skipinitialspace=is_spaced, strict=True), [])
 
 
 def is_empty(row: str, delimiters: str) -> bool:
