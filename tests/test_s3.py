@@ -8,6 +8,9 @@ import pytest
 
 import overhand
 from overhand import Pairs
+from overhand_core import commit
+from overhand_core.model.spec import Output
+from overhand_core.model.task import OutputFile
 from overhand_core.storage import s3
 from support.jobs import Collect, Gate, Paths, WordCount
 from support.s3 import KEY_ID, SECRET, Place, Server, unreliable
@@ -83,6 +86,17 @@ def test_existing_output_is_safe(client, place):
     place.put("out/mine", "")
     with pytest.raises(overhand.UsageError, match="holds mine"):
         client.run(Collect(), Pairs([]), out, overwrite=True)
+
+
+def test_an_overwrite_that_fails_half_way_puts_the_earlier_output_back(place):
+    overhand.run(Collect(), Pairs([(1, 1)]), path := f"{place.url}/out", reducers=2, inline=True)
+    before = place.contents("out/")
+    output = Output(path, commit.staging_for(path, "job"), overwrite=True)
+    commit.prepare(output)
+    with pytest.raises(OSError, match="out/"):
+        commit.publish(output, [OutputFile("part-r-00000", f"{output.staging}/lost", 1)])
+    commit.clean_up(output)
+    assert place.contents("out/") == before
 
 
 @dataclass

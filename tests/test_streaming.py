@@ -98,6 +98,8 @@ def test_compressed_output(stream, out, codec, name, decompress):
     codec = f"-D mapred.output.compression.codec=org.apache.hadoop.io.compress.{codec}"
     stream(f"-mapper cat -D mapred.output.compress=true {codec}", "x\t1\n")
     assert decompress((out / name).read_bytes()) == b"x\t1\n"
+    out.rename(out.with_name("first"))
+    assert stream("-mapper cat -input ../first/part-0000[^1]*") == [b"x\t1\n"]
 
 
 def test_files_archives_the_environment_and_counters(stream, write, client):
@@ -142,6 +144,7 @@ def test_no_deadlock(stream, command_line, lines):
         ("print(1)\n", "s", ["no #! line"]),
         ("#!/usr/bin/env python2.1\n", "s", ["python2.1 was not found", "python3"]),
         ("", "python2.1 s", ["python2.1 was not found"]),
+        ("#!/bin/sh\ntouch $mapred_work_output_dir/x\n", "s", ["not supported"]),
         ("", "mapper.py", ["not shipped"]),
         ("", "python3 mapper.py", ["exit status 2", "not shipped"]),
     ],

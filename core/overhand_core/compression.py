@@ -5,6 +5,7 @@ import functools
 import importlib
 import io
 import sys
+import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -17,10 +18,29 @@ _BUFFER_BYTES = 64 << 10
 
 
 def of_name(name: str) -> str:
-    return next((kind for kind, suffix in SUFFIXES.items() if name.lower().endswith(suffix)), "")
+    readable = SUFFIXES | {"deflate": ".deflate"}  # Hadoop's default
+    return next((kind for kind, suffix in readable.items() if name.lower().endswith(suffix)), "")
+
+
+def _inflated(stored: BinaryIO) -> Iterator[bytes]:
+    data = b""
+    while data := data or stored.read(_BUFFER_BYTES):
+        stream = zlib.decompressobj()
+        while not stream.eof:
+            yield (chunk := stream.decompress(data, _BUFFER_BYTES))
+            data = (
+                stream.unused_data
+                if stream.eof
+                else stream.unconsumed_tail or stored.read(_BUFFER_BYTES)
+            )
+            if not (data or chunk or stream.eof):
+                raise EOFError
 
 
 def _chunks(stored: BinaryIO, kind: str) -> Iterator[bytes]:
+    if kind == "deflate":
+        yield from _inflated(stored)
+        return
     module = importlib.import_module(_MODULES[kind])
     if kind in ("gzip", "zstd"):
         yield from iter(functools.partial(module.open(stored, "rb").read, _BUFFER_BYTES), b"")

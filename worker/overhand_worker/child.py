@@ -20,6 +20,8 @@ from overhand_core.model.task import Failure, TaskResult
 from overhand_core.tasks import Assignment, Attempt, attempt_type
 from overhand_core.tasks.failure import failure_of
 
+from .killing import kill_descendants
+
 LENGTH = struct.Struct("Q")
 _PULSE_SECONDS = 0.2
 
@@ -96,6 +98,7 @@ class _TaskProcess:
                     pulse = watch and watch.pulse()
                     self._agent.sendall(framed(pulse))
                 except OSError:  # The agent has gone, and perhaps the fork server too.
+                    kill_descendants(self._pid)
                     os.killpg(0, signal.SIGKILL)
 
 

@@ -21,6 +21,7 @@ import traceback
 from typing import NoReturn
 
 from . import child
+from .killing import kill_descendants, kill_group
 
 NUMBER = struct.Struct("q")
 
@@ -54,14 +55,10 @@ def serve(agent: socket.socket, scratch: str) -> None:
             status_pipes[pid] = status
             _tell(status, pid)
     for pid in status_pipes:
+        kill_descendants(pid)
         kill_group(pid)
         os.waitpid(pid, 0)
     shutil.rmtree(scratch, ignore_errors=True)
-
-
-def kill_group(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 def _reap(status_pipes: dict[int, int]) -> None:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 0.5
 _ENROL_SECONDS = 2
+_MASTER_RESTART_SECONDS = 5
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 
 
@@ -69,8 +70,12 @@ class Membership:
         agent, loop = self._agent, asyncio.get_running_loop()
         log.info("worker %s is leaving", agent.id)
         agent.leave()
-        started = loop.time()
-        while self.is_attached and not agent.dismissed.is_set() and loop.time() < started + grace:
+        started = last_attached = loop.time()
+        while not agent.dismissed.is_set() and loop.time() < started + grace:
+            if self.is_attached:
+                last_attached = loop.time()
+            elif not agent.folders or loop.time() > last_attached + _MASTER_RESTART_SECONDS:
+                break
             agent.give_back_slow_attempts(started + grace / 3 - loop.time())
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(agent.dismissed.wait(), _HEARTBEAT_SECONDS)

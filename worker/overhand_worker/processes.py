@@ -11,13 +11,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from overhand_core.model.task import Failure, FailureKind, TaskResult
 from overhand_core.tasks import Assignment
 
 from . import forkserver
 from .child import LENGTH, Pulse, framed
+from .killing import kill_descendants, kill_group
 from .printing import Printing
 
 _SECONDS_TO_LOAD = 120  # A job's imports may be slow, however short its task_timeout is.
@@ -90,8 +89,8 @@ class TaskProcess:
         self._is_doomed = True
         if self._pid and self.is_alive:
             if self._is_busy:
-                _kill_descendants(self._pid)
-            forkserver.kill_group(self._pid)
+                kill_descendants(self._pid)
+            kill_group(self._pid)
         await self._exited.wait()
 
     def close(self) -> None:
@@ -125,24 +124,16 @@ class TaskProcess:
         if self._pid is None and number:
             self._pid = number
             if self._is_doomed:
-                forkserver.kill_group(number)
+                kill_group(number)
             return
         if number is None and self._pid:  # The fork server has died, and cannot do this.
-            forkserver.kill_group(self._pid)
+            kill_group(self._pid)
         self._loop.remove_reader(self._status)
         os.close(self._status)
         while self._receive():
             pass
         self._messages.put_nowait(number)
         self._exited.set()
-
-
-def _kill_descendants(pid: int) -> None:
-    """Those in sessions of their own are out of reach of the process group."""
-    with contextlib.suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                descendant.kill()
 
 
 def _describe_exit(code: int | None) -> str:

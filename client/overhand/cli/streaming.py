@@ -18,7 +18,7 @@ from .run import add_cluster_argument, detach, run_to_the_end
 
 WRONG_USAGE_OR_FAILED, NOT_LAUNCHED = 1, 5
 SUMMARY = "run a Hadoop Streaming job, given the options of hadoop-streaming.jar"
-_UNREADABLE_CODECS = (".deflate", ".snappy", ".lz4", ".lzo")
+_UNREADABLE_CODECS = (".snappy", ".lz4", ".lzo")
 _EXAMPLE = """example:
   overhand streaming -files mapper.py,reducer.py -input books -output counts \\
       -mapper mapper.py -reducer reducer.py -numReduceTasks 4

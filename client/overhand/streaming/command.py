@@ -54,7 +54,9 @@ class Command:
         folder: Path,
         environment: dict[str, str],
         report: Callable[[str], bool],
+        on_progress: Callable[[], object],
     ) -> None:
+        self._on_progress = on_progress
         self._name, self._folder, self._report = f"The {role} `{text}`", folder, report
         self._words = split_command(text)
         self._stderr_tail = ""
@@ -102,6 +104,7 @@ class Command:
         is_listening = True
         while unsent and is_listening:
             for key, _ in self._selector.select():
+                self._on_progress()
                 if key.data:
                     yield from self._read(key)
                     continue
@@ -117,6 +120,7 @@ class Command:
         self._stdin.close()
         while self._selector.get_map():
             for key, _ in self._selector.select():
+                self._on_progress()
                 yield from self._read(key)
         self._selector.close()
         with self._process:

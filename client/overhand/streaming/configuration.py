@@ -37,6 +37,7 @@ _OLDER_NAMES = {
     "mapreduce.map.input.length": ["map.input.length"],
     "mapreduce.task.id": ["mapred.tip.id"],
     "mapreduce.task.attempt.id": ["mapred.task.id"],
+    "mapreduce.task.output.dir": ["mapred.work.output.dir"],
     "mapreduce.task.partition": ["mapred.task.partition"],
     "mapreduce.task.ismap": ["mapred.task.is.map"],
 }

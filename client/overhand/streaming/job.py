@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from overhand_core.errors import Error
 from overhand_core.formats.text import Text
 from overhand_core.job import BulkJob, Pairs, context_of
 from overhand_core.kernel import Sink
@@ -84,6 +85,7 @@ class StreamingJob(BulkJob):
         self._unsent: list[bytes] = []
         self._unsent_bytes = 0
         self._folder = tempfile.TemporaryDirectory()
+        self._side_output = tempfile.TemporaryDirectory()
         for side_file, name, is_archive in self.shipped:
             shipping.place(self.file(side_file), Path(self._folder.name, name), is_archive)
         programs = self.map_program, self.reduce_program
@@ -109,7 +111,7 @@ class StreamingJob(BulkJob):
         if self.map_program.text is None:
             return None
         command = self._command or self._start("mapper", self.map_program)
-        return self._mapped(map(self._map_pairs, command.finish(self.must_succeed)))
+        return self._mapped(map(self._map_pairs, self._finish(command)))
 
     def _mapped(self, blocks: Iterable[list[tuple[Any, bytes]]]) -> Pairs:
         pairs = itertools.chain.from_iterable(blocks)
@@ -185,6 +187,11 @@ class StreamingJob(BulkJob):
         if command:
             yield from self._flush(command)
             yield from command.finish(self.must_succeed)
+        if names := os.listdir(self._side_output.name):
+            raise Error(
+                f"The command wrote {names[0]} into $mapreduce_task_output_dir, which is not "
+                "supported: only what it prints becomes output."
+            )
 
     def _start(self, role: str, program: Program) -> Command:
         assert program.text
@@ -195,7 +202,14 @@ class StreamingJob(BulkJob):
             "TMPDIR": tempfile.gettempdir(),
             **self.variables,
         }
-        return Command(role, program.text, Path(self._folder.name), environment, self._report)
+        return Command(
+            role,
+            program.text,
+            Path(self._folder.name),
+            environment,
+            self._report,
+            self._note_progress,
+        )
 
     def _task_properties(self) -> dict[str, str]:
         task, context = self.task, context_of(self)
@@ -205,6 +219,7 @@ class StreamingJob(BulkJob):
             "mapreduce.job.id": f"job_{cluster_time}",
             "mapreduce.task.id": f"task_{name}",
             "mapreduce.task.attempt.id": f"attempt_{name}_{task.attempt}",
+            "mapreduce.task.output.dir": self._side_output.name,
             "mapreduce.task.partition": str(task.index),
             "mapreduce.task.ismap": str(task.phase == "map").lower(),
         }
@@ -214,9 +229,11 @@ class StreamingJob(BulkJob):
             properties["mapreduce.map.input.length"] = str(piece.end - piece.start)
         return properties
 
+    def _note_progress(self) -> None:
+        context_of(self).count_calls += 1
+
     def _report(self, line: str) -> bool:
         """Take a line of stderr, and return whether it was for the engine alone."""
-        context_of(self).count_calls += 1  # Any line is a sign of life.
         prefix = self.properties.get("stream.stderr.reporter.prefix", "reporter:")
         if not line.startswith(prefix):
             return False

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from overhand_core.errors import Error, UsageError
 
+_LARGEST_COPY = 8 << 20
 _ARCHIVES = (".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
@@ -59,7 +60,8 @@ def place(source: Path, target: Path, is_archive: bool) -> None:
         target.symlink_to(_unpacked(source, target.name).name)
         return
     # Not a symbolic link, which Python would follow when it looks for a script's siblings.
-    if source.is_symlink():
+    # A small file is copied, so that a command which changes it cannot affect other tasks.
+    if source.is_symlink() or source.stat().st_size < _LARGEST_COPY:
         shutil.copyfile(source, target)
     else:
         os.link(source, target)

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import glob
 import re
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,18 @@ def inputs_of(options: argparse.Namespace) -> list[str]:
     paths = []
     for given in options.input:
         for pattern in re.findall(r"(?:\{[^}]*\}|[^,])+", given):
-            choices = _expand_braces(shipping.local_path(pattern))
+            pattern = shipping.local_path(pattern)
+            # Hadoop's globs negate with ^ and escape with a backslash.
+            as_glob = re.sub(
+                r"\\(.)", lambda found: glob.escape(found[1]), pattern.replace("[^", "[!")
+            )
+            choices = [pattern] if Path(pattern).exists() else _expand_braces(as_glob)
             paths += [path for path in choices if next(storage.find(path), None)] or choices[:1]
     return paths
 
 
 def _expand_braces(pattern: str) -> list[str]:
-    if not (found := re.search(r"\{([^{}]*)\}", pattern)) or Path(pattern).exists():
+    if not (found := re.search(r"\{([^{}]*)\}", pattern)):
         return [pattern]
     before, after = pattern[: found.start()], pattern[found.end() :]
     return [path for part in found[1].split(",") for path in _expand_braces(before + part + after)]

@@ -1,10 +1,9 @@
 """Publishing on S3, which cannot rename. There, complete means that `_SUCCESS` exists.
 
-Attempts write under a hidden prefix inside the output. To publish: record the intent, remove any
-earlier output, marker first, copy the winners into place, and write the marker last.
+Attempts write under a hidden prefix inside the output. To publish: set a copy of any earlier output
+aside, record the intent, remove the earlier output, copy the winners in, and write the marker last.
 """
 
-import contextlib
 from collections.abc import Sequence
 
 from overhand_core import storage
@@ -42,37 +41,45 @@ def prepare(output: Output) -> None:
 
 
 def publish(output: Output, files: Sequence[OutputFile]) -> None:
-    intent, final = f"{output.staging}/intent", f"{output.path}/{marker.MARKER}"
+    intent, earlier = f"{output.staging}/intent", f"{output.staging}/earlier"
     if not storage.exists(intent):
         check(output)
-        _write(
-            f"{output.staging}/earlier",
-            marker.contents([OutputFile(n, "", 0) for n in _entries(output)]),
-        )
+        _copy(_entries(output), output.path, earlier)
         _write(intent, marker.contents(files))
-    s3.remove_all([final])
-    _remove_listed(output, f"{output.staging}/earlier")
+    _remove(output, marker.names_in(f"{earlier}/{marker.MARKER}"))
     whole = [file for file in files if not file.pieces]
     s3.copy_all([file.path for file in whole], [f"{output.path}/{file.name}" for file in whole])
     for file in files:
         if file.pieces:
             storage.join(file.pieces, f"{output.path}/{file.name}")
-    _write(final, marker.contents(files))
+    _write(f"{output.path}/{marker.MARKER}", marker.contents(files))
 
 
 def clean_up(output: Output) -> None:
-    intent = f"{output.staging}/intent"
+    """If publishing had begun and not ended, put the earlier output back first."""
+    intent, earlier = f"{output.staging}/intent", f"{output.staging}/earlier"
     if storage.exists(intent):
         if not storage.exists(f"{output.path}/{marker.MARKER}"):
-            _remove_listed(output, intent)
-            _remove_listed(output, f"{output.staging}/earlier")
-        with contextlib.suppress(PermissionError):
-            s3.abort_uploads(f"{output.path}/")  # A large copy is a multipart upload too.
+            _remove(output, marker.names_in(intent))
+            kept = [file.path[len(earlier) + 1 :] for file in storage.everything_in(earlier)]
+            _copy(kept, earlier, output.path)
+        s3.abort_uploads(f"{output.path}/")  # A large copy is a multipart upload too.
     storage.remove(output.staging)
 
 
-def _remove_listed(output: Output, listing: str) -> None:
-    s3.remove_all([f"{output.path}/{name}" for name in marker.names_in(listing)])
+def _copy(names: list[str], source: str, target: str) -> None:
+    """The marker last."""
+    for part in (
+        [n for n in names if n != marker.MARKER],
+        [n for n in names if n == marker.MARKER],
+    ):
+        s3.copy_all([f"{source}/{name}" for name in part], [f"{target}/{name}" for name in part])
+
+
+def _remove(output: Output, names: list[str]) -> None:
+    """The marker first."""
+    s3.remove_all([f"{output.path}/{marker.MARKER}"])
+    s3.remove_all([f"{output.path}/{name}" for name in names])
 
 
 def _write(path: str, data: bytes) -> None:
