@@ -54,6 +54,12 @@ def top_heap(lists):
     return heap
 
 
+def tangled():
+    knot = Opaque(0.5)
+    knot.left = knot.right = knot.up = knot
+    return knot
+
+
 def union(values):
     return functools.reduce(operator.or_, values)
 
@@ -76,6 +82,7 @@ SOUND = {
     "Counter": (lambda v: sum(v, Counter()), lambda r: Counter({r.randrange(4): r.random()})),
     "arrays": (sum, lambda r: np.array([r.uniform(-9, 9), math.nan], dtype=np.float32)),
     "sum and count": (lambda v: tuple(map(sum, zip(*v, strict=True))), lambda r: (r.random(), 1)),
+    "values that refer to themselves": (operator.itemgetter(0), lambda r: tangled()),
     "no equality": (merge_opaque, lambda r: Opaque(r.random())),
 }
 UNSOUND = {

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any
 
 _OF_THE_INPUTS = 3e-13  # Sums that cancel are only as exact as their largest terms.
-_DEEPEST = 32
+_MOST_PARTS = 10_000
 
 
 class Comparison:
@@ -20,7 +20,7 @@ class Comparison:
         self._inputs, self._relative = inputs, relative
         self._scale = 0.0
         with contextlib.suppress(Exception):
-            self._scale = _largest_float(inputs, 0)
+            self._scale = _largest_float(inputs)
         self._any_order = any_order
 
     def differ(self, one: Any, other: Any) -> bool:
@@ -97,13 +97,21 @@ def _has_equality(value: Any) -> bool:
     return any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def _largest_float(value: Any, depth: int) -> float:
-    if isinstance(value, float | complex | Decimal):
-        return abs(complex(value)) if cmath.isfinite(value) else 0
-    if getattr(getattr(value, "dtype", None), "kind", "") in ("f", "c"):
-        return _largest_float(float(abs(value).max()), depth) if value.size else 0
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif not isinstance(value, tuple | list):
-        value = list(getattr(value, "__dict__", {}).values())
-    return max((_largest_float(item, depth + 1) for item in value if depth < _DEEPEST), default=0)
+def _largest_float(inputs: Any) -> float:
+    """Values may refer to themselves, or to a whole graph, so the walk is bounded."""
+    largest, seen, waiting = 0.0, {}, deque([inputs])
+    while waiting and len(seen) < _MOST_PARTS:
+        if id(value := waiting.popleft()) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, float | complex | Decimal):
+            largest = max(largest, abs(complex(value)) if cmath.isfinite(value) else 0)
+        elif getattr(getattr(value, "dtype", None), "kind", "") in ("f", "c"):
+            waiting.append(float(abs(value).max(initial=0)))
+        elif isinstance(value, Mapping):
+            waiting += value.values()
+        elif isinstance(value, tuple | list):
+            waiting += value
+        elif not isinstance(value, Enum | type):
+            waiting += getattr(value, "__dict__", {}).values()
+    return largest
