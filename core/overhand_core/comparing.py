@@ -99,7 +99,7 @@ def _has_equality(value: Any) -> bool:
 
 def _largest_float(inputs: Any) -> float:
     """Values may refer to themselves, or to a whole graph, so the walk is bounded."""
-    largest, seen, waiting = 0.0, {}, deque([inputs])
+    largest, seen, waiting = 0.0, dict[int, Any](), deque([inputs])
     while waiting and len(seen) < _MOST_PARTS:
         if id(value := waiting.popleft()) in seen:
             continue
