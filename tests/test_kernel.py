@@ -157,6 +157,11 @@ def test_splitting_lines(block, encoding):
     alike(lambda kernel: kernel.split_lines(block, 7, encoding))
 
 
+@given(st.lists(st.lists(st.text(), min_size=2, max_size=2)))
+def test_naming_rows(rows):
+    alike(lambda kernel: repr(kernel.named_rows(["b", "a"], rows)))
+
+
 @pytest.mark.parametrize("result", [(1, 2), [1], [(1, 2, 3)], [[1, 2]], "ab", {"a": 1}, 5])
 def test_results_that_are_not_pairs(result):
     kind, _ = alike(lambda kernel: kernel.Buffer(1, 100, None).extend("map", result))

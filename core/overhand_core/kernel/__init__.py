@@ -29,6 +29,7 @@ Sink = _chosen.Sink
 TextSink = _chosen.TextSink
 decode_values = _chosen.decode_values
 encode_key = _chosen.encode_key
+named_rows = _chosen.named_rows
 sift = _chosen.sift
 split_lines = _chosen.split_lines
 stable_hash = _chosen.stable_hash

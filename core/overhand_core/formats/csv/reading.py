@@ -6,7 +6,7 @@ from itertools import repeat
 
 from overhand_core import limits
 from overhand_core.errors import Error
-from overhand_core.kernel import split_lines
+from overhand_core.kernel import named_rows, split_lines
 
 from ..base import TO_THE_END, Batch, Source, Unreadable
 from ..lines import first_line_start, line_blocks, line_number
@@ -94,7 +94,7 @@ class _Rows:
             return Batch(offsets, rows, offsets)
         if len(names) < width:
             return None
-        return Batch(offsets, list(map(dict, map(zip, repeat(names), rows))), offsets)
+        return Batch(offsets, named_rows(list(names), rows), offsets)
 
     def _one_by_one(self, lines: Iterable[Line]) -> Iterator[Batch | Unreadable]:
         marks: list[int] = []

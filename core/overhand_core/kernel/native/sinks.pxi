@@ -29,6 +29,20 @@ def split_lines(bytes block not None, int64_t offset, encoding):
     return offsets, lines
 
 
+def named_rows(list names not None, list rows not None):
+    cdef dict template = dict.fromkeys(names), named
+    cdef list row, result = []
+    cdef Py_ssize_t column
+    for row in rows:
+        if len(row) != len(names):
+            raise ValueError("a row must have a cell for each name")
+        named = template.copy()  # which never has to grow
+        for column in range(len(names)):
+            named[names[column]] = row[column]
+        result.append(named)
+    return result
+
+
 cdef inline const uint8_t* find_byte(const uint8_t* at, const uint8_t* end, char byte) noexcept:
     cdef const uint8_t* found = <const uint8_t*>memchr(at, byte, end - at)
     return end if found == NULL else found

@@ -4,7 +4,7 @@ from ..values import decode_values
 from .buffer import Buffer, encode_key, stable_hash
 from .census import Census, sift
 from .merger import Merger
-from .sinks import CallSink, PairSink, Sink, TextSink, split_lines
+from .sinks import CallSink, PairSink, Sink, TextSink, named_rows, split_lines
 
 __all__ = [
     "Buffer",
@@ -16,6 +16,7 @@ __all__ = [
     "TextSink",
     "decode_values",
     "encode_key",
+    "named_rows",
     "sift",
     "split_lines",
     "stable_hash",

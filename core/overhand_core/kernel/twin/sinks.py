@@ -19,6 +19,10 @@ def split_lines(block: bytes, offset: int, encoding: str | None) -> tuple[list[i
     return offsets, lines
 
 
+def named_rows(names: list[str], rows: list[list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
 def checked_pairs(hook: str, result: Any) -> Iterator[tuple[Any, Any]]:
     for pair in rules.pairs_of(hook, result):
         if not isinstance(pair, tuple) or len(pair) != 2:
