@@ -77,7 +77,7 @@ def one_round(rng, folder):
     def merger():
         runs = [[damaged(rng, block)], [block, damaged(rng, block)]]
         made = kernel.Merger(runs, folder, lambda key, values: 1)
-        made.skips_lone_values = rng.random() < 0.5
+        made.lone_trials = rng.randrange(-1, 4)
         return made
 
     census = kernel.Census()

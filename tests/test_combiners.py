@@ -192,6 +192,22 @@ def test_a_combiner_that_shrinks_nothing_is_stopped(write, job, copies):
         assert result.counters["reduce_input_records"] == 100_001
 
 
+class Wraps(overhand.Job):
+    def map(self, offset, line):
+        yield line, 1
+
+    def combine(self, word, counts):
+        yield word, [sum(sum(count) if isinstance(count, list) else count for count in counts)]
+
+
+@pytest.mark.parametrize(("job", "is_spared"), [(WordCount, True), (Wraps, False)])
+def test_a_combiner_is_spared_lone_values_only_if_it_leaves_them_alone(write, job, is_spared):
+    text = write("t", "".join(f"w{n}\n" * (1 + n % 2 * 3) for n in range(40_000)))
+    result = overhand.run(job(), input=text, split_size="1GB", inline=True)
+    assert (result.counters["combine_input_records"] < 100_000) == is_spared
+    assert result.counters["reduce_input_records"] == 40_000
+
+
 CHECKED = """
 import random, overhand
 class Good(overhand.Job):

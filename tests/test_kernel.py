@@ -89,8 +89,8 @@ def test_reducing(tmp_path, pairs, runs, placement, has_hook):
     assert alike(scenario)[2] == len(pairs)
 
 
-@given(pair_lists(), st.integers(1, 3), st.sampled_from(PLACEMENTS[:2]), st.booleans())
-def test_watching_and_lone_values(tmp_path, pairs, runs, placement, skips):
+@given(pair_lists(), st.integers(1, 3), st.sampled_from(PLACEMENTS[:2]), st.integers(-1, 3))
+def test_watching_and_lone_values(tmp_path, pairs, runs, placement, trials):
     def scenario(kernel):
         shown = []
 
@@ -101,10 +101,11 @@ def test_watching_and_lone_values(tmp_path, pairs, runs, placement, skips):
         combining, reducing = (
             merger(kernel, dealt(pairs, runs), tmp_path, watch, **placement) for _ in range(2)
         )
-        combining.skips_lone_values = skips
-        blocks = list(combining.combine(lambda key, values: [(key, len(values))]))
+        combining.lone_trials = trials
+        blocks = list(combining.combine(lambda key, values: [(key, values[0] or len(values))]))
         reducing.reduce(lambda key, values: None, kernel.CallSink(max))
-        return blocks, shown, combining.lone_values, combining.records, repr(reducing.largest)
+        counts = combining.lone_values, combining.lone_trials, combining.records
+        return blocks, shown, counts, repr(reducing.largest)
 
     alike(scenario)
 
@@ -188,3 +189,22 @@ def test_many_keys_and_long_runs_of_values(tmp_path, seed):
     by_key = itertools.groupby(sorted(pairs, key=lambda p: twin.encode_key(p[0])), itemgetter(0))
     expected = [(key, [value for _, value in group]) for key, group in by_key]
     assert [(key, found[1]) for key, found in alike(scenario)[1]] == expected
+
+
+@pytest.mark.parametrize("odd", ["\0", "\1", "\2", "é", "λ", "\ud800", "\U0001f600"])
+def test_an_odd_character_at_every_place_in_a_text(odd):
+    texts = ["a" * before + odd + "b" * after for before in range(26) for after in range(26)]
+    texts += [odd * length for length in range(70)]
+    encoded = [text.encode(errors="surrogatepass") for text in texts]
+    alike(lambda kernel: drained(kernel, [(key, key) for key in texts + encoded]))
+
+
+@pytest.mark.parametrize("first", [1, None, 300])
+@pytest.mark.parametrize("repeats", [0, 1, 40, 70_000])
+def test_repeats_of_a_first_value_keep_their_places(tmp_path, first, repeats):
+    same = [first] * (repeats + 1)
+    expected = {"changes": [*same, 2, first, "x", first], "stays": same}
+    pairs = [(key, value) for key, items in expected.items() for value in items]
+    found = {}
+    merger(compiled, [pairs], tmp_path).reduce(found.__setitem__, compiled.CallSink(max))
+    assert found == expected

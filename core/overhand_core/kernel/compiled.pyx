@@ -8,7 +8,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.list cimport PyList_Append, PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
@@ -17,7 +17,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTu
 from cpython.unicode cimport PyUnicode_Decode, PyUnicode_DecodeUTF8
 from libc.math cimport NAN, floor, isnan
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, realloc
+from libc.stdlib cimport calloc, free
 from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 
 import pickle
@@ -40,7 +40,9 @@ cdef object dump = shared_values.dump
 cdef object ValuesType = Values
 cdef object DateType = date, DatetimeType = datetime
 
+include "native/pages.pxi"
 include "native/memory.pxi"
+include "native/text.pxi"
 include "native/keys.pxi"
 include "native/values.pxi"
 include "native/sinks.pxi"

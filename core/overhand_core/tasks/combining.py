@@ -17,6 +17,7 @@ from .attempt import Attempt
 Combine = Callable[[Any, Any], Any]
 
 _RECORDS_TO_JUDGE_BY = 2000
+_LONE_VALUES_TO_JUDGE_BY = 5000
 _WORTHWHILE_RATIO = 0.9
 _USUAL_SAMPLE, _LARGEST_SAMPLE = 6, 256
 _SAMPLE_BYTES = 256 << 10
@@ -34,21 +35,23 @@ class Combiner:
     def start_pass(self) -> None:
         """A combiner that was no use on small spills may still shrink them once they are merged."""
         self._taken = self._given = 0
-        self._skips_lone_values = self.is_useless = False
+        self._lone_trials = _LONE_VALUES_TO_JUDGE_BY
+        self.is_useless = False
 
     def run(self, merger: Merger) -> Iterator[tuple[bytes, int]]:
         if self.is_useless:
             yield from merger.blocks()
             return
-        merger.skips_lone_values = self._skips_lone_values
+        merger.lone_trials = self._lone_trials
         merger.unwatched, merger.most_watched = self._watched
         noted, written = (0, 0), 0
 
         def note() -> None:
             nonlocal noted
             so_far = merger.records - merger.lone_values, written - merger.lone_values
+            self._lone_trials = merger.lone_trials
             self._note(so_far[0] - noted[0], so_far[1] - noted[1])
-            noted, merger.skips_lone_values = so_far, self._skips_lone_values
+            noted, merger.lone_trials = so_far, self._lone_trials
 
         with self._attempt.not_counting(), self._attempt.merging(merger, "combine"):
             for block, records in merger.combine(self._combine):
@@ -64,7 +67,7 @@ class Combiner:
         self._attempt.tally["combine_output_records"] += given
         self._taken, self._given = self._taken + taken, self._given + given
         if self._taken >= _RECORDS_TO_JUDGE_BY and self._given > _WORTHWHILE_RATIO * self._taken:
-            self.is_useless, self._skips_lone_values = self._skips_lone_values, True
+            self.is_useless, self._lone_trials = self._lone_trials == 0, 0
             self._taken = self._given = 0
 
 

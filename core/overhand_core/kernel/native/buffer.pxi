@@ -1,8 +1,9 @@
 # twin/buffer.py, compiled.
 #
 # The arena holds each distinct key with its first value, and an open-addressed table finds it.
-# Later values go to a log, and are gathered by key only when the buffer is drained. Pairs wait in a
-# short queue on their way in, so that the table's cache misses overlap.
+# Later values go to a log, and are gathered by key only when the buffer is drained. While they only
+# repeat a first value of one byte, as in any count, they are not even logged. Pairs wait in a short
+# queue on their way in, so that the table's cache misses overlap.
 
 cdef enum:
     QUEUE_LENGTH = 32
@@ -31,6 +32,14 @@ cdef inline uint32_t slot_hash(const Queued* pair) noexcept:
     return <uint32_t>(pair.hash >> 32) + <uint32_t>pair.bucket * 0x9E3779B9U
 
 
+cdef inline const uint8_t* first_value(const Held* held) noexcept:
+    return bytes_of(held) + held.key_length + held.spelling_length
+
+
+cdef inline size_t unlogged_repeats(const Held* held) noexcept:
+    return 0 if held.later_length else held.records - 1
+
+
 cdef inline bint same_padded(const uint8_t* left, const uint8_t* right, size_t size) noexcept:
     if size > 16:
         return memcmp(left, right, size) == 0
@@ -49,8 +58,8 @@ cdef class Buffer(Sink):
     cdef list cuts
     cdef bint hooks_need_key
 
-    cdef Bytes arena, log, gathered, items, spare
-    cdef Slot* slots
+    cdef Bytes arena, log, gathered, items, spare, table
+    cdef Slot* slots  # in `table`
     cdef size_t slot_count, key_count, later_bytes
 
     cdef Queued[QUEUE_LENGTH] queue
@@ -80,7 +89,7 @@ cdef class Buffer(Sink):
         release(&self.gathered)
         release(&self.items)
         release(&self.spare)
-        free(self.slots)
+        release(&self.table)
         self.slots = NULL
         self.slot_count = self.key_count = self.later_bytes = 0
 
@@ -119,7 +128,7 @@ cdef class Buffer(Sink):
     cdef int settle(self) except -1:
         cdef int index, count = self.queue_length
         cdef Py_ssize_t position = self.position
-        cdef size_t mask = self.slot_count - 1
+        cdef size_t mask = self.slot_count - 1, at, key
         cdef Queued* pair
         self.queue_length = self.queued_bytes.size = 0
         for index in range(count):
@@ -127,7 +136,13 @@ cdef class Buffer(Sink):
             pair.hash = hash_padded(self.queued_bytes.data + pair.start, pair.key_length)
             prefetch(&self.slots[slot_hash(pair) & mask])
         for index in range(count):
-            prefetch(self.arena.data + self.slots[slot_hash(&self.queue[index]) & mask].end)
+            pair = &self.queue[index]
+            at = slot_hash(pair) & mask
+            at = (at + (self.slots[at].hash != slot_hash(pair))) & mask
+            key = <size_t>self.arena.data + self.slots[at].end
+            # The header and the key may lie on either side of a cache line's end.
+            prefetch(<void*>(key - sizeof(Held)))
+            prefetch(<void*>(key + 15))
         for index in range(count):
             self.insert(index)
             if self.peak_bytes() >= self.limit_bytes:
@@ -149,7 +164,7 @@ cdef class Buffer(Sink):
                     and (pair.bucket < 0 or held.bucket == <uint32_t>pair.bucket)
                     and same_padded(bytes_of(held) + held.group_length, key, pair.key_length)
                 ):
-                    return self.log_value(held, key + pair.key_length, pair.value_length)
+                    return self.add_value(held, key + pair.key_length, pair.value_length)
             at = (at + 1) & mask
         self.slots[at] = Slot(wanted, self.admit(index) + sizeof(Held))
         self.key_count += 1
@@ -157,16 +172,23 @@ cdef class Buffer(Sink):
             self.resize(2 * self.slot_count)
         return 0
 
-    cdef inline int log_value(self, Held* held, const uint8_t* value, size_t length) except -1:
+    cdef inline int add_value(self, Held* held, const uint8_t* value, size_t length) except -1:
+        cdef size_t repeats
+        if held.later_length or length != 1 or value[0] != first_value(held)[0]:
+            if repeats := unlogged_repeats(held):
+                memset(self.room_in_log(held, repeats), first_value(held)[0], repeats)
+            copy_padded(self.room_in_log(held, length), value, length)
+        self.later_bytes += length
+        held.records += 1
+        return 0
+
+    cdef inline uint8_t* room_in_log(self, Held* held, size_t length) except NULL:
         cdef Logged logged = Logged(<uint8_t*>held - self.arena.data, length)
         reserve(&self.log, sizeof(Logged) + length)
         memcpy(self.log.data + self.log.size, &logged, sizeof(Logged))
-        copy_padded(self.log.data + self.log.size + sizeof(Logged), value, length)
         self.log.size += sizeof(Logged) + length
-        self.later_bytes += length
-        held.records += 1
         held.later_length += length
-        return 0
+        return self.log.data + self.log.size - length
 
     cdef int64_t admit(self, int index) except -1:
         """Add a queued pair with a new key to the arena, and return its offset."""
@@ -219,41 +241,42 @@ cdef class Buffer(Sink):
         return offset
 
     cdef int cuts_below(self, Span key) noexcept:
-        cdef int low = 0, high = PyList_GET_SIZE(self.cuts), middle
-        while low < high:
-            middle = (low + high) // 2
-            if compare(key, span_of(<bytes>PyList_GET_ITEM(self.cuts, middle))) < 0:
-                high = middle
-            else:
-                low = middle + 1
+        """A binary search whose steps are arithmetic, since their outcomes cannot be predicted."""
+        cdef int low = 0, count = PyList_GET_SIZE(self.cuts), half
+        cdef bint is_above
+        while count:
+            half = count // 2
+            is_above = compare(key, span_of(<bytes>PyList_GET_ITEM(self.cuts, low + half))) >= 0
+            low += is_above * (count - half)
+            count = half
         return low
 
     cdef int resize(self, size_t slot_count) except -1:
-        cdef Slot* slots = <Slot*>calloc(slot_count, sizeof(Slot))
+        cdef Bytes table = Bytes(NULL, 0, 0)
         cdef size_t old, at
-        if slots == NULL:
-            raise MemoryError
+        reserve(&table, slot_count * sizeof(Slot) - SLACK)  # Nothing reads past the last slot.
+        cdef Slot* slots = <Slot*>memset(table.data, 0, slot_count * sizeof(Slot))
         for old in range(self.slot_count):
             if self.slots[old].end:
                 at = self.slots[old].hash & (slot_count - 1)
                 while slots[at].end:
                     at = (at + 1) & (slot_count - 1)
                 slots[at] = self.slots[old]
-        free(self.slots)
-        self.slots, self.slot_count = slots, slot_count
+        release(&self.table)
+        self.table, self.slots, self.slot_count = table, slots, slot_count
         return 0
 
     cdef list sort(self):
         """Fill `items`, sorted by bucket and then key, and return where each bucket ends."""
-        cdef size_t offset = 0, index, start = 0, later_offset = 0
+        cdef size_t offset = 0, index, start = 0, later_offset = 0, repeats
         cdef Held* held
         cdef Item item
         reserve(&self.items, self.key_count * sizeof(Item))
         reserve(&self.spare, self.key_count * sizeof(Item))
-        reserve(&self.gathered, self.buckets * sizeof(uint32_t))
+        reserve(&self.gathered, self.later_bytes)
         cdef Item* items = <Item*>self.items.data
-        cdef uint32_t* ends = <uint32_t*>self.gathered.data
-        memset(ends, 0, self.buckets * sizeof(uint32_t))
+        cdef bytearray counts = bytearray(self.buckets * sizeof(uint32_t))
+        cdef uint32_t* ends = <uint32_t*><char*>counts
         while offset < self.arena.size:
             held = <Held*>(self.arena.data + offset)
             ends[held.bucket] += 1
@@ -267,6 +290,9 @@ cdef class Buffer(Sink):
             item.word = word_at(self.arena.data, item, 0)
             items[ends[held.bucket]] = item
             ends[held.bucket] += 1
+            if repeats := unlogged_repeats(held):
+                memset(self.gathered.data + later_offset, first_value(held)[0], repeats)
+                later_offset += repeats
             # From here on, `later_length` is the cursor with which `gather` writes.
             held.later_length, later_offset = later_offset, later_offset + held.later_length
             offset += held_size(held)
@@ -282,7 +308,6 @@ cdef class Buffer(Sink):
         cdef size_t at = 0
         cdef Logged logged
         cdef Held* held
-        reserve(&self.gathered, self.later_bytes)
         while at < self.log.size:
             memcpy(&logged, self.log.data + at, sizeof(Logged))
             at += sizeof(Logged)
@@ -332,6 +357,7 @@ cdef class Buffer(Sink):
                     ahead = self.arena.data + items[index + PREFETCH_DISTANCE].offset
                     prefetch(ahead)
                     prefetch(ahead + 64)
+                    prefetch(ahead + 128)
                     prefetch(self.gathered.data + items[index + PREFETCH_DISTANCE].later_offset)
                 if not self.write_key(writer, &items[index]):
                     index += 1

@@ -15,10 +15,6 @@ cdef uint64_t hash_of(Span span) except? 0:
     return hashed
 
 
-cdef inline bint same(Span left, Span right) noexcept:
-    return left.size == right.size and memcmp(left.data, right.data, left.size) == 0
-
-
 @cython.final
 cdef class Census:
     cdef uint64_t load, group_load, least_heavy

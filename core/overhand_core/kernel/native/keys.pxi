@@ -25,21 +25,43 @@ cdef uint64_t SIGN = <uint64_t>1 << 63
 cdef dict layouts = {}
 
 
+cdef inline uint64_t bytes_to_escape(uint64_t word) noexcept:
+    """Not zero if any of the bytes is 0 or 1."""
+    return (word - 0x0202020202020202ULL) & ~word & 0x8080808080808080ULL
+
+
 cdef inline int put_key_text(Bytes* out, uint8_t tag, Span text) except -1:
-    cdef size_t index
-    cdef uint8_t byte, lowest = 0xFF
+    """Copies whole words, because a loop over bytes mispredicts its end for nearly every key.
+
+    The first word and the last may overlap, and those of a short text start before it.
+    """
+    if not text.size:
+        return put_escaped_text(out, tag, text)
     reserve(out, text.size + 2)
     cdef uint8_t* at = out.data + out.size + 1
-    at[-1] = tag
-    for index in range(text.size):
-        byte = text.data[index]
-        at[index] = byte
-        lowest = min(lowest, byte)
-    if lowest > 1:
-        at[text.size] = KEY_END
-        out.size += text.size + 2
-        return 0
-    out.size += 1
+    cdef size_t index = 8, width = min(text.size, <size_t>8), shift = 64 - 8 * width
+    cdef uint64_t word = load_word(text.data + width - 8, 8) >> shift
+    cdef uint64_t last = load_word(text.data + text.size - 8, 8) >> shift
+    cdef uint64_t padding = ~(~<uint64_t>0 >> shift)
+    cdef uint64_t unusual = bytes_to_escape(word | padding) | bytes_to_escape(last | padding)
+    memcpy(at, &word, 8)
+    while index + 8 < text.size:
+        word = load_word(text.data + index, 8)
+        unusual |= bytes_to_escape(word)
+        memcpy(at + index, &word, 8)
+        index += 8
+    if unusual:
+        return put_escaped_text(out, tag, text)
+    memcpy(at + text.size - width, &last, 8)
+    out.data[out.size], at[text.size] = tag, KEY_END
+    out.size += text.size + 2
+    return 0
+
+
+cdef int put_escaped_text(Bytes* out, uint8_t tag, Span text) except -1:
+    cdef size_t index
+    cdef uint8_t byte
+    put_byte(out, tag)
     for index in range(text.size):
         byte = text.data[index]
         if byte <= 1:

@@ -14,9 +14,6 @@ cdef extern from *:
     uint64_t swap_bytes(uint64_t word) noexcept
 
 cdef extern from "Python.h":
-    bint PyUnicode_IS_COMPACT_ASCII(object text) noexcept
-    void* PyUnicode_DATA(object text) noexcept
-    Py_ssize_t PyUnicode_GET_LENGTH(object text) noexcept
     bint PyGen_CheckExact(object candidate) noexcept
     int Py_DTSF_ADD_DOT_0
 
@@ -39,8 +36,9 @@ cdef struct Reader:
 
 
 cdef int grow(Bytes* out, size_t extra) except -1:
-    cdef size_t capacity = max(out.size + extra + SLACK, out.capacity + out.capacity // 2, 256)
-    cdef uint8_t* data = <uint8_t*>realloc(out.data, capacity)
+    cdef size_t wanted = max(out.size + extra + SLACK, out.capacity + out.capacity // 2, <size_t>256)
+    cdef size_t capacity = fitting_capacity(wanted)
+    cdef uint8_t* data = <uint8_t*>reallocate(out.data, out.capacity, capacity)
     if data == NULL:
         raise MemoryError
     out.data, out.capacity = data, capacity
@@ -54,7 +52,7 @@ cdef inline int reserve(Bytes* out, size_t extra) except -1:
 
 
 cdef inline void release(Bytes* out) noexcept:
-    free(out.data)
+    deallocate(out.data, out.capacity)
     out.data, out.size, out.capacity = NULL, 0, 0
 
 
@@ -107,22 +105,12 @@ cdef inline Span span_of(bytes data) noexcept:
     return Span(<const uint8_t*>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
 
 
+cdef inline Span span_in(const Bytes* source) noexcept:
+    return Span(source.data, source.size)
+
+
 cdef inline Reader reader_of(Span span) noexcept:
     return Reader(span.data, span.data + span.size)
-
-
-cdef inline object utf8_of(object text, Span* span):
-    """Point `span` at the UTF-8 of a str, and return the object that keeps it alive."""
-    if PyUnicode_IS_COMPACT_ASCII(text):
-        span[0] = Span(<const uint8_t*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text))
-        return text
-    encoded = (<str>text).encode("utf-8", "surrogatepass")
-    span[0] = span_of(encoded)
-    return encoded
-
-
-cdef inline object str_of(const uint8_t* data, size_t size):
-    return PyUnicode_DecodeUTF8(<char*>data, size, "surrogatepass")
 
 
 cdef int cut_short() except -1:
@@ -156,6 +144,21 @@ cdef inline uint64_t load_word(const uint8_t* data, size_t size) noexcept:
     return word if size >= 8 else word & ((<uint64_t>1 << (8 * size)) - 1)
 
 
+cdef inline bint same(Span left, Span right) noexcept:
+    return left.size == right.size and memcmp(left.data, right.data, left.size) == 0
+
+
 cdef inline int compare(Span left, Span right) noexcept:
-    cdef int order = memcmp(left.data, right.data, min(left.size, right.size))
+    cdef size_t common = min(left.size, right.size), at = 0
+    cdef uint64_t one, other
+    cdef int order
+    if 8 <= common <= 48:  # For most keys, a call would cost more than the comparison.
+        while at + 8 < common and load_word(left.data + at, 8) == load_word(right.data + at, 8):
+            at += 8
+        at = min(at, common - 8)
+        one = swap_bytes(load_word(left.data + at, 8))
+        other = swap_bytes(load_word(right.data + at, 8))
+        order = (one > other) - (one < other)
+    else:
+        order = memcmp(left.data, right.data, common)
     return order if order else (left.size > right.size) - (left.size < right.size)

@@ -33,7 +33,7 @@ cdef inline bint are_alike(object items, Py_ssize_t count) except -1:
 cdef class Merger:
     cdef readonly int64_t groups, records, lone_values
     cdef readonly list largest
-    cdef public bint skips_lone_values
+    cdef public int64_t lone_trials
     cdef object watch
     cdef public int64_t unwatched, most_watched
     cdef int64_t least_large
@@ -44,10 +44,10 @@ cdef class Merger:
     cdef Cursor* cursors
     cdef Player* tree  # The winner is at 0.
     cdef Entry first  # of the key in hand, pointing into `first_bytes`
-    cdef Bytes first_bytes, chunk
+    cdef Bytes first_bytes, chunk, lone_value
 
     def __cinit__(self, runs, spool_folder, watch=None):
-        self.watch, self.largest = watch, []
+        self.watch, self.largest, self.lone_trials = watch, [], -1
         self.runs = [iter(run) for run in runs] or [iter(())]
         self.run_count = len(self.runs)
         self.current_blocks = [None] * self.run_count
@@ -62,6 +62,7 @@ cdef class Merger:
         free(self.tree)
         release(&self.first_bytes)
         release(&self.chunk)
+        release(&self.lone_value)
 
     cdef int step(self, Player* player) except -1:
         """Move a run to its next entry."""
@@ -76,6 +77,7 @@ cdef class Merger:
             cursor.reader = reader_of(span_of(block))
         read_entry(&cursor.reader, &cursor.entry)
         prefetch(cursor.reader.at + 64)
+        prefetch(cursor.reader.at + 128)
         cdef Span key = cursor.entry.key
         if cursor.reader.end - key.data < 16:
             memcpy(padded, key.data, key.size)
@@ -158,7 +160,7 @@ cdef class Merger:
         cdef Py_ssize_t of_first_key = 0
         cdef bint is_first_key = True
         self.groups += 1
-        if self.skips_lone_values and not as_group and self.first.records == 1:
+        if self.lone_trials == 0 and not as_group and self.first.records == 1:
             put_bytes(&self.chunk, self.top().values.data, self.top().values.size)
             self.advance()
             if not self.top_shares(length):
@@ -230,6 +232,9 @@ cdef class Merger:
         cdef BlockWriter writer = BlockWriter()
         self.start()
         while self.top() != NULL:
+            self.lone_value.size = 0
+            if self.lone_trials > 0 and self.top().records == 1:
+                put_bytes(&self.lone_value, self.top().values.data, self.top().values.size)
             if self.gather(False):
                 self.write_combined(writer, combine(self.key, self.values))
                 self.values = None
@@ -243,6 +248,8 @@ cdef class Merger:
 
     cdef int write_combined(self, BlockWriter writer, object result) except -1:
         cdef size_t start
+        cdef int64_t given = 0
+        cdef bint is_same = False
         self.first.records, self.first.values = 0, NO_BYTES
         for pair in pairs_of("combine", result):
             check_pair("combine", pair)
@@ -253,12 +260,16 @@ cdef class Merger:
             if self.chunk.size - start > RECORD_BYTES:
                 raise rules.too_large(0, self.chunk.size - start)
             self.first.records += 1
+            given += 1
+            is_same = same(span_in(&self.chunk), span_in(&self.lone_value))
             if self.chunk.size >= BLOCK_BYTES:
                 self.write_chunk(writer)
+        if self.lone_trials > 0 and len(self.values) == 1:
+            self.lone_trials = self.lone_trials - 1 if given == 1 and is_same else -1
         return self.write_chunk(writer) if self.first.records else 0
 
     cdef inline int write_chunk(self, BlockWriter writer) except -1:
-        writer.add(&self.first, Span(self.chunk.data, self.chunk.size))
+        writer.add(&self.first, span_in(&self.chunk))
         self.first.records = self.chunk.size = 0
         return 0
 

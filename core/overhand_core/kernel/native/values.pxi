@@ -14,6 +14,8 @@ cdef enum:
     VALUE_PICKLE
     SMALL_INT = 0x80
 
+cdef tuple SMALL_INTS = tuple(range(0x80))
+
 
 cdef inline int put_sized(Bytes* out, uint8_t tag, Span payload) except -1:
     put_tagged(out, tag, payload.size)
@@ -86,7 +88,7 @@ cdef inline int put_value(Bytes* out, object value, object dump) except -1:
 cdef inline object read_value(Reader* reader, int depth):
     cdef uint8_t tag = take(reader, 1)[0]
     if tag >= SMALL_INT:
-        return tag - SMALL_INT
+        return <object>PyTuple_GET_ITEM(SMALL_INTS, tag - SMALL_INT)
     return read_tagged(reader, tag, depth)
 
 
@@ -145,7 +147,7 @@ cdef const uint8_t* skip_value(const uint8_t* at, const uint8_t* end) except NUL
 cdef inline int append_values(object target, Span encoded) except -1:
     cdef Reader reader = reader_of(encoded)
     while reader.at < reader.end:
-        PyList_Append(target, read_value(&reader, 0))
+        (<list>target).append(read_value(&reader, 0))  # The cast gets past Values.append.
     return 0
 
 

@@ -24,6 +24,9 @@ class Merger:
     are not all alike, and those with eight times more values than any that it was shown before. It
     answers with how many of the first kind to pass over next. `unwatched` and `most_watched` keep
     count, and can be carried on to another Merger.
+
+    `combine` is spared the keys with one value once `lone_trials` is 0. That counts down with each
+    such value that comes back as it was, and becomes -1 if one does not.
     """
 
     def __init__(
@@ -37,8 +40,8 @@ class Merger:
         self._watch = watch
         self.unwatched = self.most_watched = 0
         self.largest: list[tuple[int, Any]] = []
-        self.skips_lone_values = False  # whether `combine` is spared the keys with one value
-        self.lone_values = 0  # that it was spared
+        self.lone_trials = -1
+        self.lone_values = 0  # that `combine` was spared
         self.groups = 0
         self.records = 0
         self.key: Any = None
@@ -79,7 +82,8 @@ class Merger:
         for _, entries in itertools.groupby(self._entries, attrgetter("key")):
             self.groups += 1
             leading = list(itertools.islice(entries, 2))
-            if self.skips_lone_values and [entry.records for entry in leading] == [1]:
+            is_lone = [entry.records for entry in leading] == [1]
+            if is_lone and self.lone_trials == 0:
                 self.records += 1
                 self.lone_values += 1
                 yield leading[0]
@@ -87,6 +91,8 @@ class Merger:
             first = self._gather(itertools.chain(leading, entries), Entry.decode_key)  # noqa: B031
             combined = list(first.holding(self._encode(combine(self.key, self.values))))
             self.values = None
+            if is_lone and self.lone_trials > 0:
+                self.lone_trials = self.lone_trials - 1 if combined == leading else -1
             yield from combined
 
     def _encode(self, combined: Any) -> Iterator[bytes]:
