@@ -139,7 +139,7 @@ def _bucket_count(step: StepSpec, maps: int) -> int:
         return step.reducers
     if step.reducers:
         return max(min(16 * step.reducers, 4096), 4 * step.reducers)
-    return min(max(1 << (4 * maps - 1).bit_length(), 64), 2048)
+    return min(max(1 << (2 * maps - 1).bit_length(), 64), 2048)
 
 
 def _sample_stage(step: StepSpec, brief: Brief, files: Sequence[InputFile]) -> StagePlan:

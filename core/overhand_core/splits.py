@@ -8,7 +8,8 @@ from .model.spec import InputFile
 from .model.task import Piece, Share
 
 _USUAL_TASKS = 16
-_SMALLEST_DEFAULT, _LARGEST_DEFAULT = 256 << 10, 64 << 20
+_SMALLEST_DEFAULT = 256 << 10
+_LARGEST_DEFAULT = 32 << 20  # Larger tasks are no faster, and need more memory or more spills.
 _FILES_PER_TASK = 2_000
 _SLACK = 1.1  # A task may be this much over the size, which spares tiny last tasks.
 

@@ -35,6 +35,8 @@ _CALLER = [
     ("grpc.min_reconnect_backoff_ms", 5_000),  # despite its name, the time allowed to connect
     ("grpc.service_config_disable_resolution", 1),
 ]
+# Left to itself, gRPC widens the window as a transfer goes on, and the agent's memory with it.
+_FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20)]
 _SERVER = [
     *_BOTH_ENDS,
     ("grpc.so_reuseport", 0),  # Otherwise two masters share one port without a word.
@@ -43,7 +45,8 @@ _SERVER = [
 
 
 def _settings(certificate: str, role: str) -> tuple[grpc.ChannelCredentials, list[tuple[str, Any]]]:
-    options = [*_CALLER, ("grpc.ssl_target_name_override", role)]
+    window = _FIXED_WINDOW if role == WORKER else []
+    options = [*_CALLER, *window, ("grpc.ssl_target_name_override", role)]
     return grpc.ssl_channel_credentials(certificate.encode()), options
 
 
