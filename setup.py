@@ -12,7 +12,8 @@ KERNEL = "core/overhand_core/kernel"
         "overhand_core.kernel.compiled",
         [f"{KERNEL}/compiled.pyx"],
         depends=sorted(glob(f"{KERNEL}/native/*.pxi")),
-        extra_compile_args=["-O3"],
+        # Packing a struct's fields into vector registers slows the merge down.
+        extra_compile_args=["-O3", "-fno-tree-slp-vectorize"],
     ),
     build_dir="build",
 )

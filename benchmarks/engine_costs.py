@@ -277,15 +277,13 @@ def streaming(source=None):
     print(f"streaming word count, one reducer: {ours:.1f} s; the shell's pipeline: {piped:.1f} s")
 
 
+# The scheduler comes first, because it reports this process's peak memory.
+MEASURES = (scheduler, tasks, workers, growth, skew, check, recovery, streaming)
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or (
-        "scheduler",
-        "tasks",
-        "workers",
-        "growth",
-        "skew",
-        "check",
-        "recovery",
-        "streaming",
-    ):
-        globals()[name]()
+    names = sys.argv[1:]
+    if not set(names) <= {measure.__name__ for measure in MEASURES}:
+        raise SystemExit(__doc__)
+    for measure in MEASURES:
+        if measure.__name__ in names or not names:
+            measure()

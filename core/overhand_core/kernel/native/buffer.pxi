@@ -43,10 +43,9 @@ cdef inline size_t unlogged_repeats(const Held* held) noexcept:
 cdef inline bint same_padded(const uint8_t* left, const uint8_t* right, size_t size) noexcept:
     if size > 16:
         return memcmp(left, right, size) == 0
-    cdef size_t rest = size - 8 if size > 8 else 0
     return (
         (load_word(left, size) ^ load_word(right, size))
-        | (load_word(left + 8, rest) ^ load_word(right + 8, rest))
+        | (load_second_word(left, size) ^ load_second_word(right, size))
     ) == 0
 
 
@@ -222,9 +221,8 @@ cdef class Buffer(Sink):
         copy_padded(arena.data + arena.size, encoded + pair.key_length, pair.value_length)
 
         cdef Held* held = <Held*>(arena.data + offset)
-        held[0] = Held(
-            group_length + pair.key_length, group_length, spelling_length, pair.value_length, 0, 1, 0
-        )
+        cdef size_t key_length = group_length + pair.key_length
+        held[0] = Held(key_length, group_length, spelling_length, pair.value_length, 0, 1, 0)
         arena.size = offset + held_size(held)
         if pair.bucket >= 0:
             held.bucket = pair.bucket
@@ -275,6 +273,7 @@ cdef class Buffer(Sink):
         reserve(&self.spare, self.key_count * sizeof(Item))
         reserve(&self.gathered, self.later_bytes)
         cdef Item* items = <Item*>self.items.data
+        cdef Item* spare = <Item*>self.spare.data
         cdef bytearray counts = bytearray(self.buckets * sizeof(uint32_t))
         cdef uint32_t* ends = <uint32_t*><char*>counts
         while offset < self.arena.size:
@@ -298,7 +297,7 @@ cdef class Buffer(Sink):
             offset += held_size(held)
         start = 0
         for index in range(<size_t>self.buckets):
-            sort_items(self.arena.data, items + start, <Item*>self.spare.data, ends[index] - start, 0)
+            sort_items(self.arena.data, items + start, spare, ends[index] - start, 0)
             start = ends[index]
         release(&self.spare)
         return [ends[index] for index in range(<size_t>self.buckets)]

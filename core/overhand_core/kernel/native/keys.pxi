@@ -257,13 +257,21 @@ cdef object read_key(Reader* reader, int depth):
     raise DamagedData("a key has an unknown tag or is nested too deeply")
 
 
+cdef inline uint64_t mixed(uint64_t state, uint64_t word) noexcept:
+    state = (state ^ word) * 0x9E3779B97F4A7C15ULL
+    return state ^ (state >> 32)
+
+
 cdef inline uint64_t hash_padded(const uint8_t* data, size_t size) noexcept:
     """keys.hash_bytes, for bytes that lie in a Bytes."""
-    cdef uint64_t state = 0x243F6A8885A308D3ULL ^ size
-    cdef size_t at = 0
+    cdef uint64_t[3] states  # after no word, one and two: picking one spares short keys a branch
+    states[0] = 0x243F6A8885A308D3ULL ^ size
+    states[1] = mixed(states[0], load_word(data, size))
+    states[2] = mixed(states[1], load_second_word(data, size))
+    cdef uint64_t state = states[min((size + 7) // 8, <size_t>2)]
+    cdef size_t at = 16
     while at < size:
-        state = (state ^ load_word(data + at, size - at)) * 0x9E3779B97F4A7C15ULL
-        state ^= state >> 32
+        state = mixed(state, load_word(data + at, size - at))
         at += 8
     state *= 0xD6E8FEB86659FD93ULL
     return state ^ (state >> 32)

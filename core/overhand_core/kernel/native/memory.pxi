@@ -15,6 +15,7 @@ cdef extern from *:
 
 cdef extern from "Python.h":
     bint PyGen_CheckExact(object candidate) noexcept
+    object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
     int Py_DTSF_ADD_DOT_0
 
 # Every Bytes has this much room past its end, so that whole words can be read and written there.
@@ -36,7 +37,7 @@ cdef struct Reader:
 
 
 cdef int grow(Bytes* out, size_t extra) except -1:
-    cdef size_t wanted = max(out.size + extra + SLACK, out.capacity + out.capacity // 2, <size_t>256)
+    cdef size_t wanted = max(out.size + extra + SLACK, out.capacity * 3 // 2, <size_t>256)
     cdef size_t capacity = fitting_capacity(wanted)
     cdef uint8_t* data = <uint8_t*>reallocate(out.data, out.capacity, capacity)
     if data == NULL:
@@ -137,11 +138,25 @@ cdef inline int read_varint(Reader* reader, uint64_t* number) except -1:
     return 0
 
 
+# Masks to look up, because a branch on the size of a key is mispredicted half the time.
+cdef extern from *:
+    """
+    static const uint64_t LOW_BYTES[] = {
+        0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF, 0xFFFFFFFFFF, 0xFFFFFFFFFFFF, 0xFFFFFFFFFFFFFF, ~0ULL
+    };
+    """
+    const uint64_t[9] LOW_BYTES
+
+
 cdef inline uint64_t load_word(const uint8_t* data, size_t size) noexcept:
     """Up to eight bytes, padded with zeros. All eight must be readable."""
     cdef uint64_t word
     memcpy(&word, data, 8)
-    return word if size >= 8 else word & ((<uint64_t>1 << (8 * size)) - 1)
+    return word & LOW_BYTES[min(size, <size_t>8)]
+
+
+cdef inline uint64_t load_second_word(const uint8_t* data, size_t size) noexcept:
+    return load_word(data + 8, size - min(size, <size_t>8))
 
 
 cdef inline bint same(Span left, Span right) noexcept:

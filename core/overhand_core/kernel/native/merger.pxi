@@ -8,9 +8,19 @@ cdef struct Cursor:
 cdef struct Player:
     uint64_t high
     uint64_t low
-    size_t run
+    uint32_t run
+    uint32_t has_more  # than those 16 bytes
 
 cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
+
+
+cdef inline void swap_if(bint condition, Player* one, Player* other) noexcept:
+    """By arithmetic, because the processor cannot predict who wins."""
+    cdef uint64_t mask = -<uint64_t>condition
+    cdef uint64_t high = (one.high ^ other.high) & mask, low = (one.low ^ other.low) & mask
+    cdef uint32_t run = (one.run ^ other.run) & mask, more = (one.has_more ^ other.has_more) & mask
+    one[0] = Player(one.high ^ high, one.low ^ low, one.run ^ run, one.has_more ^ more)
+    other[0] = Player(other.high ^ high, other.low ^ low, other.run ^ run, other.has_more ^ more)
 
 
 cdef inline bint are_alike(object items, Py_ssize_t count) except -1:
@@ -50,7 +60,7 @@ cdef class Merger:
         self.watch, self.largest, self.lone_trials = watch, [], -1
         self.runs = [iter(run) for run in runs] or [iter(())]
         self.run_count = len(self.runs)
-        self.current_blocks = [None] * self.run_count
+        self.current_blocks = [None] * len(self.runs)
         self.spool_folder = spool_folder
         self.cursors = <Cursor*>calloc(self.run_count, sizeof(Cursor))
         self.tree = <Player*>calloc(self.run_count, sizeof(Player))
@@ -72,7 +82,7 @@ cdef class Merger:
             block = self.current_blocks[player.run] = next(self.runs[player.run], None)
             if block is None:
                 player.high = player.low = EXHAUSTED
-                cursor.entry.key = NO_BYTES
+                player.has_more = False
                 return 0
             cursor.reader = reader_of(span_of(block))
         read_entry(&cursor.reader, &cursor.entry)
@@ -83,21 +93,22 @@ cdef class Merger:
             memcpy(padded, key.data, key.size)
             key.data = padded
         player.high = swap_bytes(load_word(key.data, key.size))
-        player.low = swap_bytes(load_word(key.data + 8, key.size - 8 if key.size > 8 else 0))
+        player.low = swap_bytes(load_second_word(key.data, key.size))
+        player.has_more = key.size > 16
         if player.high == EXHAUSTED:
             raise DamagedData("a key has an unknown tag")
         return 0
 
-    cdef inline bint beats(self, const Player* one, const Player* other) noexcept:
-        cdef int order = 0
-        if one.high != other.high:
-            return one.high < other.high
-        if one.low != other.low:
-            return one.low < other.low
-        cdef Span key = self.cursors[one.run].entry.key
-        if key.size > 16:
-            order = compare(key, self.cursors[other.run].entry.key)
-        return order < 0 if order else one.run < other.run
+    cdef inline bint beats(self, Player one, Player other) noexcept:
+        cdef int order
+        cdef bint is_high_tied = one.high == other.high, is_low_tied = one.low == other.low
+        if is_high_tied & is_low_tied & one.has_more:
+            order = compare(self.cursors[one.run].entry.key, self.cursors[other.run].entry.key)
+            if order:
+                return order < 0
+        return (one.high < other.high) | (
+            is_high_tied & ((one.low < other.low) | (is_low_tied & (one.run < other.run)))
+        )
 
     cdef int play(self, size_t node, Player* winner) except -1:
         cdef Player other
@@ -106,7 +117,7 @@ cdef class Merger:
             return self.step(winner)
         self.play(2 * node, winner)
         self.play(2 * node + 1, &other)
-        if self.beats(&other, winner):
+        if self.beats(other, winner[0]):
             other, winner[0] = winner[0], other
         self.tree[node] = other
         return 0
@@ -115,17 +126,12 @@ cdef class Merger:
         return self.play(1, &self.tree[0])
 
     cdef int advance(self) except -1:
-        cdef Player[2] players
+        cdef size_t node = (self.tree[0].run + self.run_count) // 2
+        self.records += self.cursors[self.tree[0].run].entry.records
+        self.step(&self.tree[0])
         cdef Player winner = self.tree[0]
-        cdef size_t node = (winner.run + self.run_count) // 2
-        cdef bint upset
-        self.records += self.cursors[winner.run].entry.records
-        self.step(&winner)
         while node:
-            # Choosing by index spares a branch that the processor cannot predict.
-            players[0], players[1] = winner, self.tree[node]
-            upset = self.beats(&players[1], &winner)
-            winner, self.tree[node] = players[upset], players[1 - upset]
+            swap_if(self.beats(self.tree[node], winner), &self.tree[node], &winner)
             node //= 2
         self.tree[0] = winner
         return 0
@@ -167,7 +173,7 @@ cdef class Merger:
                 self.lone_values += 1
                 return 0
         self.key = decode_key(&self.first, as_group)
-        head = (<type>ValuesType).__new__(ValuesType)
+        head = PyType_GenericAlloc(<PyTypeObject*>ValuesType, 0)
         size, self.chunk.size = self.chunk.size, 0
         append_values(head, Span(self.chunk.data, size))
         of_first_key = PyList_GET_SIZE(head)
