@@ -27,7 +27,7 @@ proto: $(VENV)/installed-dev
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
-	$(BIN)/python benchmarks/run.py --chart docs/speed.png
+	$(BIN)/python benchmarks/run.py --chart build/speed.png
 	$(BIN)/python benchmarks/run.py --shapes
 	$(BIN)/python benchmarks/engine_costs.py
 

@@ -45,6 +45,10 @@ def _parser(data):
     return (lambda lines: map(json.loads, lines)) if data.endswith(".jsonl") else iter
 
 
+def _line_of(pair):
+    return f"{pair[0]}\t{pair[1]}"
+
+
 @contextlib.contextmanager
 def pyspark():
     from pyspark.rdd import portable_hash
@@ -66,7 +70,7 @@ def pyspark():
             pairs = pairs.groupByKey(count).flatMap(lambda group: reducer(*group))
         else:
             pairs = pairs.sortByKey(numPartitions=count)
-        pairs.map(lambda pair: f"{pair[0]}\t{pair[1]}").saveAsTextFile(str(target))
+        pairs.map(_line_of).saveAsTextFile(str(target))
 
     with spark_session() as session:
         yield run
@@ -80,9 +84,41 @@ def overhand_on_spark():
         )
 
 
+def _mapped(lines, workload):
+    records = _parser(workload.data)(line.removesuffix("\n") for line in lines)
+    return (pair for record in records for pair in workload.map(None, record))
+
+
+def _reduced(group, workload):
+    values = [value for _, value in group[1]]
+    return list(workload.reduce(group[0], sorted(values) if workload.is_grouped else values))
+
+
+@contextlib.contextmanager
+def dask_bags():
+    from dask import bag
+    from distributed import Client
+
+    def run(workload, source, target):
+        if not workload.reduce or workload.reducers:
+            raise NotImplementedError("A bag can neither be sorted nor be told its partitions.")
+        pairs = bag.read_text(f"{source}/*").map_partitions(_mapped, workload=workload)
+        if workload.adds:
+            pairs = pairs.foldby(lambda p: p[0], lambda total, p: total + p[1], 0, operator.add, 0)
+        else:
+            key_of = (lambda pair: pair[0][0]) if workload.is_grouped else (lambda pair: pair[0])
+            pairs = pairs.groupby(key_of).map(_reduced, workload=workload).flatten()
+        pairs.map(_line_of).to_textfiles(f"{target}/part-*", last_endline=True)
+
+    os.environ["PYTHONPATH"] = HERE
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        yield run
+
+
 # Each engine, with the package that it needs.
 ENGINES = {
     "Overhand": ("overhand", overhand_cluster),
     "PySpark": ("pyspark", pyspark),
     "Overhand on Spark": ("pyspark", overhand_on_spark),
+    "Dask bags": ("distributed", dask_bags),
 }

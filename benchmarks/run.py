@@ -16,6 +16,8 @@ import data
 from engines import ENGINES
 from workloads import MAIN, SHAPES
 
+SECONDS_WORTH_ONE_RUN = 15
+
 
 def fingerprint(folder, is_ordered):
     """Of the lines in any order or, for a sort, of the keys' order too."""
@@ -36,6 +38,8 @@ def measure(run, workload, runs):
             started = time.perf_counter()
             run(workload, source, target)
             seconds.append(time.perf_counter() - started)
+            if seconds[-1] > SECONDS_WORTH_ONE_RUN:
+                break
         return statistics.median(seconds), fingerprint(target, workload.reduce is None)
 
 
@@ -46,12 +50,13 @@ def draw(times, path):
     figure, axes = plt.subplots(figsize=(7, 0.9 + 0.2 * len(names) * (len(times) + 0.5)))
     height = 0.8 / len(times)
     colours = ["#0b6bcb", "#9aa5b1", "#7fb2e5", "#5b6570"]
+    longest = 10 * max(times["Overhand"].values())  # or one slow bar would flatten the rest
     for row, (engine, seconds) in enumerate(times.items()):
-        places = [number + row * height for number in range(len(names))]
-        bars = axes.barh(
-            places, [seconds[name] for name in names], height, label=engine, color=colours[row]
-        )
-        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+        places = [names.index(name) + row * height for name in seconds]
+        lengths = [min(taken, longest) for taken in seconds.values()]
+        labels = [f"{taken:.1f}{' (cut off)' * (taken > longest)}" for taken in seconds.values()]
+        bars = axes.barh(places, lengths, height, label=engine, color=colours[row])
+        axes.bar_label(bars, labels, padding=2, fontsize=8)
     axes.set_yticks([number + 0.4 - height / 2 for number in range(len(names))], names)
     axes.invert_yaxis()
     axes.set_xlabel("Seconds on two cores; shorter is better")
@@ -80,13 +85,17 @@ def main():
         with start() as run:
             measure(run, SHAPES["long keys"], 1)  # to warm up
             for name, workload in workloads.items():
-                seconds, found = measure(run, workload, options.runs)
+                try:
+                    seconds, found = measure(run, workload, options.runs)
+                except NotImplementedError:
+                    continue
                 times.setdefault(engine, {})[name] = seconds
                 if found != expected.setdefault(name, found):
                     raise SystemExit(f"{engine}'s output for {name} differs from the others'.")
     print(f"| Job | {' | '.join(times)} |\n|---|{'---:|' * len(times)}")
     for name in workloads:
-        print(f"| {name} | {' | '.join(f'{seconds[name]:.2f}' for seconds in times.values())} |")
+        cells = (f"{seconds[name]:.2f}" if name in seconds else "" for seconds in times.values())
+        print(f"| {name} | {' | '.join(cells)} |")
     if options.chart:
         draw(times, options.chart)
 
