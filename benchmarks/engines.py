@@ -86,7 +86,8 @@ def overhand_on_spark():
 
 def _mapped(lines, workload):
     records = _parser(workload.data)(line.removesuffix("\n") for line in lines)
-    return (pair for record in records for pair in workload.map(None, record))
+    pairs = (pair for record in records for pair in workload.map(None, record))
+    return pairs if workload.adds else list(pairs)  # `groupby` may send them to another worker.
 
 
 def _reduced(group, workload):

@@ -7,6 +7,7 @@ import argparse
 import importlib.util
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 import zlib
@@ -89,6 +90,7 @@ def main():
                     seconds, found = measure(run, workload, options.runs)
                 except NotImplementedError:
                     continue
+                print(f"{engine}, {name}: {seconds:.2f} s", file=sys.stderr)
                 times.setdefault(engine, {})[name] = seconds
                 if found != expected.setdefault(name, found):
                     raise SystemExit(f"{engine}'s output for {name} differs from the others'.")
