@@ -28,6 +28,7 @@ from .master import Master, Outbox
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _UPDATE_SECONDS = 0.2
+_MOST_IN_POST = 100
 
 
 @contextlib.asynccontextmanager
@@ -171,7 +172,7 @@ class MasterService:
 
     async def Attach(
         self, messages: AsyncIterator[pb.FromWorker], context: Context
-    ) -> AsyncIterator[pb.ToWorker]:
+    ) -> AsyncIterator[pb.Post]:
         first = await anext(messages, None)
         hello = unwrap(first) if first else None
         if not isinstance(hello, Hello):
@@ -179,8 +180,12 @@ class MasterService:
         outbox = self._master.attach(hello)
         listening = asyncio.create_task(self._listen(hello.worker, outbox, messages))
         try:
-            while (message := await outbox.get()) is not None:
-                yield wrap(message, pb.ToWorker)
+            while True:
+                waiting = [await outbox.get()]
+                waiting += [outbox.get_nowait() for _ in range(min(outbox.qsize(), _MOST_IN_POST))]
+                yield pb.Post(messages=[wrap(one, pb.ToWorker) for one in waiting if one])
+                if waiting[-1] is None:
+                    return
         finally:
             listening.cancel()
             self._master.detach(hello.worker, outbox)

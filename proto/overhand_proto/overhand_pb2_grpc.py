@@ -112,7 +112,7 @@ class MasterStub:
         self.Attach = channel.stream_stream(
                 '/overhand.Master/Attach',
                 request_serializer=overhand__proto_dot_overhand__pb2.FromWorker.SerializeToString,
-                response_deserializer=overhand__proto_dot_overhand__pb2.ToWorker.FromString,
+                response_deserializer=overhand__proto_dot_overhand__pb2.Post.FromString,
                 _registered_method=True)
 
 
@@ -304,7 +304,7 @@ def add_MasterServicer_to_server(servicer, server):
             'Attach': grpc.stream_stream_rpc_method_handler(
                     servicer.Attach,
                     request_deserializer=overhand__proto_dot_overhand__pb2.FromWorker.FromString,
-                    response_serializer=overhand__proto_dot_overhand__pb2.ToWorker.SerializeToString,
+                    response_serializer=overhand__proto_dot_overhand__pb2.Post.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -738,7 +738,7 @@ class Master:
             target,
             '/overhand.Master/Attach',
             overhand__proto_dot_overhand__pb2.FromWorker.SerializeToString,
-            overhand__proto_dot_overhand__pb2.ToWorker.FromString,
+            overhand__proto_dot_overhand__pb2.Post.FromString,
             options,
             channel_credentials,
             insecure,

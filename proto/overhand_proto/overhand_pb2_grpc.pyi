@@ -55,7 +55,7 @@ class MasterStub:
     """What a worker needs before it can serve buckets."""
     Probe: _grpc.UnaryUnaryMultiCallable[_overhand_pb2.Address, _overhand_pb2.Reached]
     """Whether the master can connect to a worker of this cluster at that address."""
-    Attach: _grpc.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.ToWorker]
+    Attach: _grpc.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.Post]
     """A worker belongs to the cluster for as long as this call lasts."""
 
 @_typing.type_check_only
@@ -83,7 +83,7 @@ class MasterAsyncStub(MasterStub):
     """What a worker needs before it can serve buckets."""
     Probe: _aio.UnaryUnaryMultiCallable[_overhand_pb2.Address, _overhand_pb2.Reached]  # type: ignore[assignment]
     """Whether the master can connect to a worker of this cluster at that address."""
-    Attach: _aio.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.ToWorker]  # type: ignore[assignment]
+    Attach: _aio.StreamStreamMultiCallable[_overhand_pb2.FromWorker, _overhand_pb2.Post]  # type: ignore[assignment]
     """A worker belongs to the cluster for as long as this call lasts."""
 
 class MasterServicer(metaclass=_abc_1.ABCMeta):
@@ -204,7 +204,7 @@ class MasterServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_overhand_pb2.FromWorker],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_overhand_pb2.ToWorker], _abc.AsyncIterator[_overhand_pb2.ToWorker]]:
+    ) -> _typing.Union[_abc.Iterator[_overhand_pb2.Post], _abc.AsyncIterator[_overhand_pb2.Post]]:
         """A worker belongs to the cluster for as long as this call lasts."""
 
 def add_MasterServicer_to_server(servicer: MasterServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

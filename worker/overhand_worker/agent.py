@@ -32,7 +32,7 @@ from overhand_core.model.messages import (
 from overhand_core.model.task import AttemptId, Failure, FailureKind, Task
 
 from .runner import Runner
-from .scratch import JobFolder
+from .scratch import JobFolder, remove_all
 
 log = logging.getLogger(__name__)
 
@@ -178,7 +178,7 @@ class Agent:
 
     def _drop(self, job: str, attempts: list[AttemptId]) -> None:
         if job in self.folders and (paths := self.folders[job].drop(attempts)):
-            self._in_background(asyncio.to_thread(_remove_all, paths))
+            self._in_background(asyncio.to_thread(remove_all, paths))
 
     def _forget(self, job: str, is_over: bool = False) -> None:
         self.folders.pop(job, None)
@@ -197,7 +197,7 @@ class Agent:
             await self.runner.pool.forget(job)
             await asyncio.to_thread(shutil.rmtree, self._scratch / job, ignore_errors=True)
             with contextlib.suppress(OSError):
-                await asyncio.to_thread(_remove_all, late)
+                await asyncio.to_thread(remove_all, late)
             self.send(Forgotten(job))
 
         self._in_background(clear_away())
@@ -212,8 +212,3 @@ class Agent:
             self._forget(job)
         await asyncio.gather(*self._chores, return_exceptions=True)
         self.runner.pool.close()
-
-
-def _remove_all(paths: list[str]) -> None:
-    for path in paths:
-        storage.remove(path)

@@ -122,8 +122,9 @@ class Membership:
         beating = asyncio.create_task(keep_beating())
         checking = asyncio.create_task(check_peers(stub, master, keys.certificate, self._address))
         try:
-            async for envelope in stub.Attach(outgoing(), metadata=master.metadata):
-                self._agent.handle(unwrap(envelope))
+            async for post in stub.Attach(outgoing(), metadata=master.metadata):
+                for envelope in post.messages:
+                    self._agent.handle(unwrap(envelope))
         finally:
             self.is_attached = False
             beating.cancel()

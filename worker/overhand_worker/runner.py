@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import os
 import secrets
 import shutil
 from collections.abc import Callable
@@ -42,17 +41,17 @@ class Runner:
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         attempt, brief = task.attempt, briefing.brief
-        scratch = f"{folder.path}/attempt-{attempt}"
 
         def printed(text: str, is_stderr: bool) -> None:
             if brief.phase is not Phase.SAMPLE:  # The map stage will print it all again.
                 on_print(Printed(attempt, text, is_stderr))
 
         ending: TaskResult | Failure | None = None
+        scratch = ""
         async with self._slots:
             process = self.pool.take(attempt.job)
             try:
-                os.makedirs(scratch)
+                scratch = folder.lend_folder()
                 bundle = await folder.copy_of(brief.bundle, "bundle")
                 assignment = Assignment(
                     brief,
@@ -74,14 +73,12 @@ class Runner:
             except OSError as error:
                 ending = self._disk_failure(error)
             finally:
-                # After a failure the process is in an unknown state.
-                is_sound = isinstance(ending, TaskResult)
-                await (self.pool.give_back if is_sound else self.pool.discard)(process)
-                await _remove_folder(scratch)
-                if (
-                    brief.staging and not is_sound and not storage.is_remote(brief.staging)
-                ):  # The next attempt may need the room.
-                    await asyncio.to_thread(_remove_output, brief.staging, attempt)
+                if isinstance(ending, TaskResult):
+                    await self.pool.give_back(process)
+                    await folder.take_back(scratch)
+                else:  # The process and the folder are in an unknown state.
+                    await self.pool.discard(process)
+                    await asyncio.to_thread(_remove_traces, scratch, brief.staging, attempt)
         return ending
 
     async def adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> bool:
@@ -139,13 +136,8 @@ def _with_holder(failure: Failure, briefing: Briefing) -> Failure:
     return failure
 
 
-def _remove_output(staging: str, attempt: AttemptId) -> None:
-    with contextlib.suppress(OSError):
-        storage.remove(f"{staging}/{attempt}.0")
-
-
-async def _remove_folder(path: str) -> None:
-    with contextlib.suppress(OSError):
-        os.rmdir(path)  # It is usually empty, and a thread would cost more than the task.
-        return
-    await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
+def _remove_traces(scratch: str, staging: str, attempt: AttemptId) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    if staging and not storage.is_remote(staging):  # The next attempt may need the room.
+        with contextlib.suppress(OSError):
+            storage.remove(f"{staging}/{attempt}.0")

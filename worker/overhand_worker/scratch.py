@@ -36,6 +36,20 @@ class JobFolder:
         self._sizes: dict[AttemptId, int] = {}
         self._copies: dict[str, Path] = {}
         self._copying = asyncio.Lock()
+        self._spare_folders: list[str] = []
+
+    def lend_folder(self) -> str:
+        """An empty one. They are used again, since removing one costs as much as a small task."""
+        if self._spare_folders and os.path.isdir(folder := self._spare_folders.pop()):
+            return folder
+        self.path.mkdir(parents=True, exist_ok=True)
+        return tempfile.mkdtemp(prefix="attempt-", dir=self.path)
+
+    async def take_back(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            if left := [f"{folder}/{name}" for name in os.listdir(folder)]:
+                await asyncio.to_thread(remove_all, left)
+            self._spare_folders.append(folder)
 
     def buckets_path(self, stage: int, index: int, serial: int) -> str:
         return f"{self.path}/buckets-{stage}-{index}-{serial}"
@@ -66,6 +80,11 @@ class JobFolder:
                 await asyncio.to_thread(_copy, source, target)
                 self._copies[key] = target
             return self._copies[key]
+
+
+def remove_all(paths: list[str]) -> None:
+    for path in paths:
+        storage.remove(path)
 
 
 def _copy(source: str, target: Path) -> None:
