@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyspark
@@ -116,6 +117,29 @@ def test_failures_and_refusals(spark, write, out):
     assert os.listdir(out.parent) == ["in"]
     with pytest.raises(overhand.UsageError, match="task_timeout cannot be honoured"):
         overhand.spark.run(spark, Collect(), Pairs([]), task_timeout=5)
+
+
+@dataclass
+class OnlyOnce(overhand.Job):
+    mark: Path
+
+    def map(self, offset, line):
+        if not self.mark.exists():
+            self.mark.touch()
+            yield line, 1
+
+
+def test_a_map_that_spark_has_lost_must_come_out_the_same(spark, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(pyspark.RDD, "persist", lambda rdd, level: rdd)
+    assert list(overhand.spark.run(spark, Collect(), Pairs([(1, 2)]))) == [(1, [2])]
+    with pytest.raises(overhand.JobFailed, match="came out differently"):
+        overhand.spark.run(spark, OnlyOnce(tmp_path / "mark"), write("t", "a\n"))
+
+
+def test_executors_of_another_version_are_refused(spark, monkeypatch):
+    monkeypatch.setattr(overhand.spark.driver, "VERSION", "0.0.1")
+    with pytest.raises(overhand.JobFailed, match=r"driver has Overhand 0\.0\.1"):
+        overhand.spark.run(spark, Collect(), Pairs([(1, 2)]))
 
 
 def test_a_standalone_master_with_two_workers(write, out, tmp_path):

@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from typing import Any
 
+from overhand_core import VERSION
 from overhand_core.errors import JobFailed, UnsoundCombiner, UsageError
 from overhand_core.job import Job
 from overhand_core.loads import LoadTotals
@@ -39,7 +40,7 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     ]
     code = build_bundle(submission.steps, submission.input.definitions())
     with contextlib.ExitStack() as held:
-        stages = _Stages(spark.sparkContext, held, (code.to_bytes(), side_files))
+        stages = _Stages(spark.sparkContext, held, (VERSION, code.to_bytes(), side_files))
         return run_directly(submission, stages.run, os.fspath(workspace or ""), is_spread=True)
 
 
@@ -62,9 +63,8 @@ class _Stages:
 
         run_task = functools.partial(executor.run_task, self._cargo, spec.id, number, stage.brief)
         if stage.brief.phase is Phase.REDUCE:
-            digests = [result.digest for result in before[-1].results]
-            reduce = functools.partial(executor.run_reducer, run_task, stage.shares, digests)
-            endings = self._shuffled(stage).mapPartitionsWithIndex(reduce)
+            reduce = functools.partial(executor.run_reducer, run_task, stage.shares)
+            endings = self._shuffled(stage, before[-1]).mapPartitionsWithIndex(reduce)
         else:
             shares = self._context.parallelize(list(enumerate(stage.shares)), len(stage.shares))
             endings = shares.flatMap(functools.partial(executor.run_share, run_task))
@@ -79,13 +79,14 @@ class _Stages:
             loads.add(result.loads)
         return FinishedStage(stage, results, loads.by_bucket())
 
-    def _shuffled(self, stage: StagePlan) -> Any:
+    def _shuffled(self, stage: StagePlan, maps: FinishedStage) -> Any:
         readers = defaultdict(list)
         for reducer, share in enumerate(stage.shares):
             for bucket in share.buckets:
                 readers[bucket].append(reducer)
-        addressed = self._mapped.flatMap(functools.partial(executor.address, dict(readers)))
-        return addressed.partitionBy(len(stage.shares), int)
+        digests = [result.digest for result in maps.results]
+        address = functools.partial(executor.address, dict(readers), digests)
+        return self._mapped.mapPartitionsWithIndex(address).partitionBy(len(stage.shares), int)
 
     def _collect(self, spec: JobSpec, endings: Any) -> list[Any]:
         from py4j.protocol import Py4JJavaError

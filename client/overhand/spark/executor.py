@@ -10,14 +10,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from overhand_core import buckets
+from overhand_core import VERSION, buckets
 from overhand_core.buckets import BucketFile
 from overhand_core.bundle import Bundle, LoadedBundle
 from overhand_core.model.task import AttemptId, Brief, Failure, FailureKind, Share, Task, TaskResult
 from overhand_core.tasks import Assignment, attempt_type
 from overhand_core.tasks.failure import failure_of
 
-Cargo = tuple[bytes, list[dict[str, bytes]]]  # the bundle, and each step's side files
+Cargo = tuple[str, bytes, list[dict[str, bytes]]]  # the version, the bundle, each step's side files
 Ending = TaskResult | Failure
 RunTask = Callable[[int, Share, str, tuple[BucketFile, ...]], Ending]
 
@@ -31,7 +31,6 @@ class Chunk(NamedTuple):
 
     map: int
     bucket: int
-    digest: int
     size: int  # of that whole file
     offset: int
     data: bytes
@@ -41,8 +40,18 @@ def is_ending(item: Ending | Chunk) -> bool:
     return not isinstance(item, Chunk)
 
 
-def address(readers: dict[int, list[int]], item: Ending | Chunk) -> list[tuple[int, Chunk]]:
-    return [(reducer, item) for reducer in readers[item.bucket]] if isinstance(item, Chunk) else []
+def address(
+    readers: dict[int, list[int]], digests: list[int], index: int, items: Iterable[Ending | Chunk]
+) -> Iterator[tuple[int, Chunk]]:
+    """One map's chunks, each for the reducers that read its bucket."""
+    for item in items:
+        if isinstance(item, Chunk):
+            yield from ((reducer, item) for reducer in readers[item.bucket])
+        elif isinstance(item, Failure) or item.digest != digests[index]:
+            raise _failure(
+                f"in map task {index}.\n\nSpark ran it again, and it came out differently, which "
+                "could lose or double records. Run the job again."
+            )
 
 
 def run_share(run: RunTask, numbered: tuple[int, Share]) -> Iterator[Ending | Chunk]:
@@ -54,14 +63,13 @@ def run_share(run: RunTask, numbered: tuple[int, Share]) -> Iterator[Ending | Ch
             for bucket in buckets.Index(source).buckets:
                 size, offset = buckets.extracted_size(source, [bucket]), 0
                 for data in buckets.extract(source, [bucket], _CHUNK_BYTES):
-                    yield Chunk(index, bucket, ending.digest, size, offset, data)
+                    yield Chunk(index, bucket, size, offset, data)
                     offset += len(data)
 
 
 def run_reducer(
     run: RunTask,
     shares: Sequence[Share],
-    digests: list[int],
     index: int,
     chunks: Iterable[tuple[int, Chunk]],
 ) -> Iterator[Ending]:
@@ -70,11 +78,6 @@ def run_reducer(
     with _scratch() as scratch:
         with open(path := f"{scratch}/fetched", "wb") as file:
             for _, chunk in chunks:
-                if chunk.digest != digests[chunk.map]:
-                    raise _failure(
-                        f"in reduce task {index}.\n\nSpark ran map {chunk.map} again, and it came "
-                        "out differently, which could lose or double records. Run the job again."
-                    )
                 if (key := (chunk.map, chunk.bucket)) not in starts:
                     starts[key], end = end, end + chunk.size
                     inputs[key] = BucketFile(path, end, chunk.map)
@@ -98,7 +101,12 @@ def run_task(
 
     spark_task = TaskContext.get()
     assert spark_task
-    bundle, side_files = cargo.value
+    version, bundle, side_files = cargo.value
+    if version != VERSION:
+        raise _failure(
+            f"to start.\n\nThe driver has Overhand {version} and an executor has {VERSION}. "
+            "Install the same version on both."
+        )
     (folder := Path(scratch, "files")).mkdir()
     for name, data in side_files[brief.step].items():
         (folder / name).write_bytes(data)
