@@ -13,7 +13,8 @@ import overhand
 from overhand import Pairs
 from support import streaming
 from support.compose import SOURCES
-from support.jobs import Held, Hosts, Imports, Paths, WordCount
+from support.faults import Paused
+from support.jobs import Hosts, Imports, Paths, WordCount
 from support.tools import ROOT, TOOLS, command, contents, parts, python, wait_until
 
 pytestmark = pytest.mark.timeout(900)
@@ -225,29 +226,32 @@ def test_several_clusters_are_listed(project, monkeypatch):
     assert "OVERHAND_CLUSTER=compose:overhand-test-other" in str(caught.value)
 
 
-def held_job(project, client, write, out, name):
+HELD_OUTPUT = [[f"{word}\t{list(range(0, 32, 4))}" for word in "ab"]]
+
+
+def held_job(client, write, out, name):
     text = write("t", "a b\n" * 8)
-    return client.submit(Held(f"/data/{name}", first=2), input=text, output=out, split_size=4)
+    return client.submit(Paused(f"/data/{name}", first=2), text, out, split_size=4, reducers=1)
 
 
 def test_a_job_waits_for_workers_and_takes_new_ones(project, client, write, out):
     project.scale(0)
-    handle = held_job(project, client, write, out, "scaled")
+    handle = held_job(client, write, out, "scaled")
     assert "worker" in handle.status().waiting_for
     for workers in (1, 3):
         project.scale(workers)
         wait_until(lambda: handle.status().stages[0].running == workers)  # noqa: B023
     (project.data / "scaled").touch()
     handle.wait()
-    assert parts(out) == [["a\t8", "b\t8"]]
+    assert parts(out) == HELD_OUTPUT
 
 
 @pytest.mark.parametrize("commands", [["restart"], ["down", "up"]], ids="-".join)
 def test_a_job_outlives_its_containers(project, client, write, out, commands):
-    handle = held_job(project, client, write, out, commands[0])
+    handle = held_job(client, write, out, commands[0])
     wait_until(lambda: handle.status().stages[0].done == 2)
     for name in commands:
         project.scale(3) if name == "up" else project.compose(name, "--timeout", "1")
     (project.data / commands[0]).touch()
     assert handle.wait().counters["map_input_records"] == 8
-    assert parts(out) == [["a\t8", "b\t8"]]
+    assert parts(out) == HELD_OUTPUT

@@ -24,20 +24,22 @@ class JobHandle:
         self.needs_collecting = False
         self._link = link
         self._log_cursor = 0
+        self._outcome: Outcome | None = None
         self._result: Result | None = None
 
     def status(self) -> JobStatus:
         """A job that is seen to have succeeded has its output in place."""
         status = self._link.status(self.id)
-        if status.state is State.SUCCEEDED and not self._result:
-            outcome = self._link.outcome(self.id)
-            if outcome and outcome.output.is_in_store and outcome.output.name:
-                folder = Path(outcome.output.client_path)
-                transfer.collect(self._link, self.id, outcome, folder, Display().downloading)
+        if status.state is State.SUCCEEDED:
+            self.outcome()
         return status
 
     def outcome(self) -> Outcome | None:
-        return self._link.outcome(self.id)
+        """Wait for the end. If the job has succeeded, its output is then in place."""
+        if not self._outcome and (outcome := self._link.outcome(self.id)):
+            transfer.collect_output(self._link, self.id, outcome, Display().downloading)
+            self._outcome = outcome
+        return self._outcome
 
     def logs(self, follow: bool = False) -> Iterator[Printed]:
         """What its tasks have printed so far or, with `follow`, until it ends."""
@@ -70,9 +72,12 @@ class JobHandle:
             raise JobFailed(status.error)
         result = Result(self.id, status.name, status.seconds, outcome)
         result.format = self.output_format or result.format
-        if outcome.output.is_in_store:
-            transfer.collect(self._link, self.id, outcome, Path(result.folder), display.downloading)
-        self._result = result
+        if outcome.output.name:
+            transfer.collect_output(self._link, self.id, outcome, display.downloading)
+        else:
+            folder = Path(result.folder)
+            transfer.collect_pairs(self._link, self.id, outcome, folder, display.downloading)
+        self._outcome, self._result = outcome, result
         return result
 
     def __repr__(self) -> str:

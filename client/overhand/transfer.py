@@ -129,13 +129,17 @@ def _chunks_of(name: str, file: storage.FileInfo) -> Iterator[pb.UploadChunk]:
             yield pb.UploadChunk(name=name, size=file.size, data=data)
 
 
-def collect(link: Link, job_id: str, outcome: Outcome, folder: Path, on_bytes: OnBytes) -> None:
-    """Bring a result from the store into `folder`, which appears whole if it is the output."""
-    if not outcome.output.name:
-        targets = [folder / file.name for file in outcome.files]
-        _fetch_files(link, job_id, outcome, targets, on_bytes)
-        link.collected(job_id)
-    elif not outcome.is_collected:
+def collect_pairs(
+    link: Link, job_id: str, outcome: Outcome, folder: Path, on_bytes: OnBytes
+) -> None:
+    """Bring the result of a job that has no output from the store into `folder`."""
+    _fetch_files(link, job_id, outcome, [folder / file.name for file in outcome.files], on_bytes)
+    link.collected(job_id)
+
+
+def collect_output(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> None:
+    """If the job's output is waiting in the store, put it in place, whole."""
+    if outcome.output.name and outcome.output.is_in_store and not outcome.is_collected:
         lock = Path(tempfile.gettempdir(), f"overhand-{job_id}.lock")
         with FileLock(lock):  # Several clients may be waiting for one job.
             if not link.is_collected(job_id):

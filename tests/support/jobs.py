@@ -59,20 +59,6 @@ class Gated(WordCount):
             self.gate.wait(f"{self.task.index}-{self.task.attempt}")
 
 
-@dataclass
-class Held(WordCount):
-    """Gated, for containers: its tasks wait for a file to appear."""
-
-    release: str
-    phase: str = "map"
-    first: int = 0
-
-    def setup(self):
-        if self.task.phase == self.phase and self.task.index >= self.first:
-            while not os.path.exists(self.release):
-                time.sleep(0.01)
-
-
 class Hosts(overhand.Job):
     """Which host mapped each record, and which reduced it."""
 

@@ -73,17 +73,19 @@ async def _work(options: argparse.Namespace) -> None:
         membership = Membership(agent, options.cluster, options.listen, options.advertise)
         keeping = asyncio.create_task(membership.keep())
         daemon.show_health(options.health_file, lambda: membership.is_attached)
-        draining: list[asyncio.Task[None]] = []
-
-        def leave() -> None:
-            if draining:  # A second signal means now.
-                keeping.cancel()
-            draining.append(asyncio.create_task(membership.drain(options.grace)))
-            draining[-1].add_done_callback(lambda _: stop())
+        draining: asyncio.Task[None] | None = None
 
         def stop() -> None:
             if not keeping.cancelling():
                 keeping.cancel()
+
+        def leave() -> None:
+            nonlocal draining
+            if draining:  # A second signal means now, even if peers are still fetching.
+                keeping.cancel()
+            else:
+                draining = asyncio.create_task(membership.drain(options.grace))
+                draining.add_done_callback(lambda _: stop())
 
         daemon.on_signal(leave)
         if options.temporary:
