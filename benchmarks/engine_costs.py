@@ -64,7 +64,7 @@ def workers():
     job, source = job_for(WORD_COUNT), data.folder_of("text")
     with overhand.LocalCluster(1, 1) as one, overhand.LocalCluster(2, 1) as two:
         slow, fast = alternated(
-            *(lambda c=c: timed(overhand.Client(c), job, source) for c in (one, two)), runs=3
+            *(lambda c=c: timed(overhand.Client(c), job, source) for c in (one, two))
         )
     print(f"word count: {slow:.2f} s on one worker, {fast:.2f} s on two: {slow / fast:.2f} times")
 
@@ -91,7 +91,10 @@ def _with_peak_memory(workload, copies):
 
 def growth():
     for name in ("word count", "sort"):
-        (short, low), (long, high) = (_with_peak_memory(MAIN[name], copies) for copies in (1, 10))
+        trials = [_with_peak_memory(MAIN[name], copies) for copies in (1, 10, 1, 10, 1, 10)]
+        (short, low), (long, high) = (
+            map(statistics.median, zip(*trials[first::2], strict=True)) for first in (0, 1)
+        )
         print(
             f"{name} with --memory 64MB: {short:.1f} s and {low} MB a worker; ten times the input, "
             f"{long:.1f} s ({long / short:.1f} times) and {high} MB ({high / low - 1:+.0%})"

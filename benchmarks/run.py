@@ -4,6 +4,7 @@ python benchmarks/run.py [--shapes] [--runs N] [--only NAME]... [--chart FILE]
 """
 
 import argparse
+import contextlib
 import importlib.util
 import shutil
 import statistics
@@ -44,6 +45,19 @@ def measure(run, workload, runs):
         return statistics.median(seconds), fingerprint(target, workload.reduce is None)
 
 
+def race(engines, workloads, runs):
+    """Job by job, so that a drift in the machine's speed does not favour one engine."""
+    times, expected = {engine: {} for engine in engines}, {}
+    for name, workload in workloads.items():
+        for engine, run in engines.items():
+            with contextlib.suppress(NotImplementedError):
+                times[engine][name], found = measure(run, workload, runs)
+                print(f"{name}, {engine}: {times[engine][name]:.2f} s", file=sys.stderr)
+                if found != expected.setdefault(name, found):
+                    raise SystemExit(f"{engine}'s output for {name} differs from the others'.")
+    return times
+
+
 def draw(times, path):
     import matplotlib.pyplot as plt
 
@@ -77,23 +91,16 @@ def main():
     workloads = {
         name: (MAIN | SHAPES)[name] for name in options.only or (SHAPES if options.shapes else MAIN)
     }
-    times, expected = {}, {}
-    for engine in options.engine or ENGINES:
-        package, start = ENGINES[engine]
-        if not importlib.util.find_spec(package):
-            print(f"{engine} is left out: {package} is not installed.")
-            continue
-        with start() as run:
-            measure(run, SHAPES["long keys"], 1)  # to warm up
-            for name, workload in workloads.items():
-                try:
-                    seconds, found = measure(run, workload, options.runs)
-                except NotImplementedError:
-                    continue
-                print(f"{engine}, {name}: {seconds:.2f} s", file=sys.stderr)
-                times.setdefault(engine, {})[name] = seconds
-                if found != expected.setdefault(name, found):
-                    raise SystemExit(f"{engine}'s output for {name} differs from the others'.")
+    with contextlib.ExitStack() as running:
+        engines = {}
+        for engine in options.engine or ENGINES:
+            package, start = ENGINES[engine]
+            if importlib.util.find_spec(package):
+                engines[engine] = running.enter_context(start())
+                measure(engines[engine], SHAPES["long keys"], 1)  # to warm up
+            else:
+                print(f"{engine} is left out: {package} is not installed.")
+        times = race(engines, workloads, options.runs)
     print(f"| Job | {' | '.join(times)} |\n|---|{'---:|' * len(times)}")
     for name in workloads:
         cells = (f"{seconds[name]:.2f}" if name in seconds else "" for seconds in times.values())
