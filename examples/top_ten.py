@@ -1,6 +1,6 @@
 """The ten best sellers in each category. The combiner keeps all the rest off the network.
 
-python examples/top_ten.py examples/data/products.csv best
+python examples/top_ten.py examples/data/products.csv sellers
 """
 
 import heapq
