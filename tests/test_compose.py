@@ -132,7 +132,7 @@ def test_output_is_in_place_once_a_job_is_seen_to_succeed(project, client, write
 
 
 def test_third_party_packages(client):
-    assert list(client.run(Imports(), input=Pairs([("six", 0)]))) == [("six", None)]
+    assert dict(client.run(Imports(), input=Pairs([("inflection", 0)]))) == {"inflection": None}
     with pytest.raises(overhand.JobFailed, match="(?s)numba.*worker-requirements.txt") as caught:
         client.run(Imports(), input=Pairs([("numba", 0)]))
     assert "attempt 1" not in str(caught.value)

@@ -53,9 +53,14 @@ def find(project: str | None = None) -> "ComposeLocator | None":
         f"\n  OVERHAND_CLUSTER=compose:{name}    (in {labels.get(f'{_PROJECT}.working_dir')})"
         for name, labels in sorted(running.items())
     )
-    problem = f"No Compose cluster called {project} is" if project else "Several clusters are"
+    problem = "Several clusters are running. Choose one"
+    if project:
+        problem = (
+            f"No Compose cluster called {project} is running. "
+            "Start it with `docker compose up -d`, or choose another"
+        )
     raise ClusterError(
-        f"{problem} running. Choose one by setting this variable, or give the same value to "
+        f"{problem} by setting this variable, or give the same value to "
         f"Client() or --cluster:{choices}\n  OVERHAND_CLUSTER=local    (a temporary one)"
     )
 
@@ -112,6 +117,6 @@ class ComposeLocator(Locator):
     def how_to_get_python(self, version: str) -> str:
         folder, project = shlex.quote(self._folder), shlex.quote(self._project)
         return (
-            f"rebuild the cluster:\n  cd {folder} && "
+            f"rebuild the cluster, adding any --scale that you use:\n  cd {folder} && "
             f"OVERHAND_PYTHON={version} docker compose -p {project} up -d --build"
         )

@@ -51,7 +51,7 @@ class Project:
             shutil.copytree(ROOT / name, folder / name, ignore=left_out)
         for name in BUILD_FILES:
             shutil.copy(ROOT / name, folder)
-        (folder / "worker-requirements.txt").write_text("six\n")
+        (folder / "worker-requirements.txt").write_text("inflection\n")
 
     def compose(self, *arguments):
         variables = {"BASE_IMAGE": "overhand-test-base", "BUILD_IMAGE": "overhand-test-build"}

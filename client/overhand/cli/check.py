@@ -32,10 +32,7 @@ def _check(options: argparse.Namespace) -> None:
         for subject, problem in check(
             submission, whole_number("--records", options.records, 1, 10**7)
         ):
-            print(
-                f"{'PROBLEM' if problem else 'ok':<8} {subject}{': no' if problem else ''}",
-                flush=True,
-            )
+            print("PROBLEM  Not true:" if problem else "ok      ", subject, flush=True)
             if problem:
                 problems += 1
                 print(textwrap.indent(problem, " " * 9))

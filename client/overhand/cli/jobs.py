@@ -157,7 +157,7 @@ def _cancel(client: "Client", options: Options) -> None:
     elif status.state is State.CANCELLED:
         print(f"Job {status.id} is cancelled.")
     else:
-        print(f"It is too late to cancel job {status.id}: it is {status.state}.")
+        print(f"It is too late to cancel job {status.id}. Its state is {status.state}.")
 
 
 def _dashboard(client: "Client", options: Options) -> None:

@@ -154,6 +154,8 @@ def _convert(name: str, text: str, kind: Any) -> Any:
     value: Any = text
     options = typing.get_args(kind) if typing.get_origin(kind) in _UNIONS else [kind]
     containers = (list, tuple, set, frozenset, typing.get_origin(typing.Sequence))
+    if name in ("input_format", "output_format", "partitioner") and text != "None":
+        raise UsageError(f"-p cannot set {name}. Set it in Python, as an attribute of the job.")
     try:
         if name == "files":
             return text.split(",")

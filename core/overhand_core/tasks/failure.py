@@ -32,7 +32,10 @@ def failure_of(error: BaseException, folders: list[str]) -> Failure:
 def _how_to_install(error: ModuleNotFoundError) -> str:
     remedy = "Install it in their Python environment"
     if os.environ.get("OVERHAND_IMAGE"):
-        remedy = "Add its package to worker-requirements.txt and run `docker compose up -d --build`"
+        remedy = (
+            "Add its package to worker-requirements.txt and run `docker compose up -d --build`, "
+            "with any --scale that you use"
+        )
     return f"The workers do not have {error.name or 'that module'}. {remedy}."
 
 
