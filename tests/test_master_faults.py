@@ -114,9 +114,22 @@ def test_history_and_its_logs_are_bounded(monkeypatch):
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     store = Store(str(tmp_path), "id", cache_bytes=25)
-    for name in ["leased", "in-use", "old", "recent", "new"]:
-        with store.receiving(f"cache/{name}") as file:
+    leased, in_use, old, *_ = names = [f"cache/{number:08}" for number in range(5)]
+    for name in names:
+        with store.receiving(name) as file:
             file.write(bytes(10))
-        store.end_leases({store.path(f"cache/{name}")} - {store.path("cache/leased")})
-    store.sweep({store.path("cache/in-use")})
-    assert sorted(os.listdir(tmp_path / "cache")) == ["in-use", "leased", "new", "recent"]
+        store.end_leases({store.path(name)} - {store.path(leased)})
+    store.sweep({store.path(in_use)})
+    assert [name for name in names if not (tmp_path / name).exists()] == [old]
+
+
+@pytest.mark.parametrize("folder", ["cache", "jobs"])
+def test_the_store_never_takes_a_users_files(tmp_path, folder):
+    store = Store(str(tmp_path), "id", cache_bytes=0)
+    (mine := tmp_path / folder / "model.bin").write_text("mine")
+    os.utime(mine, (0, 0))
+    store.sweep(set())
+    assert mine.exists()
+    (tmp_path / "cluster-id").unlink()
+    with pytest.raises(overhand.ClusterError, match="a folder of its own"):
+        Store(str(tmp_path), "id", cache_bytes=0)

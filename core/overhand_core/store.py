@@ -35,6 +35,11 @@ def owner_of(root: str) -> str | None:
         return None
 
 
+def is_entry(name: str) -> bool:
+    """Whether Overhand makes such a name in CACHE or JOBS. With a dot, it is a partial upload."""
+    return re.fullmatch(r"(result-|\.)?[0-9a-f]{8,32}", name) is not None
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(rf"({CACHE}|{JOBS}/\w+)/[\w-]{{1,80}}", name, re.ASCII):
         raise UsageError(f"{name!r} is not a name in the store.")

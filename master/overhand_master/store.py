@@ -30,11 +30,20 @@ class Store:
             Path(root).mkdir(0o700, parents=True, exist_ok=True)
             for folder in (store.CACHE, store.JOBS):
                 Path(root, folder).mkdir(exist_ok=True)
-        # Two masters would each sweep away what the other is using.
-        if store.owner_of(self.root) not in (None, cluster_id):
+        if store.owner_of(self.root) != cluster_id:
+            self._claim(cluster_id)
+
+    def _claim(self, cluster_id: str) -> None:
+        """Only a place that nobody else is using, because a sweep could take their files."""
+        if store.owner_of(self.root):
             raise ClusterError(
-                f"The store {root} is another cluster's. Empty it, or choose another."
+                f"The store {self.root} is another cluster's. Empty it, or choose another."
             )
+        for folder in (store.CACHE, store.JOBS):
+            if other := next(storage.everything_in(self.path(folder)), None):
+                raise ClusterError(
+                    f"The store needs a folder of its own, and {other.path} is already there."
+                )
         with storage.open_write(self.path(store.ID_FILE)) as file:
             file.write(cluster_id.encode())
 
@@ -95,7 +104,9 @@ class Store:
         entries: dict[str, tuple[float, int]] = {}
         for folder in map(self.path, (store.CACHE, store.JOBS)):
             for file in storage.everything_in(folder):
-                path = f"{folder}/{file.path[len(folder) + 1 :].partition('/')[0]}"
+                if not store.is_entry(name := file.path[len(folder) + 1 :].partition("/")[0]):
+                    continue
+                path = f"{folder}/{name}"
                 used, size = entries.get(path, (self._last_used.get(path, 0), 0))
                 entries[path] = max(used, file.modified), size + file.size
         return entries
