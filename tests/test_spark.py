@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,9 @@ from pyspark.sql import SparkSession
 import overhand
 import overhand.spark
 from overhand import Pairs
-from support.jobs import Collect, Paths, Positions
+from support.jobs import Collect, Gate, Paths, Positions
 from support.s3 import free_ports
-from support.tools import ROOT, command, contents, parts, wait_until
+from support.tools import ROOT, command, contents, is_gone, parts, wait_until
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
@@ -134,6 +135,26 @@ def test_a_map_that_spark_has_lost_must_come_out_the_same(spark, write, tmp_path
     assert list(overhand.spark.run(spark, Collect(), Pairs([(1, 2)]))) == [(1, [2])]
     with pytest.raises(overhand.JobFailed, match="came out differently"):
         overhand.spark.run(spark, OnlyOnce(tmp_path / "mark"), write("t", "a\n"))
+
+
+@dataclass
+class FailsBesideAnother(overhand.Job):
+    gate: Gate
+
+    def map(self, offset, line):
+        if offset == 0:
+            self.gate.wait("held")
+        while not self.gate.arrivals():
+            time.sleep(0.01)
+        raise ValueError
+
+
+def test_no_task_outlives_a_job_that_fails(spark, write, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    with pytest.raises(overhand.JobFailed):
+        overhand.spark.run(spark, FailsBesideAnother(gate), write("t", "a\nb\n"), split_size=2)
+    ((_, pid),) = gate.arrivals()
+    wait_until(lambda: is_gone(pid))
 
 
 def test_executors_of_another_version_are_refused(spark, monkeypatch):

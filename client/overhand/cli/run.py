@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -118,6 +119,8 @@ def _run(options: argparse.Namespace) -> None:
 
 def run_to_the_end(submission: Submission, options: argparse.Namespace) -> Result:
     progress = display.for_command_line()
+    if options.spark or options.inline:  # No master is there to clear the job away.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Standard output is the script's, if there is JSON to come.
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
         if options.spark:

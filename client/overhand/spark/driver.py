@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import os
+import time
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from overhand_core import VERSION
@@ -20,6 +22,7 @@ from ..result import Result
 from ..submission import PathLike, Submission
 from . import executor
 
+_SECONDS_TO_STOP = 15
 _SPARKS_OWN = {
     "max_attempts": "spark.task.maxFailures",
     "task_timeout": "spark.speculation",
@@ -42,6 +45,30 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     with contextlib.ExitStack() as held:
         stages = _Stages(spark.sparkContext, held, (VERSION, code.to_bytes(), side_files))
         return run_directly(submission, stages.run, os.fspath(workspace or ""), is_spread=True)
+
+
+@contextlib.contextmanager
+def _leaving_no_tasks(context: Any, tag: str) -> Iterator[None]:
+    """A task that outlived a failure could write to S3 after the job had been cleared away."""
+    context.addJobTag(tag)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Exception):  # Spark itself may be what has failed.
+            context.cancelJobsWithTag(tag)
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            while _has_running_tasks(context.statusTracker(), tag) and time.monotonic() < deadline:
+                time.sleep(0.1)
+        raise
+    finally:
+        with contextlib.suppress(Exception):
+            context.removeJobTag(tag)
+
+
+def _has_running_tasks(tracker: Any, tag: str) -> bool:
+    jobs = map(tracker.getJobInfo, tracker._jtracker.getJobIdsForTag(tag))  # Only Java has that.
+    stages = (tracker.getStageInfo(stage) for job in jobs if job for stage in job.stageIds)
+    return any(stage.numActiveTasks for stage in stages if stage)
 
 
 class _Stages:
@@ -73,7 +100,8 @@ class _Stages:
                 self._release_maps()
                 self._mapped = endings.persist(StorageLevel.DISK_ONLY)
                 endings = endings.filter(executor.is_ending)
-        results = self._collect(spec, endings)
+        with _leaving_no_tasks(self._context, f"overhand-{spec.id}-{number}"):
+            results = self._collect(spec, endings)
         loads = LoadTotals(stage.brief.buckets)
         for result in results:
             loads.add(result.loads)

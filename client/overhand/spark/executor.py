@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -138,12 +139,20 @@ def run_task(
 
 
 def _work(bundle: bytes, assignment: Assignment, sender: Connection) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         tempfile.tempdir = assignment.scratch
         (loaded := LoadedBundle(Bundle.from_bytes(bundle))).import_code()
         sender.send(attempt_type(assignment)(assignment, loaded.step(assignment.brief.step)).run())
     except BaseException as error:
         sender.send(failure_of(error, [assignment.scratch, assignment.brief.staging]))
+
+
+def _end_with_parent() -> None:
+    """Spark stops a task by killing its Python worker, and knows nothing of this process."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:
@@ -161,5 +170,10 @@ def _failure(message: str) -> Exception:
 def cause_in(spark_error: str) -> str:
     if found := re.search(rf"{_CAUSE}([A-Za-z0-9+/=]+)", spark_error):
         return base64.b64decode(found[1]).decode()
+    if "No module named 'overhand" in spark_error:
+        return (
+            "on Spark, because its executors do not have Overhand. Install it in their Python, or "
+            "set PYSPARK_PYTHON to one that has it before the session starts."
+        )
     lines = (line for line in spark_error.splitlines() if not line.startswith("\tat "))
     return "on Spark.\n\n" + "\n".join(lines)[:5000]
