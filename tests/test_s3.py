@@ -1,14 +1,18 @@
+import contextlib
+import errno
 import os
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 import overhand
 from overhand import Pairs
 from overhand_core import commit
+from overhand_core.commit import objects
 from overhand_core.model.spec import Output
 from overhand_core.model.task import OutputFile
 from overhand_core.storage import s3
@@ -97,6 +101,77 @@ def test_an_overwrite_that_fails_half_way_puts_the_earlier_output_back(place):
         commit.publish(output, [OutputFile("part-r-00000", f"{output.staging}/lost", 1)])
     commit.clean_up(output)
     assert place.contents("out/") == before
+
+
+def replacing(place):
+    """An earlier output, and a job that is ready to publish over it."""
+    overhand.run(Collect(), Pairs([(1, 1)]), path := f"{place.url}/out", inline=True)
+    output = Output(path, commit.staging_for(path, "job"), overwrite=True)
+    commit.prepare(output)
+    place.put("out/_overhand-job/won", "new")
+    return output, [OutputFile("part-r-00000", f"{output.staging}/won", 3)]
+
+
+@pytest.mark.parametrize(("failures", "part"), [(2, b"new"), (3, b"1\t[1]\n"), (99, None)])
+def test_an_outage_while_publishing(place, monkeypatch, failures, part):
+    output, files = replacing(place)
+    outage, copy_all = iter(range(failures)), s3.copy_all
+
+    def failing(sources, targets):
+        if f"{output.path}/part-r-00000" in targets and next(outage, None) is not None:
+            raise OSError(errno.EIO, "S3 failed")
+        copy_all(sources, targets)
+
+    monkeypatch.setattr(s3, "copy_all", failing)
+    monkeypatch.setattr(objects, "_PAUSES", (0, 0))
+    with contextlib.suppress(OSError) if part else pytest.raises(overhand.Error, match="kept in"):
+        commit.publish(output, files)
+    found = place.contents("out/")
+    assert (found.get("part-r-00000"), "_SUCCESS" in found) == (part, bool(part))
+    assert found["_overhand-job/earlier/part-r-00000"] == b"1\t[1]\n"
+
+
+def test_of_two_jobs_that_publish_together_one_is_refused(place):
+    output, files = replacing(place)
+    place.put("out/_overhand-other/claim", "")
+    before = place.contents("out/")
+    with pytest.raises(overhand.UsageError, match="Another job"):
+        commit.publish(output, files)
+    commit.clean_up(output)
+    assert place.contents("out/") == {name: before[name] for name in before if "-job" not in name}
+
+
+def test_brackets_in_a_name_that_exists_are_not_a_glob(place):
+    place.put("data[1]/f", "1\n")
+    place.put("data1/f", "2\n")
+    for given, expected in {"data[1]": 1, "data[1]/*": 1, "data[12]": 2}.items():
+        result = overhand.run(Paths(), f"{place.url}/{given}", inline=True)
+        assert [number for _, number in result] == [expected]
+
+
+class Looks(overhand.Job):
+    def map(self, name, _):
+        yield self.file(name).read_text(), None
+
+
+def test_a_side_file(client, place):
+    place.put("lists/stop.txt", "the")
+    result = client.run(Looks(), Pairs([("stop.txt", 0)]), files=[f"{place.url}/lists/stop.txt"])
+    assert list(result) == [("the", None)]
+
+
+@pytest.mark.parametrize(
+    ("output", "fact"),
+    [
+        ("s3://tests/a//b", "has //"),
+        ("s3://tests/./b", "has //"),
+        ("s3://tests/a?versionId=1", "versionId"),
+        (Path("s3://tests/a"), "not a Path"),
+    ],
+)
+def test_outputs_that_would_end_up_elsewhere_are_refused(server, output, fact):
+    with pytest.raises(overhand.UsageError, match=fact):
+        overhand.run(Collect(), Pairs([]), output, inline=True)
 
 
 @dataclass

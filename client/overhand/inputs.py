@@ -102,7 +102,7 @@ class Listing:
         self._add_files(((info, info.path) for info in storage.find(name)), input_format)
         if len(self.files) > before:
             return
-        if os.path.isdir(name):
+        if storage.exists(name):
             raise UsageError(
                 f"The input folder {name} has no files. Names that start with _ or . do not count."
             )

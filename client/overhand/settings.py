@@ -25,6 +25,7 @@ from overhand_core.partitioners import (
 from overhand_core.sizes import parse_size
 
 from .bundling.state import is_class_data
+from .side_files import SideFiles
 
 SETTINGS = tuple(name for name in inspect.get_annotations(Job) if not name.startswith("_"))
 _OTHER_NAMES_FOR_HOOKS = {"mapper": "map", "combiner": "combine", "reducer": "reduce"}
@@ -73,7 +74,7 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> Settings:
         checked_format("input_format", chosen["input_format"], is_input=True),
         checked_format("output_format", chosen["output_format"], is_input=False),
         _compression(chosen["compression"], chosen["output_format"]),
-        _side_files(chosen["files"]),
+        SideFiles(chosen["files"]),
     )
 
 
@@ -184,20 +185,3 @@ def _compression(kind: Any, output_format: Format) -> str:
             f"{type(output_format).__name__} compresses itself: leave compression out."
         )
     return kind or ""
-
-
-def _side_files(given: Any) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    try:
-        paths = [Path(given)] if isinstance(given, str | Path) else list(map(Path, given))
-    except TypeError:
-        raise UsageError(f"files must be a list of paths, not {brief(given)}.") from None
-    for path in map(Path.expanduser, paths):
-        if not path.is_file():
-            problem = "is not a file" if path.exists() else "does not exist"
-            raise UsageError(f"The side file {path} {problem}.")
-        if not files.setdefault(path.name, path.absolute()).samefile(path):
-            raise UsageError(
-                f"Two side files are called {path.name}: {files[path.name]} and {path}."
-            )
-    return files

@@ -253,5 +253,7 @@ def _paths_used(spec: JobSpec) -> set[str]:
 
 
 def _remove_traces(spec: JobSpec) -> None:
-    storage.remove(spec.workspace)
-    commit.clean_up(spec.output)
+    try:
+        commit.clean_up(spec.output)
+    finally:
+        storage.remove(spec.workspace)

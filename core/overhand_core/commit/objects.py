@@ -1,13 +1,16 @@
 """Publishing on S3, which cannot rename. There, complete means that `_SUCCESS` exists.
 
-Attempts write under a hidden prefix inside the output. To publish: set a copy of any earlier output
-aside, record the intent, remove the earlier output, copy the winners in, and write the marker last.
+Attempts write under a hidden prefix inside the output. To publish: claim the output, set a copy of
+any earlier one aside, record the intent, remove the earlier output, copy the winners in, and write
+the marker last.
 """
 
-from collections.abc import Sequence
+import errno
+import time
+from collections.abc import Callable, Sequence
 
 from overhand_core import storage
-from overhand_core.errors import UsageError
+from overhand_core.errors import Error, UsageError
 from overhand_core.model.spec import Output
 from overhand_core.model.task import OutputFile
 from overhand_core.storage import s3
@@ -15,19 +18,35 @@ from overhand_core.storage import s3
 from . import marker
 
 _STAGING = "_overhand-"
+_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
 
 
 def staging_for(path: str, job_id: str) -> str:
     return f"{path}/{_STAGING}{job_id}"
 
 
-def _entries(output: Output) -> list[str]:
-    names = (file.path[len(output.path) + 1 :] for file in storage.everything_in(output.path))
+def _names(output: Output) -> list[str]:
+    return [file.path[len(output.path) + 1 :] for file in storage.everything_in(output.path)]
+
+
+def _entries(names: list[str]) -> list[str]:
     return [name for name in names if not name.startswith(_STAGING)]
 
 
 def check(output: Output) -> None:
-    marker.check_replaceable(output, _entries(output))
+    if {"", ".", ".."} & set(output.path.split("/")[2:]):
+        raise UsageError(
+            f"The output {output.path} has //, . or .. in it, which servers treat differently."
+        )
+    names = _names(output)
+    for staging, _, inside in (name.partition("/") for name in names):
+        other = f"{output.path}/{staging}"
+        if staging.startswith(_STAGING) and inside == "claim" and other != output.staging:
+            raise UsageError(
+                f"Another job is putting its output in {output.path}, or was cut off while it "
+                f"did. If none is running, delete {other}; any earlier output is kept in there."
+            )
+    marker.check_replaceable(output, _entries(names))
 
 
 def prepare(output: Output) -> None:
@@ -41,10 +60,35 @@ def prepare(output: Output) -> None:
 
 
 def publish(output: Output, files: Sequence[OutputFile]) -> None:
+    try:
+        _through_outages(lambda: _publish(output, files))
+    except OSError as error:
+        try:
+            _through_outages(lambda: _roll_back(output))
+        except OSError:
+            raise Error(f"{error}. Any earlier output is kept in {output.staging}.") from None
+        raise
+
+
+def _through_outages(action: Callable[[], None]) -> None:
+    """A request's own retries last only a second or two, and here the output is half replaced."""
+    for pause in _PAUSES:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+        time.sleep(pause)
+    return action()
+
+
+def _publish(output: Output, files: Sequence[OutputFile]) -> None:
     intent, earlier = f"{output.staging}/intent", f"{output.staging}/earlier"
     if not storage.exists(intent):
+        # Of two jobs that get here together, at least one sees the other's claim.
+        _write(f"{output.staging}/claim", b"")
         check(output)
-        _copy(_entries(output), output.path, earlier)
+        _copy(_entries(_names(output)), output.path, earlier)
         _write(intent, marker.contents(files))
     _remove(output, marker.names_in(f"{earlier}/{marker.MARKER}"))
     whole = [file for file in files if not file.pieces]
@@ -56,7 +100,12 @@ def publish(output: Output, files: Sequence[OutputFile]) -> None:
 
 
 def clean_up(output: Output) -> None:
-    """If publishing had begun and not ended, put the earlier output back first."""
+    _roll_back(output)
+    storage.remove(output.staging)
+
+
+def _roll_back(output: Output) -> None:
+    """If publishing had begun and not ended, put the earlier output back."""
     intent, earlier = f"{output.staging}/intent", f"{output.staging}/earlier"
     if storage.exists(intent):
         if not storage.exists(f"{output.path}/{marker.MARKER}"):
@@ -64,7 +113,6 @@ def clean_up(output: Output) -> None:
             kept = [file.path[len(earlier) + 1 :] for file in storage.everything_in(earlier)]
             _copy(kept, earlier, output.path)
         s3.abort_uploads(f"{output.path}/")  # A large copy is a multipart upload too.
-    storage.remove(output.staging)
 
 
 def _copy(names: list[str], source: str, target: str) -> None:

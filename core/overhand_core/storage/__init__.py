@@ -33,8 +33,10 @@ def is_remote(path: str) -> bool:
 
 
 def _backend(path: str) -> Backend:
-    if not is_remote(path):
+    if not path.startswith("s3:/"):
         return local
+    if not is_remote(path):
+        raise UsageError(f"{path} has lost a slash. Give an s3:// path as a str, and not a Path.")
     from . import s3  # It is an extra, and slow to import.
 
     return s3

@@ -39,9 +39,15 @@ def _filesystem() -> Any:
     )
 
 
+def _check_name(path: str) -> None:
+    if "?versionId=" in path:  # s3fs would cut the name off there.
+        raise OSError(errno.EINVAL, "A name on S3 cannot have ?versionId= in it", path)
+
+
 @contextlib.contextmanager
 def _about(path: str) -> Iterator[Any]:
     """Gives the file system, and turns whatever goes wrong into an OSError that names the path."""
+    _check_name(path)
     try:
         yield _filesystem()
     except FileNotFoundError:
@@ -174,9 +180,12 @@ def everything_in(folder: str) -> Iterator[FileInfo]:
 
 
 def _split_glob(pattern: str) -> tuple[str, list[str]]:
+    """As on disk, a name that exists as written, brackets and all, stands for itself."""
     names = resolve(pattern).split("/")
-    fixed = next((at for at, name in enumerate(names) if re.search(r"[*?[]", name)), len(names))
-    return "/".join(names[:fixed]), names[fixed:]
+    for at, name in enumerate(names):
+        if re.search(r"[*?[]", name) and not exists("/".join(names[: at + 1])):
+            return "/".join(names[:at]), names[at:]
+    return "/".join(names), []
 
 
 def find(pattern: str) -> Iterator[FileInfo]:
@@ -197,6 +206,8 @@ def would_find(pattern: str, folder: str) -> bool:
 
 def copy_all(sources: Sequence[str], targets: Sequence[str]) -> None:
     """On the server's side, many at a time."""
+    for target in targets:
+        _check_name(target)
     with _about(targets[0] if targets else "") as s3, ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
         list(pool.map(s3.cp_file, sources, targets))
 
