@@ -31,6 +31,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py --chart build/speed.png
 	$(BIN)/python benchmarks/run.py --shapes
 	$(BIN)/python benchmarks/pipelines.py
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/engine_costs.py
 
 simulate: $(VENV)/installed-dev

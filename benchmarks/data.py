@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from workloads import CSV_HEADER
+
 FOLDER = Path(__file__).parents[1] / "build" / "benchmark-data"
 
 
@@ -79,7 +81,6 @@ SETS = {
     ),
     "sales.jsonl": (2, lambda rng: map(json.dumps, sales(rng, 3_000_000))),
 }
-CSV_HEADER = "order,product,pence,shop"
 
 
 def _saved(name, files, make, header=()):

@@ -1,32 +1,38 @@
 """Each engine as a context that gives `run(workload, source, target)`, on two cores."""
 
 import contextlib
-import csv
-import json
+import functools
 import operator
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import overhand
-from data import CSV_HEADER
-from jobs import job_for
+from columns import run_columns
+from jobs import job_for, run_job, run_rows
+from pool import process_pool
+from workloads import parser_for
 
+# Spark and Daft import the functions in processes of their own.
 HERE = str(Path(__file__).parent)
-os.environ.update(SPARK_LOCAL_IP="127.0.0.1", AWS_EC2_METADATA_DISABLED="true")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [HERE, os.environ.get("PYTHONPATH")]))
+os.environ.update(SPARK_LOCAL_IP="127.0.0.1", AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1")
+os.environ.update(DAFT_RUNNER="native", DAFT_PROGRESS_BAR="0", POLARS_MAX_THREADS="2")
 
 
 @contextlib.contextmanager
-def overhand_cluster():
+def overhand_cluster(run):
     with overhand.LocalCluster(workers=2, slots=1) as cluster, overhand.Client(cluster) as client:
-        yield lambda workload, source, target: client.run(job_for(workload), source, target)
+        yield functools.partial(run, client)
 
 
 @contextlib.contextmanager
 def spark_session():
     from pyspark.sql import SparkSession
 
-    os.environ.update(PYSPARK_PYTHON=sys.executable, PYTHONPATH=HERE)
+    os.environ["PYSPARK_PYTHON"] = sys.executable
     settings = {
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -35,14 +41,6 @@ def spark_session():
     with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
         session.sparkContext.setLogLevel("ERROR")
         yield session
-
-
-def _parser(data):
-    """From the lines of a partition to the records that `map` takes."""
-    header = CSV_HEADER
-    if data.endswith(".csv"):
-        return lambda lines: csv.DictReader(filter(header.__ne__, lines), header.split(","))
-    return (lambda lines: map(json.loads, lines)) if data.endswith(".jsonl") else iter
 
 
 def _line_of(pair):
@@ -54,7 +52,7 @@ def pyspark():
     from pyspark.rdd import portable_hash
 
     def run(workload, source, target):
-        mapper, reducer, parse = workload.map, workload.reduce, _parser(workload.data)
+        mapper, reducer, parse = workload.map, workload.reduce, parser_for(workload.data)
         lines, count = session.sparkContext.textFile(str(source)), workload.reducers or 4
         if lines.getNumPartitions() > 100:
             lines = lines.coalesce(8)  # as anyone would, for many small files
@@ -84,42 +82,39 @@ def overhand_on_spark():
         )
 
 
-def _mapped(lines, workload):
-    records = _parser(workload.data)(line.removesuffix("\n") for line in lines)
-    pairs = (pair for record in records for pair in workload.map(None, record))
-    return pairs if workload.adds else list(pairs)  # `groupby` may send them to another worker.
+@contextlib.contextmanager
+def daft():
+    from on_daft import run
 
-
-def _reduced(group, workload):
-    values = [value for _, value in group[1]]
-    return list(workload.reduce(group[0], sorted(values) if workload.is_grouped else values))
+    yield run
 
 
 @contextlib.contextmanager
-def dask_bags():
-    from dask import bag
-    from distributed import Client
+def polars():
+    from on_polars import run
 
-    def run(workload, source, target):
-        if not workload.reduce or workload.reducers:
-            raise NotImplementedError("A bag can neither be sorted nor be told its partitions.")
-        pairs = bag.read_text(f"{source}/*").map_partitions(_mapped, workload=workload)
-        if workload.adds:
-            pairs = pairs.foldby(lambda p: p[0], lambda total, p: total + p[1], 0, operator.add, 0)
-        else:
-            key_of = (lambda pair: pair[0][0]) if workload.is_grouped else (lambda pair: pair[0])
-            pairs = pairs.groupby(key_of).map(_reduced, workload=workload).flatten()
-        pairs.map(_line_of).to_textfiles(f"{target}/part-*", last_endline=True)
-
-    os.environ["PYTHONPATH"] = HERE
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-        yield run
+    yield run
 
 
-# Each engine, with the package that it needs.
+class Engine(NamedTuple):
+    package: str
+    start: Callable
+    colour: str
+    python: str = "the same Python functions"  # what it runs, for the chart
+
+
 ENGINES = {
-    "Overhand": ("overhand", overhand_cluster),
-    "PySpark": ("pyspark", pyspark),
-    "Overhand on Spark": ("pyspark", overhand_on_spark),
-    "Dask bags": ("distributed", dask_bags),
+    "Overhand jobs": Engine("overhand", lambda: overhand_cluster(run_job), "#084c94"),
+    "Overhand rows": Engine("overhand", lambda: overhand_cluster(run_rows), "#2b8ae8"),
+    "Overhand on Spark": Engine("pyspark", overhand_on_spark, "#a9cdf2"),
+    "Process pool": Engine("multiprocessing", process_pool, "#434b54"),
+    "Daft": Engine("daft", daft, "#7d8894"),
+    "PySpark": Engine("pyspark", pyspark, "#bcc4cd"),
+    "Overhand columns": Engine(
+        "pyarrow",
+        lambda: overhand_cluster(run_columns),
+        "#14915f",
+        "Python for each Arrow batch, and to reduce index and sessions",
+    ),
+    "Polars": Engine("polars", polars, "#e39b2d", "its own expressions; no Python"),
 }

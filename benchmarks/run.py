@@ -1,6 +1,6 @@
-"""Times the same functions on each engine that is installed, and checks that the outputs agree.
+"""Times the same jobs on each engine that is installed, and checks that the outputs agree.
 
-python benchmarks/run.py [--shapes] [--runs N] [--only NAME]... [--chart FILE]
+python benchmarks/run.py [--shapes] [--runs N] [--only NAME]... [--engine NAME]... [--chart FILE]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import data
 from engines import ENGINES
-from workloads import MAIN, SHAPES
+from workloads import MAIN, SHAPES, WARM_UP
 
 SECONDS_WORTH_ONE_RUN = 15
 
@@ -61,22 +61,25 @@ def race(engines, workloads, runs):
 def draw(times, path):
     import matplotlib.pyplot as plt
 
-    names = list(times["Overhand"])
-    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.2 * len(names) * (len(times) + 0.5)))
-    height = 0.8 / len(times)
-    colours = ["#0b6bcb", "#9aa5b1", "#7fb2e5", "#5b6570"]
-    longest = 10 * max(times["Overhand"].values())  # or one slow bar would flatten the rest
+    names = list(dict.fromkeys(name for seconds in times.values() for name in seconds))
+    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.14 * len(names) * (len(times) + 1)))
+    height = 0.85 / len(times)
+    # Without a limit, one slow bar would flatten the rest.
+    longest = 6 * statistics.median(taken for row in times.values() for taken in row.values())
     for row, (engine, seconds) in enumerate(times.items()):
         places = [names.index(name) + row * height for name in seconds]
         lengths = [min(taken, longest) for taken in seconds.values()]
-        labels = [f"{taken:.1f}{' (cut off)' * (taken > longest)}" for taken in seconds.values()]
-        bars = axes.barh(places, lengths, height, label=engine, color=colours[row])
-        axes.bar_label(bars, labels, padding=2, fontsize=8)
-    axes.set_yticks([number + 0.4 - height / 2 for number in range(len(names))], names)
+        labels = [f"{taken:.2f}{' (cut off)' * (taken > longest)}" for taken in seconds.values()]
+        legend = f"{engine}: {ENGINES[engine].python}"
+        bars = axes.barh(places, lengths, height, label=legend, color=ENGINES[engine].colour)
+        axes.bar_label(bars, labels, padding=2, fontsize=7)
+    axes.set_yticks([number + (0.85 - height) / 2 for number in range(len(names))], names)
     axes.invert_yaxis()
+    axes.margins(y=0.01)
     axes.set_xlabel("Seconds on two cores; shorter is better")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1))
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, bbox_inches="tight", facecolor="white", dpi=130)
 
 
@@ -94,10 +97,10 @@ def main():
     with contextlib.ExitStack() as running:
         engines = {}
         for engine in options.engine or ENGINES:
-            package, start = ENGINES[engine]
+            package, start, *_ = ENGINES[engine]
             if importlib.util.find_spec(package):
                 engines[engine] = running.enter_context(start())
-                measure(engines[engine], SHAPES["long keys"], 1)  # to warm up
+                measure(engines[engine], WARM_UP, 1)
             else:
                 print(f"{engine} is left out: {package} is not installed.")
         times = race(engines, workloads, options.runs)

@@ -1,8 +1,20 @@
 """The functions that every engine is given, and the shape of each job."""
 
+import csv
+import json
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+
+CSV_HEADER = "order,product,pence,shop"
+SESSION_GAP = 1800
+
+
+def parser_for(data):
+    """From lines to the records that `map` takes, for an engine that reads only lines."""
+    if data.endswith(".csv"):
+        return lambda lines: csv.DictReader(filter(CSV_HEADER.__ne__, lines), CSV_HEADER.split(","))
+    return (lambda lines: map(json.loads, lines)) if data.endswith(".jsonl") else iter
 
 
 def words(_, line):
@@ -48,6 +60,9 @@ class Visit:
     page: str
     hour: int
 
+    def __str__(self):  # so that every engine writes it alike
+        return f"{self.page} {self.hour}"
+
 
 def dataclass_keys(_, line):
     _visitor, second, page = line.split("\t")
@@ -74,7 +89,7 @@ def documents(word, numbers):
 def sessions(visitor, seconds_in_order):
     count, previous = 0, None
     for second in seconds_in_order:
-        count += previous is None or second - previous > 1800
+        count += previous is None or second - previous > SESSION_GAP
         previous = second
     yield visitor, count
 
@@ -107,6 +122,7 @@ MAIN = {
     "CSV": Workload("sales.csv", sale),
     "JSON lines": Workload("sales.jsonl", sale),
 }
+WARM_UP = Workload("less-text", words)
 SHAPES = {
     "non-ASCII text": Workload("greek", words),
     "long keys": Workload("less-text", long_keys),
