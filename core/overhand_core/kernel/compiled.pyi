@@ -29,8 +29,12 @@ class Sink:
 
     records: int
     position: int
-    def map(self, mapper: Callable[..., Any] | None, keys: list[Any], values: list[Any]) -> None:
-        """Take what `mapper` makes of each record. After an error, `position` is the culprit."""
+    is_pausing: bool  # Any thread may set it, to make `map` return before its next record.
+    def map(self, mapper: Callable[..., Any] | None, keys: list[Any], values: list[Any]) -> int:
+        """Take what `mapper` makes of each record, and return how many records that was.
+
+        After an error, `position` is the culprit.
+        """
     def extend(self, hook: str, result: Any) -> None:
         """Take the pairs that one call of a hook gave."""
     def flush(self) -> None:
@@ -143,6 +147,9 @@ class Merger:
     largest: list[tuple[int, Any]]  # the size and key of the largest few groups
     key: Any  # what a hook is at work on
     values: Values | SpooledValues | None  # None between hooks
+    bytes_read: int
+    is_exhausted: bool
+    is_pausing: bool  # Any thread may set it, to make `reduce` return before its next group.
 
     spares_lone_values: bool  # whether `combine` passes over the keys that have one value
     lone_spared: int
@@ -157,8 +164,13 @@ class Merger:
         """The merged run, as (block, records)."""
     def combine(self, combine: Callable[[Any, Any], Any]) -> Iterator[tuple[bytes, int]]:
         """The merged run, with the values of each full key replaced by what `combine` gives."""
-    def reduce(self, reduce: Callable[[Any, Any], Any] | None, sink: Sink) -> None:
-        """Give `sink` what `reduce` makes of each group or, without one, every pair."""
+    def reduce(self, reduce: Callable[[Any, Any], Any] | None, sink: Sink, until: int = -1) -> None:
+        """Give `sink` what `reduce` makes of each group or, without one, every pair.
+
+        It returns early once `groups` is `until`, and another call goes on from there.
+        """
+    def pass_over(self, until: int) -> None:
+        """Read on without decoding anything, until `groups` is that many."""
 
 class Census:
     """Weighs one run. The figures do not depend on how its values were cut into entries."""

@@ -27,15 +27,16 @@ class Mapper:
         self._is_piped = isinstance(step.job, Operator)
         step.tally["map_input_records"] = 0
 
-    def take(self, batch: Batch | Unreadable, locate: Locate) -> None:
+    def take(self, batch: Batch | Unreadable, locate: Locate) -> int:
+        """Return how many records were taken: all of them, unless the sink is pausing."""
         if isinstance(batch, Unreadable):
             self._reject(batch, locate)
-            return
-        step, sink = self.step, self.sink
-        step.tally["map_input_records"] += len(batch.keys)
+            return 1
+        step, sink, size = self.step, self.sink, len(batch.marks)
+        step.tally["map_input_records"] += size
         if isinstance(step.job, BulkJob):
             sink.extend("map", step.job.map_batch(batch.keys, batch.values))
-            return
+            return size
 
         def origin() -> Callable[[], str]:
             return functools.partial(locate, batch.marks[sink.position])
@@ -50,7 +51,9 @@ class Mapper:
         if self._skipper and not self._is_piped:
             hook = self._skipper.guarded(hook, origin, sink)
         with self._activity.reading(origin), step.at_work(explain):
-            sink.map(hook, batch.keys, batch.values)
+            taken = sink.map(hook, batch.keys, batch.values)
+        step.tally["map_input_records"] -= size - taken
+        return taken
 
     def _reject(self, bad: Unreadable, locate: Locate) -> None:
         self.step.tally["map_input_records"] += 1

@@ -59,7 +59,9 @@ cdef class Tripwire:
 cdef class Merger:
     cdef readonly int64_t groups, records, lone_spared, lone_kept, lone_changed
     cdef readonly list largest, emptied
-    cdef public bint spares_lone_values
+    cdef public bint spares_lone_values, is_pausing
+    cdef bint has_started
+    cdef int64_t bytes_loaded
     cdef Tripwire tripwire
     cdef int64_t least_large
     cdef readonly object key, values
@@ -100,6 +102,7 @@ cdef class Merger:
                 player.has_more = False
                 return 0
             cursor.reader = reader_of(span_of(block))
+            self.bytes_loaded += len(block)
         read_entry(&cursor.reader, &cursor.entry)
         prefetch(cursor.reader.at + 64)
         prefetch(cursor.reader.at + 128)
@@ -138,7 +141,22 @@ cdef class Merger:
         return 0
 
     cdef inline int start(self) except -1:
+        if self.has_started:
+            return 0
+        self.has_started = True
         return self.play(1, &self.tree[0])
+
+    @property
+    def is_exhausted(self):
+        return self.has_started and self.top() == NULL
+
+    @property
+    def bytes_read(self):
+        cdef int64_t unread = 0
+        cdef size_t run
+        for run in range(self.run_count):
+            unread += self.cursors[run].reader.end - self.cursors[run].reader.at
+        return self.bytes_loaded - unread
 
     cdef int advance(self) except -1:
         cdef size_t node = (self.tree[0].run + self.run_count) // 2
@@ -292,12 +310,23 @@ cdef class Merger:
         self.first.records = self.chunk.size = 0
         return 0
 
-    def reduce(self, reduce, Sink sink not None):
+    def pass_over(self, int64_t until):
+        cdef size_t length
+        self.start()
+        while self.top() != NULL and self.groups < until:
+            length = self.take_key(True)
+            self.groups += 1
+            while self.top_shares(length):
+                self.advance()
+
+    def reduce(self, reduce, Sink sink not None, int64_t until=-1):
         cdef int64_t before
         self.start()
         if reduce is None:
-            self.pass_on(sink)
-        while self.top() != NULL:
+            self.pass_on(sink, until)
+        while reduce is not None and self.top() != NULL:
+            if self.is_pausing or self.groups == until:
+                break
             before = self.records
             self.gather(True)
             self.note_size(self.records - before)
@@ -305,13 +334,15 @@ cdef class Merger:
             self.values = None
         sink.settle()
 
-    cdef int pass_on(self, Sink sink) except -1:
+    cdef int pass_on(self, Sink sink, int64_t until) except -1:
         cdef size_t length
         cdef int64_t before
         cdef Reader reader
         self.values = ValuesType()  # Not None, so that an error names the key.
         while self.top() != NULL:
             if not (self.first.group_length and self.top_shares(self.first.group_length)):
+                if self.is_pausing or self.groups == until:
+                    break
                 self.groups += 1
             length, before = self.take_key(False), self.records
             self.key = decode_key(&self.first, False)

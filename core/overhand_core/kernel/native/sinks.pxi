@@ -63,19 +63,24 @@ cdef inline int check_pair(str hook, object pair) except -1:
 cdef class Sink:
     cdef readonly int64_t records
     cdef readonly Py_ssize_t position
+    cdef public bint is_pausing
 
     def map(self, mapper, list keys not None, list values not None):
-        cdef Py_ssize_t position
+        cdef Py_ssize_t position, taken = 0
         if len(keys) != len(values):
             raise ValueError("there must be as many keys as values")
         for position in range(len(keys)):
+            if self.is_pausing:
+                break
             self.position = position
             if mapper is None:
                 self.put(keys[position], values[position])
                 self.records += 1
             else:
                 self.take_pairs("map", mapper(keys[position], values[position]))
+            taken += 1
         self.settle()
+        return taken
 
     def extend(self, str hook, result):
         self.take_pairs(hook, result)
