@@ -14,7 +14,6 @@ from ._dataset.dataset import Dataset
 from ._dataset.sources import holding, reading
 from ._display import warn
 from ._results.result import Result
-from ._runners.inline import run_inline
 from ._submit.chains import Chain
 from ._submit.submission import PathLike, prepare
 
@@ -40,6 +39,8 @@ def run(
     """
     submission = prepare(job, input, output, overwrite, settings)
     if inline:
+        from ._runners.inline import run_inline
+
         result = run_inline(submission)
         warn(result)
         return result

@@ -4,7 +4,6 @@ import argparse
 import textwrap
 from collections.abc import Callable
 
-from overhand._runners.checking import check
 from overhand._submit.settings import whole_number
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed, SetupError, UsageError
@@ -51,6 +50,8 @@ def _prepared(options: argparse.Namespace) -> Submission:
 
 
 def _check(options: argparse.Namespace) -> None:
+    from overhand._runners.checking import check  # Other commands need not load it.
+
     submission, problems = _prepared(options), 0
     with explaining_failure(submission):
         for subject, problem in check(

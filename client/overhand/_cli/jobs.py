@@ -3,7 +3,6 @@
 import argparse
 import sys
 import time
-import webbrowser
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -176,6 +175,8 @@ def _dashboard(client: "Client", options: Options) -> None:
         return
     print(address, flush=True)
     if sys.stdout.isatty():
+        import webbrowser
+
         webbrowser.open(address)
 
 

@@ -14,7 +14,6 @@ from overhand import _display as display
 from overhand._dataset import explaining
 from overhand._results.result import Result
 from overhand._run import shared_client
-from overhand._runners.inline import run_inline
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import JobFailed, UsageError
 from overhand_core.task.failure import explain
@@ -167,6 +166,8 @@ def run_to_the_end(submission: Submission, options: argparse.Namespace) -> Resul
             with driver.session_at(place, submission.name) as session:
                 result = driver.run_prepared(session, submission)
         elif place == "inline":
+            from overhand._runners.inline import run_inline
+
             with explaining_failure(submission):
                 result = run_inline(submission)
         elif submission.input.earlier_results:  # The pipeline has cached them there.

@@ -17,6 +17,7 @@ from overhand._results.status import JobStatus, WorkerStatus, public
 from overhand._submit.bundling import build_bundle
 from overhand._submit.chains import Chain
 from overhand._submit.submission import PathLike, Submission, prepare
+from overhand_core import machine
 from overhand_core.api.job import Job
 from overhand_core.code import bundle
 from overhand_core.errors import ClusterError, UsageError, short
@@ -219,7 +220,9 @@ def _locate(cluster: object, resources: contextlib.ExitStack | None) -> Locator:
                 "This needs a cluster that is already running. Start one with `docker compose up "
                 "-d`, or name a master's connection file with --cluster or $OVERHAND_CLUSTER."
             )
-        return TemporaryLocator(resources.enter_context(LocalCluster()))
+        # One worker starts soonest, and its slots shuffle without a network.
+        temporary = LocalCluster(workers=1, slots=max(machine.cores(), 2))
+        return TemporaryLocator(resources.enter_context(temporary))
     if isinstance(cluster, LocalCluster):
         return LocalLocator(cluster)
     if isinstance(cluster, str | os.PathLike):

@@ -12,7 +12,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-from filelock import FileLock
 from msgspec.structs import replace
 
 from overhand._submit.submission import Submission
@@ -164,6 +163,8 @@ def download_pairs(
 def collect_output(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> None:
     """Put in place, whole, those of the job's outputs that are waiting in the store."""
     if outcome.output.name and outcome.in_store and not outcome.is_collected:
+        from filelock import FileLock  # It is slow to import, and a local cluster never needs it.
+
         lock = Path(tempfile.gettempdir(), f"overhand-{job_id}.lock")
         with FileLock(lock):  # Several clients may be waiting for one job.
             if not link.is_collected(job_id):

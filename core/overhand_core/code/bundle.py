@@ -84,7 +84,10 @@ class Bundle(msgspec.Struct, frozen=True):
 
     @staticmethod
     def from_bytes(data: bytes) -> "Bundle":
-        return msgspec.msgpack.decode(data, type=Bundle)
+        return _DECODER.decode(data)
+
+
+_DECODER = msgspec.msgpack.Decoder(Bundle)  # made once, before task processes are forked
 
 
 def other_python(client: str, workers: str) -> str:

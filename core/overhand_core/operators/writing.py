@@ -90,7 +90,7 @@ class PartWriter:
     def _new_file(self, name: str) -> Iterator[BinaryIO]:
         path = f"{self._prefix}.{len(self._files)}"
         with (
-            filesystem.open_write(path) as stored,
+            filesystem.open_write(path, will_be_synced=self._style.has_folders) as stored,
             compression.writing(stored, self._style.compression) as file,
         ):
             yield file

@@ -67,7 +67,8 @@ class Scheduler:
         while hungry and self.workers.idle:
             # The job with the fewest slots gets the next one, so a new job need not wait its turn.
             job = min(hungry, key=attrgetter("attempts_running", "submitted_at"))
-            if not (job.startable() and any(job.offer(w, now) for w in self.workers.idle.values())):
+            takers = self.workers.idle_for(job.id)
+            if not (job.startable() and any(job.offer(worker, now) for worker in takers)):
                 hungry.remove(job)
         for leaver in self.workers.leaving.values():
             hand_over(leaver, self.jobs, self._effects, now)

@@ -88,6 +88,14 @@ class Workers:
         """Those that can be given tasks, when they have a free slot and a connection."""
         return (worker for worker in self if not worker.is_leaving)
 
+    def idle_for(self, job_id: str) -> Iterator[Worker]:
+        """One that has just run out of this job's tasks goes before one that must load it."""
+        idle = self.idle.values()
+        first, last = next(iter(idle)), next(reversed(idle))
+        if job_id in last.stage_infos and job_id not in first.stage_infos and not last.running:
+            yield last
+        yield from idle
+
     def started(self, worker: Worker, attempt: AttemptId) -> None:
         worker.running[attempt] = None
         self.refresh(worker)

@@ -24,13 +24,11 @@ from typing import NoReturn
 from . import child
 from .killing import kill_descendants, kill_group
 
-_FOR_EVERY_JOB = ("csv", "json_array", "json_lines", "whole_files")  # once, for all of them
 NUMBER = struct.Struct("q")
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:
-    for name in _FOR_EVERY_JOB:
-        importlib.import_module(f"overhand_core.formats.{name}")
+    importlib.import_module("overhand")  # Every job's code does, so it is done once for all.
     gc.freeze()
     wake_reader, wake_writer = os.pipe()
     os.set_blocking(wake_writer, False)

@@ -48,7 +48,12 @@ def take_seeds(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> dict
         }
     new = {library: seed for library, seed in seeds.items() if seed not in _used}
     _used.update(seeds.values())
-    return seeds if new == seeds or _SEEDS_GLOBALLY.search(_source_of(program)) else new
+    return seeds if new == seeds or _seeds_globally(_source_of(program)) else new
+
+
+@functools.lru_cache(8)
+def _seeds_globally(source: str) -> bool:
+    return bool(_SEEDS_GLOBALLY.search(source))
 
 
 def _advance_unseeded(steps: Sequence[StepCode], modules: set[ModuleType]) -> None:

@@ -91,7 +91,12 @@ def _parse(filename: str, data: bytes) -> SourceFile:
 
 def is_untouched(filename: str) -> bool:
     """Whether the file is as it was when this process started."""
-    return os.path.isfile(filename) and os.path.getmtime(filename) < psutil.Process().create_time()
+    return os.path.isfile(filename) and os.path.getmtime(filename) < _started_at(os.getpid())
+
+
+@functools.cache
+def _started_at(process: int) -> float:
+    return psutil.Process(process).create_time()
 
 
 def is_rewritten(code: CodeType) -> bool:

@@ -1,5 +1,6 @@
 """The one way to a job's input, its output and the cluster's store, wherever they are."""
 
+import io
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from urllib.parse import unquote
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile
 
-from . import local
+from . import durable, local
 from .base import FileInfo, without_secrets
 
 __all__ = ["FileInfo", "without_secrets"]
@@ -84,8 +85,10 @@ def open_read(path: str) -> BinaryIO:
     return _backend(path).open_read(path)
 
 
-def open_write(path: str) -> AbstractContextManager[BinaryIO]:
+def open_write(path: str, will_be_synced: bool = False) -> AbstractContextManager[BinaryIO]:
     """Never makes a folder, so that a task that outlives its job cannot bring one back."""
+    if will_be_synced and not is_remote(path):
+        return io.BufferedWriter(durable.WrittenAhead(path))
     return _backend(path).open_write(path)
 
 

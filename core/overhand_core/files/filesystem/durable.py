@@ -4,12 +4,20 @@ A file's contents and its name are separate: the first is synced with the file, 
 its folder. So sync a file, rename it, sync the folder, and only then delete what it replaces.
 """
 
+import contextlib
 import errno
+import io
 import os
+import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_AHEAD_BYTES = 4 << 20
 _MOST_THREADS = 16
 # Some file systems cannot sync a folder, and a folder may be writable without being readable.
 _CANNOT_BE_SYNCED = (errno.EINVAL, errno.ENOTSUP, errno.EBADF, errno.EACCES)
@@ -39,6 +47,23 @@ def sync(paths: Iterable[str | Path]) -> None:
         thread.join()
     if errors:
         raise errors[0]
+
+
+class WrittenAhead(io.FileIO):
+    """A new file that goes to the disk as it grows, so that syncing it has little to wait for."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "wb")
+        self._sent = 0
+
+    def write(self, data: "ReadableBuffer") -> int:
+        size = super().write(data)
+        if (end := self.tell()) - self._sent >= _AHEAD_BYTES and sys.platform == "linux":
+            # On pages that are not yet written, this advice only starts the writing.
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.fileno(), self._sent, 0, os.POSIX_FADV_DONTNEED)
+            self._sent = end
+        return size
 
 
 def _sync(path: str | Path) -> None:
