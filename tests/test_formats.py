@@ -4,10 +4,12 @@ import io
 import json
 import lzma
 import os
+import random
 import resource
 import tarfile
 import tracemalloc
 import zipfile
+import zlib
 from datetime import date
 
 import polars
@@ -422,3 +424,16 @@ def test_polars_opens_the_folder_and_only_parts_are_overwritten(out, output_form
     (out / f"mine{output_format.suffix}").touch()
     with pytest.raises(overhand.UsageError, match="holds mine"):
         run(3)
+
+
+@pytest.mark.parametrize("kind", ["gzip", "deflate"])
+def test_compressed_bytes_do_not_depend_on_the_sizes_of_the_writes(kind):
+    data = " ".join(map(str, random.Random(0).choices(range(5000), k=200_000))).encode()
+    results = set()
+    for size in (1000, 70_001, len(data)):
+        with compression.writing(stored := io.BytesIO(), kind) as file:
+            for start in range(0, len(data), size):
+                file.write(data[start : start + size])
+        results.add(stored.getvalue())
+    (packed,) = results
+    assert zlib.decompress(packed, zlib.MAX_WBITS | 32) == data

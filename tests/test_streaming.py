@@ -6,10 +6,12 @@ import zipfile
 import zlib
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from overhand._hadoop import aggregate, key_fields
 from overhand._hadoop.command import split_command
-from overhand._hadoop.job import splitter
+from overhand._hadoop.lines import splitter
 from overhand_core.kernel import encode_key
 from support.streaming import IN_TWO_PARTS, MAPPER, REDUCER, TEXT, WORD_COUNTS
 from support.tools import command, contents
@@ -239,6 +241,13 @@ def test_commands_and_lines_are_split_as_hadoop_splits_them():
     assert splitter(b"::", 2)(b"a::b::c::d\na::b\n:a\n\n") == [
         (b"a::b", b"c::d"), (b"a::b", b""), (b":a", b""), (b"", b""),
     ]  # fmt: skip
+
+
+@given(st.lists(st.text("a\t", max_size=3)))
+def test_a_line_is_split_at_its_first_tab_whatever_the_others_have(lines):
+    block = "".join(f"{line}\n" for line in lines).encode()
+    expected = [line.encode().partition(b"\t")[::2] for line in lines]
+    assert list(splitter(b"\t", 1)(block)) == expected
 
 
 def test_hashes_are_javas():

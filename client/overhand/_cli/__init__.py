@@ -1,6 +1,7 @@
 """The `overhand` command."""
 
 import argparse
+import gc
 import os
 import sys
 
@@ -14,6 +15,7 @@ FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 
 def main() -> None:
+    gc.freeze()  # Python then ends without searching all that has been imported for garbage.
     parser = argparse.ArgumentParser(prog="overhand", description="MapReduce for Python.")
     parser.add_argument("--version", action="version", version=f"overhand {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

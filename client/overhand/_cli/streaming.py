@@ -10,7 +10,8 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from overhand._hadoop import shipping, translation
-from overhand._hadoop.job import Deflated, StreamingJob
+from overhand._hadoop.job import StreamingJob
+from overhand._hadoop.lines import Deflated
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import Error, JobCancelled, JobFailed, UsageError
 

@@ -21,7 +21,7 @@ from overhand_core.sizes import parse_size
 _START_SECONDS = 120
 _STOP_SECONDS = 15
 _STOP_SECONDS_AFTER_CTRL_C = 2
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.005
 
 Process = subprocess.Popen[bytes]
 
@@ -130,9 +130,9 @@ def _stop(processes: list[Process], folder: Path, owning_process: int) -> None:
             assert process.stdin
             process.stdin.close()
             process.terminate()  # A fork of this process may be holding the pipe open.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            for process in processes:
-                process.wait(max(deadline - time.monotonic(), 0))
+        # `wait` looks ever less often, and so returns late.
+        while time.monotonic() < deadline and any(one.poll() is None for one in processes):
+            time.sleep(_POLL_SECONDS)
     finally:  # Ctrl-C cuts the wait short, and must leave nothing running.
         for process in processes:
             process.kill()

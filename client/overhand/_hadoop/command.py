@@ -13,6 +13,8 @@ from pathlib import Path
 from overhand_core import limits
 from overhand_core.errors import Error, RetryableError
 
+from .lines import ending_in_line_feeds
+
 _READ_BYTES = 64 << 10
 _TAIL_BYTES = 2000
 _WORD = re.compile(r"""'([^']*)'?|"([^"]*)"?|([^ '"]+)""")
@@ -39,9 +41,7 @@ class _Lines:
                 raise Error(f"The command wrote a line of over {limits.RECORD_BYTES:,} bytes.")
             return b""
         block, self._rest = bytes(self._rest) + data[:end], bytearray(data[end:])
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        return block + b"\n" if block and not block.endswith(b"\n") else block
+        return ending_in_line_feeds(block)
 
 
 class Command:

@@ -1,26 +1,24 @@
 """The Job that stands between the engine and the commands. Its keys and values are bytes."""
 
-import contextlib
 import itertools
 import os
 import re
 import sys
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from overhand_core.api.job import BulkJob, Pairs, context_of
 from overhand_core.errors import Error
 from overhand_core.formats.text import Text
-from overhand_core.kernel import Sink
 
 from . import aggregate, shipping
 from .command import Command
 from .configuration import as_environment, expanded
 from .key_fields import raw_key
+from .lines import splitter
 
 AGGREGATE = "aggregate"
 _FEED_BYTES = 64 << 10
@@ -35,26 +33,6 @@ class Program:
     input_separator: bytes = b"\t"
     output_separator: bytes = b"\t"
     key_fields: int = 1
-
-
-def splitter(separator: bytes, key_fields: int) -> Callable[[bytes], list[tuple[bytes, bytes]]]:
-    """From a block of lines to pairs. A line with too few separators is all key."""
-    mark = re.escape(separator)
-    one_field = rb"[^\n%s]*+" % mark if len(separator) == 1 else rb"(?>[^\n]*?(?=%s|\n))" % mark
-    key = rb"%s(?:%s%s){0,%d}+" % (one_field, mark, one_field, key_fields - 1)
-    return re.compile(rb"(%s)(?:%s)?([^\n]*)\n" % (key, mark)).findall
-
-
-class Deflated(Text):
-    """What Hadoop writes when compression is on and no codec is named."""
-
-    @contextlib.contextmanager
-    def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        compressor = zlib.compressobj()
-        sink = self.sink_into(lambda lines: file.write(compressor.compress(lines)))
-        yield sink
-        sink.flush()
-        file.write(compressor.flush())
 
 
 @dataclass
@@ -97,7 +75,7 @@ class StreamingJob(BulkJob):
     def map_batch(self, keys: list[Any], values: list[bytes]) -> Pairs:
         program = self.map_program
         if self.line_separator and values:
-            pairs = splitter(self.line_separator, 1)(b"\n".join(values) + b"\n")
+            pairs = list(splitter(self.line_separator, 1)(b"\n".join(values) + b"\n"))
             keys, values = [key for key, _ in pairs], [value for _, value in pairs]
         if program.text is None:
             return self._mapped([list(zip(keys, values, strict=True))])
@@ -114,7 +92,7 @@ class StreamingJob(BulkJob):
         command = self._command or self._start("mapper", self.map_program)
         return self._mapped(map(self._map_pairs, self._finish(command)))
 
-    def _mapped(self, blocks: Iterable[list[tuple[Any, bytes]]]) -> Pairs:
+    def _mapped(self, blocks: Iterable[Iterable[tuple[Any, bytes]]]) -> Pairs:
         pairs = itertools.chain.from_iterable(blocks)
         if self.reducers:
             return pairs

@@ -14,7 +14,8 @@ from overhand_core.files import filesystem
 from . import key_fields, shipping
 from .command import split_command
 from .configuration import Configuration
-from .job import AGGREGATE, Deflated, Program, StreamingJob
+from .job import AGGREGATE, Program, StreamingJob
+from .lines import Deflated, UnsplitLines
 
 _BLOCK_BYTES = 128 << 20
 _PHASES = ("map", "reduce")
@@ -86,6 +87,8 @@ def make_job(options: argparse.Namespace, inputs: list[str], folder: Path) -> St
         _order(config, is_text=mapper.text is not None or has_keys),
     )
     vars(job).update(_settings(config, options, inputs), files=[file.path for file in shipped])
+    if mapper.text is not None and not (job.sends_keys or has_keys):
+        vars(job).update(input_format=UnsplitLines(None))
     config.text("stream.stderr.reporter.prefix")
     config.refuse_the_unread()
     config.values.setdefault("mapreduce.job.reduces", "1")

@@ -5,16 +5,18 @@ import functools
 import importlib
 import io
 import sys
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
+
+from zlib_ng import zlib_ng
 
 from overhand_core.errors import Error
 
 SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma", "zstd": _ZSTD}
+_MODULES = {"gzip": "zlib_ng.gzip_ng", "bzip2": "bz2", "xz": "lzma", "zstd": _ZSTD}
 _BUFFER_BYTES = 64 << 10
+_DEFLATE_LEVEL = 6
 
 
 def of_name(name: str) -> str:
@@ -25,7 +27,7 @@ def of_name(name: str) -> str:
 def _inflated(stored: BinaryIO) -> Iterator[bytes]:
     data = b""
     while data := data or stored.read(_BUFFER_BYTES):
-        stream = zlib.decompressobj()
+        stream = zlib_ng.decompressobj()
         while not stream.eof:
             yield (chunk := stream.decompress(data, _BUFFER_BYTES))
             data = (
@@ -116,18 +118,55 @@ def reading(stored: BinaryIO, kind: str, name: str) -> Iterator[BinaryIO]:
     yield io.BufferedReader(_Decompressed(stored, kind, name), _BUFFER_BYTES) if kind else stored
 
 
+class _InEqualPieces(io.BufferedIOBase):
+    """What zlib-ng makes of its input depends on where that is cut."""
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write, self._held, self._position = write, bytearray(), 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position + len(self._held)
+
+    def write(self, data: Any) -> int:
+        before = self.tell()
+        self._held.extend(memoryview(data))
+        while len(self._held) >= _BUFFER_BYTES:
+            self.pass_on_a_piece()
+        return self.tell() - before
+
+    def pass_on_a_piece(self) -> None:
+        self._write(piece := bytes(self._held[:_BUFFER_BYTES]))
+        self._position += len(piece)
+        del self._held[:_BUFFER_BYTES]
+
+
+@contextlib.contextmanager
+def _in_equal_pieces(write: Callable[[bytes], object]) -> Iterator[Any]:
+    yield (file := _InEqualPieces(write))
+    file.pass_on_a_piece()
+
+
 @contextlib.contextmanager
 def writing(stored: BinaryIO, kind: str) -> Iterator[BinaryIO]:
     if not kind:
         yield stored
-        return
-    module = importlib.import_module(_MODULES[kind])
-    # Left to itself, gzip would record the time and the attempt's file name.
-    file = (
-        module.GzipFile("", "wb", 6, stored, mtime=0)
-        if kind == "gzip"
-        else module.open(stored, "wb")
-    )
-    with file:
-        file.write(b"")
-        yield file
+    elif kind == "deflate":
+        stream = zlib_ng.compressobj(_DEFLATE_LEVEL)
+        with _in_equal_pieces(lambda piece: stored.write(stream.compress(piece))) as file:
+            yield file
+        stored.write(stream.flush())
+    elif kind == "gzip":
+        # Left to itself, gzip would record the time and the attempt's file name.
+        module = importlib.import_module(_MODULES[kind])
+        with (
+            module.GzipFile("", "wb", _DEFLATE_LEVEL, stored, mtime=0) as packed,
+            _in_equal_pieces(packed.write) as file,
+        ):
+            yield file
+    else:
+        with importlib.import_module(_MODULES[kind]).open(stored, "wb") as file:
+            file.write(b"")
+            yield file
