@@ -14,7 +14,7 @@ WORKDIR /source
 COPY pyproject.toml .
 RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 extras = project['optional-dependencies']; \
-print(*project['dependencies'], *extras['parquet'], *extras['s3'], sep='\n')" > dependencies.txt \
+print(*project['dependencies'], *extras['s3'], sep='\n')" > dependencies.txt \
     && pip install -r dependencies.txt
 COPY setup.py README.md ./
 COPY core core

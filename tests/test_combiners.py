@@ -426,18 +426,23 @@ def test_the_check_can_be_turned_off(client, write):
     assert (list(result), result.warnings) == ([("a", 4)], [])
 
 
+class AddsInPython(WordCount):
+    def combine(self, word, counts):
+        yield word, sum(list(counts))
+
+
 class PassesOn(WordCount):
     def combine(self, word, counts):
         return [(word, count) for count in counts]
 
 
-@pytest.mark.parametrize(("job", "copies"), [(WordCount, 1), (PassesOn, 3)])
+@pytest.mark.parametrize(("job", "copies"), [(AddsInPython, 1), (PassesOn, 3)])
 def test_a_combiner_that_shrinks_nothing_is_stopped(write, job, copies):
     text = write("t", "".join(f"w{number}\n" * copies for number in range(100_000)) + "hot\n" * 999)
     result = overhand.run(job(), input=text, split_size="1GB", inline=True)
     assert result.counters["combine_input_records"] < 20_000
     assert sum(count for _, count in result) == 100_000 * copies + 999
-    if job is WordCount:
+    if job is AddsInPython:
         assert result.counters["reduce_input_records"] == 100_001
 
 
@@ -449,7 +454,7 @@ class Wraps(overhand.Job):
         yield word, [sum(sum(count) if isinstance(count, list) else count for count in counts)]
 
 
-@pytest.mark.parametrize(("job", "is_spared"), [(WordCount, True), (Wraps, False)])
+@pytest.mark.parametrize(("job", "is_spared"), [(AddsInPython, True), (Wraps, False)])
 def test_a_combiner_is_spared_lone_values_only_if_it_leaves_them_alone(write, job, is_spared):
     text = write("t", "".join(f"w{n}\n" * (1 + n % 2 * 3) for n in range(40_000)))
     result = overhand.run(job(), input=text, split_size="1GB", check_combiner=False, inline=True)

@@ -26,7 +26,7 @@ from overhand_core.formats.base import Source
 from support.jobs import Collect, Gate, WordCount
 from support.reading import read_in_splits, written
 from support.strategies import Box
-from support.tools import contents, leftovers, parts, python, wait_until
+from support.tools import contents, leftovers, parts, wait_until
 
 
 def read(path, input_format, **options):
@@ -194,7 +194,7 @@ def test_memory_does_not_grow_with_the_file(monkeypatch, input_format, start, re
     monkeypatch.setattr(limits, "CSV_ROW_BYTES", 10**6)
     peak, problem = peak_bytes(input_format, start + repeated * (10**7 // len(repeated)) + end)
     assert fact in problem and bool(fact) == bool(problem)
-    assert peak < 4 * 10**6
+    assert peak < 6 * 10**6
 
 
 @given(st.text("a\r\n", max_size=20), st.integers(1, 5))
@@ -281,15 +281,6 @@ def test_compressed_output_is_reproducible(client, write, tmp_path, kind, module
 def test_padded_xz_streams(write):
     data = lzma.compress(b"a\n") + bytes(4) + lzma.compress(b"b\n")
     assert read(write("t.xz", data), overhand.Text()) == [(0, "a"), (2, "b")]
-
-
-def test_a_missing_extra_gives_the_command(write):
-    code = (
-        "import sys, overhand; sys.modules['pyarrow'] = None; "
-        f"overhand.run(overhand.Job(), '{write('t', 'x')}', "
-        "input_format=overhand.Parquet(), inline=True)"
-    )
-    assert "pip install 'overhand[parquet]'" in python("-c", code).stderr
 
 
 class InFolders(overhand.Job):

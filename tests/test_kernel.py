@@ -1,15 +1,17 @@
 """The kernel against a naive sort-and-group, and against bytes that may never change."""
 
+import csv
 import itertools
 import random
 from operator import itemgetter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import overhand
 from overhand_core import kernel
+from overhand_core.formats.csv.dialect import Dialect
 from overhand_core.formats.text import _line_of
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
@@ -186,15 +188,35 @@ def test_compiled_text_lines_are_those_of_the_format(key, value):
 def test_splitting_lines(block, encoding):
     raw = block.splitlines(keepends=True)
     lines = [line.rstrip(b"\r\n") for line in raw]
-    assert kernel.split_lines(block, 7, encoding) == (
+    assert tuple(map(list, kernel.split_lines(block, 7, encoding))) == (
         list(itertools.accumulate(map(len, raw), initial=7))[:-1],
         [line.decode(encoding) for line in lines] if encoding else lines,
     )
 
 
-@given(st.lists(st.lists(st.text(), min_size=2, max_size=2)))
-def test_naming_rows(rows):
-    assert repr(kernel.named_rows(["b", "a"], rows)) == repr([{"b": b, "a": a} for b, a in rows])
+@settings(max_examples=1500)
+@given(
+    st.lists(st.sampled_from([*'\n\r,," aé', '""', "x" * 30])).map("".join),
+    st.sampled_from(['"', None]),
+    st.booleans(),
+    st.sampled_from(["utf-8", "latin-1"]),
+)
+def test_cells_are_split_as_the_csv_module_splits_them(text, quote, is_spaced, encoding):
+    raw = text.encode(encoding).splitlines(keepends=True)
+    lines = [line.decode(encoding).rstrip("\r\n") for line in raw]
+    try:
+        rows = list(Dialect(",", quote, None, is_spaced).rows(lines))
+    except csv.Error:
+        rows = []
+    width = len(rows[0]) if rows and rows[0] else 1
+    splitter = kernel.CellSplitter(",", quote, is_spaced, width, encoding)
+    found = splitter.split(b"".join(raw), 7, None)
+    is_usual = len(rows) == len(lines) and set(map(len, rows)) == {width}
+    if is_usual and all(line.strip(", ") for line in lines):
+        offsets = list(itertools.accumulate(map(len, raw), initial=7))[:-1]
+        assert tuple(map(list, found)) == (offsets, rows)
+    else:
+        assert found is None
 
 
 @pytest.mark.parametrize("result", [(1, 2), [1], [(1, 2, 3)], [[1, 2]], "ab", {"a": 1}, 5])

@@ -42,7 +42,7 @@ def test_input_files(write, monkeypatch):
 def test_a_long_line(write, monkeypatch):
     monkeypatch.setattr(limits, "RECORD_BYTES", 1000)
     with pytest.raises(overhand.Error, match="has a line of over 1,000 bytes"):
-        overhand.run(Collect(), input=write("t", "x" * 100_000), inline=True)
+        overhand.run(Collect(), input=write("t", "x" * 400_000), inline=True)
 
 
 def test_the_bundle(client, monkeypatch):

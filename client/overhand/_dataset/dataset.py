@@ -48,7 +48,6 @@ Aggregates = Mapping[str, Aggregate[Any]]
 
 _JOINS = ("inner", "left", "right", "outer", "semi", "anti")
 _OF_VALUES_ALONE = ("sum", "min", "max", "len", "list")
-_BATCH_SIZE = 1024
 _MOST = 10**18
 
 
@@ -133,7 +132,9 @@ class Dataset(Generic[T]):
             raise UsageError(
                 f"format must be one of {', '.join(batches.FORMS)}, not {short(format)}."
             )
-        size = _BATCH_SIZE if size is None else settings.whole_number("size", size, 1, _MOST)
+        size = settings.whole_number(
+            "size", batches.usual_size(format) if size is None else size, 1, _MOST
+        )
         operator = batches.MapBatches(_function("map_batches", f, ["batch"]), size, format)
         return self._then(Call.to("map_batches", f), operator)
 

@@ -1,5 +1,6 @@
 """Where a pipeline starts."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from overhand._submit.settings import checked_format
 from overhand_core.errors import UsageError, short
 from overhand_core.files import filesystem
 from overhand_core.formats.base import Format
-from overhand_core.formats.tables import cells_of, rows_of
+from overhand_core.formats.tables import cells_of, pieces_of
 
 from .actions import Runner
 from .dataset import Dataset
@@ -30,7 +31,8 @@ def reading(
 
 
 def holding(runner: Callable[[], Runner], items: Iterable[Any]) -> Dataset[Any]:
-    rows = None if isinstance(items, Mapping) else rows_of(items)
+    pieces = None if isinstance(items, Mapping) else pieces_of(items)
+    rows = None if pieces is None else itertools.chain.from_iterable(pieces)
     if rows is None and (isinstance(items, str | bytes) or not isinstance(items, Iterable)):
         raise UsageError(
             f"from_items needs a list or another iterable, not {short(items)}. For files, use read."

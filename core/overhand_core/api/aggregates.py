@@ -52,6 +52,7 @@ class _Merging(tuple[Any]):
 
 class Merged(Aggregate[R_co]):
     is_trusted = True  # whether merging is known to make no difference
+    fold = ""  # the kind of kernel.Folding that merges its plain numbers, if there is one
 
     def merge(self, values: Sequence[Any]) -> Any:
         raise NotImplementedError
@@ -65,14 +66,14 @@ class Merged(Aggregate[R_co]):
 
     def combine(self, key: Any, values: Sequence[Any]) -> list[tuple[Any, Any]]:
         merged = self.merge(self._taken_from(values))
-        return [(key, merged if self._merges_items else _Merging((merged,)))]
+        return [(key, merged if self.merges_items else _Merging((merged,)))]
 
     @property
-    def _merges_items(self) -> bool:
+    def merges_items(self) -> bool:
         return False
 
     def _taken_from(self, items: Sequence[Any]) -> Sequence[Any]:
-        if self._merges_items:
+        if self.merges_items:
             return items
         field, taken = Field(self.field), []
         if isinstance(items, list) and _Merging not in set(map(type, items)):
@@ -98,8 +99,13 @@ def _total(values: Sequence[Any]) -> Any:
             pass  # There is a None among them, or they cannot be added to 0.
     total = None
     for value in map(_widened, map(Field(fields.Addend(None)), _present(values))):
-        total = value if total is None else total + value
-    return int(total) if type(total) is bool else total
+        total = _from_zero(value) if total is None else total + value
+    return total
+
+
+def _from_zero(value: Any) -> Any:
+    """As Python's sum starts, which makes True 1 and -0.0 0.0. Not all types can be added to 0."""
+    return 0 + value if type(value) in _PLAIN_NUMBERS else value
 
 
 def _widened(value: Any) -> Any:
@@ -109,22 +115,27 @@ def _widened(value: Any) -> Any:
 
 
 class Count(Merged[int]):
+    fold = "count"
+
     def merge(self, values: Sequence[Any]) -> Any:
         return sum(values)
 
 
 class Sum(Merged[Any]):
+    fold = "sum"
     merge = staticmethod(_total)
 
     def result(self, values: Sequence[Any]) -> Any:
         return 0 if (total := _total(values)) is None else total
 
     @property
-    def _merges_items(self) -> bool:
+    def merges_items(self) -> bool:
         return self.field.of is None
 
 
 class Mean(Merged[Any]):
+    fold = "mean"
+
     def merge(self, values: Sequence[Any]) -> Any:
         total, count = None, 0
         for value in values:
@@ -136,7 +147,7 @@ class Mean(Merged[Any]):
             if value is not None:
                 if type(value) not in _PLAIN_NUMBERS:
                     value = _widened(value)
-                total = value if total is None else total + value
+                total = _from_zero(value) if total is None else total + value
         return [total, count]
 
     def result(self, values: Sequence[Any]) -> Any:
@@ -149,7 +160,7 @@ class Extreme(Merged[Any]):
 
     def __init__(self, pick: Callable[..., Any], field: Any) -> None:
         super().__init__(pick.__name__, field, field)
-        self._pick = pick
+        self._pick, self.fold = pick, pick.__name__
 
     def merge(self, values: Sequence[Any]) -> Any:
         if values and type(values[0]) in (int, float, str):
@@ -170,7 +181,7 @@ class Extreme(Merged[Any]):
         return best
 
     @property
-    def _merges_items(self) -> bool:
+    def merges_items(self) -> bool:
         return self.field is None
 
 

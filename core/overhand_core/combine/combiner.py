@@ -6,7 +6,7 @@ from typing import Any
 
 from overhand_core.api.job import BulkJob
 from overhand_core.errors import Error, UnsoundCombiner, short
-from overhand_core.kernel import Buffer, Merger, Tripwire
+from overhand_core.kernel import Buffer, Folding, Merger, Tripwire
 from overhand_core.shuffle.buckets import Blocks
 
 from .check import CombinerCheck
@@ -57,7 +57,8 @@ class Combiner:
             raise UnsoundCombiner(f"combine gave nothing for the key {short(merger.emptied[0])}.")
         taken, given = self.records_in - self._judged[0], self.records_out - self._judged[1]
         if taken >= _RECORDS_TO_JUDGE_BY and given > _WORTHWHILE_RATIO * taken:
-            self.is_useless = self._spares_lone_values
+            # The kernel's own folding costs too little to be worth giving up.
+            self.is_useless = self._spares_lone_values and not isinstance(self._combine, Folding)
             self._spares_lone_values = True
             self._judged = self.records_in, self.records_out
         has_changed_any = self._lone_changed or merger.lone_changed

@@ -21,11 +21,14 @@ class Source(NamedTuple):
     start: int = 0
     end: int = TO_THE_END
     memo: dict[str, Any] | None = None  # for a format to keep its place between calls
+    is_lazy: bool = False  # whether a batch may read its columns until the next is asked for
 
 
 class Batch(NamedTuple):
-    keys: list[Any]
-    values: list[Any]
+    """Keys and values are lists, or the kernel's Columns."""
+
+    keys: Sequence[Any]
+    values: Sequence[Any]
     marks: Sequence[int]  # what `Format.locate` needs to find each record again
 
 

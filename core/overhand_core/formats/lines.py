@@ -9,7 +9,7 @@ from overhand_core.errors import Error
 
 from .base import Source
 
-READ_BYTES = 64 << 10
+READ_BYTES = 256 << 10
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 

@@ -29,7 +29,7 @@ from overhand_core.shuffle import blocks
 from .base import Batch, Format, Source
 
 MAGIC = b"\x89OVHREC"
-VERSION = 1
+VERSION = 2  # Version 1 is the same, but pickles dates, Decimals and arrays.
 _HEADER = MAGIC + bytes([VERSION])
 _DEFINITIONS = (type, FunctionType)
 
@@ -134,7 +134,7 @@ def _read_index(source: Source) -> tuple[memoryview, int]:
     header = file.read(len(_HEADER))
     if header[:-1] != MAGIC:
         raise Error(f"{source.name} is not a Records file. Name the input_format that it has.")
-    if header[-1] != VERSION:
+    if not 1 <= header[-1] <= VERSION:
         raise Error(f"{source.name} is in version {header[-1]} of Records. Upgrade Overhand.")
     starts, end_of_blocks = blocks.read_table(file, file.seek(0, os.SEEK_END))
     if not starts or max(starts) >= end_of_blocks:

@@ -72,14 +72,12 @@ class Text(Format):
                 if encoding in ("utf-8", None) and block.startswith(codecs.BOM_UTF8):
                     skipped = len(codecs.BOM_UTF8)
             try:
-                offsets, lines = split_lines(block[skipped:], offset + skipped, encoding)
+                offsets, lines = split_lines(block, offset, encoding, skipped)
             except UnicodeError:
                 if source.start:  # This task may fail before the one that has the file's start.
                     refuse_binary(source, head_of(source), self.name)
                 yield from _line_by_line(block, offset, skipped, encoding or "", self.name)
                 continue
-            if skipped and offsets:
-                offsets[0] = 0
             yield Batch(offsets, lines, offsets)
 
     def locate(self, source: Source, mark: int) -> str:
@@ -104,8 +102,7 @@ class Text(Format):
 def _line_by_line(
     block: bytes, offset: int, skipped: int, encoding: str, format_name: str
 ) -> Iterator[Batch | Unreadable]:
-    for start, raw in zip(*split_lines(block[skipped:], offset + skipped, None), strict=True):
-        mark = 0 if start == skipped else start
+    for mark, raw in zip(*split_lines(block, offset, None, skipped), strict=True):
         try:
             line = raw.decode(encoding)
         except UnicodeError as error:

@@ -1,7 +1,7 @@
 """The kernel's interface. A *run* is a series of blocks whose entries are in key order."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, overload
 
 from .sequences import SpooledValues, Values
 from .values import Dump
@@ -19,10 +19,64 @@ def list_header(length: int) -> bytes:
     """Before that many encoded values, it makes them one list."""
 
 def decode_values(data: bytes) -> list[Any]: ...
-def split_lines(block: bytes, offset: int, encoding: str | None) -> tuple[list[int], list[Any]]:
-    """The byte offsets and contents of the lines in a block that starts at `offset`."""
 
-def named_rows(names: list[str], rows: list[list[Any]]) -> list[dict[str, Any]]: ...
+class Column:
+    """Cells of one kind: any objects, or texts, bytes, ints, floats or bools in Arrow's layout."""
+
+    is_ascii: bool
+    def __init__(self, objects: list[Any]) -> None: ...
+    def __len__(self) -> int: ...
+    @staticmethod
+    def from_buffers(kind: str, length: int, offset: int, buffers: list[Any]) -> Column:
+        """Those of an Arrow array of string, binary, int64, double or bool, which it keeps."""
+
+class Columns(Sequence[Any]):
+    """Items that become objects only as they are asked for. It is no subclass of Sequence.
+
+    An item is a dict by `names`, a list if there are none, or the one cell if it `is_bare`. A
+    column that is None is got when it is needed from `read`, which takes such columns' numbers.
+    """
+
+    names: tuple[Any, ...] | None
+    is_bare: bool
+    def __init__(
+        self,
+        length: int,
+        columns: Sequence[Column | None],
+        names: Sequence[Any] | None = None,
+        *,
+        is_bare: bool = False,
+        read: Callable[[list[int]], Iterable[Column]] | None = None,
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Columns: ...
+    def load(self) -> None:
+        """Read any columns that are missing."""
+    def arrays(self) -> list[tuple[str | None, list[Any]]]:
+        """For each column, a kind and buffers as `from_buffers` takes them, or None and objects."""
+
+def columns_in(block: bytes, has_keys: bool) -> Columns | None:
+    """Of encoded items or pairs, named as Parquet names them. None unless they are all alike."""
+
+def split_lines(
+    block: bytes, offset: int, encoding: str | None, skipped: int = 0
+) -> tuple[Columns, Columns]:
+    """The byte offsets and contents of the lines in a block that starts at `offset`.
+
+    The first line leaves out `skipped` bytes. Text that is not in the encoding is refused at once.
+    """
+
+class CellSplitter:
+    def __init__(
+        self, delimiter: str, quote: str | None, is_spaced: bool, width: int, encoding: str
+    ) -> None: ...
+    def split(
+        self, block: bytes, offset: int, names: Sequence[str] | None
+    ) -> tuple[Columns, Columns] | None:
+        """As `split_lines`, for CSV. None unless each line is one good row that is not blank."""
 
 class Sink:
     """Takes pairs, each as it is at that moment. `records` counts them."""
@@ -30,10 +84,13 @@ class Sink:
     records: int
     position: int
     is_pausing: bool  # Any thread may set it, to make `map` return before its next record.
-    def map(self, mapper: Callable[..., Any] | None, keys: list[Any], values: list[Any]) -> int:
+    def map(
+        self, mapper: Callable[..., Any] | None, keys: Sequence[Any] | None, values: Sequence[Any]
+    ) -> int:
         """Take what `mapper` makes of each record, and return how many records that was.
 
-        After an error, `position` is the culprit.
+        Keys and values are lists or Columns. With no mapper and no keys, which are then None,
+        Columns may get through without objects. After an error, `position` is the culprit.
         """
     def extend(self, hook: str, result: Any) -> None:
         """Take the pairs that one call of a hook gave."""
@@ -43,17 +100,43 @@ class Sink:
 class CallSink(Sink):
     def __init__(self, put: Callable[[Any, Any], object]) -> None: ...
 
+class BatchSink(CallSink):
+    """Columns go to `take_columns`, which returns how many of their items it took."""
+
+    def __init__(
+        self, put: Callable[[Any, Any], object], take_columns: Callable[[Columns], int]
+    ) -> None: ...
+
 class BlockSink(Sink):
     block_bytes: int
     # If set, it gets each pair whose value is on disk, after all the pairs before that one.
     write_spooled: Callable[[Any, SpooledValues], object] | None
 
-class TextSink(BlockSink):
+class LineSink(BlockSink):
     """Writes blocks of lines, and asks `line_of` only about unusual pairs."""
 
     def __init__(
         self, write: Callable[[bytes], object], line_of: Callable[[Any, Any], bytes]
     ) -> None: ...
+
+class TextSink(LineSink): ...
+
+class CsvSink(LineSink):
+    def expect(
+        self,
+        delimiter: str,
+        width: int,
+        names: Sequence[str],
+        takes_fields: bool,
+        marks: str,
+        starts: str,
+        spell: Callable[[Any, bool], bytes | None],
+    ) -> None:
+        """From now on a dict with these names is usual, and so may be a pair of `width` fields.
+
+        `spell` gets a cell that has one of `marks`, starts with one of `starts` or is of another
+        type, and whether it is its row's first. It returns None to make the whole pair unusual.
+        """
 
 class PairSink(BlockSink):
     """Writes blocks of keys and values by turns, which `decode_values` reads."""
@@ -101,11 +184,73 @@ class Marking(ItemSink):
     def follow(self, source: Sink, file: bytes | None, marks: Sequence[int]) -> None:
         """`source` is about to map the records with these marks. With no file, keys are None."""
 
+class Keeping(ItemSink):
+    """Takes each item as a value with no key."""
+
+class JoinRules(Protocol):
+    @property
+    def keeps_lone_probes(self) -> bool: ...
+    @property
+    def keeps_lone_entries(self) -> bool: ...
+    @property
+    def is_swapped(self) -> bool: ...
+    @property
+    def wants_match(self) -> bool | None: ...
+
+class Probing(ItemSink):
+    """Joins each item with the encoded items that `table` has under its encoded key."""
+
+    def __init__(
+        self,
+        out: Sink,
+        explain: Callable[[BaseException, Any], object],
+        key: Any,
+        rules: JoinRules,
+        table: dict[bytes, list[bytes]],
+    ) -> None: ...
+
 class Pairing(ItemSink):
     """Takes a plain tuple of two as a pair, and any other item as a value with no key."""
 
 class Unpairing(ItemSink):
     """Takes each pair as an item."""
+
+# The next four are given in place of hooks. Buffer and Merger know them, and spare the calls.
+
+def first_part(key: Any, /) -> Any:
+    """`key[0]`, as a `group`."""
+
+class ItemsOf:
+    """A `reduce` whose function gives items, which become values with no key."""
+
+    def __init__(self, function: Callable[[Any, Any], Any]) -> None: ...
+    def __call__(self, key: Any, values: Any, /) -> Any: ...
+
+class Joiner:
+    """A `reduce` for Merger alone. A key has the table's items, encoded, then others in tuples."""
+
+    def __init__(self, rules: JoinRules) -> None: ...
+
+class Folding:
+    """A `combine` or `reduce` that the kernel does itself, for as long as the values are plain.
+
+    `kinds` are "count" (a sum of ints alone), "sum", "mean", "min" or "max". A value is for the one
+    kind or, `in_tuples`, has a part for each. `hook` gets any other values, after one that stands
+    for those before. As a `reduce` it gives (key, result): as a pair, or as an item if it
+    `gives_items`. With `names`, the item is a dict of the key or its parts, and the results.
+    """
+
+    def __init__(
+        self,
+        hook: Callable[[Any, Any], Any],
+        kinds: Sequence[str],
+        *,
+        in_tuples: bool = False,
+        gives_items: bool = False,
+        names: Sequence[str] = (),
+        key_names: str | Sequence[str] = (),
+    ) -> None: ...
+    def __call__(self, key: Any, values: Any, /) -> Any: ...
 
 class Buffer(Sink):
     """Groups pairs by key. Calls `spill`, which must `drain` it, whenever it holds `limit_bytes`.
@@ -114,6 +259,8 @@ class Buffer(Sink):
     `place(group)`, the encoded `cuts`, or else the group's hash. `group` and `place` are called
     once for each distinct key that the buffer holds.
     """
+
+    has_unfolded: bool  # whether, in spite of `folding`, some key has more than one value
 
     def __init__(
         self,
@@ -124,6 +271,7 @@ class Buffer(Sink):
         partition: Callable[[Any, Any, int], Any] | None = None,
         place: Callable[[Any], int] | None = None,
         cuts: Sequence[bytes] | None = None,
+        folding: Folding | None = None,
     ) -> None: ...
     def drain(self) -> Iterator[tuple[int, bytes, int]]:
         """Empty the buffer, as (bucket, block, records): one run for each bucket in use."""

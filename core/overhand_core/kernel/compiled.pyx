@@ -9,21 +9,23 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
-from cpython.unicode cimport PyUnicode_Decode, PyUnicode_DecodeUTF8
-from libc.math cimport NAN, floor, isnan
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport NAN, fabs, floor, isfinite, isnan
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memchr, memcmp, memcpy, memset, strlen
+from libc.string cimport memchr, memcmp, memcpy, memset, strcmp, strlen
 
 import pickle
+import sys
 from datetime import date, datetime
+from decimal import Decimal
 
 from overhand_core import limits
 from overhand_core.errors import DamagedData
-from overhand_core.kernel import fields, keys as plain_keys, rare_keys, rules
+from overhand_core.kernel import arrays, fields, keys as plain_keys, rare_keys, rules
 from overhand_core.kernel.sequences import SpooledValues, Values
 from overhand_core.kernel.values import dump as _dump
 
@@ -36,17 +38,25 @@ cdef object Descending = plain_keys.Descending
 cdef object plain = plain_keys.plain
 cdef object dump = _dump
 cdef object ValuesType = Values, SpooledType = SpooledValues
-cdef object DateType = date, DatetimeType = datetime
+cdef object DateType = date, DatetimeType = datetime, DecimalType = Decimal
+cdef object pack_array = arrays.pack, unpack_array = arrays.unpack
 
 include "native/pages.pxi"
 include "native/memory.pxi"
 include "native/text.pxi"
 include "native/keys.pxi"
 include "native/values.pxi"
+include "native/columns.pxi"
+include "native/transposing.pxi"
+include "native/splitting.pxi"
+include "native/fields.pxi"
 include "native/sinks.pxi"
-include "native/items.pxi"
+include "native/lines.pxi"
+include "native/folding.pxi"
 include "native/entries.pxi"
 include "native/sorting.pxi"
 include "native/buffer.pxi"
+include "native/items.pxi"
+include "native/joining.pxi"
 include "native/merger.pxi"
 include "native/census.pxi"

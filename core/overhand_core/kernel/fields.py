@@ -44,6 +44,13 @@ class Otherwise:
 
 
 @dataclass(frozen=True)
+class Encoded:
+    """The field as bytes, which give a new copy of it each time that they are decoded."""
+
+    of: Any
+
+
+@dataclass(frozen=True)
 class Within:
     """A field of a field."""
 

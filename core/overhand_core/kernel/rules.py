@@ -14,6 +14,7 @@ BLOCK_BYTES = 64 << 10
 # Fixed, so that what a hook sees does not depend on its worker's memory.
 VALUES_IN_MEMORY_BYTES = 1 << 20
 RECORD_LOAD = 100  # Handling a record costs about as much as moving this many bytes.
+MOST_FOLDS = 64  # in one Folding, as folding.pxi has it
 _LARGEST_KEPT = 4
 
 

@@ -94,7 +94,7 @@ def _by_origin(batch: Batch, own: _Origin) -> Iterator[tuple[_Origin, Batch]]:
     unmarked = (at for at, key in enumerate(keys) if type(key) is not int)
     starts = [at for at in unmarked if keys[at] is not None or keys[at - 1] is not None]
     for start, stop in itertools.pairwise(sorted({0, *starts, len(keys)})):
-        marks, items = keys[start:stop], batch.values[start:stop]
+        marks, items = list(keys[start:stop]), batch.values[start:stop]
         if marks[0] is None:
             yield own, Batch(marks, items, batch.marks[start:stop])
         else:

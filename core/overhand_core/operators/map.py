@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from overhand_core.api.job import BulkJob
 from overhand_core.errors import Error, short
 from overhand_core.formats.base import Batch, Unreadable
-from overhand_core.kernel import PairSink, Sink, decode_values, rules
+from overhand_core.kernel import Columns, PairSink, Sink, decode_values, rules
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
 from overhand_core.pipeline.operator import Operator
@@ -35,7 +35,7 @@ class Mapper:
         step, sink, size = self.step, self.sink, len(batch.marks)
         step.tally["map_input_records"] += size
         if isinstance(step.job, BulkJob):
-            sink.extend("map", step.job.map_batch(batch.keys, batch.values))
+            sink.extend("map", step.job.map_batch(list(batch.keys), list(batch.values)))
             return size
 
         def origin() -> Callable[[], str]:
@@ -50,8 +50,11 @@ class Mapper:
         hook = step.hooks["map"]
         if self._skipper and not self._is_piped:
             hook = self._skipper.guarded(hook, origin, sink)
+        keys = None if self._is_piped and not hook else batch.keys  # An item has no key.
+        if keys is not None and isinstance(batch.values, Columns):
+            batch.values.load()  # Damage to a file is no record's fault.
         with self._activity.reading(origin), step.at_work(explain):
-            taken = sink.map(hook, batch.keys, batch.values)
+            taken = sink.map(hook, keys, batch.values)
         step.tally["map_input_records"] -= size - taken
         return taken
 

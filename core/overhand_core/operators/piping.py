@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from overhand_core.api.job import Job
-from overhand_core.errors import Error, ask_for_origin, short, step_at_fault, takes_origin
+from overhand_core.errors import Error, ask_for_origin, short, step_at_fault
 from overhand_core.kernel import CallSink, Merger, Sink, decode_values, encode_key, encode_values
 from overhand_core.pipeline.batches import MapBatches
 from overhand_core.pipeline.grouping import Keyed, Limit, Reduce
@@ -14,7 +14,8 @@ from overhand_core.pipeline.operator import Enough, Operator
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 
-from .activity import Activity, Place
+from .activity import Activity
+from .batching import Batcher
 from .skipping import Skipper
 from .step import RunningStep
 
@@ -40,7 +41,11 @@ class Pipe:
     def open(self) -> Iterator[Sink]:
         operator = self._operator
         if isinstance(operator, MapBatches):
-            yield from self._in_batches(operator)
+            may_yield = any(isinstance(job, FlatMap | Reduce | FromPairs) for job in self._earlier)
+            copied = _copied if may_yield else _copied_lightly
+            batcher = Batcher(self._step, self._out, copied, self._skipper, self._activity)
+            yield batcher.sink
+            batcher.flush()
         elif self._skipper and operator.takes_one_item:
             yield self._guarded(self._skipper)
         else:
@@ -80,57 +85,6 @@ class Pipe:
                 self._out.extend("", held)
 
         return CallSink(take)
-
-    def _in_batches(self, operator: MapBatches) -> Iterator[Sink]:
-        items: list[Any] = []
-        places: list[Place] = []  # of the first item, or of all if they may be skipped
-        may_yield = any(isinstance(job, FlatMap | Reduce | FromPairs) for job in self._earlier)
-        copy = _copied if may_yield else _copied_lightly
-
-        def take(_: Any, item: Any) -> None:
-            items.append(copy(item))
-            if self._skipper or not places:
-                places.append(self._activity.origin())
-            if len(items) == operator.size:
-                flush()
-
-        def flush() -> None:
-            # What comes of a batch can no longer be traced to one record of the input.
-            with self._activity.reading(), self._step.at_work(takes_origin):
-                self._give(operator, items, places)
-            items.clear()
-            places.clear()
-
-        yield CallSink(take)
-        if items:
-            flush()
-
-    def _give(self, operator: MapBatches, items: list[Any], places: list[Place]) -> None:
-        """A batch that fails is halved until the bad items are found, if they may be skipped."""
-        made: list[Any] = []
-
-        def call() -> None:
-            try:
-                made.extend(operator.made_of(items, may_be_tried_again=bool(self._skipper)))
-            except StopIteration as error:  # It could not pass the generator that called this.
-                raise RuntimeError("the function raised StopIteration") from error
-
-        def explain(error: BaseException) -> None:
-            error.add_note(f"Batch:  {short(items)}")
-            if place := places[0]():
-                error.add_note(f"Input:  {place}{', and on from there' * (len(items) > 1)}")
-
-        if not self._skipper:
-            with self._step.at_work(explain):
-                call()
-        elif len(items) == 1:
-            with self._step.at_work(explain):
-                self._skipper.tries(call, lambda: places[0], items[0])
-        elif self._skipper.error_of(call):
-            half = len(items) // 2
-            self._give(operator, items[:half], places[:half])
-            self._give(operator, items[half:], places[half:])
-        self._out.map(None, [None] * len(made), made)
 
 
 @contextlib.contextmanager

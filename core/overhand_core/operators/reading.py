@@ -21,7 +21,7 @@ class Reader:
         self.stored = files.enter_context(filesystem.open_read(file.path))
         stream = files.enter_context(compression.reading(self.stored, file.compression, file.name))
         end = part.end if file.splittable else TO_THE_END
-        self.source = Source(stream, file.name, part.start, end, {})
+        self.source = Source(stream, file.name, part.start, end, {}, is_lazy=True)
 
     def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
         try:

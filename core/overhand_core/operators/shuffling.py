@@ -6,7 +6,7 @@ from typing import Any
 from overhand_core.api.job import BulkJob
 from overhand_core.api.partitioners import BalancedPartitioner, HashPartitioner, RangePartitioner
 from overhand_core.combine.combiner import BulkCombiner, Combiner
-from overhand_core.kernel import Census
+from overhand_core.kernel import Census, Folding
 from overhand_core.plan import placement
 from overhand_core.plan.results import MapOutput
 from overhand_core.plan.tasks import BucketsConfig
@@ -31,8 +31,15 @@ class Shuffler:
             self._combiner = Combiner(combine, self._check, step.combining)
         # Measured placement must come out the same whatever a worker's memory.
         combines_spills = not isinstance(step.code.partitioner, BalancedPartitioner)
+        combine = step.hooks["combine"]
+        self._folding = combine if isinstance(combine, Folding) and combines_spills else None
         self._sorter = Sorter(
-            scratch, config.buckets, self._combiner, combines_spills, **self._placement()
+            scratch,
+            config.buckets,
+            self._combiner,
+            combines_spills,
+            self._folding,
+            **self._placement(),
         )
         self.sink = self._sorter.buffer
 
@@ -48,7 +55,7 @@ class Shuffler:
     def write(self, writer: BucketWriter) -> tuple[bytes, bytes]:
         """Return the buckets' loads and their heaviest keys, packed."""
         loads, heavy_keys, tally = {}, [], self._step.tally
-        runs_before = len(writer.runs)
+        runs_before, records_before = len(writer.runs), writer.records
         with self._step.at_work():
             for own_bucket, run in self._sorter.runs():
                 bucket = self._config.first_bucket + own_bucket
@@ -58,7 +65,10 @@ class Shuffler:
             if self._check:
                 self._check.conclude()
         tally["shuffle_bytes"] += sum(run.size for run in writer.runs[runs_before:])
-        if self._combiner:
+        if self._folding:
+            tally["combine_input_records"] += self.sink.records
+            tally["combine_output_records"] += writer.records - records_before
+        elif self._combiner:
             tally["combine_input_records"] += self._combiner.records_in
             tally["combine_output_records"] += self._combiner.records_out
         heaviest_keys = placement.pack_heavy_keys(heavy_keys, self._config.heavy_keys)

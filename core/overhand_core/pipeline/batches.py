@@ -1,20 +1,26 @@
 """Calling a function with many items at once."""
 
-import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from overhand_core.errors import Error, short
 from overhand_core.formats import tables
+from overhand_core.kernel import Columns
 
 from .items import Calling
 
-FORMS: dict[str, Callable[[list[Any]], Any]] = {
-    "list": list,
-    "arrow": tables.as_arrow,
-    "pandas": tables.as_pandas,
-    "numpy": tables.as_numpy,
+# How an Arrow table becomes each kind of batch other than a list.
+FROM_ARROW: dict[str, Callable[[Any], Any]] = {
+    "arrow": lambda table: table,
+    "pandas": tables.frame_of,
+    "numpy": tables.arrays_of,
 }
+FORMS = ("list", *FROM_ARROW)
+
+
+def usual_size(form: str) -> int:
+    """Each call on a table costs as much as some thousands of its rows do."""
+    return 1024 if form == "list" else 16_384
 
 
 class MapBatches(Calling):
@@ -22,16 +28,15 @@ class MapBatches(Calling):
 
     def __init__(self, function: Callable[[Any], Any], size: int, form: str) -> None:
         super().__init__(function)
-        self.size, self._form = size, form
+        self.size, self.form = size, form
 
-    def made_of(self, items: list[Any], may_be_tried_again: bool) -> list[Any]:
-        if may_be_tried_again and self._form == "list":  # The function may change its items.
-            items = copy.deepcopy(items)
-        made = self.function(FORMS[self._form](items))
-        if (rows := tables.rows_of(made)) is not None:
-            return list(rows)
+    def made_of(self, batch: Any) -> list[Columns | list[Any]]:
+        """The items that come of a list or, for the other forms, of an Arrow table."""
+        made = self.function(batch if self.form == "list" else FROM_ARROW[self.form](batch))
+        if (pieces := tables.pieces_of(made)) is not None:
+            return list(pieces)
         if isinstance(made, str | bytes) or not isinstance(made, Iterable):
             raise Error(
                 f"The function returned {short(made)}. It must return a list of items, or a table."
             )
-        return tables.cells_of(made)
+        return [tables.cells_of(made)]

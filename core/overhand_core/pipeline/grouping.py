@@ -13,10 +13,13 @@ from overhand_core.kernel import (
     CallSink,
     Field,
     Flattening,
+    Folding,
+    ItemsOf,
     Keying,
     Pairing,
     Sink,
     encode_key,
+    first_part,
     rules,
 )
 from overhand_core.kernel.fields import Constant, Within
@@ -82,10 +85,9 @@ class Reduce(Keyed):
         self.function, self._is_ordered = function, bool(order)
 
     def hook_for(self, name: str) -> Callable[..., Any] | None:
-        return itemgetter(0) if name == "group" and self._is_ordered else None
-
-    def reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
-        return zip(NO_KEYS, rules.items_of_a_group(self.function(key, values)), strict=False)
+        if name == "reduce":
+            return ItemsOf(self.function)
+        return first_part if name == "group" and self._is_ordered else None
 
 
 class Aggregating(Keyed):
@@ -117,8 +119,20 @@ class Aggregating(Keyed):
 
     def hook_for(self, name: str) -> Callable[..., Any] | None:
         if name == "group" and (self._counted or self._order):
-            return itemgetter(0)
-        return None
+            return first_part
+        if not (hook := {"combine": self._combine, "reduce": self._reduce}.get(name)):
+            return None
+        kinds = [one.fold for one in self._merged]
+        if self._counted or not all(kinds) or len(kinds) > rules.MOST_FOLDS:
+            return hook
+        return Folding(
+            hook,
+            kinds,
+            in_tuples=not self._is_alone,
+            gives_items=True,
+            names=self._names,
+            key_names=self._key_names,
+        )
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         taken = [one.field for one in self._merged]
@@ -140,7 +154,7 @@ class Aggregating(Keyed):
 
         return Flattening(Pairing(out, lambda error, pair: None), explain, pairs)
 
-    def combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
+    def _combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
         if self._is_alone:
             return [(key, self._merged[0].merge(values))]
         if not self._counted:
@@ -163,7 +177,7 @@ class Aggregating(Keyed):
             chunk = [self._merge(chunk), *more]
         return list(zip(*chunk, strict=True))
 
-    def reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
+    def _reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
         results = [self._merged[0].result(values)] if self._is_alone else self._results(values)
         if not self._names:
             return [(None, (key, results[0]))]

@@ -14,7 +14,7 @@ from overhand_core.formats.parquet.layout import NO_VALUE
 from overhand_core.kernel import (
     Filtering,
     Flattening,
-    Keying,
+    Keeping,
     Mapping,
     Marking,
     Pairing,
@@ -88,7 +88,7 @@ class Keep(Operator):
     takes_one_item = False
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Keying(out, explain, fields.Constant(None), None)
+        return Keeping(out, explain)
 
 
 class KeepMarked(Keep):

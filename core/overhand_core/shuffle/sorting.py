@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter, or_
 from typing import Any, Protocol
 
-from overhand_core.kernel import Buffer, Merger, Tripwire
+from overhand_core.kernel import Buffer, Folding, Merger, Tripwire
 
 from .buckets import Blocks, BucketFile, BucketWriter, buckets_in
 from .merging import merger_of
@@ -33,12 +33,16 @@ class Sorter:
         buckets: int,
         combiner: Shrinker | None = None,
         combines_spills: bool = True,
+        folding: Folding | None = None,
         **placement: Any,
     ) -> None:
         self._scratch, self._combiner, self._combines_spills = scratch, combiner, combines_spills
         self._spills: list[BucketFile] = []
         # The other half is for growing and sorting.
-        self.buffer = Buffer(buckets, scratch.memory // 2, self._spill, **placement)
+        self.buffer = Buffer(
+            buckets, scratch.memory // 2, self._spill, folding=folding, **placement
+        )
+        self._is_folding = folding is not None
 
     def runs(self) -> Iterator[tuple[int, Blocks]]:
         """Each bucket in use, with its blocks, which must be read before the next bucket is."""
@@ -64,6 +68,8 @@ class Sorter:
         self._scratch.spilled_records += spill.records
 
     def _drained(self, combiner: Shrinker | None) -> Iterator[tuple[int, Blocks]]:
+        if self._is_folding and not self.buffer.has_unfolded:
+            combiner = None
         for bucket, drained in itertools.groupby(self.buffer.drain(), itemgetter(0)):
             self._scratch.blocks_moved += 1
             run: Blocks = map(itemgetter(1, 2), drained)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from overhand_core.errors import Error, UsageError, short
-from overhand_core.kernel import CallSink, Sink
+from overhand_core.kernel import CsvSink, Sink
 from overhand_core.kernel.sequences import SpooledValues
 
 from ..base import Batch, Format, OpenFile, Source, Unreadable
@@ -110,14 +110,21 @@ class Csv(Format):
         writer = RowWriter(self._dialect, self.header, self.escape_formulas)
         write = encoded_writer(file, self.encoding)
 
-        def put(key: Any, value: Any) -> None:
-            if type(value) is SpooledValues:
-                for piece in writer.pieces_for(key, value):
-                    write(utf8(piece))
-            else:
-                write(utf8(writer.lines_for(key, value)))
+        def line_of(key: Any, value: Any) -> bytes:
+            is_first = writer.is_empty
+            line = utf8(writer.lines_for(key, value))
+            if is_first:
+                writer.teach(sink, key, value)
+            return line
 
-        yield CallSink(put)
+        def write_spooled(key: Any, values: SpooledValues) -> None:
+            for piece in writer.pieces_for(key, values):
+                write(utf8(piece))
+
+        sink = CsvSink(write, line_of)
+        sink.write_spooled = write_spooled
+        yield sink
+        sink.flush()
         header = utf8(writer.header_line)
         if writer.is_empty and header:
             write(header)

@@ -1,13 +1,14 @@
 """The rows that start in one range of a CSV file."""
 
+import codecs
 import contextlib
 import csv
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from typing import Any
 
 from overhand_core import limits
 from overhand_core.errors import Error
-from overhand_core.kernel import named_rows, split_lines
+from overhand_core.kernel import CellSplitter
 
 from ..base import TO_THE_END, Batch, Source, Unreadable
 from ..binary import head_of, refuse_binary
@@ -18,19 +19,24 @@ from .quoting import is_inside_at
 from .rows import BrokenFile, Line, RowJoiner, all_lines, is_empty, lines_of_block, without_line_end
 
 _ROWS_IN_A_BATCH = 500
+_SMALL_BLOCK = 8 << 10
 
 
 def read(source: Source, options: Options) -> Iterator[Batch | Unreadable]:
     csv.field_size_limit(limits.RECORD_BYTES)
     whole = source._replace(start=0, end=TO_THE_END)
     try:
-        if options.is_bytewise:
+        if not options.is_bytewise:
+            layout, lines = read_layout(all_lines(whole, options.encoding, False), options)
+            yield from _Rows(layout, options).to_the_end(lines)
+            return
+        memo = {} if source.memo is None else source.memo  # A sample reads many small ranges.
+        if "rows" not in memo:
             source.file.seek(0)
             refuse_binary(source, head_of(source), "Csv")
-        lines = all_lines(whole, options.encoding, options.is_bytewise)
-        layout, lines = read_layout(lines, options)
-        rows = _Rows(layout, options)
-        yield from rows.in_range(source) if options.is_bytewise else rows.to_the_end(lines)
+            layout, _ = read_layout(all_lines(whole, options.encoding, True), options)
+            memo["rows"] = _Rows(layout, options)
+        yield from memo["rows"].in_range(source)
     except BrokenFile as broken:
         line = line_number(whole, broken.mark) if options.is_bytewise else broken.mark + 1
         raise Error(f"{source.name}:{line}: {broken.problem}") from None
@@ -42,6 +48,7 @@ class _Rows:
         self._has_guards = options.has_guards
         self._doubts_quotes = options.doubts_quotes and layout.dialect.delimiter == "\t"
         self._joiner = RowJoiner(layout.dialect)
+        self._row_start = 0  # the last that was found by looking back, which need not be passed
 
     def in_range(self, source: Source) -> Iterator[Batch | Unreadable]:
         layout = self._layout
@@ -51,14 +58,14 @@ class _Rows:
         if start >= source.end:
             return
         floor = layout.data_start or 3 * self._has_bom(source)
+        if self._row_start <= start:
+            floor = max(floor, self._row_start)
         is_inside = is_inside_at(source.file, floor, start, self._dialect)
+        self._row_start = self._row_start if is_inside else start
         self._joiner = RowJoiner(self._dialect, is_inside)
         for offset, block in line_blocks(source._replace(start=start)):
             start = offset + len(block)
-            if not self._joiner.is_inside and offset and (batch := self._at_once(offset, block)):
-                yield batch
-            else:
-                yield from self._one_by_one(self._lines(offset, block))
+            yield from self._in_block(offset, block)
         if self._joiner.has_unfinished_row:
             for offset, block in line_blocks(source._replace(start=start, end=TO_THE_END)):
                 for line in self._lines(offset, block):
@@ -66,6 +73,19 @@ class _Rows:
                         yield from self._batches([row])
                         return
             raise self._joiner.unclosed()
+
+    def _in_block(self, offset: int, block: bytes) -> Iterator[Batch | Unreadable]:
+        """An unusual block is halved, so that an odd row slows only its neighbours down."""
+        starts_with_bom = not offset and block.startswith(codecs.BOM_UTF8)
+        if not (self._joiner.is_inside or starts_with_bom) and (
+            batch := self._at_once(offset, block)
+        ):
+            yield batch
+        elif len(block) > _SMALL_BLOCK and (middle := block.rfind(b"\n", 0, len(block) // 2) + 1):
+            yield from self._in_block(offset, block[:middle])
+            yield from self._in_block(offset + middle, block[middle:])
+        else:
+            yield from self._one_by_one(self._lines(offset, block))
 
     def _lines(self, offset: int, block: bytes) -> Iterable[Line]:
         """A block that lies wholly inside one cell can go as one line."""
@@ -87,47 +107,42 @@ class _Rows:
         """For the usual block, in which each line is one good row, with no Python for each."""
         dialect, names, width, _, _ = self._layout
         delimiter, quote, escape, is_spaced = dialect
-        if escape and escape.encode() in block:
+        if not width or (escape and escape.encode() in block) or (names and len(names) < width):
             return None
+        has_guards = self._has_guards and b"'" in block and formulas.may_have_guards(block)
+        splitter = CellSplitter(delimiter, quote and str(quote), is_spaced, width, self._encoding)
         try:
-            offsets, lines = split_lines(block, offset, self._encoding)
-            if is_spaced or (quote and quote.encode() in block):
-                rows = list(dialect.rows(lines))
-            else:
-                rows = list(map(str.split, lines, repeat(delimiter)))
-        except (csv.Error, UnicodeError):
+            found = splitter.split(block, offset, None if has_guards else names)
+        except UnicodeError:
             return None
-        is_usual = len(rows) == len(lines) and set(map(len, rows)) == {width}
-        if not is_usual or not all(map(str.strip, lines, repeat(f"{delimiter} \t"))):
+        if not found:
             return None
-        if self._has_guards and b"'" in block and formulas.may_have_guards(block):
-            rows = list(map(formulas.unguarded, rows))
-        if names is None:
+        offsets, rows = found
+        if not has_guards:
             return Batch(offsets, rows, offsets)
-        if len(names) < width:
-            return None
-        return Batch(offsets, named_rows(list(names), rows), offsets)
+        unguarded = map(formulas.unguarded, rows)
+        named = [dict(zip(names, row, strict=True)) if names else row for row in unguarded]
+        return Batch(offsets, named, offsets)
 
     def _one_by_one(self, lines: Iterable[Line]) -> Iterator[Batch | Unreadable]:
         return self._batches(filter(None, map(self._joiner.add, lines)))
 
     def _batches(self, rows: Iterable[Line]) -> Iterator[Batch | Unreadable]:
-        marks: list[int] = []
-        batch = Batch([], [], marks)
+        offsets, records, marks = list[int](), list[Any](), list[int]()
         for row in rows:
             if is_empty(row.text, self._dialect.delimiter):
                 continue
             record = self._parse(row)
             if isinstance(record, Unreadable) or len(marks) == _ROWS_IN_A_BATCH:
-                yield batch
-                batch = Batch([], [], marks := [])
+                yield Batch(offsets, records, marks)
+                offsets, records, marks = [], [], []
             if isinstance(record, Unreadable):
                 yield record
             else:
-                batch.keys.append(row.offset)
-                batch.values.append(record)
+                offsets.append(row.offset)
+                records.append(record)
                 marks.append(row.mark)
-        yield batch
+        yield Batch(offsets, records, marks)
 
     def _parse(self, row: Line) -> list[str] | dict[str, str] | Unreadable:
         dialect, names, width, data_start, title_hint = self._layout

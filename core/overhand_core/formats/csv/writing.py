@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from overhand_core.errors import Error, short
+from overhand_core.kernel import CsvSink
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.sequences import SpooledValues
 
 from ..columns import columns_of, own_columns
-from ..fields import field_text, fields_of, json_pieces
+from ..fields import field_text, fields_of, json_pieces, utf8
 from . import formulas
 from .dialect import Dialect
 from .layout import DELIMITERS
@@ -34,7 +35,7 @@ class Speller:
         if self.dialect.quote and (is_padded or self._is_misleading(line, len(cells))):
             line = delimiter.join(map(self.dialect.quoted, cells or [""]))
         elif line.count(delimiter) >= len(cells) or self._special.search(line):
-            line = delimiter.join(map(self._cell, cells))
+            line = delimiter.join(map(self.cell, cells))
         return f"{line}\n"
 
     def _is_misleading(self, line: str, width: int) -> bool:
@@ -49,7 +50,7 @@ class Speller:
     def needs_quotes(self, cell: str) -> bool:
         return self._special_in_cell.search(cell) is not None
 
-    def _cell(self, cell: str) -> str:
+    def cell(self, cell: str) -> str:
         if not self.needs_quotes(cell):
             return cell
         if self.dialect.quote:
@@ -93,6 +94,25 @@ class RowWriter:
         else:
             fields = self._by_name(key, value)
         return header + self._speller.line(self._cells(fields))
+
+    def teach(self, sink: CsvSink, key: Any, value: Any) -> None:
+        """Have the kernel write the pairs that are like the first, which has been written."""
+        delimiter, quote, escape, _ = self._speller.dialect
+        width = len(self._names) or len(fields_of(plain(key))) + len(fields_of(value))
+        marks = f"\r\n{delimiter}{quote or ''}{escape or ''}{DELIMITERS * (width == 1)}"
+        if marks.isascii() and "\0" not in marks:
+            # A row of cells that all start so may look empty, or start with a BOM.
+            starts = "".join({*DELIMITERS, *formulas.FIRST_CHARACTERS, "\ufeff"})
+            takes_fields = self._is_given or not self._names
+            names = list(self._names)
+            sink.expect(delimiter, width, names, takes_fields, marks, starts, self._unusual_cell)
+
+    def _unusual_cell(self, field: Any, is_first: bool) -> bytes | None:
+        """None if it may change how the other cells of its row are written."""
+        (cell,) = self._cells([field])
+        if "\n" in cell or "\r" in cell or (is_first and cell.startswith(("\ufeff", "sep="))):
+            return None
+        return utf8(self._speller.cell(cell))
 
     def pieces_for(self, key: Any, values: SpooledValues) -> Iterator[str]:
         """The same as `lines_for`, for values that do not fit in memory."""

@@ -1,4 +1,4 @@
-"""Parquet. A client may lack pyarrow, so the modules that need it are imported on use."""
+"""Parquet. pyarrow is slow to import, so the modules that need it are imported on use."""
 
 import contextlib
 import copy
@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from overhand_core.errors import UsageError, needs_extra
+from overhand_core.errors import UsageError
 from overhand_core.formats.base import SETTLED, Batch, Format, OpenFile, Source
 from overhand_core.kernel import Sink
 
@@ -14,8 +14,7 @@ from .layout import Layout
 
 
 def _with_pyarrow(module: str) -> Any:
-    with needs_extra("parquet", "Parquet"):
-        return importlib.import_module(f"{__name__}.{module}")
+    return importlib.import_module(f"{__name__}.{module}")
 
 
 class Parquet(Format):

@@ -29,8 +29,21 @@ class FolderColumns:
         self._values: dict[str, Any] = {}
 
     def take_from(self, rows: list[dict[str, Any]]) -> None:
+        self._take({name: [row.pop(name) for row in rows if name in row] for name in self._texts})
+
+    def take_from_columns(self, columns: dict[str, Any]) -> None:
+        """Each is a list or an Arrow array."""
+        taken = {name: columns.pop(name, []) for name in self._texts}
+        self._take(
+            {
+                name: cells if isinstance(cells, list) else cells.unique().to_pylist()
+                for name, cells in taken.items()
+            }
+        )
+
+    def _take(self, columns: dict[str, list[Any]]) -> None:
         for name, text in self._texts.items():
-            for cell in as_cells([row.pop(name) for row in rows if name in row]):
+            for cell in as_cells(columns[name]):
                 if name in self._values:
                     agrees = self._values[name] == cell or str(self._values[name]) == str(cell)
                 else:

@@ -1,8 +1,12 @@
-"""The rows of one file, a few megabytes at a time however large its row groups are."""
+"""The rows of one file, a few megabytes at a time however large its row groups are.
 
-import itertools
+A column is read only if a step asks for it.
+"""
+
+import contextlib
+import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -10,27 +14,76 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from overhand_core.errors import Error
 from overhand_core.formats.base import Batch, Source
+from overhand_core.kernel import Column, Columns
 
-from .arrays import to_python
+from .columns import column_of
 from .folder_columns import folder_columns
 from .layout import Layout
 
 _BATCH_BYTES = 4 << 20
-_FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 1024
+_FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 16_384
 _BUFFER_BYTES, _SMALLEST_BUFFER = 16 << 20, 64 << 10  # for all the columns, and for one
 
 
 def batches(source: Source, wanted: list[str] | None, layout: Layout) -> Iterator[Batch]:
     if not source.file.seek(0, 2):
         return
-    try:
+    with _naming_damage(source):
         metadata = pq.read_metadata(source.file)
         if metadata.num_rows:
             yield from _File(source, metadata, wanted, layout).batches()
+
+
+@contextlib.contextmanager
+def _naming_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):  # The disk's or S3's, and no fault of the file.
             raise
         raise Error(f"{source.name} is damaged, or is not Parquet: {error}") from None
+
+
+class _Stream:
+    """Some of a file's columns. It passes over the rows for which it is not asked."""
+
+    def __init__(self, source: Source, metadata: Any, names: list[str]) -> None:
+        self.names = names
+        columns = map(metadata.schema.column, range(metadata.num_columns))
+        has_int96 = any(column.physical_type == "INT96" for column in columns)
+        units = ["us", "ns"] if has_int96 else ["us"]  # `to_python` says why.
+        self._readers = [_reader(source, metadata, unit) for unit in units]
+        self._group, self._row = -1, 0
+        self._batches: list[Iterator[Any]] = []  # of that group, from each reader
+
+    def read(self, group: int, rows: range) -> tuple[Any, Any]:
+        """These rows of a group, and their finer reading."""
+        if group != self._group:
+            self._group, self._row, self._batches = group, 0, []
+        while True:
+            size = min(len(rows), rows.start - self._row) or len(rows)
+            self._batches = self._batches or [
+                file.iter_batches(size, [group], self.names, use_threads=False)
+                for file in self._readers
+            ]
+            for file in self._readers:
+                file.reader.set_batch_size(size)
+            readings = list(map(next, self._batches))
+            self._row += size
+            if self._row == rows.stop:
+                return readings[0], readings[-1]
+
+
+def _reader(source: Source, metadata: Any, int96_unit: str) -> Any:
+    return pq.ParquetFile(
+        source.file,
+        metadata=metadata,
+        buffer_size=max(_BUFFER_BYTES // (metadata.num_columns + 1), _SMALLEST_BUFFER),
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+    )
 
 
 class _File:
@@ -38,11 +91,9 @@ class _File:
         self, source: Source, metadata: Any, wanted: list[str] | None, layout: Layout
     ) -> None:
         self._source, self._metadata = source, metadata
-        self._readers = [self._reader("us")]
-        columns = map(metadata.schema.column, range(metadata.num_columns))
-        if any(column.physical_type == "INT96" for column in columns):
-            self._readers.append(self._reader("ns"))  # `to_python` says why.
-        schema = self._readers[0].schema_arrow
+        self._streams: list[_Stream] = []
+        self._batch_bytes = 0
+        schema = _reader(source, metadata, "us").schema_arrow
         stored = schema.names
         self._ranges = _pandas_ranges(schema, metadata.num_rows)
         self._constants = layout.folder_values(source.name) | folder_columns(schema)
@@ -60,17 +111,6 @@ class _File:
                 "Rename one, or leave them out with Parquet(columns=[...])."
             )
 
-    def _reader(self, int96_unit: str) -> Any:
-        return pq.ParquetFile(
-            self._source.file,
-            metadata=self._metadata,
-            buffer_size=max(_BUFFER_BYTES // (self._metadata.num_columns + 1), _SMALLEST_BUFFER),
-            pre_buffer=False,
-            coerce_int96_timestamp_unit=int96_unit,
-            page_checksum_verification=True,
-            arrow_extensions_enabled=True,
-        )
-
     def batches(self) -> Iterator[Batch]:
         row, position = 0, 0
         for number in range(self._metadata.num_row_groups):
@@ -85,37 +125,46 @@ class _File:
     def _batches_of(self, number: int, group: Any, first_row: int) -> Iterator[Batch]:
         """A dictionary hides how large the values are, so each batch is sized by the last too."""
         most_rows = min(_rows_that_fit(group.num_rows, group.total_byte_size), _MOST_BATCH_ROWS)
-        size = min(most_rows, _FIRST_BATCH_ROWS)
-        streams = [
-            file.iter_batches(size, [number], self._stored, use_threads=False)
-            for file in self._readers
-        ]
-        for readings in zip(*streams, strict=True):
-            rows, finer = readings[0], readings[-1]
-            for file in self._readers:
-                file.reader.set_batch_size(min(_rows_that_fit(len(rows), rows.nbytes), most_rows))
-            keys = range(first_row, first_row + len(rows))
-            first_row = keys.stop
-            yield Batch(list(keys), self._dicts(rows, finer, keys), keys)
+        size, done = min(most_rows, _FIRST_BATCH_ROWS), 0
+        while rows := range(done, min(done + size, group.num_rows)):
+            keys = range(first_row + rows.start, first_row + rows.stop)
+            read = functools.partial(self._read, number, rows, keys)
+            columns = Columns(len(rows), [None] * len(self._names), self._names, read=read)
+            self._batch_bytes = 0
+            if not self._source.is_lazy:
+                columns.load()
+            yield Batch(list(keys), columns, keys)
+            size, done = min(_rows_that_fit(len(rows), self._batch_bytes), most_rows), rows.stop
 
-    def _dicts(self, rows: Any, finer: Any, keys: range) -> list[dict[str, Any]]:
-        dicts: list[dict[str, Any]] = [{} for _ in keys]
-        stored = set(self._stored)
-        for name in self._names:
-            cells: Iterable[Any]
-            if name in stored:
-                cells = self._cells(name, rows[name], finer[name])
-            elif name in self._ranges:
-                cells = self._ranges[name][keys.start : keys.stop]
+    def _read(self, group: int, rows: range, keys: range, numbers: list[int]) -> list[Column]:
+        names = [self._names[number] for number in numbers]
+        wanted, columns = set(names).intersection(self._stored), dict[str, Column]()
+        with _naming_damage(self._source):
+            while wanted:
+                stream = self._stream_within(wanted)
+                arrays, finer = stream.read(group, rows)
+                self._batch_bytes += arrays.nbytes
+                columns |= {one: self._column(one, arrays[one], finer[one]) for one in stream.names}
+                wanted.difference_update(stream.names)
+        for name in set(names).difference(columns):
+            if name in self._ranges:
+                columns[name] = Column(list(self._ranges[name][keys.start : keys.stop]))
             else:
-                cells = itertools.repeat(self._constants.get(name))
-            for row, cell in zip(dicts, cells, strict=False):
-                row[name] = cell
-        return dicts
+                columns[name] = Column([self._constants.get(name)] * len(rows))
+        return [columns[name] for name in names]
 
-    def _cells(self, name: str, array: Any, finer: Any) -> list[Any]:
+    def _stream_within(self, wanted: set[str]) -> _Stream:
+        """A task asks for the same columns of each batch, so there are seldom more than two."""
+        for stream in self._streams:
+            if wanted.issuperset(stream.names):
+                return stream
+        names = [name for name in self._stored if name in wanted]
+        self._streams.append(_Stream(self._source, self._metadata, names))
+        return self._streams[-1]
+
+    def _column(self, name: str, array: Any, finer: Any) -> Column:
         try:
-            return to_python(array, finer)
+            return column_of(array, finer)
         except (OverflowError, ValueError) as error:
             raise Error(
                 f"{self._source.name} has a value that Python cannot hold in its column {name!r}: "

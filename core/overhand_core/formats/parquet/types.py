@@ -111,7 +111,7 @@ def _kind_of(cls: type) -> type:
 
 def _type_of_kind(kind: type, cells: list[Any]) -> Type:
     if kind is int:
-        return _type_of_ints(min(cells), max(cells))
+        return type_of_ints(min(cells), max(cells))
     if kind is float:
         return Number("float")
     if kind is Decimal:
@@ -135,7 +135,7 @@ def _type_of_lists(cells: list[Any]) -> Type:
         return _type_of_dicts(cells)
 
 
-def _type_of_ints(low: int, high: int) -> Number:
+def type_of_ints(low: int, high: int) -> Number:
     if low < -(1 << 63) or high >= 1 << (63 if low < 0 else 64):
         raise TypeError(_TOO_LONG)
     largest = max(-low, high)

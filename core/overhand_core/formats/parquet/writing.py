@@ -10,15 +10,17 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
+from overhand_core import kernel
 from overhand_core.errors import Error, short
 from overhand_core.formats.base import OpenFile
 from overhand_core.formats.columns import columns_of
-from overhand_core.kernel import PairSink, decode_values, values
+from overhand_core.kernel import PairSink, columns_in, decode_values, values
 from overhand_core.kernel.keys import plain
 
 from .arrays import to_arrow, to_python
+from .columns import arrays_of
 from .folder_columns import FolderColumns, folder_columns, packed
-from .types import Type, type_of, widest
+from .types import Type, type_of, type_of_ints, widest
 
 _ROW_GROUP_BYTES = 4 << 20
 _NO_COLUMNS: dict[str, Type] = {"value": None}  # DuckDB refuses a file that has none.
@@ -45,10 +47,15 @@ class Part:
         self._waiting.close()
 
     def _keep(self, block: bytes) -> None:
-        items = decode_values(block)
-        rows = list(map(columns_of, items[::2], items[1::2]))
-        self._folder_columns.take_from(rows)
-        table = table_of(rows, self._columns)
+        if (columns := columns_in(block, has_keys=True)) is not None:
+            cells, length = cells_in(columns), len(columns)
+            self._folder_columns.take_from_columns(cells)
+        else:
+            items = decode_values(block)
+            rows = list(map(columns_of, items[::2], items[1::2]))
+            self._folder_columns.take_from(rows)
+            cells, length = cells_by_name(rows), len(rows)
+        table = table_of(cells, length, self._columns)
         self._sizes.append(self._waiting.write(packed(table)))
 
     def write(self, file: BinaryIO) -> bytes:
@@ -60,17 +67,38 @@ class Part:
         return msgpack.encode(self._columns)
 
 
-def table_of(rows: list[dict[str, Any]], columns: Columns | None = None) -> Any:
-    """`columns` are widened to take in these rows."""
+def cells_by_name(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def cells_in(columns: kernel.Columns) -> dict[str, Any]:
+    return dict(zip(columns.names or ["value"], arrays_of(columns), strict=True))
+
+
+def table_of(by_name: dict[str, Any], length: int, columns: Columns | None = None) -> Any:
+    """Each column's cells are a list or an array. `columns` are widened to take them in."""
     arrays = {}
-    for name in dict.fromkeys(itertools.chain.from_iterable(rows)):
-        cells = [row.get(name) for row in rows]
+    for name, cells in by_name.items():
+        if not isinstance(cells, list) and cells.null_count == length:
+            cells = [None] * length
         with _about_column(name, cells):
-            kind = type_of(cells)
-            arrays[name] = to_arrow(cells, kind)
+            if isinstance(cells, list):
+                arrays[name] = to_arrow(cells, kind := type_of(cells))
+            else:
+                arrays[name], kind = cells, None if columns is None else _type_of_array(cells)
             if columns is not None:
                 columns[name] = widest(columns.get(name), kind)
-    return pa.table(arrays or {name: pa.nulls(len(rows)) for name in _NO_COLUMNS})
+    return pa.table(arrays or {name: pa.nulls(length) for name in _NO_COLUMNS})
+
+
+def _type_of_array(array: Any) -> Type:
+    """Of one from `arrays_of`, in which only the size of the ints can make a difference."""
+    from pyarrow import compute
+
+    if pa.types.is_integer(array.type):
+        return type_of_ints(*compute.min_max(array).as_py().values())
+    return type_of((array.drop_null() if array.null_count else array)[:1].to_pylist())
 
 
 def conform(old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
@@ -117,9 +145,10 @@ def _widened(table: Any, field: Any, kind: Type) -> Any:
 
 
 @contextlib.contextmanager
-def _about_column(name: str, cells: Sequence[Any] = ()) -> Iterator[None]:
+def _about_column(name: str, cells: Any = ()) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OverflowError, RecursionError, TypeError, ValueError) as error:
-        example = f" It has {short(cells[:5])}." if cells else ""
+        some = cells[:5].to_pylist() if isinstance(cells, pa.Array) else cells[:5]
+        example = f" It has {short(some)}." if some else ""
         raise Error(f"The column {name!r} has no one Parquet type: {error}.{example}") from None

@@ -4,10 +4,14 @@
 # Later values go to a log, and are gathered by key only when the buffer is drained. While they only
 # repeat a first value of one byte, as in any count, they are not even logged. Pairs wait in a short
 # queue on their way in, so that the table's cache misses overlap.
+#
+# With a Folding, a key has FOLDED and its states in place of a first value, and later values go
+# into those until one does not fit.
 
 cdef enum:
     QUEUE_LENGTH = 32
     FIRST_SLOTS = 1024
+    FOLDED = 0x7F  # No value has this tag.
     MAX_LIMIT_BYTES = 1 << 30  # With one more record, every offset still fits 32 bits.
 
 cdef struct Slot:
@@ -21,6 +25,7 @@ cdef struct Logged:
 cdef struct Queued:
     uint64_t hash
     size_t start
+    size_t group_length  # unless the group is left for `admit` to ask for
     size_t key_length
     size_t value_length
     Py_ssize_t position
@@ -55,7 +60,9 @@ cdef class Buffer(Sink):
     cdef size_t limit_bytes
     cdef object spill, group, partition, place
     cdef list cuts
-    cdef bint hooks_need_key
+    cdef bint hooks_need_key, groups_by_first
+    cdef Folding folding
+    cdef readonly bint has_unfolded
 
     cdef Bytes arena, log, gathered, items, spare, table
     cdef Slot* slots  # in `table`
@@ -67,14 +74,24 @@ cdef class Buffer(Sink):
     cdef list queued_keys
 
     def __cinit__(
-        self, int buckets, limit_bytes, spill, group=None, partition=None, place=None, cuts=None
+        self,
+        int buckets,
+        limit_bytes,
+        spill,
+        group=None,
+        partition=None,
+        place=None,
+        cuts=None,
+        Folding folding=None,
     ):
         if buckets < 1 or (cuts is not None and len(cuts) >= buckets):
             raise ValueError("there are too few buckets")
         self.buckets, self.limit_bytes = buckets, min(limit_bytes, MAX_LIMIT_BYTES)
-        self.spill, self.group, self.partition, self.place = spill, group, partition, place
+        self.spill, self.partition, self.place, self.folding = spill, partition, place, folding
+        self.groups_by_first = group is first_part
+        self.group = None if self.groups_by_first else group
         self.cuts = None if cuts is None else [bytes(cut) for cut in cuts]
-        self.hooks_need_key = group is not None or place is not None
+        self.hooks_need_key = self.group is not None or place is not None
         self.queued_keys = [None] * QUEUE_LENGTH
         self.resize(FIRST_SLOTS)
 
@@ -101,20 +118,87 @@ cdef class Buffer(Sink):
 
     cdef int put(self, object key, object value) except -1:
         cdef Bytes* encoded = &self.queued_bytes
-        cdef Queued* pair = &self.queue[self.queue_length]
-        pair.position, pair.start, pair.bucket = self.position, encoded.size, -1
-        pair.flags = put_key(encoded, key, False, 0)
+        cdef Queued* pair = self.begin_pair()
+        if self.groups_by_first:
+            self.put_grouped_key(pair, key)
+        else:
+            pair.flags = put_key(encoded, key, False, 0)
         pair.key_length = encoded.size - pair.start
         put_value(encoded, value, dump)
-        pair.value_length = encoded.size - pair.start - pair.key_length
-        if pair.key_length > KEY_BYTES or pair.value_length > RECORD_BYTES:
-            raise rules.too_large(pair.key_length, pair.value_length)
         if self.partition is not None:
             pair.bucket = self.ask_partition(plain(key) if pair.flags & WRAPPED else key, value)
         if pair.flags or self.hooks_need_key:
             self.queued_keys[self.queue_length] = key
+        return self.end_pair(pair)
+
+    cdef int put_grouped_key(self, Queued* pair, object key) except -1:
+        """Equal keys must come out alike, whichever of the two ways each takes."""
+        cdef Bytes* encoded = &self.queued_bytes
+        cdef Py_ssize_t number
+        if type(key) is tuple and PyTuple_GET_SIZE(key):
+            pair.flags = put_key(encoded, <object>PyTuple_GET_ITEM(key, 0), False, 1)
+            pair.group_length = encoded.size - pair.start
+            if not pair.flags & WRAPPED:
+                put_byte(encoded, KEY_REST)
+                for number in range(1, PyTuple_GET_SIZE(key)):
+                    pair.flags |= put_key(encoded, <object>PyTuple_GET_ITEM(key, number), False, 1)
+                return put_byte(encoded, KEY_END)
+            encoded.size = pair.start
+        pair.flags = put_key(encoded, key, False, 0)
+        whole = encoded.data[pair.start : encoded.size]
+        encoded.size = pair.start
+        pair.flags |= put_key(encoded, plain(key)[0], False, 0)
+        pair.group_length = encoded.size - pair.start
+        if whole[0] == KEY_TUPLE and whole.startswith(encoded.data[pair.start : encoded.size], 1):
+            put_byte(encoded, KEY_REST)
+            whole = whole[1 + pair.group_length :]
+        return put_span(encoded, span_of(whole))
+
+    cdef bint can_take_fields(self, Field key) except -1:
+        if self.groups_by_first and not (key.kind == SEVERAL and key.parts):
+            return False
+        return self.partition is None and not self.hooks_need_key
+
+    cdef inline int put_fields(self, Field key, Field value, size_t row) except -1:
+        """As `put`, for fields that are bound to columns."""
+        cdef Bytes* encoded = &self.queued_bytes
+        cdef Queued* pair = self.begin_pair()
+        if self.groups_by_first:
+            pair.flags = (<Field>PyTuple_GET_ITEM(key.parts, 0)).put_key_at(encoded, row)
+            pair.group_length = encoded.size - pair.start
+            if pair.flags & WRAPPED:
+                encoded.size = pair.start
+                return self.put(key.at(row), value.at(row))
+            pair.flags |= key.put_parts_at(encoded, row, KEY_REST, 1)
+        else:
+            pair.flags = key.put_key_at(encoded, row)
+        pair.key_length = encoded.size - pair.start
+        if not value.put_value_at(encoded, row):
+            encoded.size = pair.start + pair.key_length
+            put_value(encoded, value.at(row), dump)
+        if pair.flags and self.admit_needs_key(pair):
+            self.queued_keys[self.queue_length] = key.at(row)
+        return self.end_pair(pair)
+
+    cdef inline bint admit_needs_key(self, const Queued* pair) noexcept:
+        """For its spelling, a hook, or a hash that leaves `descending` out."""
+        return (
+            pair.flags & SPELLED or self.hooks_need_key or (pair.flags & WRAPPED and self.cuts is None)
+        )
+
+    cdef inline Queued* begin_pair(self) noexcept:
+        cdef Queued* pair = &self.queue[self.queue_length]
+        pair.position, pair.start = self.position, self.queued_bytes.size
+        pair.group_length, pair.bucket = 0, -1
+        return pair
+
+    cdef inline int end_pair(self, Queued* pair) except -1:
+        cdef size_t size = self.queued_bytes.size
+        pair.value_length = size - pair.start - pair.key_length
+        if pair.key_length > KEY_BYTES or pair.value_length > RECORD_BYTES:
+            raise rules.too_large(pair.key_length, pair.value_length)
         self.queue_length += 1
-        if self.queue_length == QUEUE_LENGTH or pair.flags & MUTABLE or encoded.size > BLOCK_BYTES:
+        if self.queue_length == QUEUE_LENGTH or pair.flags & MUTABLE or size > BLOCK_BYTES:
             self.settle()
         return 0
 
@@ -154,14 +238,16 @@ cdef class Buffer(Sink):
         cdef const uint8_t* key = self.queued_bytes.data + pair.start
         cdef uint32_t wanted = slot_hash(pair)
         cdef size_t mask = self.slot_count - 1, at = wanted & mask
+        cdef size_t skipped
         cdef Held* held
         while self.slots[at].end:
             if self.slots[at].hash == wanted:
                 held = <Held*>(self.arena.data + self.slots[at].end) - 1
+                skipped = 0 if pair.group_length else held.group_length
                 if (
-                    held.key_length - held.group_length == pair.key_length
+                    held.key_length - skipped == pair.key_length
                     and (pair.bucket < 0 or held.bucket == <uint32_t>pair.bucket)
-                    and same_padded(bytes_of(held) + held.group_length, key, pair.key_length)
+                    and same_padded(bytes_of(held) + skipped, key, pair.key_length)
                 ):
                     return self.add_value(held, key + pair.key_length, pair.value_length)
             at = (at + 1) & mask
@@ -173,6 +259,13 @@ cdef class Buffer(Sink):
 
     cdef inline int add_value(self, Held* held, const uint8_t* value, size_t length) except -1:
         cdef size_t repeats
+        cdef Reader reader
+        if self.folding is not None:
+            if first_value(held)[0] == FOLDED and not held.later_length:
+                reader = Reader(value, value + length)
+                if self.folding.fold(<State*>(first_value(held) + 1), &reader):
+                    return 0
+            self.has_unfolded = True
         if held.later_length or length != 1 or value[0] != first_value(held)[0]:
             if repeats := unlogged_repeats(held):
                 memset(self.room_in_log(held, repeats), first_value(held)[0], repeats)
@@ -195,14 +288,16 @@ cdef class Buffer(Sink):
         cdef const uint8_t* encoded = self.queued_bytes.data + pair.start
         cdef Bytes* arena = &self.arena
         cdef size_t offset = arena.size, start = offset + sizeof(Held)
-        cdef size_t group_length = 0, spelling_length = 0
+        cdef size_t group_length = pair.group_length, spelling_length = 0, key_length
         cdef int group_flags = pair.flags
         self.position = pair.position
         reserve(arena, sizeof(Held))
         arena.size = start
-        key = group = self.queued_keys[index]
-        if pair.flags & WRAPPED and (pair.flags & SPELLED or self.hooks_need_key):
-            key = group = plain(key)
+        key = group = None
+        if self.admit_needs_key(pair):
+            key = self.queued_keys[index]
+            key = plain(key) if pair.flags & WRAPPED else key
+            group = key[0] if self.groups_by_first else key
         if self.group is not None:
             group = self.group(key)
             group_flags = put_key(arena, group, False, 0)
@@ -212,17 +307,16 @@ cdef class Buffer(Sink):
         reserve(arena, pair.key_length)
         copy_padded(arena.data + arena.size, encoded, pair.key_length)
         arena.size += pair.key_length
+        key_length = arena.size - start
         if (pair.flags | group_flags) & SPELLED:
             put_value(arena, (group, key) if group_length else key, dump)
-            spelling_length = arena.size - start - group_length - pair.key_length
+            spelling_length = arena.size - start - key_length
         if group_length > KEY_BYTES or spelling_length > RECORD_BYTES:
             raise rules.too_large(group_length, spelling_length)
-        reserve(arena, pair.value_length + 3)
-        copy_padded(arena.data + arena.size, encoded + pair.key_length, pair.value_length)
+        cdef size_t first_length = self.put_first(encoded + pair.key_length, pair.value_length)
 
         cdef Held* held = <Held*>(arena.data + offset)
-        cdef size_t key_length = group_length + pair.key_length
-        held[0] = Held(key_length, group_length, spelling_length, pair.value_length, 0, 1, 0)
+        held[0] = Held(key_length, group_length, spelling_length, first_length, 0, 1, 0)
         arena.size = offset + held_size(held)
         if pair.bucket >= 0:
             held.bucket = pair.bucket
@@ -237,6 +331,19 @@ cdef class Buffer(Sink):
         else:
             held.bucket = pair.hash % self.buckets
         return offset
+
+    cdef inline Py_ssize_t put_first(self, const uint8_t* value, size_t length) except -1:
+        """Put a key's first value just past the arena's end, and return its length there."""
+        cdef Reader reader = Reader(value, value + length)
+        cdef size_t state_bytes = 0 if self.folding is None else self.folding.state_bytes()
+        reserve(&self.arena, length + state_bytes + 4)
+        cdef uint8_t* at = self.arena.data + self.arena.size
+        if state_bytes:
+            at[0] = FOLDED
+            if self.folding.fold(<State*>memset(at + 1, 0, state_bytes), &reader):
+                return 1 + state_bytes
+        copy_padded(at, value, length)
+        return length
 
     cdef int cuts_below(self, Span key) noexcept:
         """A binary search whose steps are arithmetic, since their outcomes cannot be predicted."""
@@ -331,9 +438,13 @@ cdef class Buffer(Sink):
         entry.spelling = Span(entry.key.data + held.key_length, held.spelling_length)
         entry.values = Span(entry.spelling.data + held.spelling_length, held.first_length)
         entry.group_length, entry.records = held.group_length, held.records
-        if held.first_length + <size_t>(end - start) > BLOCK_BYTES:
+        if held.first_length and entry.values.data[0] == FOLDED:
+            self.scratch.size = 0
+            self.folding.put_states(&self.scratch, <State*>(entry.values.data + 1))
+            entry.values = span_in(&self.scratch)
+        if entry.values.size + <size_t>(end - start) > BLOCK_BYTES:
             stop, entry.records = start, held.first_length > 0
-            while held.first_length + <size_t>(stop - start) < BLOCK_BYTES:
+            while entry.values.size + <size_t>(stop - start) < BLOCK_BYTES:
                 stop = skip_value(stop, end)
                 entry.records += 1
             held.first_length = 0
@@ -366,4 +477,5 @@ cdef class Buffer(Sink):
                     for block, records in writer.take_finished():
                         yield bucket, block, records
         self.release_all()
+        self.has_unfolded = False
         self.resize(FIRST_SLOTS)

@@ -3,8 +3,8 @@
 # A *run* is a series of blocks whose entries are in key order. An *entry* is one key with some of
 # its values: five varints (the lengths of the key, of its group and of its spelling, the number of
 # values, and their length), then the key, the spelling and the values. With a `group` hook the
-# key's bytes start with its group's. A key with many values takes several entries, so blocks stay
-# small.
+# key's bytes start with its group's, and with `first_part` for that hook they do not repeat them.
+# A key with many values takes several entries, so blocks stay small.
 
 cdef struct Entry:
     Span key
@@ -39,9 +39,38 @@ cdef object decode_key(const Entry* entry, bint as_group):
         group, key = spelled
         return group if as_group else key
     reader = reader_of(entry.key)
-    if not as_group:
-        reader.at += entry.group_length
+    if as_group or not entry.group_length:
+        return read_key(&reader, 0)
+    if entry.key.data[entry.group_length] == KEY_REST:
+        return (read_key(&reader, 0), *read_key(&reader, 0))
+    reader.at += entry.group_length
     return read_key(&reader, 0)
+
+
+cdef int put_key_as_value(Bytes* out, const Entry* entry, bint as_group) except -1:
+    """What `put_common` would make of the decoded key."""
+    cdef size_t length = entry.group_length if as_group and entry.group_length else entry.key.size
+    cdef Span text = Span(entry.key.data + 1, length - 2)
+    if (
+        entry.key.data[0] == KEY_STR
+        and length >= 2
+        and not entry.spelling.size
+        and (as_group or not entry.group_length)
+        and memchr(text.data, 1, text.size) == NULL
+    ):
+        put_sized(out, VALUE_STR, text)
+        return 1
+    return put_common(out, decode_key(entry, as_group), 1)
+
+
+def first_part(key, /):
+    return key[0]
+
+
+cdef inline uint8_t* write_span(uint8_t* at, Span span) noexcept:
+    if span.size:
+        memcpy(at, span.data, span.size)
+    return at + span.size
 
 
 @cython.final
@@ -60,15 +89,12 @@ cdef class BlockWriter:
 
     cdef int add(self, const Entry* entry, Span more_values) except -1:
         cdef size_t values_length = entry.values.size + more_values.size
-        reserve(&self.block, 50)
+        reserve(&self.block, 50 + entry.key.size + entry.spelling.size + values_length)
         cdef uint8_t* at = write_varint(self.block.data + self.block.size, entry.key.size)
         at = write_varint(write_varint(at, entry.group_length), entry.spelling.size)
         at = write_varint(write_varint(at, entry.records), values_length)
-        self.block.size = at - self.block.data
-        put_bytes(&self.block, entry.key.data, entry.key.size)
-        put_bytes(&self.block, entry.spelling.data, entry.spelling.size)
-        put_bytes(&self.block, entry.values.data, entry.values.size)
-        put_bytes(&self.block, more_values.data, more_values.size)
+        at = write_span(write_span(at, entry.key), entry.spelling)
+        self.block.size = write_span(write_span(at, entry.values), more_values) - self.block.data
         self.records += entry.records
         if self.block.size >= BLOCK_BYTES:
             self.finish()

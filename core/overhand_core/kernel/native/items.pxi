@@ -1,81 +1,6 @@
 # The steps of a pipeline. Each is a sink that passes what it makes straight to the next one. An item
 # travels as the value of a pair, whose key means nothing.
 
-cdef enum FieldKind:
-    ITSELF, NAME, INDEX, CALL, SEVERAL, DESCENDING, CONSTANT, PRESENT, ADDEND, RANK, OTHERWISE, WITHIN
-
-
-@cython.final
-cdef class Field:
-    cdef FieldKind kind
-    cdef object what
-    cdef Field inner
-    cdef tuple parts
-
-    def __init__(self, field):
-        self.what = field
-        if field is None:
-            self.kind = ITSELF
-        elif isinstance(field, str):
-            self.kind = NAME
-        elif isinstance(field, int):
-            self.kind = INDEX
-        elif isinstance(field, list):
-            self.kind, self.parts = SEVERAL, tuple([Field(part) for part in field])
-        elif isinstance(field, Descending):
-            self.kind, self.inner = DESCENDING, Field(field.value)
-        elif isinstance(field, fields.Constant):
-            self.kind, self.what = CONSTANT, field.value
-        elif isinstance(field, fields.Present):
-            self.kind, self.inner = PRESENT, Field(field.of)
-        elif isinstance(field, fields.Addend):
-            self.kind, self.inner = ADDEND, Field(field.of)
-        elif isinstance(field, fields.Rank):
-            self.kind, self.inner = RANK, Field(field.of)
-        elif isinstance(field, fields.Otherwise):
-            self.kind, self.inner, self.what = OTHERWISE, Field(field.of), field.value
-        elif isinstance(field, fields.Within):
-            self.kind, self.inner, self.what = WITHIN, Field(field.outer), Field(field.inner)
-        else:
-            self.kind = CALL
-
-    def __call__(self, item):
-        return self.of(item)
-
-    cdef object of(self, object item):
-        cdef PyObject* found
-        if self.kind == ITSELF:
-            return item
-        if self.kind == CONSTANT:
-            return self.what
-        if self.kind == CALL:
-            return self.what(item)
-        if self.kind == NAME:
-            found = PyDict_GetItem(item, self.what) if type(item) is dict else NULL
-            return fields.named(item, self.what) if found == NULL else <object>found
-        if self.kind == INDEX:
-            try:
-                return item[self.what]
-            except (LookupError, TypeError):
-                raise fields.no_index(item, self.what) from None
-        if self.kind == SEVERAL:
-            return tuple([(<Field>part).of(item) for part in self.parts])
-        value = self.inner.of(item)
-        if self.kind == DESCENDING:
-            return Descending(value)
-        if self.kind == WITHIN:
-            return (<Field>self.what).of(value)
-        if self.kind == PRESENT:
-            return 0 if value is None else 1
-        if self.kind == OTHERWISE:
-            return self.what if value is None else value
-        if self.kind == RANK:
-            return None if value is None else encode_key(value)
-        # A Counter is a dict, but one that can be added.
-        if isinstance(value, (str, bytes, list, tuple, set)) or type(value) is dict:
-            raise fields.not_an_addend(value)
-        return value
-
 
 cdef class ItemSink(Sink):
     cdef Sink out
@@ -83,6 +8,7 @@ cdef class ItemSink(Sink):
 
     def __init__(self, Sink out not None, explain, function=None):
         self.out, self.explain, self.function = out, explain, function
+        self.ignores_keys = True
 
     cdef int put(self, object key, object value) except -1:
         try:
@@ -91,13 +17,31 @@ cdef class ItemSink(Sink):
             self.explain(error, value)
             raise
 
+    cdef int put_encoded(self, Span key, Span value) except -1:
+        try:
+            return self.take_encoded(value)
+        except (Exception, SystemExit) as error:
+            self.explain(error, decoded(value))
+            raise
+
+    cdef int put_row(self, Columns columns, size_t row) except -1:
+        try:
+            return self.take_row(columns, row)
+        except (Exception, SystemExit) as error:
+            self.explain(error, columns[row])
+            raise
+
     cdef int take(self, object key, object item) except -1:
         raise NotImplementedError
 
-    @cython.final
-    cdef inline int give(self, object key, object value) except -1:
-        self.out.records += 1
-        return self.out.put(key, value)
+    cdef int take_encoded(self, Span item) except -1:
+        raise NotImplementedError
+
+    cdef int take_row(self, Columns columns, size_t row) except -1:
+        self.scratch.size = 0
+        if self.takes_encoded and columns.put_item(&self.scratch, row, 1):
+            return self.take_encoded(span_in(&self.scratch))
+        return self.take(None, columns.item(row))
 
     cdef int settle(self) except -1:
         return self.out.settle()
@@ -105,12 +49,12 @@ cdef class ItemSink(Sink):
 
 cdef class Mapping(ItemSink):
     cdef int take(self, object key, object item) except -1:
-        return self.give(None, self.function(item))
+        return self.out.give(None, self.function(item))
 
 
 cdef class Filtering(ItemSink):
     cdef int take(self, object key, object item) except -1:
-        return self.give(None, item) if self.function(item) else 0
+        return self.out.give(None, item) if self.function(item) else 0
 
 
 cdef class Flattening(ItemSink):
@@ -119,19 +63,47 @@ cdef class Flattening(ItemSink):
         if type(items) is not list and not PyGen_CheckExact(items):
             items = rules.items_of(items)
         for item in items:
-            self.give(None, item)
+            self.out.give(None, item)
         return 0
 
 
 cdef class Keying(ItemSink):
     cdef Field key_field, value_field
+    cdef Buffer buffer  # `out`, if it can take a pair straight from columns
+    cdef bint is_bound
 
     def __init__(self, Sink out not None, explain, key, value):
         super().__init__(out, explain)
         self.key_field, self.value_field = Field(key), Field(value)
+        if type(out) is Buffer and (<Buffer>out).can_take_fields(self.key_field):
+            self.buffer = out
 
     cdef int take(self, object key, object item) except -1:
-        return self.give(self.key_field.of(item), self.value_field.of(item))
+        return self.out.give(self.key_field.of(item), self.value_field.of(item))
+
+    cdef int prepare(self, Columns columns) except -1:
+        self.is_bound = bind_all(columns, (self.key_field, self.value_field))
+        return 0
+
+    cdef int take_row(self, Columns columns, size_t row) except -1:
+        if not self.is_bound:
+            return self.take(None, columns.item(row))
+        if self.buffer is None:
+            return self.out.give(self.key_field.at(row), self.value_field.at(row))
+        self.buffer.records += 1
+        return self.buffer.put_fields(self.key_field, self.value_field, row)
+
+
+cdef class Keeping(ItemSink):
+    def __init__(self, Sink out not None, explain):
+        super().__init__(out, explain)
+        self.takes_encoded = out.takes_encoded
+
+    cdef int take(self, object key, object item) except -1:
+        return self.out.give(None, item)
+
+    cdef int take_encoded(self, Span item) except -1:
+        return self.out.give_encoded(NONE, item)
 
 
 cdef class Marking(ItemSink):
@@ -147,21 +119,33 @@ cdef class Marking(ItemSink):
 
     cdef int take(self, object key, object item) except -1:
         if self.file is None:
-            return self.give(None, item)
+            return self.out.give(None, item)
         mark = self.marks[self.source.position]
         if self.has_named_file and (<BlockSink>self.out).block.size:
-            return self.give(mark, item)
+            return self.out.give(mark, item)
         self.has_named_file = True
-        return self.give((self.file, mark), item)
+        return self.out.give((self.file, mark), item)
 
 
-cdef class Pairing(ItemSink):
+cdef class Pairing(Keeping):
     cdef int take(self, object key, object item) except -1:
         if type(item) is tuple and PyTuple_GET_SIZE(item) == 2:
-            return self.give(<object>PyTuple_GET_ITEM(item, 0), <object>PyTuple_GET_ITEM(item, 1))
-        return self.give(None, item)
+            return self.out.give(<object>PyTuple_GET_ITEM(item, 0), <object>PyTuple_GET_ITEM(item, 1))
+        return self.out.give(None, item)
+
+    cdef int take_encoded(self, Span item) except -1:
+        cdef Reader reader = reader_of(item)
+        cdef Span key = NONE
+        if item.size > 2 and item.data[0] == VALUE_TUPLE and item.data[1] == 2:
+            reader.at += 2
+            key = next_value(&reader)
+        return self.out.give_encoded(key, Span(reader.at, reader.end - reader.at))
 
 
 cdef class Unpairing(ItemSink):
+    def __init__(self, Sink out not None, explain):
+        super().__init__(out, explain)
+        self.ignores_keys = False
+
     cdef int take(self, object key, object item) except -1:
-        return self.give(None, (key if type(key) is str else plain(key), item))
+        return self.out.give(None, (key if type(key) is str else plain(key), item))

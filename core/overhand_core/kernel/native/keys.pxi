@@ -18,6 +18,7 @@ cdef enum:
     KEY_BYTES_TAG = 0x31
     KEY_DATE = 0x40
     KEY_NAIVE_DATETIME = 0x41
+    KEY_REST = 0x4F  # a tuple without its first part, which is its group. Only entries have it.
     KEY_TUPLE = 0x50
     KEY_LIST = 0x51
     KEY_DESCENDING = 0x60
@@ -133,9 +134,15 @@ cdef inline int check_depth(int depth) except -1:
     return 0
 
 
+cdef inline void invert_from(Bytes* out, size_t start) noexcept:
+    cdef size_t index
+    for index in range(start, out.size):
+        out.data[index] ^= 0xFF
+
+
 cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except -1:
     cdef int flags = 0
-    cdef size_t start, index
+    cdef size_t start
     if type(key) is tuple:
         check_depth(depth)
         put_byte(out, KEY_TUPLE)
@@ -159,8 +166,7 @@ cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except 
         put_byte(out, KEY_DESCENDING)
         start = out.size
         flags = put_key(out, key.value, portable, depth + 1)
-        for index in range(start, out.size):
-            out.data[index] ^= 0xFF
+        invert_from(out, start)
         return flags | WRAPPED
     return put_rare_key(out, key, portable, depth)
 
@@ -277,12 +283,12 @@ cdef object read_key(Reader* reader, int depth):
         return None
     if tag == KEY_NAN:
         return NAN
-    if (tag == KEY_TUPLE or tag == KEY_LIST) and depth <= KEY_DEPTH:
+    if KEY_REST <= tag <= KEY_LIST and depth <= KEY_DEPTH:
         items = []
         while take(reader, 1)[0] != KEY_END:
             reader.at -= 1
             items.append(read_key(reader, depth + 1))
-        return tuple(items) if tag == KEY_TUPLE else items
+        return items if tag == KEY_LIST else tuple(items)
     if tag == KEY_DESCENDING and depth <= KEY_DEPTH:
         inverted = PyBytes_FromStringAndSize(NULL, reader.end - reader.at)
         inner = reader_of(span_of(inverted))

@@ -5,13 +5,16 @@ cdef extern from *:
     #if defined(__GNUC__)
     #define prefetch(address) __builtin_prefetch(address)
     #define swap_bytes(word) __builtin_bswap64(word)
+    #define lowest_bit(word) __builtin_ctzll(word)
     #else
     #define prefetch(address) ((void) 0)
     #define swap_bytes(word) _byteswap_uint64(word)
+    #define lowest_bit(word) _tzcnt_u64(word)
     #endif
     """
     void prefetch(const void* address) noexcept
     uint64_t swap_bytes(uint64_t word) noexcept
+    int lowest_bit(uint64_t word) noexcept
 
 cdef extern from "Python.h":
     bint PyGen_CheckExact(object candidate) noexcept
@@ -72,6 +75,10 @@ cdef inline int put_bytes(Bytes* out, const void* data, size_t size) except -1:
     return 0
 
 
+cdef inline int put_span(Bytes* out, Span span) except -1:
+    return put_bytes(out, span.data, span.size)
+
+
 cdef inline void copy_padded(uint8_t* target, const uint8_t* source, size_t size) noexcept:
     """memcpy between two Bytes. Overshooting into their slack spares short copies a call."""
     if size <= SLACK:
@@ -123,6 +130,12 @@ cdef inline const uint8_t* take(Reader* reader, uint64_t size) except NULL:
         cut_short()
     reader.at += size
     return reader.at - size
+
+
+cdef inline uint8_t peek(const Reader* reader) except? 0xFF:
+    if reader.at >= reader.end:
+        cut_short()
+    return reader.at[0]
 
 
 cdef inline int read_varint(Reader* reader, uint64_t* number) except -1:

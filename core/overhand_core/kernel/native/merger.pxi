@@ -12,6 +12,7 @@ cdef struct Player:
     uint32_t run
     uint32_t has_more  # than those 16 bytes
 
+cdef object NO_VALUES = ValuesType()  # Not None, so that an error names the key.
 cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
 
 
@@ -56,6 +57,17 @@ cdef class Tripwire:
 
 
 @cython.final
+cdef class ItemsOf:
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, key, values, /):
+        return ((None, item) for item in rules.items_of_a_group(self.function(key, values)))
+
+
+@cython.final
 cdef class Merger:
     cdef readonly int64_t groups, records, lone_spared, lone_kept, lone_changed
     cdef readonly list largest, emptied
@@ -64,14 +76,18 @@ cdef class Merger:
     cdef int64_t bytes_loaded
     cdef Tripwire tripwire
     cdef int64_t least_large
-    cdef readonly object key, values
+    cdef readonly object values
+    cdef object decoded_key
+    cdef bint has_decoded_key, key_is_group
     cdef object spool_folder
     cdef list runs, current_blocks
     cdef size_t run_count
     cdef Cursor* cursors
     cdef Player* tree  # The winner is at 0.
     cdef Entry first  # of the key in hand, pointing into `first_bytes`
-    cdef Bytes first_bytes, chunk, lone_value
+    cdef Bytes first_bytes, chunk, lone_value, key_as_value
+    cdef State[MOST_FOLDS] states
+    cdef size_t key_length  # of the key, or group, in hand
 
     def __cinit__(self, runs, spool_folder, Tripwire tripwire=None):
         self.tripwire, self.largest, self.emptied = tripwire, [], []
@@ -90,6 +106,17 @@ cdef class Merger:
         release(&self.first_bytes)
         release(&self.chunk)
         release(&self.lone_value)
+        release(&self.key_as_value)
+
+    @property
+    def key(self):
+        return self.key_in_hand() if self.groups else None
+
+    cdef inline object key_in_hand(self):
+        if not self.has_decoded_key:
+            self.has_decoded_key = True  # If it cannot be, the key before is the best there is.
+            self.decoded_key = decode_key(&self.first, self.key_is_group)
+        return self.decoded_key
 
     cdef int step(self, Player* player) except -1:
         """Move a run to its next entry."""
@@ -183,29 +210,63 @@ cdef class Merger:
             and memcmp(entry.key.data, self.first.key.data, length) == 0
         )
 
-    cdef size_t take_key(self, bint as_group) except 0:
-        """Take the next key, or group, in hand, and return the length of its bytes."""
+    cdef int take_key(self, bint as_group) except -1:
+        """Take the next key, or group, in hand."""
         cdef Entry* entry = self.top()
         self.first_bytes.size = 0
         put_bytes(&self.first_bytes, entry.key.data, entry.key.size + entry.spelling.size)
         self.first = entry[0]
         self.first.key.data = self.first_bytes.data
         self.first.spelling.data = self.first_bytes.data + entry.key.size
-        return entry.group_length if as_group and entry.group_length else entry.key.size
+        self.has_decoded_key, self.key_is_group = False, as_group
+        self.key_length = entry.group_length if as_group and entry.group_length else entry.key.size
+        return 0
 
-    cdef int gather(self, bint as_group) except -1:
-        """Set `key` and `values` and return 1, or leave a lone value in `chunk` and return 0."""
-        cdef size_t length = self.take_key(as_group), size = 0
-        cdef Py_ssize_t of_first_key = 0
+    cdef inline int advance_within_key(self) except -1:
+        """Return 0 if the next entry has another key."""
+        self.advance()
+        return self.top_shares(self.key_length)
+
+    cdef int fold(self, Folding folding) except -1:
+        """Return 1 if all the key's values went into `states`, or else leave the rest unread.
+
+        Those that did are then in `chunk`, as one. An entry is folded whole or not at all.
+        """
+        cdef State[MOST_FOLDS] before
+        cdef Reader reader
+        cdef bint has_any = False
+        memset(self.states, 0, folding.state_bytes())
+        while True:
+            reader = reader_of(self.top().values)
+            if self.top().records > 1:
+                memcpy(before, self.states, folding.state_bytes())
+            while reader.at < reader.end:
+                if not folding.fold(self.states, &reader):
+                    if self.top().records > 1:
+                        memcpy(self.states, before, folding.state_bytes())
+                    if has_any:
+                        folding.put_states(&self.chunk, self.states)
+                    return 0
+            if not self.advance_within_key():
+                return 1
+            has_any = True
+
+    cdef int spare_lone_value(self) except -1:
+        """Return 1 if the key has one value. What has been read of them is in `chunk`."""
+        if self.chunk.size or self.first.records != 1:
+            return 0
+        put_span(&self.chunk, self.top().values)
+        if self.advance_within_key():
+            return 0
+        self.lone_spared += 1
+        return 1
+
+    cdef int gather(self) except -1:
+        """Set `values`, from any in `chunk` and the rest of the key's."""
+        cdef size_t length = self.key_length, size
+        cdef Py_ssize_t of_first_key
         cdef bint is_first_key = True
-        self.groups += 1
-        if self.spares_lone_values and not as_group and self.first.records == 1:
-            put_bytes(&self.chunk, self.top().values.data, self.top().values.size)
-            self.advance()
-            if not self.top_shares(length):
-                self.lone_spared += 1
-                return 0
-        self.key = decode_key(&self.first, as_group)
+        self.key_in_hand()
         head = PyType_GenericAlloc(<PyTypeObject*>ValuesType, 0)
         size, self.chunk.size = self.chunk.size, 0
         append_values(head, Span(self.chunk.data, size))
@@ -215,34 +276,32 @@ cdef class Merger:
             if is_first_key:
                 of_first_key = PyList_GET_SIZE(head)
             size += self.top().values.size
-            self.advance()
-            if not self.top_shares(length):
+            if not self.advance_within_key():
                 self.values = head
                 break
             if is_first_key and length < self.first.key.size:
                 is_first_key = self.top_shares(self.first.key.size)
         else:
-            self.values = self.spool(head, length)
+            self.values = self.spool(head)
         if self.tripwire is not None and self.tripwire.trips(head, of_first_key):
             # A group's later values may belong to other keys.
             shown = self.values if length == self.first.key.size else head[:of_first_key]
             self.tripwire.call(decode_key(&self.first, False), shown)
-        return 1
+        return 0
 
     cdef inline int note_size(self, int64_t records) except -1:
         if records > self.least_large:
-            self.least_large = rules.note_large(self.largest, records, self.key)
+            self.least_large = rules.note_large(self.largest, records, self.key_in_hand())
         return 0
 
-    cdef object spool(self, object head, size_t length):
+    cdef object spool(self, object head):
         cdef uint64_t records = 0
         cdef bint more = True
         spooled = SpooledValues(head, self.spool_folder, decode_values)
         while more:
             put_bytes(&self.chunk, self.top().values.data, self.top().values.size)
             records += self.top().records
-            self.advance()
-            more = self.top_shares(length)
+            more = self.advance_within_key()
             if self.chunk.size >= BLOCK_BYTES or not more:
                 spooled.add_chunk(take_bytes(&self.chunk), records)
                 records = 0
@@ -261,17 +320,25 @@ cdef class Merger:
 
     def combine(self, combine):
         cdef BlockWriter writer = BlockWriter()
+        cdef Folding folding = combine if type(combine) is Folding else None
         self.start()
         while self.top() != NULL:
+            self.take_key(False)
+            self.groups += 1
             self.lone_value.size = 0
-            if not self.spares_lone_values and self.top().records == 1:
-                put_bytes(&self.lone_value, self.top().values.data, self.top().values.size)
-            if self.gather(False):
-                self.write_combined(writer, combine(self.key, self.values))
-                self.values = None
-            else:
-                self.first.values = NO_BYTES
+            if not self.spares_lone_values and self.first.records == 1:
+                put_span(&self.lone_value, self.first.values)
+            self.first.values = NO_BYTES
+            if folding is not None and self.fold(folding):
+                folding.put_states(&self.chunk, self.states)
+                self.first.records = 1
                 self.write_chunk(writer)
+            elif self.spares_lone_values and self.spare_lone_value():
+                self.write_chunk(writer)
+            else:
+                self.gather()
+                self.write_combined(writer, combine(self.decoded_key, self.values))
+                self.values = None
             if writer.finished:
                 yield from writer.take_finished()
         writer.finish()
@@ -281,10 +348,10 @@ cdef class Merger:
         cdef size_t start
         cdef int64_t given = 0
         cdef bint is_same = False
-        self.first.records, self.first.values = 0, NO_BYTES
+        self.first.records = 0
         for pair in pairs_of("combine", result):
             check_pair("combine", pair)
-            if PyTuple_GET_ITEM(pair, 0) != <PyObject*>self.key:
+            if PyTuple_GET_ITEM(pair, 0) != <PyObject*>self.decoded_key:
                 if encode_key(plain(pair[0])) != encode_key(plain(self.key)):
                     raise rules.changed_key(self.key, pair[0])
             start = self.chunk.size
@@ -311,49 +378,116 @@ cdef class Merger:
         return 0
 
     def pass_over(self, int64_t until):
-        cdef size_t length
         self.start()
         while self.top() != NULL and self.groups < until:
-            length = self.take_key(True)
+            self.take_key(True)
             self.groups += 1
-            while self.top_shares(length):
-                self.advance()
+            while self.advance_within_key():
+                pass
 
     def reduce(self, reduce, Sink sink not None, int64_t until=-1):
         cdef int64_t before
+        cdef bint is_same_group
         self.start()
-        if reduce is None:
-            self.pass_on(sink, until)
-        while reduce is not None and self.top() != NULL:
-            if self.is_pausing or self.groups == until:
-                break
-            before = self.records
-            self.gather(True)
-            self.note_size(self.records - before)
-            sink.take_pairs("reduce", reduce(self.key, self.values))
-            self.values = None
-        sink.settle()
-
-    cdef int pass_on(self, Sink sink, int64_t until) except -1:
-        cdef size_t length
-        cdef int64_t before
-        cdef Reader reader
-        self.values = ValuesType()  # Not None, so that an error names the key.
         while self.top() != NULL:
-            if not (self.first.group_length and self.top_shares(self.first.group_length)):
+            before = self.records
+            is_same_group = self.first.group_length and self.top_shares(self.first.group_length)
+            if not is_same_group:
                 if self.is_pausing or self.groups == until:
                     break
                 self.groups += 1
-            length, before = self.take_key(False), self.records
-            self.key = decode_key(&self.first, False)
-            while True:
-                reader = reader_of(self.top().values)
-                while reader.at < reader.end:
-                    sink.put(self.key, read_value(&reader, 0))
-                    sink.records += 1
-                self.advance()
-                if not self.top_shares(length):
-                    break
+            self.take_key(reduce is not None)
+            if reduce is None:
+                self.pass_on(sink)
+            elif type(reduce) is Joiner:
+                self.join(reduce, sink)
+            elif type(reduce) is Folding and self.fold(reduce):
+                self.give_folded(reduce, sink)
+            else:
+                self.gather()
+                self.give_reduced(reduce, sink)
             self.note_size(self.records - before)
-        self.values = None
+            self.values = None
+        sink.settle()
+
+    cdef inline int give_reduced(self, object reduce, Sink sink) except -1:
+        if type(reduce) is not ItemsOf:
+            return sink.take_pairs("reduce", reduce(self.decoded_key, self.values))
+        items = (<ItemsOf>reduce).function(self.decoded_key, self.values)
+        if type(items) is not list and not PyGen_CheckExact(items):
+            items = rules.items_of_a_group(items)
+        for item in items:
+            sink.give(None, item)
         return 0
+
+    cdef int give_folded(self, Folding folding, Sink sink) except -1:
+        cdef Bytes* key = &self.key_as_value
+        cdef Bytes* outcome = &self.lone_value
+        self.values = NO_VALUES
+        key.size = outcome.size = 0
+        if put_key_as_value(key, &self.first, True):
+            if folding.put_outcome(outcome, span_in(key), self.states):
+                return sink.give_encoded(NONE if folding.gives_items else span_in(key), span_in(outcome))
+        folding.put_states(&self.chunk, self.states)
+        self.values = ValuesType(decode_values(take_bytes(&self.chunk)))
+        return sink.take_pairs("reduce", folding(self.key_in_hand(), self.values))
+
+    cdef int pass_on(self, Sink sink) except -1:
+        cdef Bytes* key = &self.key_as_value
+        cdef Reader reader
+        self.values = NO_VALUES
+        key.size = 0
+        cdef bint is_encoded = sink.takes_encoded and (
+            sink.ignores_keys or put_key_as_value(key, &self.first, False)
+        )
+        while True:
+            reader = reader_of(self.top().values)
+            while reader.at < reader.end:
+                if is_encoded:
+                    sink.give_encoded(span_in(key) if key.size else NONE, next_value(&reader))
+                else:
+                    sink.give(None if sink.ignores_keys else self.key_in_hand(), read_value(&reader, 0))
+            if not self.advance_within_key():
+                return 0
+
+    cdef int join(self, Joiner joiner, Sink sink) except -1:
+        """A key's entries come first, as bytes. Its probing items follow, each in a tuple."""
+        cdef Reader reader = reader_of(self.top().values)
+        cdef Span value
+        cdef size_t size = 0, held = 0
+        cdef bint is_probed = False
+        self.values, entries = NO_VALUES, []
+        while reader.at < reader.end or self.read_on(&reader):
+            value = next_value(&reader)
+            if value.data[0] == VALUE_BYTES and size < VALUES_IN_MEMORY_BYTES:
+                entries.append(decoded(value))
+                size += value.size
+            elif value.data[0] == VALUE_BYTES:
+                if type(entries) is list:
+                    entries = SpooledValues(entries, self.spool_folder, decode_values)
+                put_span(&self.chunk, value)
+                held += 1
+            if held and (self.chunk.size >= BLOCK_BYTES or value.data[0] != VALUE_BYTES):
+                entries.add_chunk(take_bytes(&self.chunk), held)
+                held = 0
+            if value.data[0] != VALUE_BYTES:
+                is_probed = True
+                if joiner.drops(entries):
+                    continue
+                if is_pickled(value) or value.size < 3:
+                    joiner.give(sink, decoded(value)[0], entries)
+                else:
+                    joiner.give_encoded(sink, Span(value.data + 2, value.size - 2), entries)
+        if held:
+            entries.add_chunk(take_bytes(&self.chunk), held)
+        if joiner.keeps_lone_entries and not is_probed:
+            for entry in entries:
+                joiner.give_pair(sink, NONE, span_of(entry))
+        return 0
+
+    cdef inline int read_on(self, Reader* reader) except -1:
+        """Move to the values of the key's next entry, or return 0."""
+        if not self.advance_within_key():
+            return 0
+        reader[0] = reader_of(self.top().values)
+        return 1

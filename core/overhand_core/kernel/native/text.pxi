@@ -7,6 +7,7 @@ cdef extern from "Python.h":
     int PyUnicode_KIND(object text) noexcept
     uint32_t PyUnicode_READ(int kind, const void* data, Py_ssize_t index) noexcept
     Py_ssize_t PyUnicode_GET_LENGTH(object text) noexcept
+    object PyUnicode_New(Py_ssize_t length, uint32_t largest)
 
 cdef enum:
     SHORT_TEXT = 64
@@ -54,6 +55,14 @@ cdef Span write_utf8(uint8_t* start, object text) noexcept:
             at[0] = 0x80 | (code >> shift) & 0x3F
             at += 1
     return Span(start, at - start)
+
+
+cdef inline object str_of_ascii(Span text):
+    if text.size < 2:  # Python has these ready.
+        return str_of(text.data, text.size)
+    made = PyUnicode_New(text.size, 0x7F)
+    memcpy(PyUnicode_DATA(made), text.data, text.size)
+    return made
 
 
 cdef inline object str_of(const uint8_t* data, size_t size):

@@ -1,6 +1,13 @@
 # Values as bytes: a tag and a payload for Python's common types, and a pickle for the rest.
 # Records files hold these bytes, so a tag's meaning can never change.
 
+cdef extern from "datetime.h":
+    void* PyDateTimeAPI
+    ctypedef struct PyDateTime_Date:
+        uint8_t* data
+    ctypedef struct PyDateTime_DateTime:
+        uint8_t* data
+
 cdef enum:
     VALUE_NONE
     VALUE_FALSE
@@ -12,16 +19,33 @@ cdef enum:
     VALUE_TUPLE
     VALUE_LIST
     VALUE_DICT
-    VALUE_PICKLE
+    VALUE_PICKLE  # only ever a whole value. Like those after it, it has a size and that many bytes.
+    VALUE_DATE
+    VALUE_DATETIME  # a naive one
+    VALUE_DECIMAL
+    VALUE_ARRAY
     SMALL_INT = 0x80  # plus the int, for 0 to 127
     VALUE_DEPTH = 32  # Anything deeper is pickled, which also takes care of cycles.
 
+PyDateTimeAPI = NULL  # Only the header's structs are used. This quiets the compiler.
 cdef tuple SMALL_INTS = tuple(range(0x80))
+cdef Span NONE = Span(<const uint8_t*>b"\0", 1)
 
 
 cdef inline int put_sized(Bytes* out, uint8_t tag, Span payload) except -1:
     put_tagged(out, tag, payload.size)
     return put_bytes(out, payload.data, payload.size)
+
+
+cdef inline int put_int(Bytes* out, int64_t number) except -1:
+    if 0 <= number < 0x80:
+        return put_byte(out, SMALL_INT + number)
+    return put_tagged(out, VALUE_INT, (<uint64_t>number << 1) ^ <uint64_t>(number >> 63))
+
+
+cdef inline int put_float(Bytes* out, double number) except -1:
+    put_byte(out, VALUE_FLOAT)
+    return put_bytes(out, &number, 8)
 
 
 cdef inline int put_common(Bytes* out, object value, int depth) except -1:
@@ -33,23 +57,17 @@ cdef inline int put_common(Bytes* out, object value, int depth) except -1:
     number = PyLong_AsLongLongAndOverflow(value, &overflow)
     if overflow:
         return 0
-    if 0 <= number < 0x80:
-        put_byte(out, SMALL_INT + number)
-    else:
-        put_tagged(out, VALUE_INT, (<uint64_t>number << 1) ^ <uint64_t>(number >> 63))
+    put_int(out, number)
     return 1
 
 
 cdef int put_other_common(Bytes* out, object value, int depth) except -1:
     cdef Span text
-    cdef double real
     if type(value) is str:
         owner = utf8_of(value, &text)
         put_sized(out, VALUE_STR, text)
     elif type(value) is float:
-        real = PyFloat_AS_DOUBLE(value)
-        put_byte(out, VALUE_FLOAT)
-        put_bytes(out, &real, 8)
+        put_float(out, PyFloat_AS_DOUBLE(value))
     elif value is None:
         put_byte(out, VALUE_NONE)
     elif value is True or value is False:
@@ -74,8 +92,37 @@ cdef int put_other_common(Bytes* out, object value, int depth) except -1:
             if not (put_common(out, name, depth + 1) and put_common(out, item, depth + 1)):
                 return 0
     else:
+        return put_library_value(out, value)
+    return 1
+
+
+cdef int put_library_value(Bytes* out, object value) except -1:
+    """A pickle of one of these takes several times as long as all else that is done with it."""
+    cdef bint is_array = strcmp(Py_TYPE(value).tp_name, "numpy.ndarray") == 0
+    if type(value) is DateType:
+        put_sized(out, VALUE_DATE, Span((<PyDateTime_Date*>value).data, 4))
+    elif type(value) is DatetimeType and value.tzinfo is None and not value.fold:
+        put_sized(out, VALUE_DATETIME, Span((<PyDateTime_DateTime*>value).data, 10))
+    elif type(value) is DecimalType:
+        digits = str(value).encode()
+        put_sized(out, VALUE_DECIMAL, span_of(digits))
+    elif is_array and (packed := pack_array(value)) is not None:
+        put_sized(out, VALUE_ARRAY, span_of(packed))
+    else:
         return 0
     return 1
+
+
+cdef object library_value(uint8_t tag, bytes payload):
+    """A date's bytes are those of its pickle, which is why its class takes them."""
+    try:
+        if tag == VALUE_DECIMAL:
+            return DecimalType(payload.decode())
+        if tag == VALUE_ARRAY:
+            return unpack_array(payload)
+        return (DateType if tag == VALUE_DATE else DatetimeType)(payload)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise DamagedData(f"a value is malformed: {error}") from None
 
 
 cdef inline int put_value(Bytes* out, object value, object dump) except -1:
@@ -107,8 +154,10 @@ cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
         return <int64_t>(number >> 1) ^ -<int64_t>(number & 1)
     if tag == VALUE_STR:
         return str_of(take(reader, number), number)
-    if tag == VALUE_BYTES or tag == VALUE_PICKLE:
+    if tag == VALUE_BYTES or VALUE_PICKLE <= tag <= VALUE_ARRAY:
         payload = PyBytes_FromStringAndSize(<char*>take(reader, number), number)
+        if tag > VALUE_PICKLE:
+            return library_value(tag, payload)
         return payload if tag == VALUE_BYTES else pickle.loads(payload)
     if tag > VALUE_PICKLE or depth > VALUE_DEPTH or number > <uint64_t>(reader.end - reader.at):
         raise DamagedData("a value has an unknown tag, is cut short or is nested too deeply")
@@ -126,6 +175,45 @@ cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
         name = read_value(reader, depth + 1)
         mapping[name] = read_value(reader, depth + 1)
     return mapping
+
+
+cdef inline object decoded(Span value):
+    cdef Reader reader = reader_of(value)
+    return read_value(&reader, 0)
+
+
+cdef inline bint is_pickled(Span value) noexcept:
+    return value.size and value.data[0] == VALUE_PICKLE
+
+
+# The next three take a value whose tag has been peeked at.
+
+cdef inline int64_t read_int(Reader* reader) except? -1:
+    cdef uint8_t tag = take(reader, 1)[0]
+    cdef uint64_t number
+    if tag >= SMALL_INT:
+        return tag - SMALL_INT
+    read_varint(reader, &number)
+    return <int64_t>(number >> 1) ^ -<int64_t>(number & 1)
+
+
+cdef inline double read_float(Reader* reader) except? -1:
+    cdef double number
+    memcpy(&number, take(reader, 9) + 1, 8)
+    return number
+
+
+cdef inline Span read_sized(Reader* reader) except *:
+    cdef uint64_t size
+    take(reader, 1)
+    read_varint(reader, &size)
+    return Span(take(reader, size), size)
+
+
+cdef inline Span next_value(Reader* reader) except *:
+    cdef const uint8_t* start = reader.at
+    reader.at = skip_value(start, reader.end)
+    return Span(start, reader.at - start)
 
 
 cdef const uint8_t* skip_value(const uint8_t* at, const uint8_t* end) except NULL:
@@ -170,6 +258,6 @@ def encode_values(values, dump=_dump):
 
 
 def decode_values(bytes data not None):
-    decoded = []
-    append_values(decoded, span_of(data))
-    return decoded
+    values = []
+    append_values(values, span_of(data))
+    return values

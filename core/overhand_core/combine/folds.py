@@ -1,0 +1,24 @@
+"""Putting the kernel in place of a job's hooks, where it is certain to give the same."""
+
+from typing import Any
+
+from overhand_core.api.aggregates import Merged
+from overhand_core.kernel import Folding, first_part
+
+from . import idioms
+
+
+def fold_in_kernel(hooks: dict[str, Any]) -> None:
+    """A combiner that this leaves as a Folding needs no check."""
+    combine, reduce = hooks["combine"], hooks["reduce"]
+    if idioms.takes_first_part(hooks["group"]):
+        hooks["group"] = first_part
+    if isinstance(reduce, Merged) and reduce.merges_items and reduce.fold:
+        hooks["reduce"] = Folding(reduce, [reduce.fold])
+        if combine == reduce.combine:
+            hooks["combine"] = Folding(combine, [reduce.fold])
+    elif idioms.adds_up(reduce):
+        # A count takes only ints, and so leaves it to Python to refuse a None.
+        hooks["reduce"] = Folding(reduce, ["count"])
+        if idioms.adds_up(combine):
+            hooks["combine"] = Folding(combine, ["count"])

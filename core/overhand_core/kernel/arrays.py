@@ -1,0 +1,41 @@
+"""NumPy's arrays of plain numbers as bytes: a header's length, the header, and then the numbers.
+
+The header is the type's name and each dimension's length, with spaces between them.
+"""
+
+import functools
+import sys
+from typing import Any
+
+_LONGEST_HEADER = 255
+
+
+def pack(value: Any) -> bytes | None:
+    """None for any other value."""
+    numpy = sys.modules.get("numpy")
+    if not numpy or type(value) is not numpy.ndarray or not value.flags.c_contiguous:
+        return None
+    header = None if value.dtype.metadata else _header(value.dtype, value.shape)
+    return header and header + value.tobytes()
+
+
+@functools.lru_cache(1024)
+def _header(dtype: Any, shape: tuple[int, ...]) -> bytes | None:
+    text = " ".join([dtype.str, *map(str, shape)]).encode()
+    is_plain = dtype.kind in "biufc" and len(text) <= _LONGEST_HEADER
+    return bytes([len(text)]) + text if is_plain else None
+
+
+def unpack(packed: bytes) -> Any:
+    end = 1 + int.from_bytes(packed[:1])
+    return _maker(packed[1:end])(bytearray(packed[end:]))
+
+
+@functools.lru_cache(1024)
+def _maker(header: bytes) -> Any:
+    import numpy
+
+    name, *lengths = header.decode().split(" ")
+    if name[1:2] not in tuple("biufc") or not name[2:].isdigit():
+        raise ValueError(f"{name!r} is no type of plain number")
+    return functools.partial(numpy.ndarray, tuple(map(int, lengths)), numpy.dtype(name))

@@ -1,0 +1,239 @@
+# Picking a field from an item or, once it is bound to some columns, straight from those.
+
+cdef enum FieldKind:
+    ITSELF, NAME, INDEX, CALL, SEVERAL, CONSTANT, WITHIN
+    DESCENDING, PRESENT, ADDEND, RANK, OTHERWISE, ENCODED  # These wrap `inner`.
+
+cdef enum:
+    WHOLE_ROW = -1
+    NO_COLUMN = -2
+
+cdef dict WRAPPERS = {
+    fields.Present: PRESENT,
+    fields.Addend: ADDEND,
+    fields.Rank: RANK,
+    fields.Otherwise: OTHERWISE,
+    fields.Encoded: ENCODED,
+}
+
+
+@cython.final
+cdef class Field:
+    cdef FieldKind kind
+    cdef object what
+    cdef Py_ssize_t index  # past any length, if it counts from the end
+    cdef Field inner
+    cdef tuple parts
+    cdef bytes encoded  # a constant's bytes as a value, if it needs no pickle
+    cdef Bytes scratch
+    # Set by `bind`:
+    cdef Columns columns
+    cdef Py_ssize_t number  # of the column that this field is
+    cdef Column column
+
+    def __init__(self, field):
+        self.what = field
+        if field is None:
+            self.kind = ITSELF
+        elif isinstance(field, str):
+            self.kind = NAME
+        elif isinstance(field, int):
+            self.kind, self.index = INDEX, field if 0 <= field < sys.maxsize else sys.maxsize
+        elif isinstance(field, list):
+            self.kind, self.parts = SEVERAL, tuple([Field(part) for part in field])
+        elif isinstance(field, Descending):
+            self.kind, self.inner = DESCENDING, Field(field.value)
+        elif isinstance(field, fields.Constant):
+            self.kind, self.what = CONSTANT, field.value
+            if put_common(&self.scratch, field.value, 0):
+                self.encoded = take_bytes(&self.scratch)
+        elif isinstance(field, fields.Within):
+            self.kind, self.inner, self.what = WITHIN, Field(field.outer), Field(field.inner)
+        elif type(field) in WRAPPERS:
+            self.kind, self.inner = WRAPPERS[type(field)], Field(field.of)
+            self.what = getattr(field, "value", None)
+        else:
+            self.kind = CALL
+
+    def __dealloc__(self):
+        release(&self.scratch)
+
+    def __call__(self, item):
+        return self.of(item)
+
+    cdef inline object of(self, object item):
+        if self.kind == INDEX and type(item) is tuple and self.index < PyTuple_GET_SIZE(item):
+            return <object>PyTuple_GET_ITEM(item, self.index)
+        if self.kind == ITSELF:
+            return item
+        return self.what if self.kind == CONSTANT else self.picked_from(item)
+
+    cdef object picked_from(self, object item):
+        cdef PyObject* found
+        cdef Py_ssize_t number
+        if self.kind >= DESCENDING:
+            return self.wrapped(self.inner.of(item))
+        if self.kind == CALL:
+            return self.what(item)
+        if self.kind == NAME:
+            found = PyDict_GetItem(item, self.what) if type(item) is dict else NULL
+            return fields.named(item, self.what) if found == NULL else <object>found
+        if self.kind == SEVERAL:
+            several = PyTuple_New(len(self.parts))
+            for number in range(len(self.parts)):
+                part = (<Field>self.parts[number]).of(item)
+                Py_INCREF(part)
+                PyTuple_SET_ITEM(several, number, part)
+            return several
+        if self.kind == WITHIN:
+            return (<Field>self.what).of(self.inner.of(item))
+        try:
+            return item[self.what]
+        except (LookupError, TypeError):
+            raise fields.no_index(item, self.what) from None
+
+    cdef inline object wrapped(self, object value):
+        if self.kind == ADDEND:
+            if type(value) is int or type(value) is float:
+                return value
+            # A Counter is a dict, but one that can be added.
+            if isinstance(value, (str, bytes, list, tuple, set)) or type(value) is dict:
+                raise fields.not_an_addend(value)
+            return value
+        if self.kind == PRESENT:
+            return 0 if value is None else 1
+        if self.kind == OTHERWISE:
+            return self.what if value is None else value
+        if self.kind == DESCENDING:
+            return Descending(value)
+        if self.kind == ENCODED:
+            return encode_values((value,))
+        return None if value is None else encode_key(value)
+
+    cdef bint bind(self, Columns columns, Py_ssize_t given, list used) except -1:
+        """Whether it can be had without making the item, from the row or from one column.
+
+        It notes the columns that it needs. Once they are loaded, call `find_columns`.
+        """
+        self.columns, self.number = columns, NO_COLUMN
+        if self.kind == ITSELF:
+            self.number = given
+            used.extend(range(len(columns.columns)) if given == WHOLE_ROW else [given])
+        elif self.kind == NAME or self.kind == INDEX:
+            names = columns.names if self.kind == NAME else range(len(columns.columns))
+            has_names = columns.names is not None
+            if given != WHOLE_ROW or has_names != (self.kind == NAME) or self.what not in names:
+                return False
+            self.number = names.index(self.what)
+            used.append(self.number)
+        elif self.kind == SEVERAL:
+            return all([(<Field>part).bind(columns, given, used) for part in self.parts])
+        elif self.kind == WITHIN:
+            return (
+                self.inner.bind(columns, given, used)
+                and self.inner.number != NO_COLUMN
+                and (<Field>self.what).bind(columns, self.inner.number, used)
+            )
+        elif self.kind != CONSTANT:
+            return self.kind != CALL and self.inner.bind(columns, given, used)
+        return True
+
+    cdef int find_columns(self) except -1:
+        self.column = self.columns.column(self.number) if self.number >= 0 else None
+        for part in self.parts or (self.inner, self.what):
+            if isinstance(part, Field) and self.kind != CONSTANT:
+                (<Field>part).find_columns()
+        return 0
+
+    cdef object at(self, size_t row):
+        if self.column is not None:
+            return self.column.at(self.columns.first + row)
+        if self.kind == ITSELF:
+            return self.columns.item(row)
+        if self.kind == SEVERAL:
+            return tuple([(<Field>part).at(row) for part in self.parts])
+        if self.kind == WITHIN:
+            return (<Field>self.what).at(row)
+        return self.what if self.kind == CONSTANT else self.wrapped(self.inner.at(row))
+
+    cdef inline bint is_some(self, size_t row) noexcept:
+        """Whether it can be seen at once not to be None."""
+        if self.column is None:
+            return self.kind == SEVERAL
+        return self.column.kind != OBJECTS and not self.column.is_none(self.columns.first + row)
+
+    cdef inline int put_key_at(self, Bytes* out, size_t row) except -1:
+        """As `put_key` does."""
+        if self.column is not None:
+            return self.column.put_key_at(out, self.columns.first + row)
+        return self.put_other_key_at(out, row)
+
+    cdef int put_other_key_at(self, Bytes* out, size_t row) except -1:
+        cdef int flags
+        cdef size_t start
+        if self.kind == SEVERAL:
+            return self.put_parts_at(out, row, KEY_TUPLE, 0)
+        if self.kind == DESCENDING:
+            put_byte(out, KEY_DESCENDING)
+            start = out.size
+            flags = self.inner.put_key_at(out, row)
+            invert_from(out, start)
+            return flags | WRAPPED
+        if self.kind == OTHERWISE and self.inner.is_some(row):
+            return self.inner.put_key_at(out, row)
+        return put_key(out, self.at(row), False, 0)
+
+    cdef inline int put_parts_at(self, Bytes* out, size_t row, uint8_t tag, int first) except -1:
+        cdef int flags = 0, number
+        put_byte(out, tag)
+        for number in range(first, PyTuple_GET_SIZE(self.parts)):
+            flags |= (<Field>PyTuple_GET_ITEM(self.parts, number)).put_key_at(out, row)
+        put_byte(out, KEY_END)
+        return flags
+
+    cdef inline int put_value_at(self, Bytes* out, size_t row) except -1:
+        """As `put_common` does."""
+        if self.column is not None:
+            return self.column.put_value_at(out, self.columns.first + row, 1)
+        if self.encoded is not None and PyBytes_GET_SIZE(self.encoded) == 1:
+            put_byte(out, PyBytes_AS_STRING(self.encoded)[0])
+            return 1
+        return self.put_other_value_at(out, row)
+
+    cdef int put_other_value_at(self, Bytes* out, size_t row) except -1:
+        cdef Field inner = self.inner
+        if self.kind == ITSELF:
+            return self.columns.put_item(out, row, 1)
+        if self.kind == WITHIN:
+            return (<Field>self.what).put_value_at(out, row)
+        if self.kind == SEVERAL:
+            put_tagged(out, VALUE_TUPLE, len(self.parts))
+            for part in self.parts:
+                if not (<Field>part).put_value_at(out, row):
+                    return 0
+            return 1
+        if self.kind == ADDEND and inner.column is not None and inner.column.kind >= INTS:
+            return inner.put_value_at(out, row)
+        if self.kind == PRESENT and inner.is_some(row):
+            put_int(out, 1)
+            return 1
+        if self.kind == ENCODED:
+            self.scratch.size = 0
+            if not inner.put_value_at(&self.scratch, row):
+                return 0
+            put_sized(out, VALUE_BYTES, span_in(&self.scratch))
+            return 1
+        return put_common(out, self.at(row), 1)
+
+
+cdef bint bind_all(Columns columns, tuple wanted) except -1:
+    """Whether these fields can be had from the columns. Whatever will be needed is loaded."""
+    cdef list used = []
+    cdef Py_ssize_t given = 0 if columns.is_bare else WHOLE_ROW
+    if not all([(<Field>field).bind(columns, given, used) for field in wanted]):
+        columns.load()
+        return False
+    columns.load(used)
+    for field in wanted:
+        (<Field>field).find_columns()
+    return True

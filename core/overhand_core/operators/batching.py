@@ -1,0 +1,100 @@
+"""Gathering the batches of `map_batches`, and finding the bad items in one that fails."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from overhand_core.errors import short, takes_origin
+from overhand_core.formats import tables
+from overhand_core.kernel import BatchSink, CallSink, Columns, Sink
+from overhand_core.pipeline.batches import MapBatches
+
+from .activity import Activity, Place
+from .skipping import Skipper
+from .step import RunningStep
+
+
+class Batcher:
+    """Fill `sink`, and then call `flush`. `copied` keeps an item as it is at that moment."""
+
+    def __init__(
+        self,
+        step: RunningStep,
+        out: Sink,
+        copied: Callable[[Any], Any],
+        skipper: Skipper | None,
+        activity: Activity,
+    ) -> None:
+        assert isinstance(step.job, MapBatches)
+        self._step, self._operator, self._out = step, step.job, out
+        self._copied, self._skipper, self._activity = copied, skipper, activity
+        self._items: list[Any] = []  # the latest, which follow those in `_pieces`
+        self._pieces: list[Sequence[Any]] = []
+        self._room = self._operator.size
+        self._places: list[Place] = []  # of the first item, or of all if they may be skipped
+        self.sink = CallSink(self._take) if skipper else BatchSink(self._take, self._take_columns)
+
+    def _take(self, _: Any, item: Any) -> None:
+        self._items.append(self._copied(item))
+        if self._skipper or not self._places:
+            self._places.append(self._activity.origin())
+        self._room -= 1
+        if not self._room:
+            self.flush()
+
+    def _take_columns(self, columns: Columns) -> int:
+        piece = columns[: self._room]
+        piece.load()  # while its file is still at that place
+        self._pieces += filter(None, (self._items, piece))
+        self._items = []
+        self._places = self._places or [self._activity.origin()]
+        self._room -= len(piece)
+        if not self._room:
+            self.flush()
+        return len(piece)
+
+    def flush(self) -> None:
+        if pieces := [*self._pieces, *filter(None, [self._items])]:
+            # What comes of a batch can no longer be traced to one record of the input.
+            with self._activity.reading(), self._step.at_work(takes_origin):
+                self._give(pieces, self._places)
+        self._items, self._pieces, self._places, self._room = [], [], [], self._operator.size
+
+    def _give(self, pieces: Sequence[Sequence[Any]], places: list[Place]) -> None:
+        """A batch that fails is halved until the bad items are found, if they may be skipped."""
+        made: list[Columns | list[Any]] = []
+
+        def call() -> None:
+            try:
+                made.extend(self._operator.made_of(self._batch_of(pieces)))
+            except StopIteration as error:  # It could not pass the generator that called this.
+                raise RuntimeError("the function raised StopIteration") from error
+
+        def explain(error: BaseException) -> None:
+            error.add_note(f"Batch:  {short(items := _items_in(pieces))}")
+            if place := places[0]():
+                error.add_note(f"Input:  {place}{', and on from there' * (len(items) > 1)}")
+
+        if not self._skipper:
+            with self._step.at_work(explain):
+                call()
+        elif len(items := _items_in(pieces)) == 1:
+            with self._step.at_work(explain):
+                self._skipper.tries(call, lambda: places[0], items[0])
+        elif self._skipper.error_of(call):
+            half = len(items) // 2
+            self._give([items[:half]], places[:half])
+            self._give([items[half:]], places[half:])
+        for piece in made:
+            self._out.map(None, None, piece)
+
+    def _batch_of(self, pieces: Sequence[Sequence[Any]]) -> Any:
+        if self._operator.form == "list":  # The function may change items that are tried again.
+            return copy.deepcopy(_items_in(pieces)) if self._skipper else _items_in(pieces)
+        table = tables.joined(list(map(tables.as_arrow, pieces)))
+        return tables.as_arrow(_items_in(pieces)) if table is None else table
+
+
+def _items_in(pieces: Sequence[Sequence[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(pieces))
