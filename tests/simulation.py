@@ -8,14 +8,15 @@ import sys
 from collections import Counter
 
 from overhand_core.messages import workers as m
+from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Failure, FailureKind
-from overhand_core.plan.tasks import Partition, Task
+from overhand_core.plan.tasks import Partition, Stretch, Task
 from overhand_master.journal import Journal
 from overhand_master.scheduler import Scheduler
 from overhand_master.scheduler.effects import CleanUp, Disconnect, Publish, Remove, Send
 from overhand_master.scheduler.failures import HISTORY_LINES
 from overhand_master.scheduler.rows import PROGRESS, Key, StageRow, TaskRow
-from support.graphs import check_outcome, combiners_seen_by, random_job
+from support.graphs import check_outcome, combiners_seen_by, random_job, records_in
 from support.model_worker import Worker, name_of
 
 MOST_FAULTY_STEPS, MOST_QUIET_STEPS = 400, 20_000
@@ -132,6 +133,7 @@ class World:
             case Publish(job, outcome):
                 task_counts = [len(stage.tasks) for stage in self.scheduler.jobs[job].stages]
                 check_outcome(self.specs[job], outcome, self.files, task_counts)
+                self.check_pieces(self.scheduler.jobs[job].stages)
                 assert self.published.setdefault(job, outcome) == outcome, "two were published"
                 self.event("published", job, "")
             case CleanUp(spec):
@@ -149,6 +151,7 @@ class World:
         match message:
             case Task(attempt, work):
                 self.check_start(attempt)
+                self.check_remake(message)
                 if isinstance(work, Partition) and work.portion and work.portion.start:
                     self.rarities.add("a divided key")
             case m.Release(attempts):
@@ -165,6 +168,30 @@ class World:
             stages = self.scheduler.jobs[attempt.job].stages
             for source in stages[attempt.stage].spec.bucket_inputs:
                 assert all(task.held for task in stages[source.stage].tasks), "input is missing"
+
+    def check_remake(self, task):
+        """A task that has won before is given just the records that it did then."""
+        if self.counts(attempt := task.attempt):
+            stage = self.scheduler.jobs[attempt.job].stages[attempt.stage]
+            if (winner := stage.tasks[attempt.index].winner) and winner.result.steps:
+                assert not task.may_shed
+                assert winner.result.steps[0].hot_keys == records_in(task.work, task.stretch)
+                if task.stretch.stop:
+                    self.rarities.add("a piece that was made again")
+
+    def check_pieces(self, stages):
+        """Each record was done once, and later stages saw the records in order."""
+        for stage in (one for one in stages if one.spec.phase in (Phase.MAP, Phase.REDUCE)):
+            whole = [record for work in stage.plan.tasks for record in records_in(work, Stretch())]
+            assert _records_of(stage.as_finished().results) == whole
+            for source in stage.plan.config.bucket_inputs:
+                maker = stages[source.stage]
+                order = sorted(range(len(maker.tasks)), key=source.position_of)
+                seen = _records_of(maker.tasks[index].winner.result for index in order)
+                assert seen == _records_of(maker.as_finished().results)
+            if stage.row.keeps_tasks_whole:
+                assert len(stage.tasks) == len(stage.plan.tasks)
+                self.rarities.add("state that was carried")
 
     def check_invariants(self):
         workers, running = self.scheduler.workers.by_id, 0
@@ -284,6 +311,8 @@ class World:
                 choices.append((worker.connect,))
             for attempt in worker.running:
                 choices.append((worker.finish, attempt))
+            if any(task.may_shed for task, _ in worker.running.values()):
+                choices.append((worker.offer_to_shed,))
             for attempt in worker.adopting:
                 choices.append((worker.adopt, attempt))
         if not choices or self.rng.random() < 0.02:
@@ -379,6 +408,10 @@ class World:
                 for _ in range(rng.choice([2, 5])):
                     self.pass_time(2.5)
         return None
+
+
+def _records_of(results):
+    return [record for result in results for record in result.steps[0].hot_keys]
 
 
 def simulate(seed, verbose=False):

@@ -53,6 +53,10 @@ class UnsoundCombiner(Error):
     """Regrouping changed a combiner's result. The message has the counterexample."""
 
 
+class StateWasCarried(Error):
+    """A piece of a task has changed some state that the next piece had to start without."""
+
+
 class SetupError(Error):
     """A task cannot start, and another attempt would fare no better."""
 

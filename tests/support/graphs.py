@@ -5,6 +5,8 @@ that is run twice on the same input gives the same version, unless its job is ra
 have a hot key, which is enough to make a table too large.
 """
 
+from msgspec.structs import replace
+
 from overhand_core.files.descriptions import InputFile, Output, OutputFile
 from overhand_core.plan import placement
 from overhand_core.plan.graph import (
@@ -23,7 +25,14 @@ from overhand_core.plan.graph import (
     ToSample,
 )
 from overhand_core.plan.joins import LARGEST_TABLE
-from overhand_core.plan.results import KeySample, MapOutput, PartFiles, StepTally, TaskResult
+from overhand_core.plan.results import (
+    HotKey,
+    KeySample,
+    MapOutput,
+    PartFiles,
+    StepTally,
+    TaskResult,
+)
 from overhand_core.plan.tasks import BucketsConfig, Conforming, PartsConfig, Split
 from overhand_core.plan.validation import validate
 
@@ -31,6 +40,7 @@ OUTPUT, WORKSPACE = ToParts(is_output=True), ToParts()
 OTHER_OUTPUT = ToParts(is_output=True, destination=1)
 MEASURED = ToBuckets(Placement.BALANCED)
 _HOT_LOAD = LARGEST_TABLE * 9 // 8
+RECORDS = 6  # in the work of each task of a plan
 COMBINED = -1  # in a lineage, (COMBINED, step, 0) says that the step's combiner was used
 FILES = (InputFile("in/a", "a", 100), InputFile("in/b", "b", 200), InputFile("in/c", "c", 0))
 
@@ -74,6 +84,8 @@ def random_job(rng, name, most_stages=5):
     if rng.random() < 0.3:
         last = tuple(map(PartsOf, range(len(stages) - len(forms), len(stages))))
         stages.append(Stage(Phase.CONFORM, steps[-1:], last, (OUTPUT,)))
+    may_shed = (Phase.MAP, Phase.REDUCE) if rng.random() < 0.6 else ()
+    stages = [replace(stage, may_shed=stage.phase in may_shed) for stage in stages]
     validate(spec := job_of(name, stages))
     return spec
 
@@ -126,6 +138,15 @@ def paths_read(work):
     return [file.path for file in work.files] if isinstance(work, Conforming) else []
 
 
+def places_in(stretch):
+    return range(RECORDS)[stretch.start : stretch.stop]
+
+
+def records_in(work, stretch):
+    """A task lists those that it has done as its hot keys."""
+    return tuple(HotKey(str(hash(work)), place) for place in places_in(stretch))
+
+
 def run_task(config, task, inputs, files, chance=0):
     """Return the result and its lineage, which is also put in `files` for each part file."""
     attempt, last = task.attempt, config.steps[-1]
@@ -135,7 +156,8 @@ def run_task(config, task, inputs, files, chance=0):
     version = hash((lineage, chance)) % 1_000_003
     if config.phase is not Phase.CONFORM:
         lineage |= {(attempt.stage, attempt.index, version)}
-        tallies = (StepTally(last.step, {f"{attempt.stage} {attempt.index} {version}": 1}),)
+        counters = {f"{attempt.stage} {attempt.index} {version}": 1}
+        tallies = (StepTally(last.step, counters, hot_keys=records_in(task.work, task.stretch)),)
     parts = []
     for number, output in enumerate(config.outputs):
         if isinstance(output, PartsConfig):

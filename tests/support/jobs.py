@@ -92,3 +92,23 @@ class Positions(overhand.Job):
     def reduce(self, word, offsets):
         self.count("words")
         yield word, list(offsets)
+
+
+@dataclass
+class Dawdle:
+    """Slow until so many processes have called it, so that a test lasts only until work is shed."""
+
+    folder: Path
+    processes: int = 2
+
+    def __post_init__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __call__(self, item=None):
+        if not self.has_spread():
+            (self.folder / str(os.getpid())).touch()
+            time.sleep(0.02)
+        return item
+
+    def has_spread(self):
+        return len(os.listdir(self.folder)) >= self.processes

@@ -2,11 +2,13 @@
 
 from collections import deque
 
-from overhand_core.messages import workers as m
-from overhand_core.plan.results import Failure, FailureKind, LostOutputs
-from overhand_core.plan.tasks import Partition, Task
+from msgspec.structs import replace
 
-from .graphs import paths_read, run_task
+from overhand_core.messages import workers as m
+from overhand_core.plan.results import Failure, FailureKind, LostOutputs, Outlook, Remainder
+from overhand_core.plan.tasks import Partition, Stretch, Task
+
+from .graphs import RECORDS, paths_read, places_in, run_task
 
 
 class Connection:
@@ -31,6 +33,7 @@ class Worker:
         self.connection, self.reconnects_at = None, 0
         self.is_frozen = self.is_leaving = False
         self.stage_infos, self.running, self.unreceipted = {}, {}, {}
+        self.asked_to_shed = set()
         self.adopting = {}  # from whom, by attempt
         self.outputs = {}  # the lineage of each, by attempt
 
@@ -58,6 +61,8 @@ class Worker:
                 self.stage_infos.setdefault(job, {})[stage] = message
             case m.Kill(attempt):
                 self.drop(lambda other: other == attempt)
+            case m.Shed(attempt):
+                self.asked_to_shed.add(attempt)
             case m.Release(attempts):
                 for attempt in attempts:
                     self.outputs.pop(attempt, None)
@@ -72,6 +77,21 @@ class Worker:
                     self.adopting[attempt] = leaver
             case m.Dismiss():
                 self.world.kill(self)
+
+    def offer_to_shed(self):
+        tasks = (task for task, _ in self.running.values() if task.may_shed)
+        left = {task.attempt: len(places_in(task.stretch)) - 1 for task in tasks}
+        progress = (m.AttemptProgress(one, 0, Outlook(n, n)) for one, n in left.items() if n > 1)
+        self.send(m.Heartbeat(tuple(progress)))
+
+    def remainder_of(self, task):
+        """A worker that is leaving sheds unasked. A guess at the end may lie beyond it."""
+        rng, places = self.world.rng, places_in(task.stretch)
+        is_wanted = task.attempt in self.asked_to_shed or self.is_leaving
+        if not (task.may_shed and is_wanted and len(places) > 1):
+            return None
+        cuts = range(rng.choice(places[1:]), task.stretch.stop or RECORDS + rng.randrange(2))
+        return Remainder(tuple(cuts), rng.randint(1, len(cuts)), 0.5)
 
     def adopt(self, attempt):
         holder = self.world.reachable(self, self.adopting.pop(attempt))
@@ -114,10 +134,14 @@ class Worker:
                 return Failure(FailureKind.ERROR, f"{path} is missing")
             inputs.append(world.files[path])
         chance = world.rng.randrange(2) if attempt.job in world.random_jobs else 0
+        if remainder := self.remainder_of(task):
+            task = replace(task, stretch=Stretch(task.stretch.start, remainder.cuts[0]))
+        if task.may_shed and task.stretch.stop and world.is_faulty and world.rng.random() < 0.03:
+            return Failure(FailureKind.CARRIED_STATE, "")
         result, lineage = run_task(info.config, task, inputs, world.files, chance)
         if result.map_output:
             self.outputs[attempt] = lineage
-        return result
+        return replace(result, remainder=remainder)
 
 
 def _reads(work, config, stage, index):

@@ -28,6 +28,7 @@ from overhand_core.messages.workers import (
     Receipt,
     Release,
     Report,
+    Shed,
     StageInfo,
     ToWorker,
 )
@@ -35,6 +36,7 @@ from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId, Task
 
 from .runner import Runner
+from .sandbox.child import Pulse
 from .scratch import JobFolder, remove_all
 
 log = logging.getLogger(__name__)
@@ -57,14 +59,15 @@ class Agent:
         self._scratch, self._is_temporary = scratch, is_temporary
         self._stages: dict[str, dict[int, StageInfo]] = {}
         self._running: dict[AttemptId, asyncio.Task[None]] = {}
-        self._fractions: dict[AttemptId, float] = {}  # of the attempts that are still wanted
+        self._pulses: dict[AttemptId, Pulse] = {}  # the latest of each attempt that is still wanted
+        self._shedding: set[AttemptId] = set()  # those asked to, because the worker is leaving
         self._unreceipted: dict[AttemptId, Report] = {}
         self._started_at: dict[AttemptId, float] = {}
         self._adoptions: dict[asyncio.Task[None], str] = {}  # with the job of each
         self._chores: set[asyncio.Task[None]] = set()
 
     def greet(self, address: str) -> None:
-        attempts = (*self._fractions, *self._unreceipted)
+        attempts = (*self._pulses, *self._unreceipted)
         outputs = tuple(kept for f in self.folders.values() for kept in f.outputs)
         jobs = tuple(self.folders)
         self.send(
@@ -85,7 +88,7 @@ class Agent:
             self.send(report)
 
     def heartbeat(self) -> Heartbeat:
-        progress = tuple(AttemptProgress(*item) for item in self._fractions.items())
+        progress = tuple(AttemptProgress(one, *pulse) for one, pulse in self._pulses.items())
         held = sum(folder.held_bytes for folder in self.folders.values())
         free = shutil.disk_usage(self._scratch).free if self._scratch.exists() else 0
         return Heartbeat(progress, held, free)
@@ -105,6 +108,8 @@ class Agent:
                     self._drop([attempt])
             case Kill(attempt):
                 self._kill(attempt)
+            case Shed(attempt):
+                self.runner.shed(attempt)
             case Release(attempts):
                 self._drop(attempts)
             case Forget(job, is_over):
@@ -125,11 +130,15 @@ class Agent:
         self.send(Leaving())
 
     def give_back_slow_attempts(self, seconds_left: float) -> None:
-        """Those that will not finish in time, going by how far they have come."""
-        for attempt, fraction in list(self._fractions.items()):
+        """Those that will not finish in time. One that can shed keeps what it has done."""
+        for attempt, (fraction, outlook) in list(self._pulses.items()):
             elapsed = time.monotonic() - self._started_at[attempt]
             is_slow = elapsed * (1 - fraction) > seconds_left * fraction
-            if seconds_left <= 0 or (is_slow and elapsed > _SECONDS_TO_SHOW_PROGRESS):
+            if is_slow and outlook:
+                self._shedding.add(attempt)
+                self.runner.shed(attempt)
+            is_lost = is_slow and elapsed > _SECONDS_TO_SHOW_PROGRESS
+            if seconds_left <= 0 or (is_lost and attempt not in self._shedding):
                 self._kill(attempt)
                 self._report(Report(attempt, _GIVEN_BACK))
 
@@ -140,7 +149,7 @@ class Agent:
     def _start(self, task: Task) -> None:
         attempt = task.attempt
         folder, info = self.folders[attempt.job], self._stages[attempt.job][attempt.stage]
-        self._fractions[attempt] = 0
+        self._pulses[attempt] = Pulse(0, None)
         self._running[attempt] = running = asyncio.create_task(self._run(folder, info, task))
         self._started_at[attempt] = time.monotonic()
         running.add_done_callback(
@@ -150,9 +159,11 @@ class Agent:
     async def _run(self, folder: JobFolder, info: StageInfo, task: Task) -> None:
         attempt = task.attempt
 
-        def progressed(fraction: float) -> None:
-            if attempt in self._fractions:
-                self._fractions[attempt] = fraction
+        def progressed(pulse: Pulse) -> None:
+            if before := self._pulses.get(attempt):
+                self._pulses[attempt] = pulse
+                if pulse.outlook and not before.outlook:  # Slots may be waiting for this.
+                    self.send(self.heartbeat())
 
         try:
             ending = await self.runner.run(
@@ -169,7 +180,7 @@ class Agent:
             ending = Failure(FailureKind.ERROR, f"The worker failed: {error!r}")
         outcome = ending.kind if isinstance(ending, Failure) else "succeeded"
         log.info("%s %s: %s", attempt.in_full, info.config.phase, outcome)
-        if self._fractions.pop(attempt, None) is not None:
+        if self._pulses.pop(attempt, None) is not None:
             self._report(Report(attempt, ending))
 
     async def _sync_output(self, result: TaskResult, staging: str) -> None:
@@ -188,7 +199,7 @@ class Agent:
         self.send(report)
 
     def _kill(self, attempt: AttemptId) -> None:
-        if self._fractions.pop(attempt, None) is not None:
+        if self._pulses.pop(attempt, None) is not None:
             self._running[attempt].cancel()
         self._unreceipted.pop(attempt, None)
         self._drop([attempt])
@@ -206,7 +217,7 @@ class Agent:
         staged = {path for info in infos for path in info.config.folders}
         late = [path for path in staged if is_over and filesystem.is_remote(path)]
         ending = [running for attempt, running in self._running.items() if attempt.job == job]
-        for attempt in [*self._fractions, *self._unreceipted]:
+        for attempt in [*self._pulses, *self._unreceipted]:
             if attempt.job == job:
                 self._kill(attempt)
         ending += [task for task, of in self._adoptions.items() if of == job and task.cancel()]

@@ -6,8 +6,8 @@ import errno
 import functools
 import secrets
 import shutil
+import time
 from collections.abc import Callable
-from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,7 +27,8 @@ from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
-from .sandbox.processes import ProcessPool
+from .sandbox.child import Pulse
+from .sandbox.processes import ProcessPool, TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
 
@@ -42,13 +43,18 @@ class Runner:
         self._slots = asyncio.Semaphore(slots)
         self._slot_memory = memory // slots
         self.pool = ProcessPool(str(scratch), slots)
+        self._processes: dict[AttemptId, TaskProcess] = {}
+
+    def shed(self, attempt: AttemptId) -> None:
+        if process := self._processes.get(attempt):
+            process.shed(attempt)
 
     async def run(
         self,
         folder: JobFolder,
         info: StageInfo,
         task: Task,
-        on_progress: Callable[[float], object],
+        on_progress: Callable[[Pulse], object],
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         attempt, config = task.attempt, info.config
@@ -60,7 +66,7 @@ class Runner:
         ending: TaskResult | Failure | None = None
         scratch = ""
         async with self._slots:
-            process = self.pool.take(attempt.job)
+            process = self._processes[attempt] = self.pool.take(attempt.job)
             try:
                 scratch = folder.lend_folder()
                 bundle = await folder.copy_of(config.bundle, "bundle")
@@ -70,13 +76,14 @@ class Runner:
                     side_files[step.step] = {
                         f.name: await folder.copy_of(f.path, f.name) for f in files
                     }
+                began = time.monotonic()
                 runs = [
                     await self._gather(folder, info, number, task, scratch)
                     for number in range(len(config.bucket_inputs))
                 ]
-                path = f"{scratch}/buckets"
+                path, seconds = f"{scratch}/buckets", time.monotonic() - began
                 assignment = Assignment(
-                    config, task, scratch, self._slot_memory, side_files, path, runs
+                    config, task, scratch, self._slot_memory, side_files, path, runs, seconds
                 )
                 outcome = await process.run(str(bundle), assignment, on_progress, printed)
                 if isinstance(outcome, TaskResult) and outcome.map_output:
@@ -89,6 +96,7 @@ class Runner:
             except OSError as error:
                 ending = self._disk_failure(error)
             finally:
+                del self._processes[attempt]
                 if isinstance(ending, TaskResult):
                     await self.pool.give_back(process)
                     await folder.take_back(scratch)
@@ -145,7 +153,10 @@ class Runner:
                 takes = [group.create_task(take(one)) for one in holders[first:] + holders[:first]]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        return sorted((run for taken in takes for run in taken.result()), key=attrgetter("origin"))
+        runs = (run for taken in takes for run in taken.result())
+        return sorted(
+            runs, key=lambda run: source.position_of(run.origin.task if run.origin else 0)
+        )
 
     def _disk_failure(self, error: OSError) -> Failure:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -26,6 +26,7 @@ from .chains import Chain, chain
 from .compiler import compile_chain
 from .inputs import Listing, check_name, list_input
 from .settings import PreparedStep
+from .shedding import with_shedding
 
 PathLike = str | os.PathLike[str]
 
@@ -64,6 +65,7 @@ class Submission:
         """The job's graph, given its input and its outputs as its runner reaches them."""
         steps = tuple(step.settings for step in self.steps)
         stages = self.stages or compile_chain(self.steps, len(files), is_named=bool(output.name))
+        stages = with_shedding(stages, [step.job for step in self.code])
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
         return replace(spec, other_outputs=others or self.other_outputs)

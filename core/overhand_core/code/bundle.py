@@ -78,6 +78,7 @@ class Bundle(msgspec.Struct, frozen=True):
     seeds: dict[str, str] = {}  # for the global random generators, by library
     log_levels: LogLevels = LogLevels()
     decimal_context: DecimalContext = msgspec.field(default_factory=DecimalContext.here)
+    is_seeded: bool = True  # whether the program seeds a global random generator
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -57,7 +57,9 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def program(self) -> Program:
         snapshot = Snapshot(self._is_program)
         snapshot.add(bundles.SHARED, self._loaded_modules())
-        self._program = Program(self._copy_step, snapshot, self._bundle.seeds)
+        self._program = Program(
+            self._copy_step, snapshot, self._bundle.seeds, self._bundle.is_seeded
+        )
         return self._program
 
     def _copy_step(self, number: int) -> tuple[StepCode, Collection[Any]]:

@@ -52,8 +52,11 @@ CopyStep = Callable[[int], tuple[StepCode, Collection[Any]]]
 class Program:
     """A job's steps and the state around them, for attempts that run one after another."""
 
-    def __init__(self, copy_step: CopyStep, snapshot: Snapshot, seeds: dict[str, str]) -> None:
-        """`seeds` stand for the client's global random generators."""
+    def __init__(
+        self, copy_step: CopyStep, snapshot: Snapshot, seeds: dict[str, str], is_seeded: bool = True
+    ) -> None:
+        """`seeds` stand for the client's global random generators, which it may have seeded."""
+        self.is_seeded = is_seeded
         self.snapshot, self.is_program = snapshot, snapshot.is_program
         self._copy_step, self._seeds = copy_step, seeds
         self._jobs_generators: list[Any] = []

@@ -17,8 +17,8 @@ import operator
 import re
 import sys
 import types
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -129,7 +129,7 @@ class Snapshot:
         self.caches: list[Any] = []
         self.names: set[str] = set()  # that its functions use
         # Of every object that has been met, by id. Python's own tables are not the program's.
-        self._labels = {id(sys.modules): "", id(sys.path): ""}
+        self._labels: MutableMapping[int, str] = {id(sys.modules): "", id(sys.path): ""}
         self._met: list[list[Any]] = []  # keeps those ids taken
         self._namespaces: dict[int, _Namespace] = {}
         self._shelves: list[containers.Shelf] = []
@@ -154,6 +154,10 @@ class Snapshot:
         for kind, objects in self._unshelved.items():
             self._shelves += containers.shelves(kind, objects)
         self._unshelved.clear()
+
+    def leave_to(self, other: "Snapshot") -> None:
+        """From now on, pass over whatever the other one holds."""
+        self._labels = ChainMap(self._labels, other._labels)
 
     def changes(self) -> list[Change]:
         found = [change for space in self._namespaces.values() for change in space.changes()]

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from overhand_core.plan.results import Failure, TaskResult
+from overhand_core.plan.results import Failure, Outlook, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task
 
 # From a worker to the master.
@@ -30,6 +30,7 @@ class Report(Struct, frozen=True):
 class AttemptProgress(Struct, frozen=True):
     attempt: AttemptId
     fraction: float
+    outlook: Outlook | None = None  # if it has enough left to be worth shedding
 
 
 class Heartbeat(Struct, frozen=True):
@@ -90,6 +91,12 @@ class Kill(Struct, frozen=True):
     attempt: AttemptId
 
 
+class Shed(Struct, frozen=True):
+    """Stop at the next record if that is safe, and report the rest as a `Remainder`."""
+
+    attempt: AttemptId
+
+
 class Release(Struct, frozen=True):
     """Delete the buckets that these attempts left."""
 
@@ -117,7 +124,7 @@ class Dismiss(Struct, frozen=True):
 
 News = Report | Heartbeat | Forgotten | Leaving | Adopted
 FromWorker = Hello | Printed | News
-ToWorker = StageInfo | Task | Receipt | Kill | Release | Forget | Adopt | Dismiss
+ToWorker = StageInfo | Task | Receipt | Kill | Shed | Release | Forget | Adopt | Dismiss
 
 # Between workers.
 

@@ -17,7 +17,7 @@ def _unknown() -> Place:
 
 class Activity:
     def __init__(self) -> None:
-        self.fraction = 0.0
+        self.fraction = 0.0  # of a sample. Other work is measured by its `Shedder`.
         self.batches = 0
         self.origin: Callable[[], Place] = _unknown  # of the record in hand
         self._watched: dict[object, tuple[Part, ...]] = {}
@@ -29,9 +29,6 @@ class Activity:
             yield
         finally:
             self.origin = before
-
-    def advance(self, share: float) -> None:
-        self.fraction += share
 
     def watch(self, role: object, *parts: Part) -> None:
         """In place of whatever had that role before."""

@@ -7,7 +7,7 @@ describes. So a failure there still names the user's own file and line.
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
@@ -22,6 +22,8 @@ from overhand_core.plan.tasks import Split
 from .activity import Activity
 from .map import Mapper
 from .reading import Reader, format_of, opened
+from .shedding import Shedder
+from .walking import SplitWalk
 
 
 class _Origin(msgspec.Struct, frozen=True, array_like=True):
@@ -43,38 +45,38 @@ class Feeder:
         self._step = mapper.step
         self._finder: Reader | None = None  # a second opening, so that reading can go on
 
-    def read(self, split: Split, activity: Activity) -> None:
-        total = sum(part.end - part.start for part in split.ranges) or 1
-        done = 0
-        for part in split.ranges:
+    def read(self, split: Split, shedder: Shedder, activity: Activity) -> None:
+        walk = SplitWalk(split, shedder, self.mapper.sink)
+        for part in walk.ranges():
             with opened(part, self._step) as reader:
-                for batch in reader.batches(reader.source):
+                for batch in walk.batches(reader):
                     activity.batches += 1
-                    self.take(batch, part.file)
-                    position = min(max(reader.stored.tell(), part.start), part.end)
-                    activity.fraction = (done + position - part.start) / total
-            done += part.end - part.start
+                    for origin, piece in self._pieces(batch, part.file):
+                        walk.give(piece, functools.partial(self._map, origin, part.file))
+        shedder.finish()
         self.mapper.finish()
 
     def take(
-        self,
-        batch: Batch | Unreadable,
-        file: InputFile,
-        thin: Callable[[Batch], Batch] | None = None,
+        self, batch: Batch | Unreadable, file: InputFile, thin: Callable[[Batch], Batch]
     ) -> None:
+        """For a sample, which maps only what `thin` leaves."""
+        for origin, piece in self._pieces(batch, file):
+            self._map(origin, file, piece if isinstance(piece, Unreadable) else thin(piece))
+
+    def _pieces(
+        self, batch: Batch | Unreadable, file: InputFile
+    ) -> Iterable[tuple[_Origin, Batch | Unreadable]]:
         own = _Origin(self._step.config.step, file)
-        if isinstance(batch, Unreadable):
-            self.mapper.take(batch, functools.partial(self._locate, own))
-            return
         is_kept = file.format is None and isinstance(self._step.job, Operator)
-        for origin, piece in _by_origin(batch, own) if is_kept else [(own, batch)]:
-            if self._marking:
-                # Records have no lines to name, and may be gone when the items are read again.
-                is_typed = origin is own and isinstance(format_of(file, self._step.code), Records)
-                packed = None if is_typed else msgspec.msgpack.encode(origin)
-                self._marking.follow(self.mapper.sink, packed, piece.marks)
-            locate = functools.partial(self._locate, origin)
-            self.mapper.take(thin(piece) if thin else piece, locate)
+        return _by_origin(batch, own) if is_kept and isinstance(batch, Batch) else [(own, batch)]
+
+    def _map(self, origin: _Origin, file: InputFile, batch: Batch | Unreadable) -> int:
+        if self._marking and isinstance(batch, Batch):
+            # Records have no lines to name, and may be gone when the items are read again.
+            is_typed = origin.file is file and isinstance(format_of(file, self._step.code), Records)
+            packed = None if is_typed else msgspec.msgpack.encode(origin)
+            self._marking.follow(self.mapper.sink, packed, batch.marks)
+        return self.mapper.take(batch, functools.partial(self._locate, origin))
 
     def _locate(self, origin: _Origin, mark: int) -> str:
         file, step = origin.file, self._step

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterator
 
 from overhand_core.api.job import BulkJob
@@ -17,6 +18,8 @@ from .skipping import Skipper
 from .step import RunningStep
 
 Locate = Callable[[int], str]
+
+_SECONDS_A_BLOCK = 0.02
 
 
 class Mapper:
@@ -72,15 +75,23 @@ class Mapper:
             self.step.tally["map_output_records"] = self.sink.records
 
     @contextlib.contextmanager
-    def fed_from(self, origin: str) -> Iterator[Sink]:
-        """A sink for the operator before. Its pairs are copied, just as a file would copy them."""
+    def fed_from(self, origin: str, is_paced: bool) -> Iterator[Sink]:
+        """A sink for the operator before. Its pairs are copied, just as a file would copy them.
+
+        If it `is_paced`, a slow `map` gets small blocks, since a task can stop only between them.
+        """
         self.step.context.task.input_path = origin
 
         def take_block(block: bytes) -> None:
             items, first = decode_values(block), self.step.tally["map_input_records"]
             batch = Batch(items[::2], items[1::2], range(first, first + len(items) // 2))
+            began = time.monotonic()
             self.take(batch, lambda mark: f"{origin}, record {mark + 1}")
+            if is_paced:
+                fitting = len(block) * _SECONDS_A_BLOCK / max(time.monotonic() - began, 1e-6)
+                sink.block_bytes = int(min(fitting, 4 * len(block), rules.BLOCK_BYTES))
 
-        yield (sink := PairSink(take_block, rules.BLOCK_BYTES, lambda key: dump(plain(key)), dump))
+        first_bytes = 1 if is_paced else rules.BLOCK_BYTES
+        yield (sink := PairSink(take_block, first_bytes, lambda key: dump(plain(key)), dump))
         sink.flush()
         self.finish()

@@ -1,7 +1,9 @@
 """Merging one partition of every map's buckets, and giving each key to `reduce`."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from overhand_core.errors import short
 from overhand_core.kernel import CallSink, Merger, Sink, encode_key, sift
@@ -12,36 +14,46 @@ from overhand_core.shuffle.merging import merger_of
 from overhand_core.shuffle.scratch import Scratch
 
 from .activity import Activity
+from .shedding import SECONDS_TO_SURVEY, Gauge, Shedder
 from .step import RunningStep
+
+_BYTES_MERGED_A_SECOND = 100e6  # roughly, with nothing decoded
+_GROUPS_AT_ONCE = 1000
 
 
 class Reducer:
     """`inputs` are, for each input, what it is and its runs in map order."""
 
     def __init__(
-        self, partition: Partition, inputs: Sequence[tuple[BucketInput, Sequence[Run]]]
+        self,
+        partition: Partition,
+        inputs: Sequence[tuple[BucketInput, Sequence[Run]]],
+        shedder: Shedder,
     ) -> None:
-        self._partition, self._inputs = partition, inputs
+        self._partition, self._inputs, self._shedder = partition, inputs, shedder
         self._input_bytes = 0
 
     def run(
         self, step: RunningStep, sink: Sink, scratch: Scratch, activity: Activity
-    ) -> tuple[PartitionSize, tuple[HotKey, ...]]:
+    ) -> tuple[PartitionSize | None, tuple[HotKey, ...]]:
+        """Only the last piece of a partition has been through all of it, and gives its size."""
         # Each map's values may look fine alone, and show a combiner's flaw only when they meet.
         check = step.combiner_check()
         tripwire = check.tripwire if check else None
-        merger = merger_of(self._runs(), scratch, tripwire, activity.advance)
+        merger = merger_of(self._runs(), scratch, tripwire)
+        walk = _GroupWalk(merger, self._shedder, lambda: self._input_bytes)
         with step.merging(merger, "reduce"):
-            merger.reduce(step.hooks["reduce"], sink)
+            groups, records = walk.reduce(step.hooks["reduce"], sink)
         if check:
             with step.at_work():
                 check.conclude()
         step.finish("finish_reduce", sink)
-        step.tally["reduce_input_groups"] = merger.groups
-        step.tally["reduce_input_records"] = merger.records
+        step.tally["reduce_input_groups"] = groups
+        step.tally["reduce_input_records"] = records
         step.tally["reduce_output_records"] = sink.records
         hot_keys = tuple(HotKey(short(key), records) for records, key in merger.largest)
-        return PartitionSize(merger.records, self._input_bytes), hot_keys
+        is_last = not (self._shedder.remainder or self._shedder.stretch.stop)
+        return PartitionSize(merger.records, self._input_bytes) if is_last else None, hot_keys
 
     def _runs(self) -> Iterator[Run]:
         filters = {
@@ -59,6 +71,47 @@ class Reducer:
         sifted = sift(block, chosen.hashes, chosen.keep)
         self._input_bytes -= len(block) - len(sifted)
         return sifted
+
+
+class _GroupWalk:
+    """Keeps a reducer's place among its groups."""
+
+    def __init__(self, merger: Merger, shedder: Shedder, total_bytes: Callable[[], int]) -> None:
+        self._merger, self._shedder, self._total_bytes = merger, shedder, total_bytes
+        self._start, self._stop = shedder.stretch.start, shedder.stretch.stop
+        self._stopped_at: int | None = None
+        shedder.follow(self)
+
+    def reduce(self, hook: Callable[[Any, Any], Any] | None, sink: Sink) -> tuple[int, int]:
+        """Return how many groups and records were this task's."""
+        merger = self._merger
+        merger.pass_over(self._start)
+        groups_before, records_before = merger.groups, merger.records
+        while not (merger.is_exhausted or merger.groups == self._stop):
+            if self._shedder.should_stop():
+                self._stopped_at = merger.groups
+                break
+            merger.reduce(hook, sink, self._stop or -1)
+        self._shedder.finish()
+        own = merger.groups - groups_before, merger.records - records_before
+        if self._stopped_at is not None:
+            until = time.monotonic() + SECONDS_TO_SURVEY
+            while not merger.is_exhausted and time.monotonic() < until:
+                merger.pass_over(merger.groups + _GROUPS_AT_ONCE)
+            self._shedder.leave(self.gauge())
+        return own
+
+    def set_pausing(self, is_pausing: bool) -> None:
+        self._merger.is_pausing = is_pausing
+
+    def gauge(self) -> Gauge:
+        groups, read = self._merger.groups, max(self._merger.bytes_read, 1)
+        by_size = max(groups * self._total_bytes() // read, groups + 1)
+        end = groups if self._merger.is_exhausted else by_size
+        place = max(self._stopped_at or groups, self._start)
+        seconds = read / _BYTES_MERGED_A_SECOND
+        ahead = [range(place, min(end, self._stop or end))]
+        return Gauge(place - self._start, ahead, seconds / max(groups, 1), seconds)
 
 
 def table_of(runs: Iterable[Run], folder: str) -> dict[bytes, list[bytes]]:

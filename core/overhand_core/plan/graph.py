@@ -122,6 +122,7 @@ class Stage(Struct, frozen=True):
     # A join is in the graph in both its forms. Those stages that do not suit have no tasks.
     tables: tuple[Table, ...] = ()  # It runs only if all of these are small,
     too_large: tuple[Table, ...] = ()  # and none of these is.
+    may_shed: bool = False  # whether a task may stop early, and leave the rest to new ones
 
     @property
     def makes_buckets(self) -> bool:

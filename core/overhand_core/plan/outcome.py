@@ -99,11 +99,13 @@ def _named_apart(parts: list[PartFiles]) -> list[OutputFile]:
     files = [file for one in parts for file in one.files]
     if len({file.name for file in files}) == len(files):
         return files
-    return [
-        replace(file, name=_PART_NUMBER.sub(f"{number:05}", file.name))
-        for number, one in enumerate(parts)
-        for file in one.files
-    ]
+    return [file for number, one in enumerate(parts) for file in numbered(one, number).files]
+
+
+def numbered(parts: PartFiles, number: int) -> PartFiles:
+    digits = f"{number:05}"
+    files = (replace(file, name=_PART_NUMBER.sub(digits, file.name)) for file in parts.files)
+    return replace(parts, files=tuple(files))
 
 
 def _by_step(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> list[list[StepTally]]:

@@ -98,8 +98,10 @@ def _reduced(stage: Stage) -> list[BucketsOf]:
 
 
 def _bucket_input(source: BucketsOf, table_for: int | None, finished: Finished) -> BucketInput:
-    config = _config_of(source, finished)
-    return BucketInput(source.stage, config.first_bucket, config.buckets, source.side, table_for)
+    config, positions = _config_of(source, finished), finished[source.stage].positions
+    return BucketInput(
+        source.stage, config.first_bucket, config.buckets, source.side, table_for, positions
+    )
 
 
 def _loads_of(source: BucketsOf, finished: Finished) -> Sequence[int]:

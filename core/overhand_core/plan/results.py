@@ -10,7 +10,7 @@ from msgspec import Struct
 from overhand_core.api import counters
 from overhand_core.files.descriptions import OutputFile
 
-from .tasks import StagePlan
+from .tasks import StagePlan, Stretch
 
 
 class HotKey(Struct, frozen=True):
@@ -57,11 +57,31 @@ class KeySample(Struct, frozen=True):
     load: int  # an estimate, for the whole of the task's split
 
 
+class Outlook(Struct, frozen=True):
+    """The work that a running attempt could shed."""
+
+    seconds: float
+    pieces: int  # the most that it is worth cutting into
+
+
+class Remainder(Struct, frozen=True):
+    """What an attempt that stopped early has left undone."""
+
+    cuts: tuple[int, ...]  # evenly spaced places, of which the first is where it stopped
+    pieces: int  # the most that it is worth cutting into
+    share: float  # of the attempt's stretch
+
+    def cut(self, pieces: int, stop: int | None) -> list[Stretch]:
+        starts = [self.cuts[number * len(self.cuts) // pieces] for number in range(pieces)]
+        return list(map(Stretch, starts, [*starts[1:], stop]))
+
+
 class TaskResult(Struct, frozen=True, tag=True):
     steps: tuple[StepTally, ...] = ()
     map_output: MapOutput | None = None
     parts: tuple[PartFiles, ...] = ()
     sample: KeySample | None = None
+    remainder: Remainder | None = None
 
     @property
     def records(self) -> dict[int, int]:
@@ -80,6 +100,7 @@ class FailureKind(StrEnum):
     LOST_WORKER = "lost worker"
     UNSOUND_COMBINER = "unsound combiner"
     CANCELLED = "cancelled"
+    CARRIED_STATE = "carried state"  # which the next piece of a task that shed has gone without
 
 
 class LostOutputs(Struct, frozen=True):
@@ -97,8 +118,9 @@ class Failure(Struct, frozen=True, tag=True):
 
 class FinishedStage(Struct, dict=True):
     plan: StagePlan
-    results: Sequence[TaskResult]
+    results: Sequence[TaskResult]  # in input order
     bucket_loads: Sequence[int]
+    positions: tuple[int, ...] = ()  # of each task among the results, if any of them shed
 
     @cached_property
     def own_counters(self) -> dict[int, Counter[str]]:

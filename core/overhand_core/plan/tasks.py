@@ -47,8 +47,8 @@ class Portion(Struct, frozen=True):
     stop: int
 
 
-def map_ordinal(input_number: int, map_index: int) -> int:
-    return input_number << 32 | map_index
+def map_ordinal(input_number: int, position: int) -> int:
+    return input_number << 32 | position
 
 
 class Partition(Struct, frozen=True, tag=True):
@@ -62,7 +62,8 @@ class Partition(Struct, frozen=True, tag=True):
     def takes(self, input_number: int, source: "BucketInput", map_index: int) -> bool:
         if not self.portion or source.side is not self.portion.side:
             return True
-        return self.portion.start <= map_ordinal(input_number, map_index) < self.portion.stop
+        ordinal = map_ordinal(input_number, source.position_of(map_index))
+        return self.portion.start <= ordinal < self.portion.stop
 
 
 class Conforming(Struct, frozen=True, tag=True):
@@ -74,9 +75,23 @@ class Conforming(Struct, frozen=True, tag=True):
 Work = Split | Partition | Conforming
 
 
+def place_of(range_number: int, records_before: int) -> int:
+    """Of a record in a split. The place of a group in a partition is the number before it."""
+    return range_number << 44 | records_before
+
+
+class Stretch(Struct, frozen=True):
+    """Of a task's work, only the places from `start` up to `stop`. By default, all of it."""
+
+    start: int = 0
+    stop: int | None = None
+
+
 class Task(Struct, frozen=True):
     attempt: AttemptId
     work: Work
+    stretch: Stretch = Stretch()
+    may_shed: bool = False
 
 
 class StepConfig(Struct, frozen=True):
@@ -94,6 +109,10 @@ class BucketInput(Struct, frozen=True):
     buckets: int = 0  # how many it has
     side: Side | None = None
     table_for: int | None = None  # the step that looks things up in it, if it is not reduced
+    positions: tuple[int, ...] = ()  # of its tasks in input order, by index, if any of them shed
+
+    def position_of(self, map_index: int) -> int:
+        return self.positions[map_index] if self.positions else map_index
 
     def wanted_by(self, work: Work) -> Sequence[int]:
         """The buckets of that stage's files that a task reads."""

@@ -18,3 +18,4 @@ class Assignment(NamedTuple):
     side_files: dict[int, dict[str, Path]]  # by step
     buckets_path: str  # where to leave the map output, if the stage makes one
     runs: Sequence[Sequence[Run]] = ()  # for each of the config's bucket inputs, in map order
+    seconds_to_fetch: float = 0  # those runs

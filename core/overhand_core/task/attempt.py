@@ -7,10 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from overhand_core.code.program import PartStyle, Program
+from overhand_core.errors import StateWasCarried
 from overhand_core.kernel import CallSink, Sink
 from overhand_core.operators.activity import Activity
 from overhand_core.operators.feeding import Feeder
 from overhand_core.operators.sample import take_sample
+from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.shuffling import Shuffler, write_buckets
 from overhand_core.operators.writing import PartWriter
 from overhand_core.plan.results import TaskResult
@@ -24,14 +26,16 @@ from overhand_core.plan.tasks import (
 )
 
 from .assignment import Assignment
+from .carried_state import CarriedState
 from .chain import Chain
 
 
 class Attempt:
-    """Another thread may watch `activity`."""
+    """Another thread may watch `activity`, and use `shedder`."""
 
     def __init__(self, assignment: Assignment, program: Program) -> None:
         self.activity = Activity()
+        self.shedder = Shedder(assignment.task.stretch, assignment.seconds_to_fetch)
         self._assignment, self._program = assignment, program
         self._config, self._id = assignment.config, assignment.task.attempt
         self._has_sampled = False
@@ -52,18 +56,25 @@ class Attempt:
 
     def _run_chain(self, work: Split | Partition) -> TaskResult:
         chain = Chain(self._assignment, self._program, self.activity)
+        shedder, state = self.shedder, None
+        if self._assignment.task.may_shed:
+            state = CarriedState(chain.steps, self._program)
+            shedder.allow(lambda: not state.has_changed())
         with contextlib.ExitStack() as stack:
             sink = self._open_outputs(chain, stack)
             if isinstance(work, Split):
                 feeder = chain.feeder(sink, stack)
                 with chain.steps[0].at_work():
-                    feeder.read(work, self.activity)
+                    feeder.read(work, shedder, self.activity)
             else:
-                chain.reduce(work, sink, stack)
+                chain.reduce(work, shedder, sink, stack)
+        has_a_sequel = shedder.remainder or shedder.stretch.stop
+        if has_a_sequel and state and state.has_changed():
+            raise StateWasCarried("The job keeps state from one record to the next.")
         path = self._assignment.buckets_path
         map_output = write_buckets(self._shufflers, path) if self._shufflers else None
         parts = tuple(writer.result(number) for number, writer in self._writers.items())
-        return TaskResult(chain.tallies(), map_output, parts)
+        return TaskResult(chain.tallies(), map_output, parts, remainder=shedder.remainder)
 
     def _start_sampling(
         self, sink: Sink, stack: contextlib.ExitStack

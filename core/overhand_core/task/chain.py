@@ -15,6 +15,7 @@ from overhand_core.operators.feeding import Feeder
 from overhand_core.operators.map import Mapper
 from overhand_core.operators.piping import Pipe, grouped_here
 from overhand_core.operators.reduce import Reducer, table_of
+from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.skipping import Skipper
 from overhand_core.operators.step import RunningStep
 from overhand_core.pipeline.batches import MapBatches
@@ -72,11 +73,13 @@ class Chain:
         mapper = Mapper(first, sink, self._skipper(first, stack), self._activity)
         return Feeder(mapper, self._marking, self._program.fresh_step, files)
 
-    def reduce(self, partition: Partition, sink: Sink, stack: contextlib.ExitStack) -> None:
+    def reduce(
+        self, partition: Partition, shedder: Shedder, sink: Sink, stack: contextlib.ExitStack
+    ) -> None:
         first = self.steps[0]
         sink = self._open_later_steps(sink, stack)
         inputs = zip(self._config.bucket_inputs, self._assignment.runs, strict=True)
-        reducer = Reducer(partition, list(inputs))
+        reducer = Reducer(partition, list(inputs), shedder)
         size, hot_keys = reducer.run(first, sink, self.scratch(first), self._activity)
         self._reduced = {"partition": size, "hot_keys": hot_keys}
 
@@ -89,7 +92,9 @@ class Chain:
             else:
                 mapper = Mapper(step, sink, self._skipper(step, stack), self._activity)
                 origin = f"the output of {before.name} (task {self._id.index})"
-                sink = stack.enter_context(mapper.fed_from(origin))
+                # Where blocks end decides which of two steps gets each number of a seeded stream.
+                is_paced = self._assignment.task.may_shed and not self._program.is_seeded
+                sink = stack.enter_context(mapper.fed_from(origin, is_paced))
         self._sinks[self.steps[0]] = sink
         self._activity.watch("sinks", *self._sinks.values())
         return sink

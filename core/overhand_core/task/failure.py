@@ -14,6 +14,7 @@ from overhand_core.errors import (
     JobFailed,
     RetryableError,
     SetupError,
+    StateWasCarried,
     UnsoundCombiner,
     WaitTimeout,
     step_at_fault,
@@ -38,6 +39,8 @@ def _by_kind(error: BaseException, folders: list[str]) -> Failure:
         return Failure(FailureKind.LOST_BUCKET, str(error), lost=lost)
     if isinstance(error, UnsoundCombiner):
         return Failure(FailureKind.UNSOUND_COMBINER, str(error))
+    if isinstance(error, StateWasCarried):
+        return Failure(FailureKind.CARRIED_STATE, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return no_space(error, folders)
     if isinstance(error, ModuleNotFoundError):

@@ -115,10 +115,12 @@ def _is_promise(effects: Effects) -> bool:
     """A task that a power cut makes the journal forget just runs again.
 
     But a job's start and end are promised to its client, and files that have been published or
-    deleted on the strength of a row cannot be called back.
+    deleted on the strength of a row cannot be called back. Nor can a task that was shed: made
+    again, it would give the same name to different work.
     """
     return (
         bool(effects.ended)
+        or effects.has_new_tasks
         or any(isinstance(row, JobRow | EndingRow) for row in effects.changes.values())
         or any(isinstance(command, Remove) for command in effects.commands)
     )

@@ -5,6 +5,8 @@ Vocabulary
     *tasks*, and a task has *attempts*. The first attempt to succeed is the task's *winner*. If the
     stage makes buckets, the winner leaves a *map output* on a worker, its *holder*. A stage's
     *epoch* rises when all of its work has to be thrown away.
+    An attempt that *sheds* stops early and wins with what it has done. The rest of its task becomes
+    new tasks. Each of them, and the task that was cut short, is a *piece* of a task in the plan.
 
 Invariants
     Only a report from a running attempt, sent by the worker that runs it, changes anything. Late,
@@ -12,6 +14,8 @@ Invariants
     Counters and output files come from winners alone, so each task counts once.
     A task starts only while every map output that it reads has a holder, and all the winners of
     all the stages that read a map have read the same bytes from it.
+    The pieces of a task cover it exactly, and a piece that has a winner never changes again. Tasks
+    are indexed in the order of their making, and a finished stage shows them in input order.
     Effects are carried out only after the changes that came with them are in the journal.
 
 Failures
@@ -21,11 +25,13 @@ Failures
     When a worker is lost, its attempts run again. Map outputs that are lost, or were freed when
     their last reader was done, are made again once a task is waiting for them. If one then comes
     out differently, every stage that descends from it starts a new epoch.
-    If a combiner proves unsound, so does the stage that ran it, this time without it.
+    If a combiner proves unsound, so does the stage that ran it, this time without it. So does a
+    stage in which a piece changes the job's state, this time without shedding. A piece that keeps
+    failing ends the job only once those before it have shown that they carry no such state.
 
 `outputs` owns the map outputs, `failures` has the rules above, `ending` a job's last states,
-`standing` sets bad workers aside, `backups` overtakes stragglers, and `handover` lets a worker
-leave without loss.
+`standing` sets bad workers aside, `shedding` finds work for idle slots, `backups` overtakes
+stragglers, and `handover` lets a worker leave without loss.
 """
 
 from .scheduler import Scheduler

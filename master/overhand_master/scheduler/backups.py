@@ -22,7 +22,8 @@ def _back_up(job: JobRun, stage: StageRun, now: float) -> None:
         task = stage.tasks[attempt.index]
         if not job.workers.idle or len(task.running) > 1 or task.backups >= _MOST_BACKUPS:
             continue
-        if not _straggles(stage, attempt.index, running, now):
+        is_stopping = attempt in stage.asks and stage.asks[attempt].slots_kept(now)
+        if is_stopping or not _straggles(stage, attempt.index, running, now):
             continue
         stage.wants_backup = not job.has_its_inputs(stage)
         idle = (w for w in job.workers.idle.values() if w.id not in task.failed_on)
@@ -35,7 +36,7 @@ def _back_up(job: JobRun, stage: StageRun, now: float) -> None:
 
 
 def _straggles(stage: StageRun, index: int, running: Running, now: float) -> bool:
-    elapsed, size = now - running.since, stage.plan.size_of(index)
+    elapsed, size = now - running.since, stage.size_of(index)
     if elapsed < _SECONDS_LONGER:
         return False
     # A smaller task is not expected to be quicker, because every task has its fixed costs.

@@ -58,6 +58,7 @@ class Effects:
     commands: list[Command] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
     attempts: list[AttemptRow] = field(default_factory=list)  # that have ended
+    has_new_tasks: bool = False  # which a task has shed
 
     def send(self, worker: str, message: ToWorker) -> None:
         self.commands.append(Send(worker, message))

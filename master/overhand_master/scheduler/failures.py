@@ -13,6 +13,7 @@ from .rows import Running, TaskRow
 FEWEST_LOST_WORKERS = 4
 MOST_LOST_BUCKETS = 8
 HISTORY_LINES = 12
+_FAULTS_OF_THE_JOB = (FailureKind.ERROR, FailureKind.REFUSED)
 
 
 def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float) -> None:
@@ -26,6 +27,9 @@ def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float
         restarted = job.drop_combiner(failure.step or 0, failure.message, now)
         if attempt.stage in restarted:
             return
+    if failure.kind is FailureKind.CARRIED_STATE:
+        job.keep_tasks_whole(stage, now)
+        return
     is_hopeless, cause = False, failure.message
     match failure.kind:
         case FailureKind.CANCELLED:
@@ -54,7 +58,12 @@ def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float
                 cause = f"On worker {running.worker}: {cause}"
     # A backup that fails does not doom the attempt that it was meant to overtake.
     if is_hopeless and not task.running:
-        _give_up(job, attempt, cause, failure.step, now)
+        error = _error_of(job, attempt, cause, failure.step)
+        # It may have failed for lack of state that an earlier piece will turn out to carry.
+        if failure.kind in _FAULTS_OF_THE_JOB and stage.follows_unfinished_piece(attempt.index):
+            stage.doom(attempt.index, error)
+        else:
+            job.end(State.FAILED, error, now)
     stage.queue(attempt.index, now, is_urgent=failure.kind is FailureKind.SETUP)
 
 
@@ -79,7 +88,7 @@ def _outputs_lost(job: JobRun, reader: Running, lost: LostOutputs, why: str, now
         _remember(task, f"attempt {attempt.serial} on {lost.holder}: {FailureKind.LOST_BUCKET}")
         job.outputs.lose(attempt, now)
         if task.lost_buckets >= MOST_LOST_BUCKETS:
-            _give_up(job, attempt, why, None, now)
+            job.end(State.FAILED, _error_of(job, attempt, why, None), now)
 
 
 def _avoid(task: TaskRow, worker: str) -> None:
@@ -91,15 +100,14 @@ def _remember(task: TaskRow, line: str) -> None:
     task.history = [*task.history, line][-HISTORY_LINES:]
 
 
-def _give_up(job: JobRun, attempt: AttemptId, cause: str, step: int | None, now: float) -> None:
+def _error_of(job: JobRun, attempt: AttemptId, cause: str, step: int | None) -> str:
     stage, steps = job.stages[attempt.stage], job.spec.steps
     first = stage.spec.steps[0]
     step = first if step is None else step
     phase = stage.spec.phase if step == first else Phase.MAP
     place = f"step {step + 1} ({steps[step].name}), " if len(steps) > 1 else ""
     history = "".join(f"\n  {line}" for line in stage.tasks[attempt.index].history)
-    error = (
+    return (
         f"{job.spec.name} failed in {place}{phase} task {attempt.index}.\n\n{cause}\n\n"
         f"The task's history:{history}"
     )
-    job.end(State.FAILED, error, now)

@@ -3,6 +3,8 @@
 import heapq
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from overhand_core.api import counters
 from overhand_core.errors import Error
 from overhand_core.messages.status import JobStatus, State
@@ -11,7 +13,7 @@ from overhand_core.plan.flow import flow_of, stage_title
 from overhand_core.plan.graph import reachable
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import TaskResult
-from overhand_core.plan.tasks import AttemptId, Task
+from overhand_core.plan.tasks import AttemptId
 
 from .effects import Effects, Remove
 from .ending import Ending
@@ -74,7 +76,7 @@ class JobRun:
                 case StageRow():
                     self.stages[key.stage].row = row
                 case TaskRow():
-                    self.stages[key.stage].tasks[key.slot] = row
+                    self.stages[key.stage].restore_task(key.slot, row)
                     self._has_started = True
         for stage in self.stages:
             stage.reindex(now)
@@ -92,6 +94,8 @@ class JobRun:
         self.review(now)
 
     def review(self, now: float) -> None:
+        for error in filter(None, map(StageRun.error, self._open or self.stages)):
+            self.end(State.FAILED, error, now)
         if self.ending:
             return
         # Most events finish no stage, and must not cost more in a job that has many.
@@ -148,6 +152,14 @@ class JobRun:
     def attempts_running(self) -> int:
         return sum(len(self.stages[number].running) for number in self._busy)
 
+    def idle_slots(self, now: float) -> int:
+        idle = self.workers.idle.values()
+        return sum(worker.free_slots for worker in idle if self.standing.may_start(worker, now))
+
+    def slots_promised(self, now: float) -> int:
+        """To the pieces of attempts that have been asked to shed."""
+        return sum(ask.slots_kept(now) for stage in self.needed for ask in stage.asks.values())
+
     def has_its_inputs(self, stage: StageRun) -> bool:
         return None not in map(self.outputs.locations, self._links.makers[stage.number])
 
@@ -174,7 +186,7 @@ class JobRun:
             known[stage.number] = info
             self.effects.send(worker.id, info)
         attempt = stage.start(index, worker, now)
-        self.effects.send(worker.id, Task(attempt, stage.plan.tasks[index]))
+        self.effects.send(worker.id, stage.task_for(attempt))
         self._has_started = True
 
     def _info(self, stage: StageRun) -> StageInfo:
@@ -192,7 +204,12 @@ class JobRun:
         stage = self.stages[attempt.stage]
         worker = self.workers.by_id[stage.running[attempt].worker]
         self.standing.succeeded(worker, stage.tasks[attempt.index].failed_on, now)
-        is_different = stage.win(attempt, result, now)
+        if result.remainder:
+            stage.expect(attempt, None)
+            slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with its own
+            stage.shed(attempt.index, result.remainder, slots, now)
+            self.effects.log.append(f"{attempt.in_full} has shed the rest of its work")
+        is_different = stage.win(attempt, replace(result, remainder=None), now)
         if stage.spec.makes_buckets:
             self.outputs.add(attempt, worker.id, now)
         if is_different and stage.is_finished:
@@ -209,6 +226,11 @@ class JobRun:
         row = CombinersRow(self._progress.dropped_combiners)
         self.effects.changes[Key(self.id, JOB_WIDE, COMBINERS)] = row
         return restarted
+
+    def keep_tasks_whole(self, stage: StageRun, now: float) -> None:
+        """Start the stage again, without shedding."""
+        stage.keep_tasks_whole()
+        self._restart(self._progress.restart(stage.number), now)
 
     def _restart(self, stages: list[int], now: float) -> None:
         self._open = []

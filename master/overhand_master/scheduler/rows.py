@@ -8,7 +8,7 @@ from msgspec import Struct
 from overhand_core.messages.status import State
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.results import TaskResult
-from overhand_core.plan.tasks import AttemptId, StagePlan
+from overhand_core.plan.tasks import AttemptId, StagePlan, Stretch
 
 
 class JobRow(Struct, tag="job"):
@@ -42,6 +42,7 @@ class StageRow(Struct, tag="stage"):
     first_serial: int = 0  # above that of any attempt of an earlier epoch
     loads: list[int] = []  # the sum of those that were too long to keep in their tasks' rows
     finished_at: float | None = None
+    keeps_tasks_whole: bool = False  # because their records turned out to depend on each other
 
 
 class Running(Struct):
@@ -66,6 +67,14 @@ class Held(Struct):
     since: float
 
 
+class Piece(Struct, frozen=True):
+    """A task that does only some of the work of one in the plan."""
+
+    of: int  # the index of that one
+    stretch: Stretch
+    share: float  # a guess
+
+
 class TaskRow(Struct, tag="task", omit_defaults=True):
     attempts: int = 0
     running: dict[int, Running] = {}  # by serial
@@ -78,6 +87,8 @@ class TaskRow(Struct, tag="task", omit_defaults=True):
     lost_buckets: int = 0
     failed_on: list[str] = []
     history: list[str] = []
+    piece: Piece | None = None  # if it has shed work, or was made of what another shed
+    error: str = ""  # with which it fails the job, once the pieces before it have winners
 
 
 Row = JobRow | CombinersRow | EndingRow | PlanRow | StageRow | TaskRow

@@ -13,6 +13,7 @@ from overhand_core.files.descriptions import Output
 from overhand_core.messages.status import State
 from overhand_core.messages.workers import (
     Adopted,
+    AttemptProgress,
     Forget,
     Forgotten,
     Heartbeat,
@@ -33,6 +34,7 @@ from .failures import attempt_failed
 from .handover import adopted, hand_over, stop_waiting
 from .job import JobRun
 from .rows import DEFINITION, JOB_WIDE, AttemptRow, JobRow, Key, Row, Running
+from .shedding import ask_to_shed
 from .workers import Worker, Workers
 
 SILENCE_SECONDS = 10
@@ -70,6 +72,10 @@ class Scheduler:
             takers = self.workers.idle_for(job.id)
             if not (job.startable() and any(job.offer(worker, now) for worker in takers)):
                 hungry.remove(job)
+        if self.workers.idle:
+            promised = sum(job.slots_promised(now) for job in self.jobs.values())
+            for job in self.jobs.values():
+                promised += ask_to_shed(job, promised, now)
         for leaver in self.workers.leaving.values():
             hand_over(leaver, self.jobs, self._effects, now)
         return self._effects.take()
@@ -128,6 +134,8 @@ class Scheduler:
         for attempt in [attempt for attempt in worker.running if attempt not in attempts]:
             why = "The connection dropped before the worker was told of the task."
             self._attempt_ended(attempt, Failure(FailureKind.CANCELLED, why), now)
+        for attempt in worker.running:  # If it was asked to shed, that may have been lost.
+            self.jobs[attempt.job].stages[attempt.stage].expect(attempt, None)
         self._lose_outputs(worker, outputs, now)
         for attempt in hello.attempts:
             # One that has won is still listed if its Receipt was lost.
@@ -152,9 +160,7 @@ class Scheduler:
             case Heartbeat():
                 worker.scratch = message.scratch_bytes, message.scratch_free
                 for progress in message.progress:
-                    running = self._running(progress.attempt)
-                    if running and running.fraction != progress.fraction:
-                        running.fraction, running.moved_at = progress.fraction, now
+                    self._progressed(progress, now)
             case Leaving():
                 worker.is_leaving = True
                 self.workers.refresh(worker)
@@ -213,6 +219,13 @@ class Scheduler:
             self._stirred[job.id] = None
             if job.ending:
                 job.ending.tick(now)
+
+    def _progressed(self, progress: AttemptProgress, now: float) -> None:
+        attempt = progress.attempt
+        if running := self._running(attempt):
+            self.jobs[attempt.job].stages[attempt.stage].expect(attempt, progress.outlook)
+            if running.fraction != progress.fraction:
+                running.fraction, running.moved_at = progress.fraction, now
 
     def _running(self, attempt: AttemptId) -> Running | None:
         job = self.jobs.get(attempt.job)

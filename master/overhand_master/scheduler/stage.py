@@ -2,21 +2,45 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from overhand_core.messages.status import StageStatus
 from overhand_core.messages.workers import Kill
-from overhand_core.plan import placement
+from overhand_core.plan import outcome, placement
 from overhand_core.plan.graph import Stage
-from overhand_core.plan.results import FailureKind, FinishedStage, TaskResult
-from overhand_core.plan.tasks import AttemptId, StagePlan
+from overhand_core.plan.results import FailureKind, FinishedStage, Outlook, Remainder, TaskResult
+from overhand_core.plan.tasks import AttemptId, StagePlan, Stretch, Task
 
 from .effects import Effects
-from .rows import DEFINITION, PROGRESS, AttemptRow, Key, PlanRow, Running, StageRow, TaskRow, Winner
+from .rows import (
+    DEFINITION,
+    PROGRESS,
+    AttemptRow,
+    Key,
+    Piece,
+    PlanRow,
+    Running,
+    StageRow,
+    TaskRow,
+    Winner,
+)
 from .workers import Worker, Workers
 
 _LONGEST_LOADS_IN_A_ROW = 600  # bytes. So the master never holds a table of maps by buckets.
+# An attempt that has not stopped by then is in a long record, and its slots can go to another.
+_SECONDS_TO_KEEP_SLOTS = 2
+
+
+class Ask(NamedTuple):
+    """An attempt has been asked to shed, for so many idle slots."""
+
+    slots: int
+    at: float
+
+    def slots_kept(self, now: float) -> int:
+        return self.slots if now - self.at < _SECONDS_TO_KEEP_SLOTS else 0
 
 
 class StageRun:
@@ -60,24 +84,51 @@ class StageRun:
         self._plan = row
         self.tasks = [TaskRow() for _ in row.plan.tasks]
 
+    def restore_task(self, index: int, row: TaskRow) -> None:
+        """In the order of their indices. Those that were shed come after the plan's."""
+        if index == len(self.tasks):
+            self.tasks.append(row)
+        self.tasks[index] = row
+
+    def piece(self, index: int) -> Piece:
+        return self.tasks[index].piece or Piece(index, Stretch(), 1)
+
+    def size_of(self, index: int) -> float:
+        piece = self.piece(index)
+        return self.plan.size_of(piece.of) * piece.share
+
+    def task_for(self, attempt: AttemptId) -> Task:
+        """One that has won before must do just the same again, so it cannot shed."""
+        piece, is_new = self.piece(attempt.index), not self.tasks[attempt.index].winner
+        may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
+        return Task(attempt, self.plan.tasks[piece.of], piece.stretch, may_shed)
+
     def reindex(self, now: float) -> None:
         """Work out from `tasks` everything that the journal does not hold."""
         self._fresh: deque[int] = deque()
         self._retries: dict[int, float] = {}  # tasks that have failed, and since when they wait
         self.running: dict[AttemptId, Running] = {}
+        self.outlooks: dict[AttemptId, Outlook] = {}  # of those that have work to shed
+        self.asks: dict[AttemptId, Ask] = {}
+        self._doomed: list[int] = []  # the tasks that have an `error`
         self.done = self.failures = 0
+        self._share_done = 0.0  # in tasks of the plan
         self.counters: Counter[str] = Counter()
         self.records: Counter[int] = Counter()  # passed on, by step
-        self.recent_wins: deque[tuple[float, int]] = deque(maxlen=101)  # seconds and size
-        for index in self.plan.starting_order() if self.is_planned else ():
+        self.recent_wins: deque[tuple[float, float]] = deque(maxlen=101)  # seconds and size
+        planned = self.plan.starting_order() if self.is_planned else ()
+        for index in (*planned, *range(len(planned), len(self.tasks))):
             task = self.tasks[index]
             self.failures += task.failures
-            self.done += task.is_done
+            if task.is_done:
+                self._count_done(index, 1)
+            if task.error:
+                self._doomed.append(index)
             for serial, running in task.running.items():
                 self.running[self.attempt_id(index, serial)] = running
             if task.winner:
                 self._count(task.winner.result, Counter.update)
-                self.recent_wins.append((task.winner.seconds, self.plan.size_of(index)))
+                self.recent_wins.append((task.winner.seconds, self.size_of(index)))
             self.queue(index, now)
 
     def start_new_epoch(self, now: float) -> None:
@@ -85,9 +136,13 @@ class StageRun:
         self.kill_all(now)
         used = max((task.attempts for task in self.tasks), default=0)
         self._effects.forget_stage(self.job, self.number)
-        self._save(StageRow(self.row.epoch + 1, self.row.first_serial + used))
+        row = StageRow(self.row.epoch + 1, self.row.first_serial + used)
+        self._save(replace(row, keeps_tasks_whole=self.row.keeps_tasks_whole))
         self._plan, self.tasks, self.wants_backup = None, [], False
         self.reindex(now)
+
+    def keep_tasks_whole(self) -> None:
+        self._save(replace(self.row, keeps_tasks_whole=True))
 
     def attempt_id(self, index: int, serial: int) -> AttemptId:
         return AttemptId(self.job, self.number, self.row.epoch, index, serial)
@@ -95,7 +150,7 @@ class StageRun:
     def queue(self, index: int, now: float, is_urgent: bool = False) -> None:
         """Make a task wait for a slot, unless it is done or still has an attempt running."""
         task = self.tasks[index]
-        if task.is_done or task.running:
+        if task.is_done or task.running or task.error:
             return
         if task.failed_on or is_urgent:
             self._retries[index] = now
@@ -127,10 +182,47 @@ class StageRun:
 
     def stop(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> Running:
         self._effects.attempts.append(self.record(attempt, now, ending, message))
+        self.expect(attempt, None)
         running = self.running.pop(attempt)
         del self.changing(attempt.index).running[attempt.serial]
         self._workers.stopped(running.worker, attempt)
         return running
+
+    def expect(self, attempt: AttemptId, outlook: Outlook | None) -> None:
+        if outlook:
+            self.outlooks[attempt] = outlook
+        else:
+            self.outlooks.pop(attempt, None)
+            self.asks.pop(attempt, None)
+
+    def shed(self, index: int, remainder: Remainder, slots: int, now: float) -> None:
+        """Shorten a task to what it has done, and make the rest into tasks for so many slots."""
+        whole = self.piece(index)
+        count = max(min(slots, remainder.pieces), 1)
+        share = whole.share * remainder.share
+        done = Stretch(whole.stretch.start, remainder.cuts[0])
+        self.changing(index).piece = Piece(whole.of, done, whole.share - share)
+        for stretch in remainder.cut(count, whole.stretch.stop):
+            self.tasks.append(TaskRow(piece=Piece(whole.of, stretch, share / count)))
+            self.changing(len(self.tasks) - 1)
+            self.queue(len(self.tasks) - 1, now)
+        self._effects.has_new_tasks = True
+
+    def follows_unfinished_piece(self, index: int) -> bool:
+        own = self.piece(index)
+        if not own.stretch.start:
+            return False
+        pieces = (task.piece for task in self.tasks if task.piece and not task.winner)
+        return any(one.of == own.of and one.stretch.start < own.stretch.start for one in pieces)
+
+    def doom(self, index: int, error: str) -> None:
+        self.changing(index).error = error
+        self._doomed.append(index)
+
+    def error(self) -> str:
+        """That of a doomed task which has nothing left to wait for."""
+        ready = (index for index in self._doomed if not self.follows_unfinished_piece(index))
+        return next((self.tasks[index].error for index in ready), "")
 
     def kill(self, attempt: AttemptId, now: float) -> None:
         self._effects.send(self.stop(attempt, now, FailureKind.CANCELLED).worker, Kill(attempt))
@@ -144,9 +236,9 @@ class StageRun:
         """Return whether the task had won before, with different buckets."""
         task, running = self.tasks[attempt.index], self.stop(attempt, now, "succeeded")
         seconds = now - running.since
-        self.recent_wins.append((seconds, self.plan.size_of(attempt.index)))
+        self.recent_wins.append((seconds, self.size_of(attempt.index)))
         task.is_done, self.wants_backup = True, False
-        self.done += 1
+        self._count_done(attempt.index, 1)
         for serial in list(task.running):
             self.kill(self.attempt_id(attempt.index, serial), now)
         earlier = task.winner
@@ -183,10 +275,14 @@ class StageRun:
         for tally in result.steps:
             add(self.counters, tally.counters)
 
+    def _count_done(self, index: int, change: int) -> None:
+        self.done += change
+        self._share_done += change * self.piece(index).share
+
     def undo(self, index: int, now: float) -> None:
         """The task's map output has gone."""
         self.changing(index).is_done = False
-        self.done -= 1
+        self._count_done(index, -1)
         self.queue(index, now)
 
     def set_finished(self, at: float | None) -> None:
@@ -205,7 +301,14 @@ class StageRun:
         loads = placement.total_loads(self.plan.config.buckets, results)
         for bucket, load in enumerate(self.row.loads):
             loads[bucket] += load
-        return FinishedStage(self.plan, results, loads)
+        if len(self.tasks) == len(self.plan.tasks):
+            return FinishedStage(self.plan, results, loads)
+        # With its results in input order and its parts numbered so, it is like any other stage.
+        starts = [(one.of, one.stretch.start) for one in map(self.piece, range(len(results)))]
+        order = sorted(range(len(results)), key=starts.__getitem__)
+        positions = sorted(range(len(results)), key=order.__getitem__)
+        results = [_numbered(results[index], position) for position, index in enumerate(order)]
+        return FinishedStage(self.plan, results, loads, tuple(positions))
 
     def status(self, now: float, title: str) -> StageStatus:
         """Map outputs that go once the stage has finished do not move the bar back."""
@@ -215,19 +318,25 @@ class StageRun:
         under_way: dict[int, float] = {}
         for attempt, running in self.running.items():
             under_way[attempt.index] = max(running.fraction, under_way.get(attempt.index, 0))
+        shares = (fraction * self.piece(index).share for index, fraction in under_way.items())
+        fraction = (self._share_done + sum(shares)) / len(self.plan.tasks)
         return StageStatus(
             self.spec.steps[0],
             self.spec.phase,
             count,
             done,
             len(self.running),
-            min((done + sum(under_way.values())) / count, 1),
+            1 if done == count else min(max(fraction, 0), 1),
             self.failures,
             (self.row.finished_at or now) - self._plan.opened_at,
             self.spec.steps[1:],
             self.number,
             title,
         )
+
+
+def _numbered(result: TaskResult, number: int) -> TaskResult:
+    return replace(result, parts=tuple(outcome.numbered(one, number) for one in result.parts))
 
 
 def _digest(result: TaskResult) -> int | None:

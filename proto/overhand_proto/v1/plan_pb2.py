@@ -24,51 +24,51 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1coverhand_proto/v1/plan.proto\x12\x0boverhand.v1\"\xad\x02\n\x07JobSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12 \n\x05steps\x18\x03 \x03(\x0b\x32\x11.overhand.v1.Step\x12\"\n\x06stages\x18\x04 \x03(\x0b\x32\x12.overhand.v1.Stage\x12%\n\x05\x66iles\x18\x05 \x03(\x0b\x32\x16.overhand.v1.InputFile\x12\'\n\tpublished\x18\x06 \x03(\x0b\x32\x14.overhand.v1.PartsOf\x12#\n\x06output\x18\x07 \x01(\x0b\x32\x13.overhand.v1.Output\x12\x0e\n\x06\x62undle\x18\x08 \x01(\t\x12\x11\n\tworkspace\x18\t \x01(\t\x12*\n\rother_outputs\x18\n \x03(\x0b\x32\x13.overhand.v1.Output\"\xb6\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cmax_attempts\x18\x02 \x01(\r\x12\x14\n\x0ctask_timeout\x18\x03 \x01(\x01\x12)\n\nside_files\x18\x04 \x03(\x0b\x32\x15.overhand.v1.SideFile\x12\x17\n\x0f\x62\x61\x63kup_attempts\x18\x05 \x01(\x08\x12\x18\n\x10skip_bad_records\x18\x06 \x01(\x04\x12\x16\n\x0e\x63heck_combiner\x18\x07 \x01(\x08\"\x8c\x02\n\x05Stage\x12!\n\x05phase\x18\x01 \x01(\x0e\x32\x12.overhand.v1.Phase\x12\r\n\x05steps\x18\x02 \x03(\r\x12#\n\x06inputs\x18\x03 \x03(\x0b\x32\x13.overhand.v1.Source\x12$\n\x07outputs\x18\x04 \x03(\x0b\x32\x13.overhand.v1.Target\x12\x17\n\nsplit_size\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0bpacks_files\x18\x06 \x01(\x08\x12\"\n\x06tables\x18\x07 \x03(\x0b\x32\x12.overhand.v1.Table\x12%\n\ttoo_large\x18\x08 \x03(\x0b\x32\x12.overhand.v1.TableB\r\n\x0b_split_size\">\n\x05Table\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\'\n\x07sources\x18\x02 \x03(\x0b\x32\x16.overhand.v1.BucketsOf\"\x8c\x01\n\x06Source\x12(\n\x05\x66iles\x18\x01 \x01(\x0b\x32\x17.overhand.v1.InputFilesH\x00\x12%\n\x05parts\x18\x02 \x01(\x0b\x32\x14.overhand.v1.PartsOfH\x00\x12)\n\x07\x62uckets\x18\x03 \x01(\x0b\x32\x16.overhand.v1.BucketsOfH\x00\x42\x06\n\x04kind\")\n\nInputFiles\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\"(\n\x07PartsOf\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0e\n\x06output\x18\x02 \x01(\r\"Y\n\tBucketsOf\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0e\n\x06output\x18\x02 \x01(\r\x12$\n\x04side\x18\x03 \x01(\x0e\x32\x11.overhand.v1.SideH\x00\x88\x01\x01\x42\x07\n\x05_side\"\x8b\x01\n\x06Target\x12)\n\x07\x62uckets\x18\x01 \x01(\x0b\x32\x16.overhand.v1.ToBucketsH\x00\x12%\n\x05parts\x18\x02 \x01(\x0b\x32\x14.overhand.v1.ToPartsH\x00\x12\'\n\x06sample\x18\x03 \x01(\x0b\x32\x15.overhand.v1.ToSampleH\x00\x42\x06\n\x04kind\"\x82\x01\n\tToBuckets\x12)\n\tplacement\x18\x01 \x01(\x0e\x32\x16.overhand.v1.Placement\x12\x15\n\x08reducers\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nsampled_by\x18\x03 \x01(\rH\x01\x88\x01\x01\x42\x0b\n\t_reducersB\r\n\x0b_sampled_by\"1\n\x07ToParts\x12\x11\n\tis_output\x18\x01 \x01(\x08\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\r\".\n\x08ToSample\x12\x15\n\x08reducers\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_reducers\"\x8d\x01\n\tInputFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\r\n\x05stamp\x18\x04 \x01(\x03\x12\x13\n\x06\x66ormat\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x63ompression\x18\x06 \x01(\t\x12\x12\n\nsplittable\x18\x07 \x01(\x08\x42\t\n\x07_format\"&\n\x08SideFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\"\xff\x01\n\x06Output\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07staging\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\toverwrite\x18\x04 \x01(\x08\x12\x13\n\x0b\x63lient_path\x18\x05 \x01(\t\x12\x13\n\x0bis_in_store\x18\x06 \x01(\x08\x12\r\n\x05typed\x18\x07 \x01(\x08\x12\x13\n\x0b\x63lient_host\x18\x08 \x01(\t\x12\x34\n\x0cpartitioning\x18\t \x01(\x0b\x32\x19.overhand.v1.PartitioningH\x00\x88\x01\x01\x12\x10\n\x08is_cache\x18\n \x01(\x08\x12\x0e\n\x06holder\x18\x0b \x01(\tB\x0f\n\r_partitioning\"T\n\x0cPartitioning\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x0e\n\x06suffix\x18\x02 \x01(\t\x12\x12\n\nempty_part\x18\x03 \x01(\x0c\x12\x0f\n\x07schemas\x18\x04 \x03(\x0c\"F\n\nOutputFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06pieces\x18\x04 \x03(\t*;\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\r\n\tSIDE_LEFT\x10\x01\x12\x0e\n\nSIDE_RIGHT\x10\x02*d\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_SAMPLE\x10\x01\x12\r\n\tPHASE_MAP\x10\x02\x12\x10\n\x0cPHASE_REDUCE\x10\x03\x12\x11\n\rPHASE_CONFORM\x10\x04*\x80\x01\n\tPlacement\x12\x19\n\x15PLACEMENT_UNSPECIFIED\x10\x00\x12\x13\n\x0fPLACEMENT_FIXED\x10\x01\x12\x15\n\x11PLACEMENT_SAMPLED\x10\x02\x12\x16\n\x12PLACEMENT_BALANCED\x10\x03\x12\x14\n\x10PLACEMENT_FOLDED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1coverhand_proto/v1/plan.proto\x12\x0boverhand.v1\"\xad\x02\n\x07JobSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12 \n\x05steps\x18\x03 \x03(\x0b\x32\x11.overhand.v1.Step\x12\"\n\x06stages\x18\x04 \x03(\x0b\x32\x12.overhand.v1.Stage\x12%\n\x05\x66iles\x18\x05 \x03(\x0b\x32\x16.overhand.v1.InputFile\x12\'\n\tpublished\x18\x06 \x03(\x0b\x32\x14.overhand.v1.PartsOf\x12#\n\x06output\x18\x07 \x01(\x0b\x32\x13.overhand.v1.Output\x12\x0e\n\x06\x62undle\x18\x08 \x01(\t\x12\x11\n\tworkspace\x18\t \x01(\t\x12*\n\rother_outputs\x18\n \x03(\x0b\x32\x13.overhand.v1.Output\"\xb6\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cmax_attempts\x18\x02 \x01(\r\x12\x14\n\x0ctask_timeout\x18\x03 \x01(\x01\x12)\n\nside_files\x18\x04 \x03(\x0b\x32\x15.overhand.v1.SideFile\x12\x17\n\x0f\x62\x61\x63kup_attempts\x18\x05 \x01(\x08\x12\x18\n\x10skip_bad_records\x18\x06 \x01(\x04\x12\x16\n\x0e\x63heck_combiner\x18\x07 \x01(\x08\"\x9e\x02\n\x05Stage\x12!\n\x05phase\x18\x01 \x01(\x0e\x32\x12.overhand.v1.Phase\x12\r\n\x05steps\x18\x02 \x03(\r\x12#\n\x06inputs\x18\x03 \x03(\x0b\x32\x13.overhand.v1.Source\x12$\n\x07outputs\x18\x04 \x03(\x0b\x32\x13.overhand.v1.Target\x12\x17\n\nsplit_size\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0bpacks_files\x18\x06 \x01(\x08\x12\"\n\x06tables\x18\x07 \x03(\x0b\x32\x12.overhand.v1.Table\x12%\n\ttoo_large\x18\x08 \x03(\x0b\x32\x12.overhand.v1.Table\x12\x10\n\x08may_shed\x18\t \x01(\x08\x42\r\n\x0b_split_size\">\n\x05Table\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\'\n\x07sources\x18\x02 \x03(\x0b\x32\x16.overhand.v1.BucketsOf\"\x8c\x01\n\x06Source\x12(\n\x05\x66iles\x18\x01 \x01(\x0b\x32\x17.overhand.v1.InputFilesH\x00\x12%\n\x05parts\x18\x02 \x01(\x0b\x32\x14.overhand.v1.PartsOfH\x00\x12)\n\x07\x62uckets\x18\x03 \x01(\x0b\x32\x16.overhand.v1.BucketsOfH\x00\x42\x06\n\x04kind\")\n\nInputFiles\x12\r\n\x05start\x18\x01 \x01(\r\x12\x0c\n\x04stop\x18\x02 \x01(\r\"(\n\x07PartsOf\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0e\n\x06output\x18\x02 \x01(\r\"Y\n\tBucketsOf\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0e\n\x06output\x18\x02 \x01(\r\x12$\n\x04side\x18\x03 \x01(\x0e\x32\x11.overhand.v1.SideH\x00\x88\x01\x01\x42\x07\n\x05_side\"\x8b\x01\n\x06Target\x12)\n\x07\x62uckets\x18\x01 \x01(\x0b\x32\x16.overhand.v1.ToBucketsH\x00\x12%\n\x05parts\x18\x02 \x01(\x0b\x32\x14.overhand.v1.ToPartsH\x00\x12\'\n\x06sample\x18\x03 \x01(\x0b\x32\x15.overhand.v1.ToSampleH\x00\x42\x06\n\x04kind\"\x82\x01\n\tToBuckets\x12)\n\tplacement\x18\x01 \x01(\x0e\x32\x16.overhand.v1.Placement\x12\x15\n\x08reducers\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nsampled_by\x18\x03 \x01(\rH\x01\x88\x01\x01\x42\x0b\n\t_reducersB\r\n\x0b_sampled_by\"1\n\x07ToParts\x12\x11\n\tis_output\x18\x01 \x01(\x08\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\r\".\n\x08ToSample\x12\x15\n\x08reducers\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_reducers\"\x8d\x01\n\tInputFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\r\n\x05stamp\x18\x04 \x01(\x03\x12\x13\n\x06\x66ormat\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x63ompression\x18\x06 \x01(\t\x12\x12\n\nsplittable\x18\x07 \x01(\x08\x42\t\n\x07_format\"&\n\x08SideFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\"\xff\x01\n\x06Output\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07staging\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\toverwrite\x18\x04 \x01(\x08\x12\x13\n\x0b\x63lient_path\x18\x05 \x01(\t\x12\x13\n\x0bis_in_store\x18\x06 \x01(\x08\x12\r\n\x05typed\x18\x07 \x01(\x08\x12\x13\n\x0b\x63lient_host\x18\x08 \x01(\t\x12\x34\n\x0cpartitioning\x18\t \x01(\x0b\x32\x19.overhand.v1.PartitioningH\x00\x88\x01\x01\x12\x10\n\x08is_cache\x18\n \x01(\x08\x12\x0e\n\x06holder\x18\x0b \x01(\tB\x0f\n\r_partitioning\"T\n\x0cPartitioning\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x0e\n\x06suffix\x18\x02 \x01(\t\x12\x12\n\nempty_part\x18\x03 \x01(\x0c\x12\x0f\n\x07schemas\x18\x04 \x03(\x0c\"F\n\nOutputFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06pieces\x18\x04 \x03(\t*;\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\r\n\tSIDE_LEFT\x10\x01\x12\x0e\n\nSIDE_RIGHT\x10\x02*d\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPHASE_SAMPLE\x10\x01\x12\r\n\tPHASE_MAP\x10\x02\x12\x10\n\x0cPHASE_REDUCE\x10\x03\x12\x11\n\rPHASE_CONFORM\x10\x04*\x80\x01\n\tPlacement\x12\x19\n\x15PLACEMENT_UNSPECIFIED\x10\x00\x12\x13\n\x0fPLACEMENT_FIXED\x10\x01\x12\x15\n\x11PLACEMENT_SAMPLED\x10\x02\x12\x16\n\x12PLACEMENT_BALANCED\x10\x03\x12\x14\n\x10PLACEMENT_FOLDED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'overhand_proto.v1.plan_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SIDE']._serialized_start=2162
-  _globals['_SIDE']._serialized_end=2221
-  _globals['_PHASE']._serialized_start=2223
-  _globals['_PHASE']._serialized_end=2323
-  _globals['_PLACEMENT']._serialized_start=2326
-  _globals['_PLACEMENT']._serialized_end=2454
+  _globals['_SIDE']._serialized_start=2180
+  _globals['_SIDE']._serialized_end=2239
+  _globals['_PHASE']._serialized_start=2241
+  _globals['_PHASE']._serialized_end=2341
+  _globals['_PLACEMENT']._serialized_start=2344
+  _globals['_PLACEMENT']._serialized_end=2472
   _globals['_JOBSPEC']._serialized_start=46
   _globals['_JOBSPEC']._serialized_end=347
   _globals['_STEP']._serialized_start=350
   _globals['_STEP']._serialized_end=532
   _globals['_STAGE']._serialized_start=535
-  _globals['_STAGE']._serialized_end=803
-  _globals['_TABLE']._serialized_start=805
-  _globals['_TABLE']._serialized_end=867
-  _globals['_SOURCE']._serialized_start=870
-  _globals['_SOURCE']._serialized_end=1010
-  _globals['_INPUTFILES']._serialized_start=1012
-  _globals['_INPUTFILES']._serialized_end=1053
-  _globals['_PARTSOF']._serialized_start=1055
-  _globals['_PARTSOF']._serialized_end=1095
-  _globals['_BUCKETSOF']._serialized_start=1097
-  _globals['_BUCKETSOF']._serialized_end=1186
-  _globals['_TARGET']._serialized_start=1189
-  _globals['_TARGET']._serialized_end=1328
-  _globals['_TOBUCKETS']._serialized_start=1331
-  _globals['_TOBUCKETS']._serialized_end=1461
-  _globals['_TOPARTS']._serialized_start=1463
-  _globals['_TOPARTS']._serialized_end=1512
-  _globals['_TOSAMPLE']._serialized_start=1514
-  _globals['_TOSAMPLE']._serialized_end=1560
-  _globals['_INPUTFILE']._serialized_start=1563
-  _globals['_INPUTFILE']._serialized_end=1704
-  _globals['_SIDEFILE']._serialized_start=1706
-  _globals['_SIDEFILE']._serialized_end=1744
-  _globals['_OUTPUT']._serialized_start=1747
-  _globals['_OUTPUT']._serialized_end=2002
-  _globals['_PARTITIONING']._serialized_start=2004
-  _globals['_PARTITIONING']._serialized_end=2088
-  _globals['_OUTPUTFILE']._serialized_start=2090
-  _globals['_OUTPUTFILE']._serialized_end=2160
+  _globals['_STAGE']._serialized_end=821
+  _globals['_TABLE']._serialized_start=823
+  _globals['_TABLE']._serialized_end=885
+  _globals['_SOURCE']._serialized_start=888
+  _globals['_SOURCE']._serialized_end=1028
+  _globals['_INPUTFILES']._serialized_start=1030
+  _globals['_INPUTFILES']._serialized_end=1071
+  _globals['_PARTSOF']._serialized_start=1073
+  _globals['_PARTSOF']._serialized_end=1113
+  _globals['_BUCKETSOF']._serialized_start=1115
+  _globals['_BUCKETSOF']._serialized_end=1204
+  _globals['_TARGET']._serialized_start=1207
+  _globals['_TARGET']._serialized_end=1346
+  _globals['_TOBUCKETS']._serialized_start=1349
+  _globals['_TOBUCKETS']._serialized_end=1479
+  _globals['_TOPARTS']._serialized_start=1481
+  _globals['_TOPARTS']._serialized_end=1530
+  _globals['_TOSAMPLE']._serialized_start=1532
+  _globals['_TOSAMPLE']._serialized_end=1578
+  _globals['_INPUTFILE']._serialized_start=1581
+  _globals['_INPUTFILE']._serialized_end=1722
+  _globals['_SIDEFILE']._serialized_start=1724
+  _globals['_SIDEFILE']._serialized_end=1762
+  _globals['_OUTPUT']._serialized_start=1765
+  _globals['_OUTPUT']._serialized_end=2020
+  _globals['_PARTITIONING']._serialized_start=2022
+  _globals['_PARTITIONING']._serialized_end=2106
+  _globals['_OUTPUTFILE']._serialized_start=2108
+  _globals['_OUTPUTFILE']._serialized_end=2178
 # @@protoc_insertion_point(module_scope)

@@ -212,11 +212,14 @@ class Stage(_message.Message):
     PACKS_FILES_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     TOO_LARGE_FIELD_NUMBER: _builtins.int
+    MAY_SHED_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     split_size: _builtins.int
     """bytes of files to a task; unset leaves it to the engine"""
     packs_files: _builtins.bool
     """whether small files may share a task"""
+    may_shed: _builtins.bool
+    """whether a task may stop early, and leave the rest to new ones"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """whose hooks it runs, in order; the first one's settings apply"""
@@ -248,10 +251,11 @@ class Stage(_message.Message):
         packs_files: _builtins.bool = ...,
         tables: _abc.Iterable[Global___Table] | None = ...,
         too_large: _abc.Iterable[Global___Table] | None = ...,
+        may_shed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "split_size", b"split_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "inputs", b"inputs", "outputs", b"outputs", "packs_files", b"packs_files", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "inputs", b"inputs", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__split_size: _TypeAlias = _typing.Literal["split_size"]  # noqa: Y015
     _WhichOneofArgType__split_size: _TypeAlias = _typing.Literal["_split_size", b"_split_size"]  # noqa: Y015

@@ -42,6 +42,8 @@ class _FailureKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureKi
     FAILURE_KIND_UNSOUND_COMBINER: _FailureKind.ValueType  # 9
     """It changes the answer, so the step must do without it."""
     FAILURE_KIND_CANCELLED: _FailureKind.ValueType  # 10
+    FAILURE_KIND_CARRIED_STATE: _FailureKind.ValueType  # 11
+    """Records depend on earlier ones, so tasks must stay whole."""
 
 class FailureKind(_FailureKind, metaclass=_FailureKindEnumTypeWrapper): ...
 
@@ -61,6 +63,8 @@ FAILURE_KIND_LOST_WORKER: FailureKind.ValueType  # 8
 FAILURE_KIND_UNSOUND_COMBINER: FailureKind.ValueType  # 9
 """It changes the answer, so the step must do without it."""
 FAILURE_KIND_CANCELLED: FailureKind.ValueType  # 10
+FAILURE_KIND_CARRIED_STATE: FailureKind.ValueType  # 11
+"""Records depend on earlier ones, so tasks must stay whole."""
 Global___FailureKind: _TypeAlias = FailureKind  # noqa: Y015
 
 @_typing.final
@@ -105,6 +109,10 @@ class Task(_message.Message):
     SPLIT_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     CONFORMING_FIELD_NUMBER: _builtins.int
+    STRETCH_FIELD_NUMBER: _builtins.int
+    MAY_SHED_FIELD_NUMBER: _builtins.int
+    may_shed: _builtins.bool
+    """whether its result may have a remainder"""
     @_builtins.property
     def attempt(self) -> Global___AttemptId: ...
     @_builtins.property
@@ -113,6 +121,8 @@ class Task(_message.Message):
     def partition(self) -> Global___Partition: ...
     @_builtins.property
     def conforming(self) -> Global___Conforming: ...
+    @_builtins.property
+    def stretch(self) -> Global___Stretch: ...
     def __init__(
         self,
         *,
@@ -120,16 +130,47 @@ class Task(_message.Message):
         split: Global___Split | None = ...,
         partition: Global___Partition | None = ...,
         conforming: Global___Conforming | None = ...,
+        stretch: Global___Stretch | None = ...,
+        may_shed: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "split", b"split", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "split", b"split", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["split", "partition", "conforming"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_work) -> _WhichOneofReturnType_work | None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Stretch(_message.Message):
+    """Of a task's work, only the places from `start` up to `stop`. A record's place is its range's
+    number << 44 | the records before it in that range. A group's is the number of groups before it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    stop: _builtins.int
+    """the first that is left out"""
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        stop: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_stop", b"_stop", "stop", b"stop"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stop", b"_stop", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__stop: _TypeAlias = _typing.Literal["stop"]  # noqa: Y015
+    _WhichOneofArgType__stop: _TypeAlias = _typing.Literal["_stop", b"_stop"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stop) -> _WhichOneofReturnType__stop | None: ...
+
+Global___Stretch: _TypeAlias = Stretch  # noqa: Y015
 
 @_typing.final
 class Split(_message.Message):
@@ -221,7 +262,7 @@ Global___Partition: _TypeAlias = Partition  # noqa: Y015
 
 @_typing.final
 class Portion(_message.Message):
-    """Of one side of a join, only some of the maps. Each is known by input << 32 | index."""
+    """Of one side of a join, only some of the maps. Each is known by input << 32 | position."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -412,6 +453,7 @@ class BucketInput(_message.Message):
     BUCKETS_FIELD_NUMBER: _builtins.int
     SIDE_FIELD_NUMBER: _builtins.int
     TABLE_FOR_FIELD_NUMBER: _builtins.int
+    POSITIONS_FIELD_NUMBER: _builtins.int
     stage: _builtins.int
     first_bucket: _builtins.int
     """where the output that is read starts, in that stage's bucket files"""
@@ -420,6 +462,10 @@ class BucketInput(_message.Message):
     side: _plan_pb2.Side.ValueType
     table_for: _builtins.int
     """the step that looks things up in it, if it is not reduced"""
+    @_builtins.property
+    def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """of its tasks in input order, by index, if any of them shed"""
+
     def __init__(
         self,
         *,
@@ -428,10 +474,11 @@ class BucketInput(_message.Message):
         buckets: _builtins.int = ...,
         side: _plan_pb2.Side.ValueType | None = ...,
         table_for: _builtins.int | None = ...,
+        positions: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_side", b"_side", "_table_for", b"_table_for", "side", b"side", "table_for", b"table_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_side", b"_side", "_table_for", b"_table_for", "buckets", b"buckets", "first_bucket", b"first_bucket", "side", b"side", "stage", b"stage", "table_for", b"table_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_side", b"_side", "_table_for", b"_table_for", "buckets", b"buckets", "first_bucket", b"first_bucket", "positions", b"positions", "side", b"side", "stage", b"stage", "table_for", b"table_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__side: _TypeAlias = _typing.Literal["side"]  # noqa: Y015
     _WhichOneofArgType__side: _TypeAlias = _typing.Literal["_side", b"_side"]  # noqa: Y015
@@ -570,6 +617,7 @@ class TaskResult(_message.Message):
     MAP_OUTPUT_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
+    REMAINDER_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepTally]: ...
     @_builtins.property
@@ -578,6 +626,8 @@ class TaskResult(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___PartFiles]: ...
     @_builtins.property
     def sample(self) -> Global___KeySample: ...
+    @_builtins.property
+    def remainder(self) -> Global___Remainder: ...
     def __init__(
         self,
         *,
@@ -585,21 +635,58 @@ class TaskResult(_message.Message):
         map_output: Global___MapOutput | None = ...,
         parts: _abc.Iterable[Global___PartFiles] | None = ...,
         sample: Global___KeySample | None = ...,
+        remainder: Global___Remainder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_sample", b"_sample", "map_output", b"map_output", "sample", b"sample"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "map_output", b"map_output", "remainder", b"remainder", "sample", b"sample"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_sample", b"_sample", "map_output", b"map_output", "parts", b"parts", "sample", b"sample", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "map_output", b"map_output", "parts", b"parts", "remainder", b"remainder", "sample", b"sample", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__map_output: _TypeAlias = _typing.Literal["map_output"]  # noqa: Y015
     _WhichOneofArgType__map_output: _TypeAlias = _typing.Literal["_map_output", b"_map_output"]  # noqa: Y015
+    _WhichOneofReturnType__remainder: _TypeAlias = _typing.Literal["remainder"]  # noqa: Y015
+    _WhichOneofArgType__remainder: _TypeAlias = _typing.Literal["_remainder", b"_remainder"]  # noqa: Y015
     _WhichOneofReturnType__sample: _TypeAlias = _typing.Literal["sample"]  # noqa: Y015
     _WhichOneofArgType__sample: _TypeAlias = _typing.Literal["_sample", b"_sample"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__map_output) -> _WhichOneofReturnType__map_output | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remainder) -> _WhichOneofReturnType__remainder | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sample) -> _WhichOneofReturnType__sample | None: ...
 
 Global___TaskResult: _TypeAlias = TaskResult  # noqa: Y015
+
+@_typing.final
+class Remainder(_message.Message):
+    """What an attempt that stopped early has left undone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CUTS_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    pieces: _builtins.int
+    """the most that it is worth cutting into"""
+    share: _builtins.float
+    """of the attempt's stretch"""
+    @_builtins.property
+    def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """evenly spaced places, of which the first is where it stopped"""
+
+    def __init__(
+        self,
+        *,
+        cuts: _abc.Iterable[_builtins.int] | None = ...,
+        pieces: _builtins.int = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuts", b"cuts", "pieces", b"pieces", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Remainder: _TypeAlias = Remainder  # noqa: Y015
 
 @_typing.final
 class StepTally(_message.Message):

@@ -245,23 +245,56 @@ class AttemptProgress(_message.Message):
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
     FRACTION_FIELD_NUMBER: _builtins.int
+    OUTLOOK_FIELD_NUMBER: _builtins.int
     fraction: _builtins.float
     """from 0 to 1"""
     @_builtins.property
     def attempt(self) -> _tasks_pb2.AttemptId: ...
+    @_builtins.property
+    def outlook(self) -> Global___Outlook:
+        """if it has enough left to be worth shedding"""
+
     def __init__(
         self,
         *,
         attempt: _tasks_pb2.AttemptId | None = ...,
         fraction: _builtins.float = ...,
+        outlook: Global___Outlook | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "outlook", b"outlook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "fraction", b"fraction"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "fraction", b"fraction", "outlook", b"outlook"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__outlook: _TypeAlias = _typing.Literal["outlook"]  # noqa: Y015
+    _WhichOneofArgType__outlook: _TypeAlias = _typing.Literal["_outlook", b"_outlook"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__outlook) -> _WhichOneofReturnType__outlook | None: ...
+
+Global___AttemptProgress: _TypeAlias = AttemptProgress  # noqa: Y015
+
+@_typing.final
+class Outlook(_message.Message):
+    """The work that a running attempt could shed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    pieces: _builtins.int
+    """the most that it is worth cutting into"""
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+        pieces: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pieces", b"pieces", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___AttemptProgress: _TypeAlias = AttemptProgress  # noqa: Y015
+Global___Outlook: _TypeAlias = Outlook  # noqa: Y015
 
 @_typing.final
 class Forgotten(_message.Message):
@@ -357,6 +390,7 @@ class ToWorker(_message.Message):
     FORGET_FIELD_NUMBER: _builtins.int
     ADOPT_FIELD_NUMBER: _builtins.int
     DISMISS_FIELD_NUMBER: _builtins.int
+    SHED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def stage_info(self) -> Global___StageInfo: ...
     @_builtins.property
@@ -373,6 +407,8 @@ class ToWorker(_message.Message):
     def adopt(self) -> Global___Adopt: ...
     @_builtins.property
     def dismiss(self) -> Global___Dismiss: ...
+    @_builtins.property
+    def shed(self) -> Global___Shed: ...
     def __init__(
         self,
         *,
@@ -384,12 +420,13 @@ class ToWorker(_message.Message):
         forget: Global___Forget | None = ...,
         adopt: Global___Adopt | None = ...,
         dismiss: Global___Dismiss | None = ...,
+        shed: Global___Shed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "shed", b"shed", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "shed", b"shed", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["stage_info", "task", "receipt", "kill", "release", "forget", "adopt", "dismiss"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["stage_info", "task", "receipt", "kill", "release", "forget", "adopt", "dismiss", "shed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -509,6 +546,28 @@ class Kill(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Kill: _TypeAlias = Kill  # noqa: Y015
+
+@_typing.final
+class Shed(_message.Message):
+    """Stop at the next record if that is safe, and report the rest as a Remainder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def attempt(self) -> _tasks_pb2.AttemptId: ...
+    def __init__(
+        self,
+        *,
+        attempt: _tasks_pb2.AttemptId | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shed: _TypeAlias = Shed  # noqa: Y015
 
 @_typing.final
 class Release(_message.Message):

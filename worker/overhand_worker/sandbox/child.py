@@ -5,6 +5,7 @@ import faulthandler
 import gc
 import os
 import pickle
+import queue
 import signal
 import socket
 import struct
@@ -16,8 +17,8 @@ from typing import NamedTuple
 
 from overhand_core.code.loading import load
 from overhand_core.code.program import Program
-from overhand_core.operators.activity import Activity
-from overhand_core.plan.results import Failure, TaskResult
+from overhand_core.plan.results import Failure, Outlook, TaskResult
+from overhand_core.plan.tasks import AttemptId
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
 from overhand_core.task.failure import failure_of
@@ -26,13 +27,14 @@ from .killing import kill_descendants
 from .threads import fit_threads
 
 LENGTH = struct.Struct("Q")
-_PULSE_SECONDS = 0.2
+_PULSE_SECONDS = 0.1
 
 
 class Pulse(NamedTuple):
     """Sent while an attempt is making progress. The agent times the silences."""
 
     fraction: float
+    outlook: Outlook | None
 
 
 class Ending(NamedTuple):
@@ -66,22 +68,36 @@ class _TaskProcess:
         self._program: Program | None = None
         self._watch: _Watch | None = None
         self._pid = os.getpid()
+        self._requests: queue.SimpleQueue[tuple[str, Assignment] | None] = queue.SimpleQueue()
 
     def serve(self) -> None:
         threading.Thread(target=self._keep_pulsing, daemon=True).start()
-        with self._agent.makefile("rb") as requests:
-            while requests.read(LENGTH.size):
-                outcome = self._run(*pickle.load(requests))
-                if os.getpid() != self._pid:
-                    return  # A hook forked, and the copy came back here.
-                ending = Ending(outcome, isinstance(outcome, TaskResult) and self._restore())
-                for stream in (sys.stdout, sys.stderr):
-                    with contextlib.suppress(ValueError, OSError):
-                        stream.flush()
-                with self._sending:
-                    self._watch = None
-                    self._agent.sendall(framed(ending))
-                gc.collect()  # The attempt's buffers are held in cycles.
+        threading.Thread(target=self._keep_listening, daemon=True).start()
+        while request := self._requests.get():
+            outcome = self._run(*request)
+            if os.getpid() != self._pid:
+                return  # A hook forked, and the copy came back here.
+            ending = Ending(outcome, isinstance(outcome, TaskResult) and self._restore())
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(ValueError, OSError):
+                    stream.flush()
+            with self._sending:
+                self._watch = None
+                self._agent.sendall(framed(ending))
+            gc.collect()  # The attempt's buffers are held in cycles.
+
+    def _keep_listening(self) -> None:
+        """The agent sends an attempt's assignment, and later perhaps its id, to have it shed."""
+        try:
+            with contextlib.suppress(OSError), self._agent.makefile("rb") as messages:
+                while header := messages.read(LENGTH.size):
+                    message = pickle.loads(messages.read(*LENGTH.unpack(header)))
+                    if not isinstance(message, AttemptId):
+                        self._requests.put(message)
+                    elif watch := self._watch:
+                        watch.shed(message)
+        finally:
+            self._requests.put(None)
 
     def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
         try:
@@ -90,7 +106,7 @@ class _TaskProcess:
                 self._program = load(bundle_path, os.path.dirname(assignment.scratch))
                 gc.freeze()
             attempt = Attempt(assignment, self._program)
-            self._watch = _Watch(attempt.activity, assignment.config.timeout)
+            self._watch = _Watch(attempt, assignment)
             return attempt.run()
         except BaseException as error:
             return failure_of(error, [assignment.scratch, *assignment.config.folders])
@@ -114,11 +130,16 @@ class _TaskProcess:
 
 
 class _Watch:
-    def __init__(self, activity: Activity, timeout: float) -> None:
-        self._activity, self._timeout = activity, timeout
+    def __init__(self, attempt: Attempt, assignment: Assignment) -> None:
+        self._activity, self._shedder = attempt.activity, attempt.shedder
+        self._id, self._timeout = assignment.task.attempt, assignment.config.timeout
         self._mark: object = None
         self._reading_mark = 0
         self._next_close_look = 0.0
+
+    def shed(self, attempt: AttemptId) -> None:
+        if attempt == self._id:
+            self._shedder.ask()
 
     def pulse(self) -> Pulse | None:
         mark, now = self._activity.mark(), time.monotonic()
@@ -130,4 +151,5 @@ class _Watch:
             if before == self._reading_mark:
                 return None
         self._mark = mark
-        return Pulse(self._activity.fraction)
+        fraction, outlook = self._shedder.look()
+        return Pulse(fraction or self._activity.fraction, outlook)

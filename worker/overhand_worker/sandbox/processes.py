@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
+from overhand_core.plan.tasks import AttemptId
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
@@ -53,6 +54,7 @@ class TaskProcess:
         self._received = bytearray()
         self._pid: int | None = None
         self._is_doomed = self._has_loaded = self._is_busy = False
+        self._has_its_task = False
         self.is_fresh = True
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
@@ -68,20 +70,21 @@ class TaskProcess:
         self,
         bundle_path: str,
         assignment: Assignment,
-        on_progress: Callable[[float], object],
+        on_progress: Callable[[Pulse], object],
         on_print: Callable[[str, bool], object],
     ) -> TaskResult | Failure:
         timeout = assignment.config.timeout
         patience = timeout + _SECONDS_OF_SLACK
-        self._is_busy = True
+        self._is_busy, self._has_its_task = True, False
         with self._printing.to(on_print):
             try:
                 first_wait = patience if self._has_loaded else max(patience, _SECONDS_TO_LOAD)
                 async with asyncio.timeout(None) as wait:
                     with contextlib.closing(_Silence(wait, first_wait)) as silence:
                         await self._send((bundle_path, assignment))
+                        self._has_its_task = True
                         while isinstance(message := await self._messages.get(), Pulse):
-                            on_progress(message.fraction)
+                            on_progress(message)
                             silence.seconds_left = patience
             except TimeoutError:
                 return await self._time_out(timeout)
@@ -92,6 +95,11 @@ class TaskProcess:
                 return message.outcome
             cause = _describe_exit(message)
             return Failure(FailureKind.CRASH, f"{cause}{self._printing.last_words()}")
+
+    def shed(self, attempt: AttemptId) -> None:
+        if self._has_its_task:  # Until then, this could land in the middle of the assignment.
+            with contextlib.suppress(OSError):
+                self._control.send(framed(attempt))
 
     async def _send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # If it has died, that is on its way.

@@ -23,7 +23,7 @@ from .data import package_data
 from .pickling import CodePickler
 from .refusals import cannot_travel, refusal
 from .script import running_script
-from .seeds import take_seeds
+from .seeds import is_seeded, take_seeds
 from .sources import SourceFile, as_imported, find_local, is_local_module
 
 
@@ -64,6 +64,7 @@ class _Builder:
             name: Module(source.filename, source.text, source.is_package, source.reads_files)
             for name, source in self._sources.items()
         }
+        loaded = list(filter(None, map(self._loaded, self._sources)))
         return Bundle(
             pickled,
             pickled_state,
@@ -73,8 +74,9 @@ class _Builder:
             self.pickler.listings,
             tuple(map(os.fsencode, sys.argv)),
             package_data(modules),
-            take_seeds(steps, filter(None, map(self._loaded, self._sources))),
+            take_seeds(steps, loaded),
             LogLevels.here(),
+            is_seeded=is_seeded(steps, loaded),
         )
 
     def _refusal(self, steps: Sequence[StepCode], error: Exception) -> UsageError:

@@ -37,8 +37,7 @@ def take_seeds(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> dict
     One that is as it was for an earlier job is left out unless the program seeds it, and the
     tasks then start from the job's id.
     """
-    homes = (sys.modules.get(home) for step in steps for home in homes_of(step.job))
-    program = {*modules, *filter(None, homes)}
+    program = _with_homes(steps, modules)
     _advance_captured(steps, program)
     _advance_unseeded(steps, program)
     generators = random_streams.global_generators()
@@ -48,7 +47,17 @@ def take_seeds(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> dict
         }
     new = {library: seed for library, seed in seeds.items() if seed not in _used}
     _used.update(seeds.values())
-    return seeds if new == seeds or _seeds_globally(_source_of(program)) else new
+    return seeds if new == seeds or is_seeded(steps, program) else new
+
+
+def is_seeded(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> bool:
+    """Whether the program seeds a global generator anywhere."""
+    return _seeds_globally(_source_of(_with_homes(steps, modules)))
+
+
+def _with_homes(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> set[ModuleType]:
+    homes = (sys.modules.get(home) for step in steps for home in homes_of(step.job))
+    return {*modules, *filter(None, homes)}
 
 
 @functools.lru_cache(8)

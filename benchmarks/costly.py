@@ -1,0 +1,88 @@
+"""How well slow functions spread over the slots.
+
+python benchmarks/costly.py [MEASURE...]
+"""
+
+import gzip
+import hashlib
+import random
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import overhand
+
+
+@dataclass
+class Sleep(overhand.Job):
+    seconds: float
+    reducers = 0
+
+    def map(self, offset, line):
+        time.sleep(self.seconds)
+        yield line, None
+
+
+@dataclass
+class Digest(overhand.Job):
+    rounds: int
+
+    def map(self, offset, line):
+        data = line.encode()
+        for _ in range(self.rounds):
+            data = hashlib.sha256(data).digest()
+        yield data[0], 1
+
+    reduce = overhand.agg.sum()
+
+
+def scale_out(folder):
+    """The ideal has one slot until the job is under way, and then eight, with no time to start."""
+    records, seconds, workers = 2000, 0.05, 8
+    (path := folder / "numbers").write_text("".join(f"{n}\n" for n in range(records)))
+    with overhand.LocalCluster(1, 1) as cluster, overhand.Client(cluster) as client:
+        began = time.perf_counter()
+        handle = client.submit(Sleep(seconds), path)
+        while handle.status().state == "pending":
+            time.sleep(0.01)
+        alone = time.perf_counter() - began
+        cluster.add_workers(workers - 1)
+        joined = time.perf_counter() - began
+        assert [int(line) for line, _ in handle.wait()] == list(range(records))
+        taken = time.perf_counter() - began
+        tasks = handle.status().stages[0].tasks
+    ideal = alone + (records * seconds - alone) / workers
+    print(
+        f"{records:,} records of {seconds} s, from 1 worker to {workers}: {taken:.1f} s in {tasks} "
+        f"tasks, {taken / ideal:.2f} times the ideal; the last worker joined after {joined:.1f} s"
+    )
+
+
+def one_gzip(folder):
+    """An explicit `split_size` keeps the file in one task, for comparison."""
+    rng, path = random.Random(0), folder / "lines.gz"
+    with gzip.open(path, "wt", compresslevel=1) as file:
+        file.writelines(f"{rng.randbytes(50).hex()}\n" for _ in range(1_500_000))
+    with overhand.LocalCluster(2, 1) as cluster, overhand.Client(cluster) as client:
+        for rounds, name in ((10, "a map slower than inflating"), (0, "a map that is quicker")):
+            trials = []
+            for settings in ({"split_size": "1GB"}, {}):
+                began = time.perf_counter()
+                handle = client.submit(Digest(rounds), path, **settings)
+                trials.append((list(handle.wait()), time.perf_counter() - began))
+            (expected, whole), (found, shed) = trials
+            assert found == expected
+            print(
+                f"one gzip file of 150 MB of text on 2 slots, {name}: {shed:.1f} s in "
+                f"{handle.status().stages[0].tasks} tasks, and {whole:.1f} s when kept in one"
+            )
+
+
+MEASURES = {measure.__name__: measure for measure in (scale_out, one_gzip)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or MEASURES:
+        with tempfile.TemporaryDirectory() as scratch:
+            MEASURES[name](Path(scratch))

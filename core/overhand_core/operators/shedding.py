@@ -1,0 +1,137 @@
+"""An attempt's side of shedding: saying how much it could give away, and stopping when asked.
+
+The thread that does the work walks its input, and a watching thread calls `look` and `ask`. All
+the figures here are estimates. They decide only whether to stop and where to cut, and any cuts give
+the same records.
+"""
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from overhand_core.plan.results import Outlook, Remainder
+from overhand_core.plan.tasks import Stretch
+
+SECONDS_TO_SURVEY = 0.1  # for counting what is left, after a stop
+_LEAST_SECONDS_LEFT = 1
+_SHORTEST_PIECE_SECONDS = 0.3
+_MOST_CUTS = 512
+
+
+class Gauge(NamedTuple):
+    """How far an attempt has come. A reducer's records are its groups."""
+
+    done: int
+    ahead: Sequence[range]  # the places of the records that are thought to be left
+    seconds_to_read: float  # one record, with no work done on it
+    seconds_to_return: float  # for a new task to read up to here
+
+    @property
+    def left(self) -> int:
+        return sum(map(len, self.ahead))
+
+
+class Walk(Protocol):
+    def gauge(self) -> Gauge:
+        """Any thread may ask."""
+
+    def set_pausing(self, is_pausing: bool) -> None:
+        """While it is set, the work breaks off before the next record."""
+
+
+class _Move(NamedTuple):
+    at: float
+    done: int
+
+
+class Shedder:
+    def __init__(self, stretch: Stretch, seconds_to_fetch: float = 0) -> None:
+        self.stretch = stretch
+        self.remainder: Remainder | None = None  # once it has stopped early
+        self._can_stop: Callable[[], bool] | None = None
+        self._is_asked = self._has_finished = False
+        self._asking = threading.Lock()
+        self._walk: Walk | None = None
+        self._started = time.monotonic() - seconds_to_fetch
+        self._seconds_to_start = 0.0  # until its first records were done
+        self._moves: deque[_Move] = deque(maxlen=3)
+
+    def allow(self, can_stop: Callable[[], bool]) -> None:
+        """`can_stop` has the last word, and is asked between two records."""
+        self._can_stop = can_stop
+
+    def follow(self, walk: Walk) -> None:
+        self._walk = walk
+
+    def ask(self) -> None:
+        self._set_asked(True)
+
+    def _set_asked(self, is_asked: bool) -> None:
+        with self._asking:
+            if self._walk:
+                self._is_asked = is_asked and bool(self._can_stop) and not self._has_finished
+                self._walk.set_pausing(self._is_asked)
+
+    def should_stop(self) -> bool:
+        """For the walk to call between records. After a no, it carries on to its end."""
+        if not (self._is_asked and self._walk):
+            return False
+        self._set_asked(False)
+        # Every attempt does some of the work, so that the job gets on however often it is asked.
+        if not (self._can_stop and self._walk.gauge().done):
+            return False
+        if not self._can_stop():
+            self._can_stop = None
+        return bool(self._can_stop)
+
+    def finish(self) -> None:
+        """The walk is over, and what follows it must not be paused."""
+        self._has_finished = True
+        self._set_asked(False)
+
+    def leave(self, gauge: Gauge) -> None:
+        """The walk has stopped at the first place that is `ahead`, if there is any."""
+        if gauge.left:
+            outlook = self._outlook(gauge)
+            share = gauge.left / (gauge.done + gauge.left)
+            self.remainder = Remainder(_cuts(gauge), outlook.pieces if outlook else 1, share)
+
+    def look(self) -> tuple[float, Outlook | None]:
+        """Call this at intervals. Return the share that is done, and what could be shed."""
+        if not self._walk:
+            return 0, None
+        gauge, now = self._walk.gauge(), time.monotonic()
+        if gauge.done > (self._moves[-1].done if self._moves else 0):
+            self._seconds_to_start = self._seconds_to_start or now - self._started
+            self._moves.append(_Move(now, gauge.done))
+        outlook = self._outlook(gauge) if self._can_stop else None
+        return gauge.done / max(gauge.done + gauge.left, 1), outlook
+
+    def _outlook(self, gauge: Gauge) -> Outlook | None:
+        moves = list(self._moves)
+        if len(moves) < 3:
+            return None
+        # The quicker of two intervals, so that one spill or pause does not pass for slow records.
+        pace = min((b.at - a.at) / (b.done - a.done) for a, b in itertools.pairwise(moves))
+        reading = gauge.left * gauge.seconds_to_read
+        working = gauge.left * pace - reading
+        toll = max(self._seconds_to_start - pace, gauge.seconds_to_return)  # that each piece pays
+        if gauge.left < 2 or working < max(_LEAST_SECONDS_LEFT, reading, 2 * toll):
+            return None
+        shortest = max(_SHORTEST_PIECE_SECONDS, (toll + reading) / 4)
+        return Outlook(working, min(int(working / shortest), gauge.left, _MOST_CUTS))
+
+
+def _cuts(gauge: Gauge) -> tuple[int, ...]:
+    """Evenly spaced places, from the first that is ahead."""
+    left, count = gauge.left, min(gauge.left, _MOST_CUTS)
+    wanted = deque(number * left // count for number in range(count))
+    cuts, passed = [], 0
+    for places in gauge.ahead:
+        while wanted and wanted[0] < passed + len(places):
+            cuts.append(places[wanted.popleft() - passed])
+        passed += len(places)
+    return tuple(cuts)

@@ -1,0 +1,44 @@
+"""Shedding: when slots are idle, the attempts with the most left to do are asked to stop early.
+
+Workers say in their heartbeats which attempts have enough left to be worth it. So a job whose tasks
+are all quick never comes here.
+"""
+
+import heapq
+from collections import Counter
+
+from overhand_core import limits
+from overhand_core.messages.workers import Shed
+
+from .job import JobRun
+from .stage import Ask
+
+_MOST_TASKS = limits.REDUCERS  # in a stage that still sheds
+
+
+def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
+    """`promised` of the idle slots are waiting for pieces already. Return how many more now are."""
+    stages = (stage for stage in job.needed if len(stage.tasks) < _MOST_TASKS)
+    outlooks = {
+        attempt: outlook
+        for stage in stages
+        for attempt, outlook in stage.outlooks.items()
+        if attempt not in stage.asks
+    }
+    if not outlooks:
+        return 0
+    # Each slot goes to the attempt whose pieces would otherwise be the longest.
+    longest = [(-outlook.seconds, attempt) for attempt, outlook in outlooks.items()]
+    heapq.heapify(longest)
+    spare, slots = job.idle_slots(now) - promised, Counter(dict.fromkeys(outlooks, 0))
+    while longest and spare > 0:
+        _, attempt = heapq.heappop(longest)
+        slots[attempt] += 1
+        spare -= 1
+        if (pieces := slots[attempt] + 1) < outlooks[attempt].pieces:
+            heapq.heappush(longest, (-outlooks[attempt].seconds / pieces, attempt))
+    for attempt, count in (+slots).items():
+        stage = job.stages[attempt.stage]
+        stage.asks[attempt] = Ask(count, now)
+        job.effects.send(stage.running[attempt].worker, Shed(attempt))
+    return slots.total()
