@@ -3,7 +3,7 @@
 python tests/soak.py FIRST_SEED COUNT
 
 A seed fixes the job and the order of the strikes. Where they land is up to the machine. Odd seeds
-take the pipelines in turn.
+take the pipelines in turn, and every other even one a job whose tasks shed work.
 """
 
 import contextlib
@@ -61,6 +61,22 @@ class Regroup(overhand.Job):
         time.sleep(self.seconds)
 
 
+@dataclass
+class Costly(Positions):
+    """Its small input starts as one task, which is slow enough to shed in both phases."""
+
+    seconds: float
+    reducers = split_size = None
+
+    def map(self, offset, line):
+        time.sleep(self.seconds)
+        return super().map(offset, line)
+
+    def reduce(self, word, offsets):
+        time.sleep(self.seconds)
+        return super().reduce(word, offsets)
+
+
 def job_of(steps, seconds):
     return overhand.chain(Unhurried(seconds), *[Regroup(seconds)] * (steps - 1))
 
@@ -80,6 +96,8 @@ class Soak:
         wait_until(lambda: len(self.daemons.client.workers()) >= 2)
         if seed % 2:
             self.run_pipeline(PIPELINES[seed // 2 % len(PIPELINES)])
+        elif seed % 4:
+            self.run_costly_job()
         else:
             self.run_job()
         wait_until(lambda: not leftovers(self.daemons.folder))
@@ -122,6 +140,19 @@ class Soak:
                 assert result.counters[counter] == quiet.counters[counter]
             assert sorted(path.name for path in folder.iterdir()) == ["out", "quiet", "text"]
 
+    def run_costly_job(self):
+        settings = self.rng.choice([{}, {}, {"reducers": 0}, {"reducers": 3}])
+        with tempfile.TemporaryDirectory() as name:
+            text, out = Path(name, "text"), Path(name, "out")
+            text.write_text("".join(f"{self.rng.randrange(400)} {n % 7}\n" for n in range(300)))
+            quiet = overhand.run(Costly(0), text, Path(name, "quiet"), inline=True, **settings)
+            handle = self.daemons.client.submit(Costly(0.01), text, out, **settings)
+            self.strike(within=1.5)
+            result = handle.wait(timeout=120)
+            assert _joined_parts(out) == _joined_parts(Path(name, "quiet"))
+            for counter in ("lines", "words", "map_input_records", "reduce_input_records"):
+                assert result.counters[counter] == quiet.counters[counter]
+
     def strike(self, within):
         """Up to three times, each `within` so many seconds of the last."""
         for strike in self.rng.choices(STRIKES, k=self.rng.randint(1, 3)):
@@ -158,6 +189,10 @@ class Soak:
             with path.open("r+b") as file:
                 file.seek(self.rng.randrange(path.stat().st_size))
                 file.write(b"\xa5\x5a")
+
+
+def _joined_parts(folder):
+    return b"".join(path.read_bytes() for path in sorted(folder.glob("part-*")))
 
 
 def soak(first, count, folder):

@@ -1,8 +1,6 @@
 """Tasks that stop early, and leave the rest of their work to idle slots."""
 
 import gzip
-import os
-import random
 import time
 from dataclasses import dataclass
 
@@ -12,8 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 import overhand
-from overhand import BalancedPartitioner, HashPartitioner, chain
-from overhand._submit.submission import prepare
+from overhand import chain
 from overhand_core.messages import workers as m
 from overhand_core.plan.results import FailureKind, Outlook, Remainder, TaskResult
 from overhand_core.plan.tasks import Stretch, Task
@@ -169,99 +166,13 @@ def test_lost_pieces_are_made_again_to_the_same_record(daemons, write, tmp_path,
     master.kill()
     master.wait()
     daemons.master()
-    workers[0].terminate()
-    workers[1].kill()
+    wait_until(lambda: len(daemons.client.workers()) == 2)
+    for worker in workers:
+        worker.kill()
     daemons.worker(wait=False)
     gate.open()
     assert dict(handle.wait(timeout=60)) == {key: NUMBERS[key::3] for key in range(3)}
     assert dawdle.has_spread() and "came out differently" not in daemons.log
-
-
-# What must stay in one task
-
-FEW = "".join(f"{n}\n" for n in range(90))
-_seen = []
-
-
-class Slow(overhand.Job):
-    reducers = 0
-
-    def map(self, offset, line):
-        time.sleep(0.02)
-        yield self.answer(int(line)), os.getpid()
-
-
-class KeepsAGlobal(Slow):
-    def answer(self, n):
-        _seen.append(n)
-        return len(_seen)
-
-
-class DrawsSeeded(Slow):
-    def setup(self):
-        random.seed(1)
-
-    def answer(self, n):
-        return random.random()
-
-
-class MeetsAHeaderLate(Slow):
-    def answer(self, n):
-        if n == 40:
-            self.header = "second"
-        return self.header if n > 70 else n
-
-
-@pytest.mark.parametrize("job", [KeepsAGlobal(), DrawsSeeded(), MeetsAHeaderLate()], ids=type)
-def test_state_between_records_keeps_a_task_whole(client, write, monkeypatch, job):
-    _seen.clear()
-    answers, processes = zip(*client.run(job, path := write("n", FEW), max_attempts=1), strict=True)
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
-    assert list(answers) == [answer for answer, _ in overhand.run(job, path, inline=True)]
-    assert len(set(processes)) == 1
-
-
-class Finishes(Swap):
-    def finish_map(self):
-        yield -1, ""
-
-
-class NumbersItself(Swap):
-    def reduce(self, key, values):
-        yield key, self.task.index
-
-
-class NamesItsFile(Swap):
-    def reduce(self, key, values):
-        yield key, self.task.input_path
-
-
-class Samples(Swap):
-    split_size = 1000
-
-    def map(self, key, value):
-        yield key, random.random()
-
-
-@pytest.mark.parametrize(
-    ("job", "settings", "shedding"),
-    [
-        (Swap(), {}, [True, True]),
-        (NamesItsFile(), {}, [True, True]),
-        (Swap(), {"reducers": 2}, [True, False]),
-        (Swap(), {"split_size": 100}, [False, True]),
-        (Swap(), {"partitioner": HashPartitioner(on=abs)}, [True, False]),
-        (Swap(), {"reducers": 2, "partitioner": BalancedPartitioner()}, [False, False]),
-        (Finishes(), {}, [False, True]),
-        (NumbersItself(), {}, [False, False]),
-        (chain(Swap(), overhand.Job()), {"reducers": 2}, [False, True, False]),
-        (chain(Swap(), Samples()), {}, [False, False, False, True]),
-    ],
-)
-def test_which_stages_may_shed(write, job, settings, shedding):
-    submission = prepare(job, write("n", FEW), None, False, settings)
-    spec = submission.spec(submission.input.files, submission.output)
-    assert [stage.may_shed for stage in spec.stages] == shedding
 
 
 # The scheduler

@@ -116,9 +116,8 @@ class Transcript:
 
     def finish(self, worker, version=0):
         attempt = self.attempts(worker)[0]
-        plan = self._stage(attempt).plan
-        task = Task(attempt, plan.tasks[attempt.index])
-        result, _ = run_task(plan.config, task, [], self.files, version)
+        stage = self._stage(attempt)
+        result, _ = run_task(stage.plan.config, stage.task_for(attempt), [], self.files, version)
         self.event("heard", worker, report := m.Report(attempt, result))
         return report
 
