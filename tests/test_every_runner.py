@@ -12,6 +12,7 @@ import json
 import lzma
 import random
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -444,6 +445,22 @@ def test_pipeline(runner, name, request, tmp_path, monkeypatch):
 
     assert pipeline(client, rows.map(sales_pipelines.parse)) == expected
     assert not list(Path().glob(".*")), "a staging folder is left"
+
+
+class Unhurried(overhand.Job):
+    def map(self, key, value):
+        time.sleep(0.02)
+        yield key % 2, value
+
+    def reduce(self, key, values):
+        yield key, list(values)
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_task_that_is_slow_enough_to_shed_keeps_its_order(runner, request):
+    run, numbers = RUNNERS[runner](request.getfixturevalue), list(range(80))
+    result = run(Unhurried(), Pairs(enumerate(numbers)))
+    assert list(result) == [(0, numbers[::2]), (1, numbers[1::2])]
 
 
 def write_inputs(case):
