@@ -66,7 +66,7 @@ class Runner:
         ending: TaskResult | Failure | None = None
         scratch = ""
         async with self._slots:
-            process = self._processes[attempt] = self.pool.take(attempt.job)
+            process = self._processes[attempt] = self.pool.take(attempt.job, config.uses_tables)
             try:
                 scratch = folder.lend_folder()
                 bundle = await folder.copy_of(config.bundle, "bundle")

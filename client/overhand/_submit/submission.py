@@ -10,14 +10,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand_core.api.job import Job
+from overhand_core.api.aggregates import Merged
+from overhand_core.api.job import Job, hook
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.code.program import PartStyle, StepCode
 from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.formats.base import Format
+from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import Records
+from overhand_core.pipeline.batches import MapBatches
 from overhand_core.plan.graph import JobSpec, PartsOf, Stage
 from overhand_core.plan.splits import plan_splits
 
@@ -63,12 +66,25 @@ class Submission:
 
     def spec(self, files: Sequence[InputFile], output: Output, *others: Output) -> JobSpec:
         """The job's graph, given its input and its outputs as its runner reaches them."""
-        steps = tuple(step.settings for step in self.steps)
+        steps = tuple(
+            replace(step.settings, has_combiner=_has_combiner(step.code.job)) for step in self.steps
+        )
         stages = self.stages or compile_chain(self.steps, len(files), is_named=bool(output.name))
         stages = with_shedding(stages, [step.job for step in self.code])
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
-        return replace(spec, other_outputs=others or self.other_outputs)
+        uses_tables = any(map(_uses_tables, self.code))
+        return replace(spec, other_outputs=others or self.other_outputs, uses_tables=uses_tables)
+
+
+def _has_combiner(job: Job) -> bool:
+    return bool(hook(job, "combine")) or isinstance(hook(job, "reduce"), Merged)
+
+
+def _uses_tables(code: StepCode) -> bool:
+    if isinstance(code.job, MapBatches):
+        return code.job.form != "list"
+    return any(isinstance(one, Parquet) for one in (*code.input_formats, code.output.format))
 
 
 def prepare(

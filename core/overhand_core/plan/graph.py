@@ -24,6 +24,7 @@ class Step(Struct, frozen=True):
     backup_attempts: bool = True
     skip_bad_records: int = 0
     check_combiner: bool = True
+    has_combiner: bool = False
 
 
 class Phase(StrEnum):
@@ -157,6 +158,7 @@ class JobSpec(Struct, frozen=True):
     bundle: str = ""  # the path of the job's code
     workspace: str = ""  # the folder for part files that are not output
     other_outputs: tuple[Output, ...] = ()
+    uses_tables: bool = False  # whether its tasks are sure to import pyarrow
 
     @property
     def outputs(self) -> tuple[Output, ...]:

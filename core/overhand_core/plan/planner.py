@@ -89,6 +89,7 @@ def plan_stage(
         spec.bundle,
         timeout,
         spec.output.staging,
+        spec.uses_tables,
     )
     return StagePlan(config, tuple(tasks))
 
@@ -127,7 +128,7 @@ def schemas_of(parts: Sequence[PartFiles]) -> tuple[bytes, ...]:
 def _tasks(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Work]:
     match stage.phase:
         case Phase.MAP:
-            return _splits(stage, _files(spec, stage, finished))
+            return _splits(spec, stage, _files(spec, stage, finished))
         case Phase.SAMPLE:
             files = _files(spec, stage, finished)
             total_bytes = sum(file.size for file in files)
@@ -174,12 +175,13 @@ def _files_in(spec: JobSpec, source: Source, finished: Finished) -> Sequence[Inp
     ]
 
 
-def _splits(stage: Stage, files: Sequence[InputFile]) -> Sequence[Split]:
+def _splits(spec: JobSpec, stage: Stage, files: Sequence[InputFile]) -> Sequence[Split]:
     size = stage.split_size
     if size and any(isinstance(source, PartsOf) for source in stage.inputs):
         # A split size that suited a chain's input must not sink a later step.
         size = max(size, 2 * sum(file.size for file in files) // limits.MAP_TASKS)
-    return plan_splits(files, size, stage.packs_files)
+    combines = stage.makes_buckets and spec.steps[stage.steps[-1]].has_combiner
+    return plan_splits(files, size, stage.packs_files, combines)
 
 
 def _sample(target: ToSample, files: Sequence[InputFile], tasks: int) -> SampleConfig:

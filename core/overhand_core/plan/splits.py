@@ -9,24 +9,29 @@ from overhand_core.files.descriptions import FileRange, InputFile
 from .tasks import Split
 
 _USUAL_TASKS = 16
+_USUAL_TASKS_THAT_COMBINE = 8  # Each sorts and sends most of the keys, however little it reads.
 _SMALLEST_DEFAULT = 256 << 10
 _LARGEST_DEFAULT = 32 << 20  # Larger tasks are no faster, and need more memory or more spills.
 _FILES_PER_TASK = 2_000
 _SLACK = 1.1  # A task may be this much over the size, which spares tiny last tasks.
 
 
-def default_split_size(total_bytes: int) -> int:
+def default_split_size(total_bytes: int, combines: bool = False) -> int:
     """From the input alone, so that the cluster's size has no effect on the result."""
-    usual = min(max(-(-total_bytes // _USUAL_TASKS), _SMALLEST_DEFAULT), _LARGEST_DEFAULT)
+    tasks = _USUAL_TASKS_THAT_COMBINE if combines else _USUAL_TASKS
+    usual = min(max(-(-total_bytes // tasks), _SMALLEST_DEFAULT), _LARGEST_DEFAULT)
     return max(usual, 4 * total_bytes // limits.MAP_TASKS)
 
 
 def plan_splits(
-    files: Sequence[InputFile], split_size: int | None = None, packs_files: bool = True
+    files: Sequence[InputFile],
+    split_size: int | None = None,
+    packs_files: bool = True,
+    combines: bool = False,
 ) -> tuple[Split, ...]:
     """Splits that cover the files in order. There is always at least one."""
     total_bytes = sum(file.size for file in files)
-    size = split_size or default_split_size(total_bytes)
+    size = split_size or default_split_size(total_bytes, combines)
     if sum(file.size for file in files if file.splittable) // size > limits.MAP_TASKS:
         raise UsageError(
             f"A split_size of {size:,} cuts this input into more than {limits.MAP_TASKS:,} "

@@ -154,6 +154,7 @@ class StageConfig(Struct, frozen=True):
     bundle: str = ""
     timeout: float = 600
     skipped_to: str = ""  # the folder for the records that are skipped
+    uses_tables: bool = False
 
     @property
     def buckets(self) -> int:

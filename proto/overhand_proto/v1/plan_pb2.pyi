@@ -107,6 +107,7 @@ class JobSpec(_message.Message):
     BUNDLE_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
     OTHER_OUTPUTS_FIELD_NUMBER: _builtins.int
+    USES_TABLES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """8 to 32 lower-case hexadecimal digits, chosen by the client"""
     name: _builtins.str
@@ -114,6 +115,8 @@ class JobSpec(_message.Message):
     """the path of the job's code"""
     workspace: _builtins.str
     """for part files that are not output; the master sets it"""
+    uses_tables: _builtins.bool
+    """whether its tasks are sure to import pyarrow"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -145,10 +148,11 @@ class JobSpec(_message.Message):
         bundle: _builtins.str = ...,
         workspace: _builtins.str = ...,
         other_outputs: _abc.Iterable[Global___Output] | None = ...,
+        uses_tables: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "files", b"files", "id", b"id", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "stages", b"stages", "steps", b"steps", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "files", b"files", "id", b"id", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -167,6 +171,7 @@ class Step(_message.Message):
     BACKUP_ATTEMPTS_FIELD_NUMBER: _builtins.int
     SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
     CHECK_COMBINER_FIELD_NUMBER: _builtins.int
+    HAS_COMBINER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     max_attempts: _builtins.int
     """of each task; at least 1"""
@@ -177,6 +182,7 @@ class Step(_message.Message):
     skip_bad_records: _builtins.int
     """how many may be passed over"""
     check_combiner: _builtins.bool
+    has_combiner: _builtins.bool
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -189,10 +195,11 @@ class Step(_message.Message):
         backup_attempts: _builtins.bool = ...,
         skip_bad_records: _builtins.int = ...,
         check_combiner: _builtins.bool = ...,
+        has_combiner: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "max_attempts", b"max_attempts", "name", b"name", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

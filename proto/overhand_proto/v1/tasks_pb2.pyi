@@ -351,6 +351,7 @@ class StageConfig(_message.Message):
     BUNDLE_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     SKIPPED_TO_FIELD_NUMBER: _builtins.int
+    USES_TABLES_FIELD_NUMBER: _builtins.int
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
@@ -358,6 +359,8 @@ class StageConfig(_message.Message):
     """seconds without progress"""
     skipped_to: _builtins.str
     """the folder for the records that are skipped"""
+    uses_tables: _builtins.bool
+    """as in the JobSpec"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepConfig]: ...
     @_builtins.property
@@ -376,10 +379,11 @@ class StageConfig(_message.Message):
         bundle: _builtins.str = ...,
         timeout: _builtins.float = ...,
         skipped_to: _builtins.str = ...,
+        uses_tables: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "outputs", b"outputs", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "outputs", b"outputs", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,12 +19,25 @@ import socket
 import struct
 import sys
 import traceback
+import warnings
+from pathlib import Path
 from typing import NoReturn
 
 from . import child
 from .killing import kill_descendants, kill_group
+from .threads import fit_threads
 
 NUMBER = struct.Struct("q")
+
+
+def import_tables(scratch: str, slots: int) -> None:
+    """They take longer to import than a small job takes. pyarrow imports pandas on first use."""
+    fit_threads(Path(scratch), slots)
+    for name in ("pyarrow.compute", "pyarrow.parquet", "pandas"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    # Their threads are idle, and the libraries start new ones after a fork.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded", module="__main__")
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:
@@ -104,5 +117,8 @@ def _become_task(task_fds: list[int], server_fds: list[int], scratch: str, slots
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], int(sys.argv[3]))
+    _, descriptor, folder, slot_count, has_tables = sys.argv
+    if has_tables:
+        import_tables(folder, int(slot_count))
+    serve(socket.socket(fileno=int(descriptor)), folder, int(slot_count))
     os._exit(0)

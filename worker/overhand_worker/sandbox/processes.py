@@ -6,9 +6,6 @@ import os
 import pickle
 import signal
 import socket
-import subprocess
-import sys
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +15,7 @@ from overhand_core.task.assignment import Assignment
 
 from . import forkserver
 from .child import LENGTH, Ending, Pulse, framed
+from .forker import Forker
 from .killing import kill_descendants, kill_group
 from .printing import Printing
 
@@ -185,66 +183,18 @@ class ProcessPool:
 
     def __init__(self, scratch: str, slots: int) -> None:
         self._scratch, self._slots = scratch, slots
-        self._loop = asyncio.get_running_loop()
-        self._in_transit: deque[list[int]] = deque()  # the descriptors of unanswered requests
         self._idle: list[TaskProcess] = []
-        self._start_server()
+        self._servers = {False: Forker(scratch, slots, has_tables=False)}
 
-    def _start_server(self) -> None:
-        self._requests, theirs = socket.socketpair()
-        with theirs:
-            self._server = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    forkserver.__name__,
-                    str(theirs.fileno()),
-                    self._scratch,
-                    str(self._slots),
-                ],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONHASHSEED": "0"},
-                start_new_session=True,  # Ctrl-C is for the agent, which then ends the server.
-            )
-        self._loop.add_reader(self._requests, self._read_answer)
-
-    def _read_answer(self) -> None:
-        with contextlib.suppress(OSError):
-            if self._requests.recv(1):
-                self._close_oldest_request()
-                return
-        self._hang_up()
-
-    def _close_oldest_request(self) -> None:
-        for descriptor in self._in_transit.popleft():
-            os.close(descriptor)
-
-    def _hang_up(self) -> None:
-        if self._requests.fileno() >= 0:
-            self._loop.remove_reader(self._requests)
-            self._requests.close()
-        while self._in_transit:
-            self._close_oldest_request()
-
-    def take(self, job: str) -> TaskProcess:
+    def take(self, job: str, uses_tables: bool = False) -> TaskProcess:
         for process in self._idle:
             if process.job == job and process.is_alive:
                 self._idle.remove(process)
                 return process
-        if self._server.poll() is not None or self._requests.fileno() < 0:
-            self._hang_up()
-            self._server.wait()
-            self._start_server()
-        ours, theirs = socket.socketpair()
-        readers, writers = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
-        self._in_transit.append(descriptors := [theirs.detach(), *writers])
-        try:
-            socket.send_fds(self._requests, [b"!"], descriptors)
-        except OSError:  # The attempt then fails as a crash.
-            self._hang_up()
-        return TaskProcess(job, ours, *readers)
+        if uses_tables not in self._servers:
+            self._servers[uses_tables] = Forker(self._scratch, self._slots, uses_tables)
+        control, readers = self._servers[uses_tables].fork()
+        return TaskProcess(job, control, *readers)
 
     async def give_back(self, process: TaskProcess) -> None:
         if not process.is_fresh:
@@ -267,6 +217,5 @@ class ProcessPool:
         await asyncio.gather(*map(self.discard, leaving))
 
     def close(self) -> None:
-        """The server stops every task process, and removes the scratch folder."""
-        self._hang_up()
-        self._server.wait()
+        for server in self._servers.values():
+            server.close()
