@@ -121,7 +121,7 @@ def test_lines_may_each_be_an_array(write, out):
     st.lists(json_values, max_size=6),
     st.sampled_from([None, 1]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    st.integers(1, 30),
+    st.integers(1, 30) | st.integers(30, 2000),
 )
 def test_json_gives_the_items_wherever_a_read_ends(monkeypatch, items, indent, encoding, size):
     monkeypatch.setattr(json_array, "READ_BYTES", size)
@@ -162,6 +162,21 @@ def test_a_bad_item_of_json_is_placed_and_skipped(write, content, place):
     result = overhand.run(Invert(), write("a", content), **options)
     assert list(result) == [(0, 1.0)]
     assert f"{place}: ZeroDivisionError" in "".join(result.warnings)
+
+
+ALIKE = ['{"a": 1}', '{"a": [{"a": 1}, {"a": 2}]}', '{"a":\n"}, {"}', '"x"', '", "', "[1, 2]", "3"]
+
+
+@given(st.lists(st.tuples(st.sampled_from(ALIKE), st.sampled_from([", ", ",\n", " , \n "]))))
+def test_json_items_keep_their_places_however_they_are_parted(pieces):
+    document, expected = "[", []
+    for number, (item, gap) in enumerate([*pieces, *pieces[:1] * 3, ("0", "]")]):
+        line = document.count("\n") + 1
+        expected.append((number, json.loads(item), line if line > 1 else -number))
+        document += item + gap
+    batches = Json().batches(Source(io.BytesIO(document.encode()), "a"))
+    found = [row for one in batches for row in zip(one.keys, one.values, one.marks, strict=True)]
+    assert found == expected
 
 
 def peak_bytes(input_format, data):

@@ -11,6 +11,7 @@ from .locators import FileLocator
 
 class LocalLocator(FileLocator):
     outlives_client = False
+    sees_what_the_client_sees = True
 
     def __init__(self, cluster: LocalCluster) -> None:
         super().__init__(cluster.connection_file)

@@ -20,6 +20,7 @@ class Locator:
     name: str  # as Client and --cluster take it
     seconds_to_start = 2.0  # how long the master may take to answer for the first time
     outlives_client = True  # as far as is known: this process can close a LocalCluster at any time
+    sees_what_the_client_sees = False  # the same files, with the same rights
 
     def connection(self) -> Connection:
         """Asked again after each failure, because a master may come back at another address."""

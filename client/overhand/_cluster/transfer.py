@@ -53,7 +53,10 @@ class Delivery:
         shared = [
             replace(f, path=path) for f in on_disk if (path := self._paths.for_reading(f.path))
         ]
-        present = kept_results | self._link.readable(shared)
+        is_alike = self._link.locator.sees_what_the_client_sees
+        present = kept_results | (
+            {f.path for f in shared} if is_alike else self._link.readable(shared)
+        )
         files = tuple(self._input(file, submission, present) for file in listing.files)
         steps = tuple(
             replace(step.settings, side_files=tuple(map(self._side_file, step.side_files.items())))

@@ -39,6 +39,6 @@ def holding(runner: Callable[[], Runner], items: Iterable[Any]) -> Dataset[Any]:
         )
     if rows is None and hasattr(items, "__array__"):
         items = cells_of(items)
-    pairs = Pairs((None, item) for item in (items if rows is None else rows))
+    pairs = Pairs(zip(itertools.repeat(None), items if rows is None else rows))
     pairs.name = "from_items"
     return Dataset(Reading(Call.to("from_items"), (), pairs, holds_items=True), runner)

@@ -105,6 +105,9 @@ class Result:
         return self._records(Records())
 
     def _records(self, reader: Format) -> Iterator[tuple[Any, Any]]:
+        return itertools.chain.from_iterable(self._batches(reader))
+
+    def _batches(self, reader: Format) -> Iterator[Iterator[tuple[Any, Any]]]:
         for file in self.parts:
             path = f"{self.folder}/{file.name}"
             with (
@@ -114,7 +117,7 @@ class Result:
                 for batch in reader.batches(Source(stream, path, memo={})):
                     if isinstance(batch, Unreadable):
                         raise Error(f"{path} cannot be read back: {batch.problem}")
-                    yield from zip(batch.keys, batch.values, strict=True)
+                    yield zip(batch.keys, batch.values, strict=True)
 
     def _items(self) -> Iterator[Any]:
         if self.outcome.output.typed:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from . import filesystem
 
@@ -12,15 +11,18 @@ class PathMap:
 
     def __init__(self, shared: Mapping[str, str], is_writable: bool = True) -> None:
         """`shared` has the client's name for each folder that the cluster shares, by its own."""
-        self._folders = {Path(ours).resolve(): theirs for theirs, ours in shared.items()}
+        self._prefixes = {
+            os.path.join(os.path.realpath(ours), ""): f"{theirs.rstrip('/')}/"
+            for theirs, ours in shared.items()
+        }
         self._is_writable = is_writable  # whether what the cluster writes would be the user's own
 
     def for_reading(self, path: str) -> str | None:
         if filesystem.is_remote(path):
             return path
-        for ours, theirs in self._folders.items():
-            if path.startswith(prefix := os.path.join(ours, "")):
-                return f"{theirs.rstrip('/')}/{path.removeprefix(prefix).replace(os.sep, '/')}"
+        for ours, theirs in self._prefixes.items():
+            if path.startswith(ours):
+                return theirs + path.removeprefix(ours).replace(os.sep, "/")
         return None
 
     def for_writing(self, path: str) -> str | None:

@@ -1,10 +1,13 @@
 """A JSON file that is one array, read an item at a time."""
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from overhand_core import limits
 from overhand_core.errors import Error
@@ -15,6 +18,8 @@ from .lines import READ_BYTES
 from .text import checked_encoding, has_plain_line_ends, not_in_encoding
 
 _decode = json.JSONDecoder().raw_decode
+_decode_whole = msgspec.json.Decoder().decode
+_OPENING = re.compile(r'\{\s*"[^"]{0,100}"|[\[{"]')  # of an object, up to its first name
 _NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
 _LONGEST_TOKEN = 16  # An error this near the end of what was read may be only a token cut in two.
@@ -86,11 +91,38 @@ class _Array:
                 marks.append(self._line if self._line > 1 else -self._items)
                 self._items += 1
                 self._move_to(after.end())
+                if len(items) == 1 and separator == ",":
+                    self._take_similar_items(end, items, marks)
         except json.JSONDecodeError as error:
             self._read_on_or_fail(error)
         except (ValueError, RecursionError) as error:
             raise self._error(f"Item {self._items} cannot be read: {error}") from None
         return Batch(list(range(first, self._items)), items, marks), separator == "]"
+
+    def _take_similar_items(self, last_end: int, items: list[Any], marks: list[int]) -> None:
+        """Guess that items are parted as the last two were. If each piece parses, they are."""
+        text, opening = self._text, _OPENING.match(self._text, self._at)
+        if not opening or "\0" in text:
+            return
+        closing = text[last_end - 1] if text[last_end - 1] in '}]"' else ""
+        gap = text[last_end : self._at]
+        parted = text[self._at :].replace(closing + gap + opening[0], f"{closing}\0{opening[0]}")
+        pieces = parted.split("\0")[:-1]
+        try:
+            values = list(map(_decode_whole, pieces))
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return
+        line, breaks = self._line, gap.count("\n")
+        self._move_to(self._at + sum(map(len, pieces)) + len(gap) * len(pieces))
+        numbers = range(self._items, self._items + len(pieces))
+        if self._line == 1:
+            marks += range(-numbers.start, -numbers.stop, -1)
+        else:
+            heights = (piece.count("\n") + breaks for piece in pieces)
+            lines = itertools.accumulate(heights, initial=line)
+            marks += (at if at > 1 else -n for n, at in zip(numbers, lines, strict=False))
+        items += values
+        self._items = numbers.stop
 
     def _read_on_or_fail(self, error: json.JSONDecodeError) -> None:
         is_in_string = error.msg.startswith("Unterminated string")

@@ -32,6 +32,7 @@ _chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
 )
 # Only a name that a key other than a str could have given can be in one object twice.
 _doubtful_names = re.compile(r'"(?:[-\d][-+.\de]*+|true|false|null)": ').findall
+_are_all_str = frozenset([str]).issuperset
 _BOMS_AND_SPACE = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
@@ -103,10 +104,14 @@ class JsonLines(Format):
             return
         record = value if key is None else {"key": key, "value": value}
         try:
-            line = _encode(record)
-            names = _doubtful_names(line)
-            if names and len(set(names)) < len(names):
-                jsonable(record)  # refuses them if they are in one object
+            line = "".join(_chunks(record, 0))
+            # The search costs half of what encoding does, and most records show that they are safe.
+            objects = line.count("{") - (key is not None)
+            is_flat = objects == 1 and type(value) is dict and _are_all_str(map(type, value))
+            if objects and not is_flat:
+                names = _doubtful_names(line)
+                if len(set(names)) < len(names):
+                    jsonable(record)  # refuses them if they are in one object
         except (TypeError, ValueError):  # It has keys or numbers that JSON lacks.
             line = _encode(jsonable(record))
         except RecursionError:

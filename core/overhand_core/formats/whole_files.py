@@ -6,6 +6,7 @@ from overhand_core import limits
 
 from .base import Batch, Format, Source, Unreadable
 from .binary import HEAD_BYTES, refuse_archive, refuse_binary
+from .lines import READ_BYTES
 from .text import checked_encoding, not_in_encoding
 
 
@@ -32,7 +33,9 @@ class WholeFiles(Format):
                 yield Unreadable(line, data, not_in_encoding(error, self.encoding, "WholeFiles"))
             else:
                 refuse_binary(source, text[:HEAD_BYTES].encode(errors="replace"), "WholeFiles")
-                yield Batch([source.name], [text.replace("\r\n", "\n").replace("\r", "\n")], [0])
+                if "\r" in text:
+                    text = text.replace("\r\n", "\n").replace("\r", "\n")
+                yield Batch([source.name], [text], [0])
 
     def locate(self, source: Source, mark: int) -> str:
         return f"{source.name}:{mark}" if mark else source.name
@@ -40,6 +43,6 @@ class WholeFiles(Format):
 
 def _up_to_the_limit(source: Source) -> Iterator[bytes]:
     size = 0
-    while size <= limits.RECORD_BYTES and (chunk := source.file.read(256 << 10)):
+    while size <= limits.RECORD_BYTES and (chunk := source.file.read(READ_BYTES)):
         size += len(chunk)
         yield chunk

@@ -127,7 +127,7 @@ class Store:
         self._hold(job, str(partial), 0)
         path.parent.mkdir(exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with filesystem.open_write(str(partial), will_be_synced=not self._is_temporary) as file:
                 yield file
         except BaseException:
             partial.unlink(missing_ok=True)

@@ -149,6 +149,8 @@ def download(url: str, folder: Path) -> Path:
 
 def is_unchanged(file: InputFile) -> bool:
     now = describe(file.path)
+    if now.size == file.size and now.stamp == file.stamp:
+        return True
     # A folder shared with a virtual machine may show coarser times than the client saw.
     stamps = (file.stamp - file.stamp % unit for unit in (1, _MICROSECOND, _SECOND))
     return now.size == file.size and (not file.stamp or now.stamp in stamps)
