@@ -46,7 +46,9 @@ kernel = Extension(
     [f"{KERNEL}/compiled.pyx"],
     depends=sorted(glob(f"{KERNEL}/native/*.pxi")),
     # Packing a struct's fields into vector registers slows the merge down.
-    extra_compile_args=["-O3", "-fno-tree-slp-vectorize"],
+    extra_compile_args=["-O3", "-g0", "-fno-tree-slp-vectorize"],
+    # Cython's error paths make a small function look too large to be worth inlining.
+    define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
 )
 
 setup(

@@ -63,6 +63,12 @@ cdef inline int fold_extreme(State* state, FoldKind kind, Reader* reader) except
 
 cdef inline int fold_one(State* state, FoldKind kind, Reader* reader) except -1:
     """Return 0, with the state as it was, if the value is one for Python."""
+    if kind <= SUM and state.holds != REAL and peek(reader) >= SMALL_INT:
+        return add_whole(state, take(reader, 1)[0] - SMALL_INT)
+    return fold_other(state, kind, reader)
+
+
+cdef int fold_other(State* state, FoldKind kind, Reader* reader) except -1:
     cdef uint8_t tag = peek(reader)
     cdef int64_t whole
     if tag == VALUE_NONE and kind != COUNT:

@@ -2,6 +2,10 @@
 # travels as the value of a pair, whose key means nothing.
 
 
+cdef bint is_failing() except -1:
+    return isinstance(sys.exception(), (Exception, SystemExit))
+
+
 cdef class ItemSink(Sink):
     cdef Sink out
     cdef object explain, function
@@ -10,26 +14,34 @@ cdef class ItemSink(Sink):
         self.out, self.explain, self.function = out, explain, function
         self.ignores_keys = True
 
+    # These use `finally`, which costs nothing while all goes well, and `except` does.
+
     cdef int put(self, object key, object value) except -1:
+        cdef int outcome = -1
         try:
-            return self.take(key, value)
-        except (Exception, SystemExit) as error:
-            self.explain(error, value)
-            raise
+            outcome = self.take(key, value)
+        finally:
+            if outcome < 0 and is_failing():
+                self.explain(sys.exception(), value)
+        return 0
 
     cdef int put_encoded(self, Span key, Span value) except -1:
+        cdef int outcome = -1
         try:
-            return self.take_encoded(value)
-        except (Exception, SystemExit) as error:
-            self.explain(error, decoded(value))
-            raise
+            outcome = self.take_encoded(value)
+        finally:
+            if outcome < 0 and is_failing():
+                self.explain(sys.exception(), decoded(value))
+        return 0
 
     cdef int put_row(self, Columns columns, size_t row) except -1:
+        cdef int outcome = -1
         try:
-            return self.take_row(columns, row)
-        except (Exception, SystemExit) as error:
-            self.explain(error, columns[row])
-            raise
+            outcome = self.take_row(columns, row)
+        finally:
+            if outcome < 0 and is_failing():
+                self.explain(sys.exception(), columns[row])
+        return 0
 
     cdef int take(self, object key, object item) except -1:
         raise NotImplementedError
@@ -67,6 +79,7 @@ cdef class Flattening(ItemSink):
         return 0
 
 
+@cython.final
 cdef class Keying(ItemSink):
     cdef Field key_field, value_field
     cdef Buffer buffer  # `out`, if it can take a pair straight from columns
