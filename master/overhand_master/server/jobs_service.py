@@ -35,6 +35,7 @@ from .master import Master
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _UPDATE_SECONDS = 0.2
+_SMALL_FILES_AT_ONCE = 32
 
 
 @contextlib.asynccontextmanager
@@ -115,18 +116,38 @@ class JobsService(JobsServicer):
     async def Upload(self, chunks: AsyncIterator[pb.UploadChunk], context: Context) -> Empty:
         store = self._master.store
         received: dict[Path, Path] = {}
+        small: list[pb.UploadChunk] = []
         job = ""
         async with _explaining(context):
             try:
                 async for first in chunks:
                     job = first.job
-                    await self._receive(first, chunks, received)
+                    if first.size != len(first.data):
+                        await self._receive(first, chunks, received)
+                        continue
+                    # A thread for each small file would cost more than writing it.
+                    small.append(first)
+                    if len(small) == _SMALL_FILES_AT_ONCE:
+                        await self._receive_small(small, received)
+                await self._receive_small(small, received)
             except BaseException:
                 await asyncio.to_thread(store.keep, received)  # They need not be sent again.
                 store.end_lease(job)
                 raise
             await asyncio.to_thread(store.keep, received)
         return Empty()
+
+    async def _receive_small(self, files: list[pb.UploadChunk], received: dict[Path, Path]) -> None:
+        """Each is whole in one chunk. They are taken out of the list."""
+
+        def write_all() -> None:
+            for one in files:
+                with self._master.store.receiving(one.job, one.name, one.size, received) as file:
+                    file.write(one.data)
+
+        await self._master.make_room(sum(one.size for one in files))
+        await asyncio.to_thread(write_all)
+        files.clear()
 
     async def _receive(
         self,
