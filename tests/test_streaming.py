@@ -1,6 +1,8 @@
 import functools
 import gzip
 import shlex
+import subprocess
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -248,6 +250,15 @@ def test_a_line_is_split_at_its_first_tab_whatever_the_others_have(lines):
     block = "".join(f"{line}\n" for line in lines).encode()
     expected = [line.encode().partition(b"\t")[::2] for line in lines]
     assert list(splitter(b"\t", 1)(block)) == expected
+
+
+def test_every_line_for_a_mapper_is_counted_and_ends_in_a_line_feed(write, out):
+    path = write("a", b"\xef\xbb\xbfa\r\n\nb\rc")
+    arguments = ["--inline", "-mapper", "wc -lc", "-input", path, "-output", out]
+    command = [sys.executable, "-m", "overhand", "streaming", *arguments]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "4 records in" in finished.stderr
+    assert (out / "part-00000").read_text().split() == ["4", "7"]
 
 
 def test_hashes_are_javas():

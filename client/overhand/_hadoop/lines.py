@@ -47,7 +47,7 @@ def splitter(separator: bytes, key_fields: int) -> Splitter:
 
 
 class UnsplitLines(Text):
-    """For a mapper that only reads lines. A batch has a key for each, and one value for all."""
+    """For a mapper that only reads lines. A batch has a mark for each, and one value for all."""
 
     def batches(self, source: Source) -> Iterator[Batch]:
         for offset, block in line_blocks(source):
@@ -56,7 +56,7 @@ class UnsplitLines(Text):
                 block = block.removeprefix(codecs.BOM_UTF8)
             count = (block := ending_in_line_feeds(block)).count(b"\n")
             if count:
-                yield Batch([None] * count, [block[:-1]], [offset])
+                yield Batch([None] * count, [block[:-1]], [offset] * count)
 
 
 class Deflated(Text):
