@@ -8,8 +8,8 @@ from overhand_core.kernel import Folding, first_part
 from . import idioms
 
 
-def fold_in_kernel(hooks: dict[str, Any]) -> None:
-    """A combiner that this leaves as a Folding needs no check."""
+def fold_in_kernel(hooks: dict[str, Any]) -> bool:
+    """Return whether `combine` and `reduce` are both the plain sum, which needs no check."""
     combine, reduce = hooks["combine"], hooks["reduce"]
     if idioms.takes_first_part(hooks["group"]):
         hooks["group"] = first_part
@@ -22,3 +22,5 @@ def fold_in_kernel(hooks: dict[str, Any]) -> None:
         hooks["reduce"] = Folding(reduce, ["count"])
         if idioms.adds_up(combine):
             hooks["combine"] = Folding(combine, ["count"])
+            return True
+    return False

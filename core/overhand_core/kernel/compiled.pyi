@@ -107,6 +107,17 @@ class BatchSink(CallSink):
         self, put: Callable[[Any, Any], object], take_columns: Callable[[Columns], int]
     ) -> None: ...
 
+class Forking(Sink):
+    """Gives all that it takes to each of the sinks."""
+
+    def __init__(self, sinks: Iterable[Sink]) -> None: ...
+
+class Holding(Sink):
+    """Keeps pairs, with what `copied` makes of any key or value that is not plain or may change."""
+
+    def __init__(self, copied: Callable[[Any], Any], checks_keys: bool) -> None: ...
+    def release(self) -> list[tuple[Any, Any]]: ...
+
 class BlockSink(Sink):
     block_bytes: int
     # If set, it gets each pair whose value is on disk, after all the pairs before that one.
@@ -169,10 +180,15 @@ class Filtering(ItemSink): ...
 class Flattening(ItemSink): ...
 
 class Keying(ItemSink):
-    """Makes a pair of two fields of each item."""
+    """Makes a pair of two fields of each item. If it `skips_none`, not where the key ends so."""
 
     def __init__(
-        self, out: Sink, explain: Callable[[BaseException, Any], object], key: Any, value: Any
+        self,
+        out: Sink,
+        explain: Callable[[BaseException, Any], object],
+        key: Any,
+        value: Any,
+        skips_none: bool = False,
     ) -> None: ...
 
 class Marking(ItemSink):
@@ -215,7 +231,7 @@ class Pairing(ItemSink):
 class Unpairing(ItemSink):
     """Takes each pair as an item."""
 
-# The next four are given in place of hooks. Buffer and Merger know them, and spare the calls.
+# The next five are given in place of hooks. Buffer and Merger know them, and spare the calls.
 
 def first_part(key: Any, /) -> Any:
     """`key[0]`, as a `group`."""
@@ -230,6 +246,15 @@ class Joiner:
     """A `reduce` for Merger alone. A key has the table's items, encoded, then others in tuples."""
 
     def __init__(self, rules: JoinRules) -> None: ...
+
+class Tallying:
+    """A `reduce` that has Merger call `hook` for each group of keys that are tuples.
+
+    A key whose values are ints gives one value: the key's later parts, and then their sum.
+    """
+
+    def __init__(self, hook: Callable[[Any, Any], Any]) -> None: ...
+    def __call__(self, key: Any, values: Any, /) -> Any: ...
 
 class Folding:
     """A `combine` or `reduce` that the kernel does itself, for as long as the values are plain.

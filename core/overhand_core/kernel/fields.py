@@ -58,6 +58,19 @@ class Within:
     inner: Any
 
 
+_WRAPPERS = Present, Addend, Rank, Otherwise, Encoded
+
+
+def calls_a_function(field: Any) -> bool:
+    if isinstance(field, list):
+        return any(map(calls_a_function, field))
+    if isinstance(field, Descending):
+        return calls_a_function(field.value)
+    if isinstance(field, Within):
+        return calls_a_function([field.outer, field.inner])
+    return calls_a_function(field.of) if isinstance(field, _WRAPPERS) else callable(field)
+
+
 def label(field: Any) -> str:
     if isinstance(field, list):
         return f"[{', '.join(map(label, field))}]"

@@ -81,7 +81,8 @@ class Batcher:
                 call()
         elif len(items := _items_in(pieces)) == 1:
             with self._step.at_work(explain):
-                self._skipper.tries(call, lambda: places[0], items[0])
+                if error := self._skipper.error_of(call):
+                    self._skipper.give_up(error, lambda: places[0], items[0])
         elif self._skipper.error_of(call):
             half = len(items) // 2
             self._give([items[:half]], places[:half])

@@ -5,6 +5,7 @@ fails, skipping its record would lose them. State that has only grown has lost n
 """
 
 import itertools
+import operator
 from collections import deque
 from decimal import Decimal
 from numbers import Real
@@ -41,7 +42,12 @@ class HeldRecords:
         self._first_sizes = {id(seen.container): seen.size for seen in self._seen}
 
     def look(self) -> None:
-        self._variables = self._read_variables()
+        before, self._variables = self._variables, self._read_variables()
+        is_same = len(before) == len(self._variables) and all(
+            map(operator.is_, before.values(), self._variables.values())
+        )
+        if is_same and not self._seen:  # It has no containers, as most jobs have not.
+            return
         self._seen = []
         waiting = [item for item in self._variables.items() if type(item[1]) not in _SCALARS]
         for name, value in itertools.islice(waiting, 4 * _MOST_PARTS):

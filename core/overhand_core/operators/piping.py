@@ -6,7 +6,7 @@ from typing import Any
 
 from overhand_core.api.job import Job
 from overhand_core.errors import Error, ask_for_origin, short, step_at_fault
-from overhand_core.kernel import CallSink, Merger, Sink, decode_values, encode_key, encode_values
+from overhand_core.kernel import CallSink, Holding, Merger, Sink, decode_values, encode_values
 from overhand_core.pipeline.batches import MapBatches
 from overhand_core.pipeline.grouping import Keyed, Limit, Reduce
 from overhand_core.pipeline.items import Calling, FlatMap, FromPairs, Map
@@ -67,22 +67,19 @@ class Pipe:
 
     def _guarded(self, skipper: Skipper) -> Sink:
         """Holds back what an item gives until it is through."""
-        held: list[tuple[Any, Any]] = []
         has_keys, may_yield = isinstance(self._operator, Keyed), isinstance(self._operator, FlatMap)
-
-        def hold(key: Any, value: Any) -> None:
-            if has_keys:  # What the shuffle would refuse must fail while it can be skipped.
-                encode_key(key)
-                encode_values([value])
-            held.append((key, _copied(value) if may_yield else value))
-
-        sink = self._operator.sink(holding := CallSink(hold), self._explain)
-        self._activity.watch((self._step.config.step, "held"), holding)
+        # What the shuffle would refuse must fail while it can be skipped.
+        held = Holding(_checked if has_keys else _copied if may_yield else _itself, has_keys)
+        sink = self._operator.sink(held, self._explain)
+        self._activity.watch((self._step.config.step, "held"), held)
 
         def take(key: Any, item: Any) -> None:
-            held.clear()
-            if skipper.tries(lambda: sink.map(None, [key], [item]), self._activity.origin, item):
-                self._out.extend("", held)
+            error = skipper.error_of(sink.map, None, None, [item])
+            pairs = held.release()
+            if error:
+                skipper.give_up(error, self._activity.origin, item)
+            else:
+                self._out.extend("", pairs)
 
         return CallSink(take)
 
@@ -96,6 +93,15 @@ def grouped_here(step: RunningStep, out: Sink, scratch: Scratch) -> Iterator[Sin
         merger = Merger([(block for block, _ in run)], scratch.folder)
         with step.merging(merger, "reduce"):
             merger.reduce(step.hooks["reduce"], out)
+
+
+def _itself(item: Any) -> Any:
+    return item
+
+
+def _checked(item: Any) -> Any:
+    encode_values([item])
+    return item
 
 
 def _copied_lightly(item: Any) -> Any:

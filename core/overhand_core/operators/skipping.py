@@ -8,14 +8,12 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, Self
 
 from overhand_core.api.helpers import running_job
-from overhand_core.api.job import context_of
 from overhand_core.code.snapshot import IsProgram
 from overhand_core.errors import Error
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import jsonable
-from overhand_core.kernel import PairSink, Sink, decode_values, encode_key
-from overhand_core.kernel.values import dump
+from overhand_core.kernel import Holding, Sink, decode_values, encode_values
 from overhand_core.pipeline.operator import Enough, Operator
 from overhand_core.plan.outcome import MOST_NAMED
 
@@ -89,30 +87,24 @@ class Skipper:
             )
         return bool(name)
 
-    def error_of(self, call: Callable[[], object]) -> Exception | None:
+    def error_of(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
         """If the call fails by a record's fault, what it has counted is undone."""
-        context = context_of(running_job() or self._step.job)
+        context = (running_job() or self._step.job)._overhand_context or self._step.context
         counts, context.counts = context.counts, {}
         try:
-            call()
+            call(*arguments)
         except (MemoryError, ModuleNotFoundError):
             raise  # not the record's fault
         except Exception as error:
             return error
         finally:
-            counted, context.counts = context.counts or {}, counts
-        if counts is not None:
+            counted, context.counts = context.counts, counts
+        if counted and counts is not None:
             for name, amount in counted.items():
                 counts[name] = counts.get(name, 0) + amount
         return None
 
-    def tries(self, call: Callable[[], object], origin: Callable[[], Place], record: Any) -> bool:
-        """Return False if the call failed, and the record has been skipped."""
-        if error := self.error_of(call):
-            self._give_up(error, origin, record)
-        return not error
-
-    def _give_up(self, error: Exception, origin: Callable[[], Place], record: Any) -> None:
+    def give_up(self, error: Exception, origin: Callable[[], Place], record: Any) -> None:
         if not self.skip(origin(), record, _one_line(error)):
             raise self.one_too_many(error)
 
@@ -121,28 +113,25 @@ class Skipper:
     ) -> Callable[[Any, Any], Any]:
         """A `map` that holds a record's pairs and counts back until the record is through."""
 
+        held = Holding(_copy_of, self._checks_keys)
+
         def guarded_map(key: Any, value: Any) -> Any:
-            blocks: list[bytes] = []
-            items: list[Any] = []
-            held = PairSink(blocks.append, 1 << 20, dump, dump)
-
-            def call() -> None:
-                held.extend("map", mapper(key, value) if mapper else [(key, value)])
-                held.flush()
-                items.extend(decode_values(b"".join(blocks)))
-                for new_key in items[::2] if self._checks_keys else ():
-                    encode_key(new_key)
-
             if self._held:
                 self._held.look()
-            if not (error := self.error_of(call)):
-                return list(zip(items[::2], items[1::2], strict=True))
-            if self._takes_others(error, held.records > 0, sink):
+            error = self.error_of(held.map, mapper, [key], [value])
+            pairs = held.release()
+            if not error:
+                return pairs
+            if self._takes_others(error, bool(pairs), sink):
                 raise error
-            self._give_up(error, origin, value)
+            self.give_up(error, origin, value)
             return None
 
         return guarded_map
+
+
+def _copy_of(thing: Any) -> Any:
+    return decode_values(encode_values([thing]))[0]
 
 
 def _one_line(error: Exception) -> str:

@@ -11,7 +11,7 @@ from overhand_core.code.program import StepCode
 from overhand_core.combine.check import CombinerCheck
 from overhand_core.combine.folds import fold_in_kernel
 from overhand_core.errors import Error, blame, short, step_at_fault, takes_origin
-from overhand_core.kernel import Folding, Merger, Sink
+from overhand_core.kernel import Merger, Sink
 from overhand_core.kernel.fields import Constant
 from overhand_core.pipeline.grouping import Keyed
 from overhand_core.pipeline.operator import Operator
@@ -32,8 +32,8 @@ class RunningStep:
         self._trusts_combiner = isinstance(self.job, BuiltInJob) and self.job.is_trusted
         if isinstance(reduce := self.hooks["reduce"], Merged) and not self.hooks["combine"]:
             self.hooks["combine"], self._trusts_combiner = reduce.combine, reduce.is_trusted
-        fold_in_kernel(self.hooks)
-        self._trusts_combiner |= isinstance(self.hooks["combine"], Folding)
+        is_plain_sum = fold_in_kernel(self.hooks)
+        self._trusts_combiner |= is_plain_sum
         if not config.uses_combiner:
             self.hooks["combine"] = None
         attach(self.job, context)

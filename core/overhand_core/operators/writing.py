@@ -16,8 +16,7 @@ from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import field_text
 from overhand_core.formats.parquet import Parquet
-from overhand_core.kernel import CallSink, Merger, Sink
-from overhand_core.kernel.keys import plain
+from overhand_core.kernel import Keying, Merger, Sink, Unpairing
 from overhand_core.plan.results import PartFiles
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
@@ -58,18 +57,20 @@ class PartWriter:
         sorter = Sorter(scratch, 1)
         checked: dict[Any, str] = {}
 
-        def route(key: Any, value: Any) -> None:
-            answer = folder_of(key := plain(key), value)
+        def folder_for(pair: tuple[Any, Any]) -> str:
+            answer = folder_of(*pair)
             folder = checked.get(answer) if isinstance(answer, str) else None
             if folder is None:
-                folder = checked[answer] = _checked_folder(answer, key, value)
-            sorter.buffer.extend("folder", [(folder, (key, value))])
+                folder = checked[answer] = _checked_folder(answer, *pair)
+            return folder
 
         def write(folder: str, pairs: Sequence[tuple[Any, Any]]) -> None:
             with self.one_file(posixpath.join(folder, name)) as sink:
                 sink.extend("reduce", iter(pairs))
 
-        yield (routing := CallSink(route))
+        # The errors are explained by the step that gave the pair.
+        keying = Keying(sorter.buffer, lambda error, pair: None, folder_for, None)
+        yield (routing := Unpairing(keying, lambda error, value: None))
         for _, run in sorter.runs():
             # `write` gives no pairs, so nothing reaches this sink.
             Merger([(block for block, _ in run)], scratch.folder).reduce(write, routing)

@@ -12,17 +12,17 @@ from overhand_core.errors import short
 from overhand_core.kernel import (
     CallSink,
     Field,
-    Flattening,
     Folding,
+    Forking,
     ItemsOf,
     Keying,
-    Pairing,
+    Mapping,
     Sink,
-    encode_key,
+    Tallying,
     first_part,
     rules,
 )
-from overhand_core.kernel.fields import Constant, Within
+from overhand_core.kernel.fields import Constant, Within, calls_a_function
 
 from .operator import Enough, Explain, Operator
 
@@ -94,10 +94,12 @@ class Aggregating(Keyed):
     """Gives `(key, result)` or, with `names` for the results, a dict.
 
     What the merged aggregates take from an item goes under its key: alone if there is only one,
-    and otherwise in a tuple. With counted aggregates, keys and values both say what they are:
+    and otherwise in a tuple. With counted aggregates, the pairs are these:
 
         (key, 0, order)     (0, the tuple)
-        (key, slot, value)  (slot, value, count)     for each counted aggregate, from slot 1
+        (key, slot, value)  count               for each counted aggregate, from slot 1
+
+    The reducer gets the latter as (slot, value, count), once for each value.
     """
 
     def __init__(
@@ -117,13 +119,15 @@ class Aggregating(Keyed):
         self.is_trusted = all(one.is_trusted for one in self._merged)
         super().__init__(key, value)
 
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
+    def hook_for(self, name: str) -> Any:
         if name == "group" and (self._counted or self._order):
             return first_part
         if not (hook := {"combine": self._combine, "reduce": self._reduce}.get(name)):
             return None
         kinds = [one.fold for one in self._merged]
-        if self._counted or not all(kinds) or len(kinds) > rules.MOST_FOLDS:
+        if self._counted:
+            return Folding(hook, ["count"]) if name == "combine" else Tallying(hook)
+        if not all(kinds) or len(kinds) > rules.MOST_FOLDS:
             return hook
         return Folding(
             hook,
@@ -141,26 +145,31 @@ class Aggregating(Keyed):
             return Keying(
                 out, explain, [self.key, *self._order] if self._order else self.key, merged
             )
-        key_of, order_of = Field(self.key), Field(self._order)
-        take = Field(_within(self.value, [taken, *(one.field for one in self._counted)]))
+        counted = [_within(self.value, one.field) for one in self._counted]
+        picked = [self.key, self._order, merged, *counted]
+        if not calls_a_function(picked):
+            return self._counting(out, explain, *picked)
+        # The key is in several pairs, and its function is to be called only once.
+        counting = self._counting(out, lambda error, item: None, *range(len(picked)))
+        return Mapping(counting, explain, Field(picked))
 
-        def pairs(item: Any) -> list[tuple[Any, Any]]:
-            key, values = key_of(item), take(item)
-            made: list[tuple[Any, Any]] = [((key, 0, order_of(item)), (0, values[0]))]
-            for slot in range(1, len(values)):
-                if (value := values[slot]) is not None:
-                    made.append(((key, slot, value), (slot, value, 1)))
-            return made
-
-        return Flattening(Pairing(out, lambda error, pair: None), explain, pairs)
+    def _counting(self, out: Sink, explain: Explain, *picked: Any) -> Sink:
+        key, order, merged, *counted = picked
+        counts = (
+            Keying(out, explain, [key, Constant(slot), value], Constant(1), skips_none=True)
+            for slot, value in enumerate(counted, 1)
+        )
+        # With nothing to merge, this pair still makes a group of a key whose values are all None.
+        first = [Constant(0), merged] if self._merged else Constant(0)
+        return Forking([Keying(out, explain, [key, Constant(0), order], first), *counts])
 
     def _combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
         if self._is_alone:
             return [(key, self._merged[0].merge(values))]
         if not self._counted:
             return [(key, self._merge(values))]
-        if slot := key[1]:
-            return [(key, (slot, key[2], sum(map(itemgetter(2), values))))]
+        if key[1] or not self._merged:
+            return [(key, sum(values))]
         return [(key, (0, self._merge(map(itemgetter(1), values))))]
 
     def _merge(self, rows: Any) -> tuple[Any, ...]:
@@ -190,7 +199,9 @@ class Aggregating(Keyed):
 
     def _results(self, values: Sequence[Any]) -> list[Any]:
         rows: Any = values
-        if self._counted:
+        if not self._merged:
+            rows = []
+        elif self._counted:
             rows = map(itemgetter(1), itertools.takewhile(lambda value: not value[0], values))
         columns, slots = iter(self._columns(rows)), itertools.count(1)
         results = []
@@ -207,16 +218,5 @@ def _within(value: Any, field: Any) -> Any:
 
 
 def _counts(values: Sequence[Any], slot: int) -> Iterator[tuple[Any, int]]:
-    """Equal values are neighbours, but each map has counted its own."""
-    last_key, last, total = b"", None, 0
-    for counted in values:
-        if counted[0] > slot:
-            break
-        if counted[0] == slot:
-            if (key := encode_key(counted[1])) != last_key:
-                if total:
-                    yield last, total
-                last_key, last, total = key, counted[1], 0
-            total += counted[2]
-    if total:
-        yield last, total
+    from_slot = itertools.dropwhile(lambda value: value[0] < slot, values)
+    return map(itemgetter(1, 2), itertools.takewhile(lambda value: value[0] == slot, from_slot))

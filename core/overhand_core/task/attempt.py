@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from overhand_core.code.program import PartStyle, Program
 from overhand_core.errors import StateWasCarried
-from overhand_core.kernel import CallSink, Sink
+from overhand_core.kernel import Forking, Sink
 from overhand_core.operators.activity import Activity
 from overhand_core.operators.feeding import Feeder
 from overhand_core.operators.sample import take_sample
@@ -97,11 +97,7 @@ class Attempt:
             elif isinstance(config, PartsConfig):
                 sinks.append(stack.enter_context(self._parts(number, config, chain)))
 
-        def give_to_all(key: Any, value: Any) -> None:
-            for sink in sinks:
-                sink.extend("map", [(key, value)])
-
-        return sinks[0] if len(sinks) == 1 else CallSink(give_to_all)
+        return sinks[0] if len(sinks) == 1 else Forking(sinks)
 
     def _parts(
         self, number: int, config: PartsConfig, chain: Chain

@@ -82,17 +82,22 @@ cdef class Flattening(ItemSink):
 @cython.final
 cdef class Keying(ItemSink):
     cdef Field key_field, value_field
+    cdef Field needed  # If there is one, an item gives no pair where that is None.
     cdef Buffer buffer  # `out`, if it can take a pair straight from columns
     cdef bint is_bound
 
-    def __init__(self, Sink out not None, explain, key, value):
+    def __init__(self, Sink out not None, explain, key, value, skips_none=False):
         super().__init__(out, explain)
         self.key_field, self.value_field = Field(key), Field(value)
+        self.needed = self.key_field.parts[len(key) - 1] if skips_none else None
         if type(out) is Buffer and (<Buffer>out).can_take_fields(self.key_field):
             self.buffer = out
 
     cdef int take(self, object key, object item) except -1:
-        return self.out.give(self.key_field.of(item), self.value_field.of(item))
+        key = self.key_field.of(item)
+        if self.needed is not None and key[len(key) - 1] is None:
+            return 0
+        return self.out.give(key, self.value_field.of(item))
 
     cdef int prepare(self, Columns columns) except -1:
         self.is_bound = bind_all(columns, (self.key_field, self.value_field))
@@ -101,10 +106,39 @@ cdef class Keying(ItemSink):
     cdef int take_row(self, Columns columns, size_t row) except -1:
         if not self.is_bound:
             return self.take(None, columns.item(row))
+        if self.needed is not None and not self.needed.is_some(row) and self.needed.at(row) is None:
+            return 0
         if self.buffer is None:
             return self.out.give(self.key_field.at(row), self.value_field.at(row))
         self.buffer.records += 1
         return self.buffer.put_fields(self.key_field, self.value_field, row)
+
+
+cdef class Forking(Sink):
+    cdef list sinks
+
+    def __init__(self, sinks):
+        self.sinks = [<Sink?>sink for sink in sinks]
+
+    cdef int put(self, object key, object value) except -1:
+        for sink in self.sinks:
+            (<Sink>sink).give(key, value)
+        return 0
+
+    cdef int prepare(self, Columns columns) except -1:
+        for sink in self.sinks:
+            (<Sink>sink).prepare(columns)
+        return 0
+
+    cdef int put_row(self, Columns columns, size_t row) except -1:
+        for sink in self.sinks:
+            (<Sink>sink).put_row(columns, row)
+        return 0
+
+    cdef int settle(self) except -1:
+        for sink in self.sinks:
+            (<Sink>sink).settle()
+        return 0
 
 
 cdef class Keeping(ItemSink):
@@ -161,4 +195,4 @@ cdef class Unpairing(ItemSink):
         self.ignores_keys = False
 
     cdef int take(self, object key, object item) except -1:
-        return self.out.give(None, (key if type(key) is str else plain(key), item))
+        return self.out.give(None, (key if key is None or type(key) is str else plain(key), item))

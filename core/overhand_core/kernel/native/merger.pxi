@@ -68,6 +68,17 @@ cdef class ItemsOf:
 
 
 @cython.final
+cdef class Tallying:
+    cdef object hook
+
+    def __init__(self, hook):
+        self.hook = hook
+
+    def __call__(self, key, values, /):
+        return self.hook(key, values)
+
+
+@cython.final
 cdef class Merger:
     cdef readonly int64_t groups, records, lone_spared, lone_kept, lone_changed
     cdef readonly list largest, emptied
@@ -283,9 +294,12 @@ cdef class Merger:
                 is_first_key = self.top_shares(self.first.key.size)
         else:
             self.values = self.spool(head)
+        return self.show_tripwire(head, of_first_key)
+
+    cdef inline int show_tripwire(self, object head, Py_ssize_t of_first_key) except -1:
         if self.tripwire is not None and self.tripwire.trips(head, of_first_key):
             # A group's later values may belong to other keys.
-            shown = self.values if length == self.first.key.size else head[:of_first_key]
+            shown = self.values if self.key_length == self.first.key.size else head[:of_first_key]
             self.tripwire.call(decode_key(&self.first, False), shown)
         return 0
 
@@ -401,6 +415,9 @@ cdef class Merger:
                 self.pass_on(sink)
             elif type(reduce) is Joiner:
                 self.join(reduce, sink)
+            elif type(reduce) is Tallying:
+                self.tally()
+                self.give_reduced((<Tallying>reduce).hook, sink)
             elif type(reduce) is Folding and self.fold(reduce):
                 self.give_folded(reduce, sink)
             else:
@@ -449,6 +466,43 @@ cdef class Merger:
                     sink.give(None if sink.ignores_keys else self.key_in_hand(), read_value(&reader, 0))
             if not self.advance_within_key():
                 return 0
+
+    cdef int tally(self) except -1:
+        """Set `values` as Tallying describes."""
+        cdef Bytes* key = &self.key_as_value
+        cdef Reader reader
+        cdef int64_t total
+        cdef size_t held = 0, of_first_key = 0
+        cdef bint more = True
+        self.key_in_hand()
+        values = head = None
+        while more:
+            reader = reader_of(self.top().values)
+            if kind_of(peek(&reader)) != INTS:
+                put_span(&self.chunk, self.top().values)
+                held += self.top().records
+                if head is None and self.top_shares(self.first.key.size):
+                    of_first_key = held
+                more = self.advance_within_key()
+            else:
+                key.size = total = 0
+                put_span(key, self.top().key)
+                counted = decode_key(self.top(), False)[1:]
+                while more and same(self.top().key, span_in(key)):
+                    reader = reader_of(self.top().values)
+                    while reader.at < reader.end:
+                        total += read_int(&reader)
+                    more = self.advance_within_key()
+                put_value(&self.chunk, counted + (total,), dump)
+                held += 1
+            if values is None and (self.chunk.size >= VALUES_IN_MEMORY_BYTES or not more):
+                head, held = ValuesType(decode_values(take_bytes(&self.chunk))), 0
+                values = SpooledValues(head, self.spool_folder, decode_values) if more else head
+            elif values is not None and (self.chunk.size >= BLOCK_BYTES or not more):
+                values.add_chunk(take_bytes(&self.chunk), held)
+                held = 0
+        self.values = values
+        return self.show_tripwire(head, of_first_key) if of_first_key else 0
 
     cdef int join(self, Joiner joiner, Sink sink) except -1:
         """A key's entries come first, as bytes. Its probing items follow, each in a tuple."""

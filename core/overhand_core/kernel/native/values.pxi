@@ -25,9 +25,11 @@ cdef enum:
     VALUE_DECIMAL
     VALUE_ARRAY
     SMALL_INT = 0x80  # plus the int, for 0 to 127
+    NAMES_KEPT = 1024
     VALUE_DEPTH = 32  # Anything deeper is pickled, which also takes care of cycles.
 
 PyDateTimeAPI = NULL  # Only the header's structs are used. This quiets the compiler.
+cdef list recent_names = [""] * NAMES_KEPT
 cdef tuple SMALL_INTS = tuple(range(0x80))
 cdef Span NONE = Span(<const uint8_t*>b"\0", 1)
 
@@ -172,9 +174,26 @@ cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
         return items
     cdef dict mapping = {}
     for index in range(number):
-        name = read_value(reader, depth + 1)
+        name = read_name(reader, depth + 1)
         mapping[name] = read_value(reader, depth + 1)
     return mapping
+
+
+cdef object read_name(Reader* reader, int depth):
+    """Rows repeat their names. A str that is used again needs no memory, and no new hash."""
+    if peek(reader) != VALUE_STR:
+        return read_value(reader, depth)
+    cdef Span text = read_sized(reader)
+    if not 0 < text.size <= SHORT_TEXT:
+        return str_of(text.data, text.size)
+    cdef size_t place = 31 * text.size + 7 * text.data[0] + 3 * text.data[text.size // 2]
+    place = (place + text.data[text.size - 1]) % NAMES_KEPT
+    name = recent_names[place]
+    if not same(Span(<uint8_t*>PyUnicode_DATA(name), PyUnicode_GET_LENGTH(name)), text):
+        name = str_of(text.data, text.size)
+        if PyUnicode_IS_COMPACT_ASCII(name):
+            recent_names[place] = name
+    return name
 
 
 cdef inline object decoded(Span value):
