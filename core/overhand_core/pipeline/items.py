@@ -106,9 +106,9 @@ class Write(ToPairs):
         return self._folder if name == "folder" and self._names else None
 
     def _folder(self, key: Any, value: Any) -> str:
-        if key is None and type(value) is dict and len(self._names) == 1:  # as it mostly is
-            if type(cell := value.get(self._names[0])) is str:
-                return _remembered_folder(self._names[0], cell)
+        is_usual = key is None and type(value) is dict and len(self._names) == 1
+        if is_usual and type(cell := value.get(self._names[0])) is str:
+            return _remembered_folder(self._names[0], cell)
         folders = []
         for name in self._names:
             is_plain = type(cell := _cell(key, value, name)) in (str, int, date)
