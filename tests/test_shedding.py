@@ -117,6 +117,17 @@ def test_a_piece_sheds_again_and_values_stay_in_input_order(client, write, tmp_p
     assert client.job(result.id).status().stages[0].tasks > 3
 
 
+def test_long_records_spread_while_the_second_is_still_running(client, write, dawdle):
+    def wait_for_company(line):
+        deadline = time.monotonic() + 1.5
+        while not dawdle.has_spread() and time.monotonic() < deadline:
+            dawdle()
+        return line
+
+    assert list(client.read(write("n", "a\nb\nc\nd\n")).map(wait_for_company)) == list("abcd")
+    assert dawdle.has_spread()
+
+
 def test_a_reducer_sheds_between_groups(client, write, dawdle):
     result = client.run(SlowReduce(dawdle), write("n", LINES))
     assert list(result) == [(n, [2 * n + 1, 2 * n]) for n in range(300)] and dawdle.has_spread()

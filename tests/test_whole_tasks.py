@@ -57,6 +57,18 @@ class Swap(overhand.Job):
         yield int(line), line
 
 
+class SlowToRead(overhand.Format):
+    def read(self, file):
+        for line in file:
+            time.sleep(0.02)
+            yield os.getpid(), line
+
+
+def test_a_file_whose_reading_is_the_slower_part_is_read_once(client, write):
+    result = client.run(overhand.Job(), write("n", FEW), input_format=SlowToRead(), reducers=0)
+    assert len({process for process, _ in result}) == 1
+
+
 class Finishes(Swap):
     def finish_map(self):
         yield -1, ""

@@ -88,7 +88,10 @@ class Agent:
             self.send(report)
 
     def heartbeat(self) -> Heartbeat:
-        progress = tuple(AttemptProgress(one, *pulse) for one, pulse in self._pulses.items())
+        progress = tuple(
+            AttemptProgress(attempt, pulse.fraction, pulse.outlook)
+            for attempt, pulse in self._pulses.items()
+        )
         held = sum(folder.held_bytes for folder in self.folders.values())
         free = shutil.disk_usage(self._scratch).free if self._scratch.exists() else 0
         return Heartbeat(progress, held, free)
@@ -131,7 +134,7 @@ class Agent:
 
     def give_back_slow_attempts(self, seconds_left: float) -> None:
         """Those that will not finish in time. One that can shed keeps what it has done."""
-        for attempt, (fraction, outlook) in list(self._pulses.items()):
+        for attempt, (fraction, outlook, _) in list(self._pulses.items()):
             elapsed = time.monotonic() - self._started_at[attempt]
             is_slow = elapsed * (1 - fraction) > seconds_left * fraction
             if is_slow and outlook:

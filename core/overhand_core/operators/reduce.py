@@ -108,7 +108,8 @@ class _GroupWalk:
         groups, read = self._merger.groups, max(self._merger.bytes_read, 1)
         by_size = max(groups * self._total_bytes() // read, groups + 1)
         end = groups if self._merger.is_exhausted else by_size
-        place = max(self._stopped_at or groups, self._start)
+        in_hand = self._merger.values is not None
+        place = max(self._stopped_at or groups - in_hand, self._start)
         seconds = read / _BYTES_MERGED_A_SECOND
         ahead = [range(place, min(end, self._stop or end))]
         return Gauge(place - self._start, ahead, seconds / max(groups, 1), seconds)

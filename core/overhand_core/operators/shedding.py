@@ -17,7 +17,9 @@ from overhand_core.plan.tasks import Stretch
 
 SECONDS_TO_SURVEY = 0.1  # for counting what is left, after a stop
 _LEAST_SECONDS_LEFT = 1
-_SHORTEST_PIECE_SECONDS = 0.3
+_LEAST_SECONDS_LEFT_IN_A_PIECE = 0.4  # Its records are known to be slow.
+_SHORTEST_PIECE_SECONDS = 0.15
+_LONG_RECORD_SECONDS = 0.5
 _MOST_CUTS = 512
 
 
@@ -58,6 +60,7 @@ class Shedder:
         self._started = time.monotonic() - seconds_to_fetch
         self._seconds_to_start = 0.0  # until its first records were done
         self._moves: deque[_Move] = deque(maxlen=3)
+        self._pace = 0.0  # seconds for each record of late, once that is known
 
     def allow(self, can_stop: Callable[[], bool]) -> None:
         """`can_stop` has the last word, and is asked between two records."""
@@ -107,19 +110,29 @@ class Shedder:
         if gauge.done > (self._moves[-1].done if self._moves else 0):
             self._seconds_to_start = self._seconds_to_start or now - self._started
             self._moves.append(_Move(now, gauge.done))
+        self._pace = self._recent_pace(now)
         outlook = self._outlook(gauge) if self._can_stop else None
         return gauge.done / max(gauge.done + gauge.left, 1), outlook
 
+    def _recent_pace(self, now: float) -> float:
+        """The quicker of two intervals, so that one spill or load does not pass for slow records."""
+        moves = self._moves
+        if len(moves) == 3:
+            return min((b.at - a.at) / (b.done - a.done) for a, b in itertools.pairwise(moves))
+        if not moves:
+            return 0
+        # With long records that would be a long wait, so the first and the one in hand will do.
+        first = moves[0]
+        since = (now - first.at) / max(moves[-1].done - first.done, 1)
+        pace = min(self._seconds_to_start / first.done, since)
+        return pace if pace >= _LONG_RECORD_SECONDS else 0
+
     def _outlook(self, gauge: Gauge) -> Outlook | None:
-        moves = list(self._moves)
-        if len(moves) < 3:
-            return None
-        # The quicker of two intervals, so that one spill or pause does not pass for slow records.
-        pace = min((b.at - a.at) / (b.done - a.done) for a, b in itertools.pairwise(moves))
-        reading = gauge.left * gauge.seconds_to_read
+        pace, reading = self._pace, gauge.left * gauge.seconds_to_read
         working = gauge.left * pace - reading
         toll = max(self._seconds_to_start - pace, gauge.seconds_to_return)  # that each piece pays
-        if gauge.left < 2 or working < max(_LEAST_SECONDS_LEFT, reading, 2 * toll):
+        least = _LEAST_SECONDS_LEFT_IN_A_PIECE if self.stretch.start else _LEAST_SECONDS_LEFT
+        if gauge.left < 2 or working < max(least, reading, 2 * toll):
             return None
         shortest = max(_SHORTEST_PIECE_SECONDS, (toll + reading) / 4)
         return Outlook(working, min(int(working / shortest), gauge.left, _MOST_CUTS))

@@ -31,10 +31,11 @@ _PULSE_SECONDS = 0.1
 
 
 class Pulse(NamedTuple):
-    """Sent while an attempt is making progress. The agent times the silences."""
+    """Sent while an attempt is making progress, or has work to shed."""
 
     fraction: float
     outlook: Outlook | None
+    has_moved: bool = True  # The agent times the stretches in which it has not.
 
 
 class Ending(NamedTuple):
@@ -142,14 +143,18 @@ class _Watch:
             self._shedder.ask()
 
     def pulse(self) -> Pulse | None:
+        (fraction, outlook), has_moved = self._shedder.look(), self._has_moved()
+        pulse = Pulse(fraction or self._activity.fraction, outlook, has_moved)
+        return pulse if has_moved or outlook else None
+
+    def _has_moved(self) -> bool:
         mark, now = self._activity.mark(), time.monotonic()
         if mark == self._mark and now < self._next_close_look:
-            return None
+            return False
         self._next_close_look = now + self._timeout / 4
         if mark == self._mark:
             before, self._reading_mark = self._reading_mark, self._activity.reading_mark()
             if before == self._reading_mark:
-                return None
+                return False
         self._mark = mark
-        fraction, outlook = self._shedder.look()
-        return Pulse(fraction or self._activity.fraction, outlook)
+        return True

@@ -83,7 +83,8 @@ class TaskProcess:
                         self._has_its_task = True
                         while isinstance(message := await self._messages.get(), Pulse):
                             on_progress(message)
-                            silence.seconds_left = patience
+                            if message.has_moved:
+                                silence.seconds_left = patience
             except TimeoutError:
                 return await self._time_out(timeout)
             self._has_loaded = True
