@@ -57,6 +57,7 @@ class Program:
     ) -> None:
         """`seeds` stand for the client's global random generators, which it may have seeded."""
         self.is_seeded = is_seeded
+        self.stages_not_worth_watching: set[int] = set()  # See `task.carried_state`.
         self.snapshot, self.is_program = snapshot, snapshot.is_program
         self._copy_step, self._seeds = copy_step, seeds
         self._jobs_generators: list[Any] = []

@@ -115,7 +115,7 @@ class Shedder:
         return gauge.done / max(gauge.done + gauge.left, 1), outlook
 
     def _recent_pace(self, now: float) -> float:
-        """The quicker of two intervals, so that one spill or load does not pass for slow records."""
+        """The quicker of two intervals, so that a spill or a load does not pass for slowness."""
         moves = self._moves
         if len(moves) == 3:
             return min((b.at - a.at) / (b.done - a.done) for a, b in itertools.pairwise(moves))

@@ -23,6 +23,7 @@ from overhand_core.plan.tasks import (
     PartsConfig,
     SampleConfig,
     Split,
+    Stretch,
 )
 
 from .assignment import Assignment
@@ -56,8 +57,9 @@ class Attempt:
 
     def _run_chain(self, work: Split | Partition) -> TaskResult:
         chain = Chain(self._assignment, self._program, self.activity)
-        shedder, state = self.shedder, None
-        if self._assignment.task.may_shed:
+        shedder, state, unwatched = self.shedder, None, self._program.stages_not_worth_watching
+        is_a_piece = shedder.stretch != Stretch()
+        if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
             state = CarriedState(chain.steps, self._program)
             shedder.allow(lambda: not state.has_changed())
         with contextlib.ExitStack() as stack:
@@ -71,6 +73,8 @@ class Attempt:
         has_a_sequel = shedder.remainder or shedder.stretch.stop
         if has_a_sequel and state and state.has_changed():
             raise StateWasCarried("The job keeps state from one record to the next.")
+        if state and not (is_a_piece or has_a_sequel) and state.was_wasted():
+            unwatched.add(self._id.stage)
         path = self._assignment.buckets_path
         map_output = write_buckets(self._shufflers, path) if self._shufflers else None
         parts = tuple(writer.result(number) for number, writer in self._writers.items())

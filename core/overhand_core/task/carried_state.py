@@ -8,6 +8,7 @@ a piece that finds a change when it ends has its stage start again with whole ta
 import io
 import pickle
 import sys
+import time
 from collections.abc import Sequence
 
 from overhand_core.code import random_streams
@@ -17,12 +18,15 @@ from overhand_core.code.snapshot import Snapshot
 from overhand_core.operators.step import RunningStep
 from overhand_core.pipeline.operator import Operator
 
+_COSTLY_LOOK_SECONDS = 0.02
+_QUICK_TASK_SECONDS = 1
+
 
 class CarriedState:
     """Make one when the steps have been set up."""
 
     def __init__(self, steps: Sequence[RunningStep], program: Program) -> None:
-        own = Snapshot(program.is_program)
+        began, own = time.monotonic(), Snapshot(program.is_program)
         self._snapshots = [own]
         # The program's snapshot saves looking at its globals again, unless `setup` changed them.
         if not (any(step.hooks["setup"] for step in steps) and program.snapshot.changes()):
@@ -39,6 +43,13 @@ class CarriedState:
         # To set these up for every piece would count, or overwrite, more than once.
         has_counted = any(step.context.counts for step in steps)
         self._is_once_only = has_counted or any(map(_is_an_open_file, own.objects().values()))
+        self._made_at = time.monotonic()
+        self._seconds_to_make = self._made_at - began
+
+    def was_wasted(self) -> bool:
+        """Whether the state is large and its task was quick, as the stage's others likely are."""
+        was_quick = time.monotonic() - self._made_at < _QUICK_TASK_SECONDS
+        return was_quick and self._seconds_to_make > _COSTLY_LOOK_SECONDS
 
     def has_changed(self) -> bool:
         try:
