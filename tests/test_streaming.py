@@ -1,8 +1,6 @@
 import functools
 import gzip
 import shlex
-import subprocess
-import sys
 import tarfile
 import zipfile
 import zlib
@@ -252,13 +250,10 @@ def test_a_line_is_split_at_its_first_tab_whatever_the_others_have(lines):
     assert list(splitter(b"\t", 1)(block)) == expected
 
 
-def test_every_line_for_a_mapper_is_counted_and_ends_in_a_line_feed(write, out):
-    path = write("a", b"\xef\xbb\xbfa\r\n\nb\rc")
-    arguments = ["--inline", "-mapper", "wc -lc", "-input", path, "-output", out]
-    command = [sys.executable, "-m", "overhand", "streaming", *arguments]
-    finished = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "4 records in" in finished.stderr
-    assert (out / "part-00000").read_text().split() == ["4", "7"]
+def test_every_line_for_a_mapper_is_counted_and_ends_in_a_line_feed(stream):
+    (part,) = stream("-mapper 'wc -lc'", b"\xef\xbb\xbfa\r\n\nb\rc")
+    assert part.split() == [b"4", b"7"]
+    assert "4 records in" in stream.said
 
 
 def test_hashes_are_javas():
