@@ -99,14 +99,27 @@ class Delivery:
         self._uploads[name] = filesystem.describe(path)
         return f"{self._info.store}/{name}"
 
+    def _link_into_store(self, path: str, name: str) -> bool:
+        """For the client's own temporary files, which never change. Return whether it worked."""
+        if self._link.locator.sees_what_the_client_sees:
+            with contextlib.suppress(OSError):
+                (target := Path(self._info.store, name)).parent.mkdir(exist_ok=True)
+                os.link(path, target)
+                return True
+        return False
+
     def _upload(self, on_bytes: OnBytes) -> None:
         sizes = [
-            (name, f.size) for name, f in self._uploads.items() if name.startswith(store.CACHE)
+            (name, file.size)
+            for name, file in self._uploads.items()
+            if name.startswith(store.CACHE) or self._link_into_store(file.path, name)
         ]
         stored: set[str] = set()
         for start in range(0, len(sizes), _NAMES_PER_CALL):
             stored |= self._link.stored(self._job_id, dict(sizes[start : start + _NAMES_PER_CALL]))
         missing = {name: file for name, file in self._uploads.items() if name not in stored}
+        if not missing:
+            return
         problems: list[Exception] = []
 
         def chunks() -> Iterator[pb.UploadChunk]:
