@@ -66,7 +66,10 @@ def one_gzip(folder):
     with gzip.open(path, "wt", compresslevel=1) as file:
         file.writelines(f"{rng.randbytes(50).hex()}\n" for _ in range(1_500_000))
     with overhand.LocalCluster(2, 1) as cluster, overhand.Client(cluster) as client:
-        for rounds, name in ((10, "a map slower than inflating"), (0, "a map that is quicker")):
+        for rounds, name in (
+            (10, "a map slower than inflating"),
+            (0, "a map that does almost nothing"),
+        ):
             trials = []
             for settings in ({"split_size": "1GB"}, {}):
                 began = time.perf_counter()
