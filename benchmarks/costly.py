@@ -39,7 +39,7 @@ class Digest(overhand.Job):
 
 
 def scale_out(folder):
-    """The ideal has one slot until the job is under way, and then eight, with no time to start."""
+    """The ideal has one slot, and then eight: from when they are asked for, or have all joined."""
     records, seconds, workers = 2000, 0.05, 8
     (path := folder / "numbers").write_text("".join(f"{n}\n" for n in range(records)))
     with overhand.LocalCluster(1, 1) as cluster, overhand.Client(cluster) as client:
@@ -53,10 +53,11 @@ def scale_out(folder):
         assert [int(line) for line, _ in handle.wait()] == list(range(records))
         taken = time.perf_counter() - began
         tasks = handle.status().stages[0].tasks
-    ideal = alone + (records * seconds - alone) / workers
+    at_once, once_joined = (at + (records * seconds - at) / workers for at in (alone, joined))
     print(
         f"{records:,} records of {seconds} s, from 1 worker to {workers}: {taken:.1f} s in {tasks} "
-        f"tasks, {taken / ideal:.2f} times the ideal; the last worker joined after {joined:.1f} s"
+        f"tasks. The workers joined after {joined:.1f} s: {taken / once_joined:.2f} times the "
+        f"ideal, or {taken / at_once:.2f} times that of workers which take no time to start"
     )
 
 
