@@ -58,14 +58,17 @@ class Delivery:
             {f.path for f in shared} if is_alike else self._link.readable(shared)
         )
         files = tuple(self._input(file, submission, present) for file in listing.files)
-        steps = tuple(
-            replace(step.settings, side_files=tuple(map(self._side_file, step.side_files.items())))
-            for step in submission.steps
-        )
+        side_files = [
+            tuple(map(self._side_file, step.side_files.items())) for step in submission.steps
+        ]
         bundle = self._send(bundle_path, f"{self._workspace}/bundle")
         self._link.persist(lambda: self._upload(on_bytes))
         outputs = map(self._output, submission.outputs)
-        return replace(submission.spec(files, *outputs), steps=steps, bundle=bundle)
+        spec = submission.spec(files, *outputs)
+        steps = (
+            replace(one, side_files=own) for one, own in zip(spec.steps, side_files, strict=True)
+        )
+        return replace(spec, steps=tuple(steps), bundle=bundle)
 
     def _output(self, output: Output) -> Output:
         path = self._paths.for_writing(output.path)
