@@ -13,13 +13,18 @@ import random
 import sys
 import tempfile
 import time
-from datetime import date
+from datetime import date, datetime
+from decimal import Decimal
 from unittest import mock
+
+import numpy as np
 
 import overhand
 from overhand_core import kernel
 from overhand_core.formats.base import Source
 from overhand_core.formats.text import _line_of
+from overhand_core.kernel import fields
+from overhand_core.pipeline.joins import Rules
 
 SCALARS = [
     None,
@@ -36,7 +41,11 @@ SCALARS = [
     "x" * 300,
     b"\0b",
     date.min,
+    datetime.max,
+    Decimal("1.5"),
 ]
+NUMBERS = [None, True, 1, 300, 2**63 - 1, 0.5, float("nan"), Decimal(1)]
+KINDS = ["count", "sum", "mean", "min", "max"]
 
 
 def thing(rng, depth=0):
@@ -62,13 +71,121 @@ def read_records(data):
     return [pair for batch in batches for pair in zip(batch.keys, batch.values, strict=True)]
 
 
+def run_of(pairs, group=None, folding=None):
+    buffer = kernel.Buffer(1, 1 << 30, None, group, folding=folding)
+    buffer.extend("map", pairs)
+    ((_, block, _),) = buffer.drain()
+    return block
+
+
+def line_sink(rng):
+    if rng.random() < 0.5:
+        return kernel.TextSink(len, _line_of)
+    sink = kernel.CsvSink(len, lambda key, value: b"")
+    sink.expect(",", 2, ["a", "b"], True, ',"\n', "= ", lambda cell, is_first: b"")
+    return sink
+
+
+def use_columns(rng, columns):
+    """Each way that the kernel has of reading them."""
+    if columns is None:
+        return
+    columns = columns[rng.randrange(3) :]
+    columns.arrays()
+    name = None if columns.is_bare else rng.choice(columns.names or [0])
+    key = rng.choice([name, [name, overhand.descending(name)], fields.Otherwise(name, 0)])
+    value = rng.choice([None, [None], fields.Encoded(None), fields.Present(name)])
+    buffer = kernel.Buffer(3, 1 << 30, None, rng.choice([None, kernel.first_part]))
+    table = {kernel.encode_key(one): [b"\x81"] * rng.randint(1, 2) for one in SCALARS}
+    rules = Rules(True, wants_match=rng.choice([None, False]))
+    kernel.Pairing(line_sink(rng), slice).map(None, None, columns)
+    kernel.Probing(kernel.Pairing(line_sink(rng), slice), slice, name, rules, table).map(
+        None, None, columns
+    )
+    kernel.Keying(buffer, slice, key, value).map(None, None, columns)
+    list(buffer.drain())
+    list(columns)
+
+
+def column_trials(rng):
+    width = rng.randint(1, 3)
+    cells = ["", "a", '"a,""b"', ' "é"', "x" * 61, '""']
+    rows = [",".join(rng.choices(cells, k=width)) + rng.choice(["\n", "\r\n"]) for _ in range(5)]
+    pools = [rng.sample(SCALARS, 1) * 3 + [None] for _ in "ab"]
+    dicts = [dict(zip("ab", map(rng.choice, pools), strict=True)) for _ in range(9)]
+    key = rng.choice([None, 1, {"c": 1, "d": "x"}])
+    pairs = kernel.encode_values(x for row in dicts for x in (key, 5 if key == 1 else row))
+    tagged = [np.ones((2, 3)), np.array(1, "u1"), date.max, datetime.min, Decimal("1e9")]
+
+    def split():
+        quote, encoding = rng.choice(['"', None]), rng.choice(["utf-8", "latin-1"])
+        splitter = kernel.CellSplitter(",", quote, rng.random() < 0.5, width, encoding)
+        names = rng.choice([None, "abc"[:width]])
+        found = splitter.split(damaged(rng, "".join(rows).encode()), 0, names)
+        use_columns(rng, found and found[1])
+
+    def from_buffers():
+        kind = rng.choice(["string", "binary", "int64", "double", "bool"])
+        ends = np.cumsum([rng.choice([0, 1, 9]) for _ in range(12)], dtype="u4").tobytes()
+        buffers = [rng.randbytes(2), ends, b"x" * 99][: 3 if kind in ("string", "binary") else 2]
+        at = rng.randrange(len(buffers))
+        buffers[at] = rng.choice([None, damaged(rng, buffers[at])])
+        length, offset = (rng.choice([0, 1, 3, 5, 6, 11, 2**32 - 1]) for _ in range(2))
+        column = kernel.Column.from_buffers(kind, length, offset, buffers)
+        use_columns(rng, kernel.Columns(length, [column], ["a"]))
+
+    return [
+        split,
+        from_buffers,
+        lambda: use_columns(rng, kernel.split_lines(damaged(rng, pairs), 0, None, 3)[1]),
+        lambda: use_columns(rng, kernel.columns_in(damaged(rng, pairs), True)),
+        lambda: use_columns(rng, kernel.columns_in(damaged(rng, kernel.encode_values(dicts)), 0)),
+        lambda: repr(kernel.decode_values(damaged(rng, kernel.encode_values(tagged)))),
+    ]
+
+
+def reduce_trials(rng, folder):
+    """Of the hooks that the kernel stands in for, and of the sinks that take encoded values."""
+    keys = ["a", "b\1", (1, "x"), (1, 2.0), None]
+    kinds = rng.choices(KINDS, k=rng.randint(1, 3))
+    folding = kernel.Folding(
+        lambda key, values: [(key, values[0])],
+        kinds,
+        in_tuples=len(kinds) > 1,
+        gives_items=rng.random() < 0.5,
+        names=rng.choice([(), "xyz"[: len(kinds)]]),
+        key_names=rng.choice(["key", ["k", "l"]]),
+    )
+    numbers = [tuple(rng.choices(NUMBERS, k=len(kinds))) for _ in range(12)]
+    folded = run_of(
+        [(rng.choice(keys), some if len(kinds) > 1 else some[0]) for some in numbers],
+        folding=rng.choice([None, folding]),
+    )
+    items = [{"a": thing(rng), "b": "x"} for _ in range(4)]
+    entries = [(rng.choice(keys), kernel.encode_values([item])) for item in items]
+    joined = run_of(entries + [(rng.choice(keys), (item,)) for item in items])
+    rules = Rules(*(rng.random() < 0.5 for _ in range(3)), rng.choice([None, None, True, False]))
+    grouped = run_of([((rng.choice(keys), thing(rng)), item) for item in items], kernel.first_part)
+
+    def merger(block):
+        return kernel.Merger([[block], [damaged(rng, block)]], folder)
+
+    def sink():
+        return rng.choice([line_sink(rng), kernel.Pairing(line_sink(rng), slice)])
+
+    return [
+        lambda: list(merger(folded).combine(folding)),
+        lambda: merger(folded).reduce(folding, sink()),
+        lambda: merger(joined).reduce(kernel.Joiner(rules), sink()),
+        lambda: merger(grouped).reduce(None, sink()),
+    ]
+
+
 def one_round(rng, folder):
     """Return the number of damaged inputs that it tried."""
     keys = [rng.choice([overhand.descending, lambda key: key])(thing(rng)) for _ in range(6)]
     pairs = [(rng.choice(keys), rng.choice([thing(rng), {1: thing(rng)}])) for _ in range(12)]
-    buffer = kernel.Buffer(1, 1 << 30, None, rng.choice([None, repr]))
-    buffer.extend("map", pairs)
-    ((_, block, _),) = buffer.drain()
+    block = run_of(pairs, rng.choice([None, repr]))
     with overhand.Records().sink(file := io.BytesIO()) as sink:
         sink.extend("map", pairs)
     written = read_records(file.getvalue())
@@ -88,6 +205,8 @@ def one_round(rng, folder):
         lambda: list(merger().combine(lambda key, values: [(key, len(values))])),
         lambda: merger().reduce(None, kernel.TextSink(len, _line_of)),
         lambda: merger().reduce(lambda key, values: [(key, len(values))], kernel.CallSink(max)),
+        *column_trials(rng),
+        *reduce_trials(rng, folder),
     ]
     # Only checksummed bytes ever reach pickle, which makes no promise about damaged ones.
     with mock.patch.object(pickle, "loads", lambda data: (0, 0)):

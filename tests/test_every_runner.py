@@ -282,6 +282,14 @@ CASES = {
         settings={"split_size": "1MB"},
         reducer_inputs=[4],
     ),
+    "a sum that the kernel folds": Case(
+        sales.PlainTotals(),
+        {".": for_each_city(sum)},
+        reads=PARQUET,
+        writes=CSV,
+        skips=True,
+        counters={"combine_input_records": 60, "reduce_input_groups": 4},
+    ),
     "a mean of means, with skipping": Case(
         sales.MeanOfMeans(),
         for_each_city(lambda amounts: sum(amounts) / len(amounts)),
@@ -351,6 +359,13 @@ PIPELINES = {  # Each is given a client and the sales, of which two more are bad
             60,
             ["in/0.gz:22", "in/1.gz:22"],
         ),
+    ),
+    "columns, from a batch to the output": (
+        sales_pipelines.by_columns,
+        [
+            (city, str(sum(dear)), str(min(dear)), str(len(dear) / 2))
+            for city, dear in for_each_city(lambda own: [n for n in own if n > 50])[::-1]
+        ],
     ),
     "a loop over a cache": (
         sales_pipelines.doubled,

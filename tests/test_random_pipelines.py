@@ -16,9 +16,8 @@ import pytest
 
 import overhand
 from overhand import agg, descending
-from overhand._dataset import sources
-from overhand._runners.inline import run_inline
 from overhand_core.plan import joins, placement
+from support.cramped import Cramped
 
 SEEDS = int(os.environ.get("OVERHAND_PIPELINES", 60))
 MOST_ROWS = 1500
@@ -335,22 +334,6 @@ def check_a_graph(chance, start, folder):
         assert list(dataset) == last.rows
     else:
         assert sorted(dataset, key=rank) == sorted(last.rows, key=rank)
-
-
-class Cramped:
-    """Runs inline, in so little memory that everything spills."""
-
-    def __init__(self, memory):
-        self._memory = memory
-
-    def run_prepared(self, submission):
-        return run_inline(submission, self._memory)
-
-    def read(self, path):
-        return sources.reading(lambda: self, path, None, False)
-
-    def from_items(self, items):
-        return sources.holding(lambda: self, items)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -43,6 +43,15 @@ class CombinedTotals(Totals):
     combine = Totals.reduce
 
 
+class PlainTotals(Sales):
+    """The kernel stands in for these hooks."""
+
+    def reduce(self, city, amounts):
+        yield city, sum(amounts)
+
+    combine = reduce
+
+
 class MeanOfMeans(Sales):
     def reduce(self, city, amounts):
         yield city, sum(amounts) / len(amounts)

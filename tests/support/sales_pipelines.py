@@ -1,6 +1,7 @@
 """Pipelines over (city, amount) pairs, for test_every_runner.py. Each returns what it found."""
 
 import json
+from decimal import Decimal
 
 import overhand
 from overhand import agg
@@ -57,6 +58,18 @@ def both_outputs(client, sales):
     )
     skipped = [warning.split()[1].rstrip(":") for warning in first.warnings]
     return list(first), sorted(second), first.counters["sales"], skipped
+
+
+def by_columns(client, sales):
+    """From a batch to Parquet, and from there through a join, aggregates and a sort to CSV."""
+    rows = sales.map(lambda sale: {"city": sale[0], "amount": sale[1], "price": Decimal("0.5")})
+    rows.map_batches(lambda table: table, 16, "arrow").write("table", overhand.Parquet())
+    table = client.read("table")
+    dear = table.map_batches(lambda frame: frame[frame.amount > 50], format="pandas")
+    results = {"sum": agg.sum("amount"), "least": agg.min("amount"), "price": agg.sum("price")}
+    totals = table.join(dear, "amount", how="semi").group_by("city").aggregate(**results)
+    totals.sort(overhand.descending("city")).write("out", overhand.Csv())
+    return [tuple(row.values()) for row in client.read("out")]
 
 
 def doubled(client, sales):

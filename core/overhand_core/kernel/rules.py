@@ -91,6 +91,15 @@ def changed_key(given: Any, returned: Any) -> Error:
     )
 
 
+def first_part_of(key: Any) -> Any:
+    """The kernel stands in for the user's hook here, so no traceback can show it."""
+    try:
+        return key[0]
+    except (LookupError, TypeError) as error:
+        error.add_note(f"The job's group returns key[0], and the key is {short(key)}.")
+        raise
+
+
 def too_large(key_bytes: int, value_bytes: int) -> Error:
     if key_bytes > limits.KEY_BYTES:
         return Error(f"A key has {key_bytes:,} bytes; the limit is {limits.KEY_BYTES:,}.")

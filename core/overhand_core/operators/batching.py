@@ -7,7 +7,7 @@ from typing import Any
 
 from overhand_core.errors import short, takes_origin
 from overhand_core.formats import tables
-from overhand_core.kernel import BatchSink, CallSink, Columns, Sink
+from overhand_core.kernel import BatchSink, CallSink, Column, Columns, Sink
 from overhand_core.pipeline.batches import MapBatches
 
 from .activity import Activity, Place
@@ -88,6 +88,8 @@ class Batcher:
             self._give([items[:half]], places[:half])
             self._give([items[half:]], places[half:])
         for piece in made:
+            if isinstance(piece, Columns) and isinstance(self._out, BatchSink):
+                piece = _copy_of(piece)  # It is held, and the function may fill its arrays again.
             self._out.map(None, None, piece)
 
     def _batch_of(self, pieces: Sequence[Sequence[Any]]) -> Any:
@@ -95,6 +97,15 @@ class Batcher:
             return copy.deepcopy(_items_in(pieces)) if self._skipper else _items_in(pieces)
         table = tables.joined(list(map(tables.as_arrow, pieces)))
         return tables.as_arrow(_items_in(pieces)) if table is None else table
+
+
+def _copy_of(columns: Columns) -> Columns:
+    length = len(columns)
+    copies = [
+        Column(parts) if kind is None else Column.from_buffers(kind, length, 0, parts)
+        for kind, parts in columns.arrays()
+    ]
+    return Columns(length, copies, columns.names)
 
 
 def _items_in(pieces: Sequence[Sequence[Any]]) -> list[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from overhand_core.api.job import BulkJob
 from overhand_core.errors import Error, short
 from overhand_core.formats.base import Batch, Unreadable
-from overhand_core.kernel import Columns, PairSink, Sink, decode_values, rules
+from overhand_core.kernel import BatchSink, Columns, PairSink, Sink, decode_values, rules
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
 from overhand_core.pipeline.operator import Operator
@@ -54,8 +54,11 @@ class Mapper:
         if self._skipper and not self._is_piped:
             hook = self._skipper.guarded(hook, origin, sink)
         keys = None if self._is_piped and not hook else batch.keys  # An item has no key.
-        if keys is not None and isinstance(batch.values, Columns):
-            batch.values.load()  # Damage to a file is no record's fault.
+        if isinstance(batch.values, Columns):  # Damage to a file is no record's fault.
+            if keys is not None or isinstance(sink, BatchSink):
+                batch.values.load()
+            else:
+                sink.map(None, None, batch.values[:0])  # This loads just what the sink needs.
         with self._activity.reading(origin), step.at_work(explain):
             taken = sink.map(hook, keys, batch.values)
         step.tally["map_input_records"] -= size - taken

@@ -1,5 +1,6 @@
 """Pairs as the rows of one CSV file."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -108,11 +109,13 @@ class RowWriter:
             sink.expect(delimiter, width, names, takes_fields, marks, starts, self._unusual_cell)
 
     def _unusual_cell(self, field: Any, is_first: bool) -> bytes | None:
-        """None if it may change how the other cells of its row are written."""
-        (cell,) = self._cells([field])
-        if "\n" in cell or "\r" in cell or (is_first and cell.startswith(("\ufeff", "sep="))):
-            return None
-        return utf8(self._speller.cell(cell))
+        """None if it may change how the other cells of its row are written, or is refused."""
+        with contextlib.suppress(Error):  # Which error comes first is decided over the whole row.
+            (cell,) = self._cells([field])
+            may_mislead = is_first and cell.startswith(("\ufeff", "sep="))
+            if not ("\n" in cell or "\r" in cell or may_mislead):
+                return utf8(self._speller.cell(cell))
+        return None
 
     def pieces_for(self, key: Any, values: SpooledValues) -> Iterator[str]:
         """The same as `lines_for`, for values that do not fit in memory."""

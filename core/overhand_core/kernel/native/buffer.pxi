@@ -147,7 +147,7 @@ cdef class Buffer(Sink):
         pair.flags = put_key(encoded, key, False, 0)
         whole = encoded.data[pair.start : encoded.size]
         encoded.size = pair.start
-        pair.flags |= put_key(encoded, plain(key)[0], False, 0)
+        pair.flags |= put_key(encoded, rules.first_part_of(plain(key)), False, 0)
         pair.group_length = encoded.size - pair.start
         if whole[0] == KEY_TUPLE and whole.startswith(encoded.data[pair.start : encoded.size], 1):
             put_byte(encoded, KEY_REST)
@@ -182,9 +182,9 @@ cdef class Buffer(Sink):
 
     cdef inline bint admit_needs_key(self, const Queued* pair) noexcept:
         """For its spelling, a hook, or a hash that leaves `descending` out."""
-        return (
-            pair.flags & SPELLED or self.hooks_need_key or (pair.flags & WRAPPED and self.cuts is None)
-        )
+        if pair.flags & SPELLED or self.hooks_need_key:
+            return True
+        return pair.flags & WRAPPED and self.cuts is None
 
     cdef inline Queued* begin_pair(self) noexcept:
         cdef Queued* pair = &self.queue[self.queue_length]

@@ -53,11 +53,13 @@ cdef class Column:
         return self.length
 
     @staticmethod
-    def from_buffers(str kind, size_t length, size_t offset, list buffers not None):
+    def from_buffers(str kind not None, uint32_t length, uint32_t offset, list buffers not None):
         cdef Column column = Column.__new__(Column)
-        cdef size_t index, end = offset + length
+        cdef size_t index, end = <size_t>offset + length
         cdef bint is_disordered = False
         column.kind = <ColumnKind><int>KIND_NAMES.index(kind)
+        if len(buffers) != (3 if column.kind == TEXTS or column.kind == BINARIES else 2):
+            raise ValueError("an array has the wrong number of buffers")
         column.length, column.first_bit = length, offset
         column.owners = views = [memoryview(one or b"").cast("B") for one in buffers]
         if buffers[0] is not None:
@@ -65,7 +67,7 @@ cdef class Column:
         if column.kind == BOOLS:
             column.data = address_of(views[1], (end + 7) // 8)
         elif column.kind == INTS or column.kind == FLOATS:
-            column.data = address_of(views[1], 8 * end) + 8 * offset
+            column.data = address_of(views[1], 8 * end) + 8 * <size_t>offset
         elif length:
             column.bounds = <const uint32_t*>address_of(views[1], 4 * end + 4) + offset
             column.stride = 1
@@ -187,7 +189,8 @@ cdef class Columns:
 
     def __init__(self, Py_ssize_t length, columns, names=None, *, is_bare=False, read=None):
         self.length = self.unsliced_length = length
-        self.names, self.is_bare, self.read = names if names is None else tuple(names), is_bare, read
+        self.names = None if names is None else tuple(names)
+        self.is_bare, self.read = is_bare, read
         self.columns = [None if one is None else self.checked(one) for one in columns]
         if len(self.columns) != (1 if is_bare else len(self.columns if names is None else names)):
             raise ValueError("there must be a column for each name")

@@ -49,8 +49,10 @@ cdef inline int fold_extreme(State* state, FoldKind kind, Reader* reader) except
     cdef uint8_t tag = peek(reader)
     if kind_of(tag) == INTS and state.holds != REAL:
         whole = read_int(reader)
-        if state.holds:
-            whole = (min(whole, state.number.whole) if kind == MIN else max(whole, state.number.whole))
+        if state.holds and kind == MIN:
+            whole = min(whole, state.number.whole)
+        elif state.holds:
+            whole = max(whole, state.number.whole)
         state.number.whole, state.holds = whole, WHOLE
         return 1
     if tag == VALUE_FLOAT and state.holds != WHOLE:

@@ -1,5 +1,5 @@
-# The steps of a pipeline. Each is a sink that passes what it makes straight to the next one. An item
-# travels as the value of a pair, whose key means nothing.
+# The steps of a pipeline. Each is a sink that passes what it makes straight to the next one. An
+# item travels as the value of a pair, whose key means nothing.
 
 
 cdef bint is_failing() except -1:
@@ -177,7 +177,9 @@ cdef class Marking(ItemSink):
 cdef class Pairing(Keeping):
     cdef int take(self, object key, object item) except -1:
         if type(item) is tuple and PyTuple_GET_SIZE(item) == 2:
-            return self.out.give(<object>PyTuple_GET_ITEM(item, 0), <object>PyTuple_GET_ITEM(item, 1))
+            return self.out.give(
+                <object>PyTuple_GET_ITEM(item, 0), <object>PyTuple_GET_ITEM(item, 1)
+            )
         return self.out.give(None, item)
 
     cdef int take_encoded(self, Span item) except -1:

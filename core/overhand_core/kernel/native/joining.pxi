@@ -70,7 +70,9 @@ cdef class Probing(ItemSink):
 
     cdef int prepare(self, Columns columns) except -1:
         self.is_bound = bind_all(columns, (self.key_field,))
-        return self.out.prepare(columns) if self.joiner.only_filters else ItemSink.prepare(self, columns)
+        if self.joiner.only_filters:
+            return self.out.prepare(columns)
+        return ItemSink.prepare(self, columns)
 
     cdef int take_row(self, Columns columns, size_t row) except -1:
         if not self.is_bound:

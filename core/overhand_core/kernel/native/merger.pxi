@@ -444,7 +444,9 @@ cdef class Merger:
         key.size = outcome.size = 0
         if put_key_as_value(key, &self.first, True):
             if folding.put_outcome(outcome, span_in(key), self.states):
-                return sink.give_encoded(NONE if folding.gives_items else span_in(key), span_in(outcome))
+                return sink.give_encoded(
+                    NONE if folding.gives_items else span_in(key), span_in(outcome)
+                )
         folding.put_states(&self.chunk, self.states)
         self.values = ValuesType(decode_values(take_bytes(&self.chunk)))
         return sink.take_pairs("reduce", folding(self.key_in_hand(), self.values))
@@ -463,7 +465,8 @@ cdef class Merger:
                 if is_encoded:
                     sink.give_encoded(span_in(key) if key.size else NONE, next_value(&reader))
                 else:
-                    sink.give(None if sink.ignores_keys else self.key_in_hand(), read_value(&reader, 0))
+                    value = read_value(&reader, 0)
+                    sink.give(None if sink.ignores_keys else self.key_in_hand(), value)
             if not self.advance_within_key():
                 return 0
 
@@ -529,7 +532,8 @@ cdef class Merger:
                 if joiner.drops(entries):
                     continue
                 if is_pickled(value) or value.size < 3:
-                    joiner.give(sink, decoded(value)[0], entries)
+                    (item,) = decoded(value)
+                    joiner.give(sink, item, entries)
                 else:
                     joiner.give_encoded(sink, Span(value.data + 2, value.size - 2), entries)
         if held:

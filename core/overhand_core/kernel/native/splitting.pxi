@@ -99,7 +99,8 @@ cdef class CellSplitter:
 
     cdef int find_cells(self, bytes block, int64_t offset) except -1:
         cdef const uint8_t* data = span_of(block).data
-        cdef size_t size = len(block), base = 0, at, start = 0, row_start = 0, cells = 0, row_cells = 0
+        cdef size_t size = len(block), base = 0, at, start = 0, row_start = 0
+        cdef size_t cells = 0, row_cells = 0
         cdef size_t passed = 0  # Marks before this have been dealt with.
         cdef uint8_t delimiter = self.delimiter, quote = self.quote
         cdef bint is_spaced = self.is_spaced

@@ -86,7 +86,8 @@ cdef int note_cells(
         if not is_scalar(peek(reader)) or (has_key and peek(reader) == VALUE_NONE):
             return 0
         note_cell(reader, start, table)
-        return has_name(names, number, span_of(VALUE_NAME), is_first) and <size_t>len(names) == number + 1
+        is_named_alike = has_name(names, number, span_of(VALUE_NAME), is_first)
+        return is_named_alike and <size_t>len(names) == number + 1
     reader.at += 1
     read_varint(reader, &count)
     for number in range(count):
