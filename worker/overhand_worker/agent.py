@@ -89,7 +89,7 @@ class Agent:
 
     def heartbeat(self) -> Heartbeat:
         progress = tuple(
-            AttemptProgress(attempt, pulse.fraction, pulse.outlook)
+            AttemptProgress(attempt, pulse.fraction, pulse.outlook, pulse.is_loading)
             for attempt, pulse in self._pulses.items()
         )
         held = sum(folder.held_bytes for folder in self.folders.values())
@@ -134,7 +134,7 @@ class Agent:
 
     def give_back_slow_attempts(self, seconds_left: float) -> None:
         """Those that will not finish in time. One that can shed keeps what it has done."""
-        for attempt, (fraction, outlook, _) in list(self._pulses.items()):
+        for attempt, (fraction, outlook, *_) in list(self._pulses.items()):
             elapsed = time.monotonic() - self._started_at[attempt]
             is_slow = elapsed * (1 - fraction) > seconds_left * fraction
             if is_slow and outlook:
@@ -227,11 +227,11 @@ class Agent:
 
         async def clear_away() -> None:
             await asyncio.gather(*ending, return_exceptions=True)
-            await self.runner.pool.forget(job)
+            warnings = await self.runner.pool.forget(job)
             await asyncio.to_thread(shutil.rmtree, self._scratch / job, ignore_errors=True)
             with contextlib.suppress(OSError):
                 await asyncio.to_thread(remove_all, late)
-            self.send(Forgotten(job))
+            self.send(Forgotten(job, warnings))
 
         self._in_background(clear_away())
 

@@ -27,7 +27,7 @@ from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
-from .sandbox.child import Pulse
+from .sandbox.child import Hold, Pulse
 from .sandbox.processes import ProcessPool, TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
@@ -47,7 +47,12 @@ class Runner:
 
     def shed(self, attempt: AttemptId) -> None:
         if process := self._processes.get(attempt):
-            process.shed(attempt)
+            process.tell(attempt)
+
+    def hold(self, is_held: bool) -> None:
+        """Whether the calls that `concurrency` limits have to wait, in every task process."""
+        for process in self._processes.values():
+            process.tell(Hold(is_held))
 
     async def run(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import re
 import socket
@@ -123,8 +124,10 @@ class Session:
                 yield wrap(message, pb.FromWorker)
 
         async def keep_beating() -> None:
-            while True:
+            for beats in itertools.count(1):
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
+                if beats == 2:  # By now the master has killed the attempts that it gave up on.
+                    self._agent.runner.hold(False)
                 outbox.put_nowait(self._agent.heartbeat())
 
         self._agent.send = outbox.put_nowait
@@ -138,6 +141,8 @@ class Session:
                     self._agent.handle(unwrap(envelope, ToWorker))
         finally:
             self.is_attached = False
+            # The master may soon give this worker's share of any `concurrency` to another.
+            self._agent.runner.hold(True)
             outbox.put_nowait(None)
             beating.cancel()
             checking.cancel()

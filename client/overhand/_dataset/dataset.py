@@ -3,7 +3,15 @@
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from html import escape
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, Literal, Never, NoReturn, TypeVar, overload
@@ -78,30 +86,45 @@ class Dataset(Generic[T]):
     def _then(self, call: Call, operator: Operator) -> "Dataset[Any]":
         return self._with(recipe.Narrow(call, (self._node,), call.of(operator)))
 
-    def map(self, f: Callable[[T], U]) -> "Dataset[U]":
+    @overload
+    def map(
+        self, f: Callable[[T], Awaitable[U]], *, concurrency: int | None = ...
+    ) -> "Dataset[U]": ...
+    @overload
+    def map(self, f: Callable[[T], U], *, concurrency: int | None = ...) -> "Dataset[U]": ...
+    def map(self, f: Callable[[T], Any], *, concurrency: int | None = None) -> "Dataset[Any]":
         """What `f` makes of each item.
+
+        With `concurrency`, up to that many calls run at once over the whole cluster: on an event
+        loop for an `async def`, and otherwise on threads. The items keep their order.
 
         >>> list(overhand.from_items(["1", "2"]).map(int))
         [1, 2]
         """
-        return self._then(Call.to("map", f), items.Map(_function("map", f)))
+        return self._then(Call.to("map", f), items.Map(_function("map", f), _limit(concurrency)))
 
-    def flat_map(self, f: Callable[[T], Iterable[U] | None]) -> "Dataset[U]":
+    def flat_map(
+        self,
+        f: Callable[[T], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U] | None] | None],
+        *,
+        concurrency: int | None = None,
+    ) -> "Dataset[U]":
         """All the items that `f` yields or returns for each item. None gives nothing.
 
         >>> list(overhand.from_items(["to be", "or"]).flat_map(str.split))
         ['to', 'be', 'or']
         """
-        return self._then(Call.to("flat_map", f), items.FlatMap(_function("flat_map", f)))
+        operator = items.FlatMap(_function("flat_map", f), _limit(concurrency))
+        return self._then(Call.to("flat_map", f), operator)
 
-    def filter(self, f: Callable[[T], object]) -> "Dataset[T]":
+    def filter(self, f: Callable[[T], object], *, concurrency: int | None = None) -> "Dataset[T]":
         """The items for which `f` is true.
 
         >>> list(overhand.from_items(range(5)).filter(lambda n: n % 2))
         [1, 3]
         """
         test = _function("filter", bool if f is None else f)
-        return self._then(Call.to("filter", f), items.Filter(test))
+        return self._then(Call.to("filter", f), items.Filter(test, _limit(concurrency)))
 
     @overload
     def map_batches(
@@ -594,13 +617,10 @@ def _function(step: str, f: Any, arguments: Sequence[str] = ("item",)) -> Any:
     if not callable(f):
         advice = f" For a field, write {step}(lambda item: item[{f!r}])." * isinstance(f, str | int)
         raise UsageError(f"{step} needs a function, not {short(f)}.{advice}")
-    if any(
-        test(one)
-        for one in (f, f.__call__)
-        for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    ):
+    if step not in ("map", "flat_map", "filter") and items.is_async(f):
         raise UsageError(
-            f"{step} cannot await {fields.label(f)}. Call it with asyncio.run in a plain function."
+            f"{step} cannot await {fields.label(f)}. Only map, flat_map and filter can. "
+            "Use one of those, or call it with asyncio.run in a plain function."
         )
     if inspect.isfunction(f):
         signature = inspect.signature(f, follow_wrapped=False)
@@ -615,6 +635,12 @@ def _function(step: str, f: Any, arguments: Sequence[str] = ("item",)) -> Any:
                 f"{fields.label(f)} takes ({', '.join(signature.parameters)}).{advice}"
             ) from None
     return as_in_this_round(f)
+
+
+def _limit(concurrency: int | None) -> int:
+    if concurrency is None:
+        return 0
+    return settings.whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
 
 
 def _dataset(step: str, other: Any) -> Dataset[Any]:

@@ -1,5 +1,6 @@
 """Running a job in this process, one task after another, for debuggers, mocks and coverage."""
 
+import contextlib
 import copy
 import functools
 import os
@@ -44,6 +45,7 @@ def run_inline(
     with (
         tempfile.TemporaryDirectory(prefix="overhand-") as folder,
         random_streams.undisturbed(generators),
+        contextlib.closing(program.lasting),
     ):
         runner = _Runner(submission, program, folder, memory or machine.default_memory(1))
         result = run_directly(submission, runner, earlier_counters=earlier_counters)

@@ -3,7 +3,7 @@
 import os
 import secrets
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import Job, hook
 from overhand_core.code.bundle import refuse_while_importing
+from overhand_core.code.lasting import is_context_manager
 from overhand_core.code.program import PartStyle, StepCode
 from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, filesystem
@@ -21,7 +22,9 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import Records
 from overhand_core.pipeline.batches import MapBatches
-from overhand_core.plan.graph import JobSpec, PartsOf, Stage
+from overhand_core.pipeline.grouping import Reduce
+from overhand_core.pipeline.items import Calling
+from overhand_core.plan.graph import JobSpec, PartsOf, Stage, Step
 from overhand_core.plan.splits import plan_splits
 
 from . import partitioning, settings
@@ -66,15 +69,28 @@ class Submission:
 
     def spec(self, files: Sequence[InputFile], output: Output, *others: Output) -> JobSpec:
         """The job's graph, given its input and its outputs as its runner reaches them."""
-        steps = tuple(
-            replace(step.settings, has_combiner=_has_combiner(step.code.job)) for step in self.steps
-        )
+        steps = tuple(_described(self.steps))
         stages = self.stages or compile_chain(self.steps, len(files), is_named=bool(output.name))
         stages = with_shedding(stages, [step.job for step in self.code])
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
         uses_tables = any(map(_uses_tables, self.code))
         return replace(spec, other_outputs=others or self.other_outputs, uses_tables=uses_tables)
+
+
+def _described(steps: Sequence[PreparedStep]) -> Iterator[Step]:
+    """Their settings, with what the master has to know about their code."""
+    first_steps: dict[int, int] = {}
+    for number, step in enumerate(steps):
+        job = step.code.job
+        function = job.function if isinstance(job, Calling | Reduce) else None
+        first = first_steps.setdefault(id(function), number)
+        yield replace(
+            step.settings,
+            has_combiner=_has_combiner(job),
+            concurrency=job.concurrency if isinstance(job, Calling) else 0,
+            enters=first if is_context_manager(function) else None,
+        )
 
 
 def _has_combiner(job: Job) -> bool:

@@ -25,6 +25,11 @@ def serving(job: Job) -> Iterator[None]:
         del _jobs[max(at for at, one in enumerate(_jobs) if one is job)]
 
 
+def serve_from_here(job: Job) -> None:
+    """For the rest of this `contextvars` context, which is that of one call among many."""
+    _job.set(job)
+
+
 def running_job() -> Job | None:
     job = _job.get()
     return _jobs[-1] if job is None and _jobs else job

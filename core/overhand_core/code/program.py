@@ -16,6 +16,7 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
 
 from . import random_streams
+from .lasting import Lasting
 from .snapshot import IsProgram, Snapshot, names_in
 
 _SEEDS_A_GENERATOR = re.compile(r"(?<!\brandom)\.(seed|setstate|set_state)\(")
@@ -63,14 +64,22 @@ class Program:
         self._jobs_generators: list[Any] = []
         self._task = ""  # names the running task's streams
         self._is_set_up = False
-        self._lasting: Snapshot | None = None
+        self._cached: Snapshot | None = None
         self._is_spoilt = False
+        self.lasting = Lasting()
         self._tables: tuple[object, dict[int, Any]] = None, {}
 
     def fresh_step(self, number: int) -> StepCode:
         step, objects = self._copy_step(number)
         self._jobs_generators = random_streams.generators_among(objects)
         return step
+
+    def enter(self, number: int, function: Any) -> None:
+        """Between attempts. What it does to the program's state is meant to last, so it stays."""
+        self.snapshot.rewind_generators()
+        self.lasting.enter(number, function)
+        if self.snapshot.changes():
+            self.snapshot, self._cached = self.snapshot.taken_again(), None
 
     def set_up(self, job_id: str, task: str, setup: Callable[[], object] | None) -> None:
         """Call `setup`, and put every random generator on this task's stream.
@@ -115,13 +124,12 @@ class Program:
         for change in changes:
             if change.undo:
                 change.undo()
-        if changes and not self._lasting:
-            self._lasting = Snapshot(self.is_program)
-            self._lasting.add(self.snapshot.caches)
+        if changes and not self._cached:
+            self._cached = Snapshot(self.is_program)
+            self._cached.add(self.snapshot.caches)
         # A cached function that fills a global would not be called again to refill it.
         return not self._is_spoilt and all(
-            change.undo and self._lasting and not self._lasting.reaches(change)
-            for change in changes
+            change.undo and self._cached and not self._cached.reaches(change) for change in changes
         )
 
     @contextlib.contextmanager
@@ -137,7 +145,7 @@ class Program:
             if others.changes():  # To undo that would be to undo half of the import.
                 self._is_spoilt = True
             self.snapshot.add((), modules() - before)
-            self._lasting = None
+            self._cached = None
         moving = self.snapshot.generators[known:] if self._is_set_up else []
         for name, generator in random_streams.global_generators().items():
             if states.get(name) != _state_of(generator):  # The module may have seeded it.

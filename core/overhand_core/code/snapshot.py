@@ -131,6 +131,7 @@ class Snapshot:
         # Of every object that has been met, by id. Python's own tables are not the program's.
         self._labels: MutableMapping[int, str] = {id(sys.modules): "", id(sys.path): ""}
         self._met: list[list[Any]] = []  # keeps those ids taken
+        self._added: list[tuple[list[Any], list[ModuleType]]] = []
         self._namespaces: dict[int, _Namespace] = {}
         self._shelves: list[containers.Shelf] = []
         self._watched: list[tuple[Any, int]] = []
@@ -140,7 +141,8 @@ class Snapshot:
 
     def add(self, roots: Iterable[Any], modules: Iterable[ModuleType] = ()) -> None:
         """Take these as they are now. What the snapshot has already is not taken again."""
-        self._waiting.append(("", list(roots)))
+        self._added.append((roots := list(roots), modules := list(modules)))
+        self._waiting.append(("", roots))
         for module in modules:
             self._add_namespace(vars(module))
             # A library's object that no function names is most likely left over from importing.
@@ -154,6 +156,12 @@ class Snapshot:
         for kind, objects in self._unshelved.items():
             self._shelves += containers.shelves(kind, objects)
         self._unshelved.clear()
+
+    def taken_again(self) -> "Snapshot":
+        again = Snapshot(self.is_program)
+        for roots, modules in self._added:
+            again.add(roots, modules)
+        return again
 
     def leave_to(self, other: "Snapshot") -> None:
         """From now on, pass over whatever the other one holds."""

@@ -31,6 +31,7 @@ class AttemptProgress(Struct, frozen=True):
     attempt: AttemptId
     fraction: float
     outlook: Outlook | None = None  # if it has enough left to be worth shedding
+    is_loading: bool = False
 
 
 class Heartbeat(Struct, frozen=True):
@@ -47,6 +48,7 @@ class Printed(Struct, frozen=True):
 
 class Forgotten(Struct, frozen=True):
     job: str
+    warnings: tuple[str, ...] = ()  # about functions that failed as they were left
 
 
 class Leaving(Struct, frozen=True):

@@ -19,6 +19,7 @@ class Activity:
     def __init__(self) -> None:
         self.fraction = 0.0  # of a sample. Other work is measured by its `Shedder`.
         self.batches = 0
+        self.is_held = False  # Set while the calls that `concurrency` limits must not start.
         self.origin: Callable[[], Place] = _unknown  # of the record in hand
         self._watched: dict[object, tuple[Part, ...]] = {}
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from overhand_core.api.job import Job
+from overhand_core.code.lasting import Lasting
 from overhand_core.errors import Error, ask_for_origin, short, step_at_fault
-from overhand_core.kernel import CallSink, Holding, Merger, Sink, decode_values, encode_values
+from overhand_core.kernel import CallSink, Holding, Merger, Sink, encode_values
 from overhand_core.pipeline.batches import MapBatches
 from overhand_core.pipeline.grouping import Keyed, Limit, Reduce
 from overhand_core.pipeline.items import Calling, FlatMap, FromPairs, Map
@@ -16,6 +17,8 @@ from overhand_core.shuffle.sorting import Sorter
 
 from .activity import Activity
 from .batching import Batcher
+from .calling import Caller
+from .copying import copied_lightly, copied_wholly
 from .skipping import Skipper
 from .step import RunningStep
 
@@ -32,18 +35,25 @@ class Pipe:
         out: Sink,
         skipper: Skipper | None,
         activity: Activity,
+        lasting: Lasting,
     ) -> None:
         assert isinstance(step.job, Operator)
         self._step, self._operator, self._earlier, self._out = step, step.job, earlier, out
-        self._skipper, self._activity = skipper, activity
+        self._skipper, self._activity, self._lasting = skipper, activity, lasting
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Sink]:
         operator = self._operator
-        if isinstance(operator, MapBatches):
-            may_yield = any(isinstance(job, FlatMap | Reduce | FromPairs) for job in self._earlier)
-            copied = _copied if may_yield else _copied_lightly
-            batcher = Batcher(self._step, self._out, copied, self._skipper, self._activity)
+        may_yield = any(isinstance(job, FlatMap | Reduce | FromPairs) for job in self._earlier)
+        copied = copied_wholly if may_yield else copied_lightly
+        step, out, skipper, activity = self._step, self._out, self._skipper, self._activity
+        if isinstance(operator, Calling) and operator.calls_apart:
+            caller = Caller(step, out, copied, self._explain, skipper, activity, self._lasting)
+            with contextlib.closing(caller):
+                yield caller.sink
+                caller.finish()
+        elif isinstance(operator, MapBatches):
+            batcher = Batcher(step, out, copied, skipper, activity)
             yield batcher.sink
             batcher.flush()
         elif self._skipper and operator.takes_one_item:
@@ -69,7 +79,7 @@ class Pipe:
         """Holds back what an item gives until it is through."""
         has_keys, may_yield = isinstance(self._operator, Keyed), isinstance(self._operator, FlatMap)
         # What the shuffle would refuse must fail while it can be skipped.
-        held = Holding(_checked if has_keys else _copied if may_yield else _itself, has_keys)
+        held = Holding(_checked if has_keys else copied_wholly if may_yield else _itself, has_keys)
         sink = self._operator.sink(held, self._explain)
         self._activity.watch((self._step.config.step, "held"), held)
 
@@ -102,18 +112,3 @@ def _itself(item: Any) -> Any:
 def _checked(item: Any) -> Any:
     encode_values([item])
     return item
-
-
-def _copied_lightly(item: Any) -> Any:
-    """A format or a function may use one row again for its next item."""
-    return item.copy() if type(item) in (list, dict, set, bytearray) else item
-
-
-def _copied(item: Any) -> Any:
-    """A generator may fill one object again for each item."""
-    if type(item) in (str, int, float, bytes):
-        return item
-    try:
-        return decode_values(encode_values([item]))[0]
-    except Exception:  # Within a task, an item need not pickle.
-        return item

@@ -87,15 +87,20 @@ class Skipper:
             )
         return bool(name)
 
+    @staticmethod
+    def is_a_records_fault(error: BaseException) -> bool:
+        is_the_workers = isinstance(error, MemoryError | ModuleNotFoundError)
+        return isinstance(error, Exception) and not is_the_workers
+
     def error_of(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
         """If the call fails by a record's fault, what it has counted is undone."""
         context = (running_job() or self._step.job)._overhand_context or self._step.context
         counts, context.counts = context.counts, {}
         try:
             call(*arguments)
-        except (MemoryError, ModuleNotFoundError):
-            raise  # not the record's fault
         except Exception as error:
+            if not self.is_a_records_fault(error):
+                raise
             return error
         finally:
             counted, context.counts = context.counts, counts

@@ -1,6 +1,7 @@
 """The steps that need no shuffle."""
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from typing import Any
@@ -44,9 +45,20 @@ class Read(Operator):
         return [(None, (part.file.name, item) if self._with_path else item)]
 
 
+def is_async(function: Any) -> bool:
+    callables = function, getattr(function, "func", function).__call__
+    tests = inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(test(one) for one in callables for test in tests)
+
+
 class Calling(Operator):
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[[Any], Any], concurrency: int = 0) -> None:
+        self.function, self.concurrency = function, concurrency
+
+    @property
+    def calls_apart(self) -> bool:
+        """Whether its calls are made on other threads or on the event loop."""
+        return bool(self.concurrency) or is_async(self.function)
 
 
 class Map(Calling):

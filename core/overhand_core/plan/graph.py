@@ -25,6 +25,8 @@ class Step(Struct, frozen=True):
     skip_bad_records: int = 0
     check_combiner: bool = True
     has_combiner: bool = False
+    concurrency: int = 0  # the most calls at once over the whole cluster, if there is a limit
+    enters: int | None = None  # if its function is a context manager, the first step that has it
 
 
 class Phase(StrEnum):

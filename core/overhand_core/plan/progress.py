@@ -66,7 +66,14 @@ class Progress:
         counters.check_amounts(own)
         uses_combiner = number not in self.dropped_combiners
         return StepConfig(
-            number, step.side_files, own, uses_combiner, step.check_combiner, step.skip_bad_records
+            number,
+            step.side_files,
+            own,
+            uses_combiner,
+            step.check_combiner,
+            step.skip_bad_records,
+            step.concurrency,
+            step.enters,
         )
 
     def finish(self, number: int, stage: FinishedStage) -> None:

@@ -92,6 +92,7 @@ class Task(Struct, frozen=True):
     work: Work
     stretch: Stretch = Stretch()
     may_shed: bool = False
+    calls: dict[int, int] = {}  # by step, its share of the `concurrency`; if not here, all of that
 
 
 class StepConfig(Struct, frozen=True):
@@ -101,6 +102,8 @@ class StepConfig(Struct, frozen=True):
     uses_combiner: bool = True
     checks_combiner: bool = True
     skip_bad_records: int = 0
+    concurrency: int = 0
+    enters: int | None = None
 
 
 class BucketInput(Struct, frozen=True):

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from overhand_core.api.job import Context
 from overhand_core.code.program import PartStyle, Program
 from overhand_core.errors import StateWasCarried
 from overhand_core.kernel import Forking, Sink
@@ -14,6 +15,7 @@ from overhand_core.operators.feeding import Feeder
 from overhand_core.operators.sample import take_sample
 from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.shuffling import Shuffler, write_buckets
+from overhand_core.operators.step import RunningStep
 from overhand_core.operators.writing import PartWriter
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import (
@@ -43,7 +45,19 @@ class Attempt:
         self._shufflers: list[Shuffler] = []
         self._writers: dict[int, PartWriter] = {}  # by the number of the output
 
+    def load(self) -> None:
+        """Enter those of its functions that are context managers, if this process has not yet."""
+        for config in self._config.steps:
+            if config.enters is None or config.enters in self._program.lasting.entered:
+                continue
+            code = self._program.fresh_step(config.step)
+            context = Context(files=self._assignment.side_files[config.step], job_id=self._id.job)
+            step = RunningStep(config, code, context, self.activity)
+            with step.at_work():
+                self._program.enter(config.enters, vars(code.job)["function"])
+
     def run(self) -> TaskResult:
+        self.load()
         match self._assignment.task.work, self._config.outputs[0]:
             case Split() as split, SampleConfig() as config:
                 return TaskResult(

@@ -35,6 +35,8 @@ class CarriedState:
         formats = steps[0].code.input_formats
         own.add(formats)
         for step in steps:
+            if step.config.enters is not None:  # Its state lasts from task to task as it is.
+                continue
             own.add(callables_in(step.job) if isinstance(step.job, Operator) else [step.job])
         # Unseeded draws are as good from any stream, unless they decide which records there are.
         has_own_format = not all(type(one).__module__.startswith("overhand") for one in formats)

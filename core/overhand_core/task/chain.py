@@ -20,7 +20,7 @@ from overhand_core.operators.skipping import Skipper
 from overhand_core.operators.step import RunningStep
 from overhand_core.pipeline.batches import MapBatches
 from overhand_core.pipeline.grouping import Keyed
-from overhand_core.pipeline.items import Read
+from overhand_core.pipeline.items import Calling, Read
 from overhand_core.pipeline.joins import Lookup
 from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import Phase
@@ -54,7 +54,12 @@ class Chain:
             counts={},
             job_id=self._id.job,
         )
-        step = RunningStep(config, self._program.fresh_step(config.step), context, self._activity)
+        code = self._program.fresh_step(config.step)
+        if config.enters is not None:
+            vars(code.job)["function"] = self._program.lasting.entered[config.enters]
+        if calls := self._assignment.task.calls.get(config.step):
+            config = replace(config, concurrency=calls)
+        step = RunningStep(config, code, context, self._activity)
         stream = f"{self._id.stage} {config.step} {self._id.index}"
         if is_first or not isinstance(step.job, Operator):
             with step.at_work():
@@ -105,7 +110,8 @@ class Chain:
         if step in self._grouping_here:
             sink = stack.enter_context(grouped_here(step, sink, self.scratch(step)))
         earlier = [one.job for one in self.steps[: self.steps.index(step)]]
-        pipe = Pipe(step, earlier, sink, self._skipper(step, stack), self._activity)
+        skipper = self._skipper(step, stack)
+        pipe = Pipe(step, earlier, sink, skipper, self._activity, self._program.lasting)
         sink = stack.enter_context(pipe.open())
         if isinstance(sink, Marking) and all(map(_passes_items_on_at_once, earlier)):
             self._marking = sink
@@ -173,4 +179,5 @@ class Chain:
 
 
 def _passes_items_on_at_once(job: Job) -> bool:
-    return isinstance(job, Operator) and not isinstance(job, MapBatches)
+    holds_items = isinstance(job, MapBatches) or (isinstance(job, Calling) and job.calls_apart)
+    return isinstance(job, Operator) and not holds_items

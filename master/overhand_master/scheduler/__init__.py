@@ -16,6 +16,7 @@ Invariants
     all the stages that read a map have read the same bytes from it.
     The pieces of a task cover it exactly, and a piece that has a winner never changes again. Tasks
     are indexed in the order of their making, and a finished stage shows them in input order.
+    The running attempts' shares of a step's `concurrency` never add up to more than that.
     Effects are carried out only after the changes that came with them are in the journal.
 
 Failures
@@ -30,8 +31,9 @@ Failures
     failing ends the job only once those before it have shown that they carry no such state.
 
 `outputs` owns the map outputs, `failures` has the rules above, `ending` a job's last states,
-`standing` sets bad workers aside, `shedding` finds work for idle slots, `backups` overtakes
-stragglers, and `handover` lets a worker leave without loss.
+`standing` sets bad workers aside, `shedding` finds work for idle slots, `allowances` shares out a
+step's `concurrency`, `backups` overtakes stragglers, and `handover` lets a worker leave without
+loss.
 """
 
 from .scheduler import Scheduler

@@ -25,6 +25,8 @@ def _back_up(job: JobRun, stage: StageRun, now: float) -> None:
         is_stopping = attempt in stage.asks and stage.asks[attempt].slots_kept(now)
         if is_stopping or not _straggles(stage, attempt.index, running, now):
             continue
+        if not job.allowances.has_room(stage, now):
+            continue
         stage.wants_backup = not job.has_its_inputs(stage)
         idle = (w for w in job.workers.idle.values() if w.id not in task.failed_on)
         usable = [worker for worker in idle if job.standing.is_good(worker, now)]
@@ -36,7 +38,7 @@ def _back_up(job: JobRun, stage: StageRun, now: float) -> None:
 
 
 def _straggles(stage: StageRun, index: int, running: Running, now: float) -> bool:
-    elapsed, size = now - running.since, stage.size_of(index)
+    elapsed, size = now - max(running.since, running.loaded_at), stage.size_of(index)
     if elapsed < _SECONDS_LONGER:
         return False
     # A smaller task is not expected to be quicker, because every task has its fixed costs.

@@ -6,6 +6,9 @@
 Publishing can fail, which changes the verdict. Workers are told to forget the job at once.
 """
 
+from msgspec.structs import replace
+
+from overhand_core import limits
 from overhand_core.messages.status import State
 from overhand_core.messages.workers import Forget
 from overhand_core.plan.graph import JobSpec
@@ -31,6 +34,8 @@ class Ending:
         """After a restart `row` may be in any state, whose command is then given again."""
         self._spec, self._effects, self.outcome = spec, effects, outcome
         self._yet_to_forget, self._forget_by = set(workers), now + FORGET_SECONDS
+        if any(step.enters is not None for step in spec.steps):
+            self._forget_by += limits.SECONDS_TO_LEAVE
         for worker in workers:
             effects.send(worker, Forget(spec.id))
         self._enter(row, now)
@@ -52,6 +57,11 @@ class Ending:
             self.outcome = None
             row = EndingRow(row.state, State.FAILED, f"{self._spec.name} failed: {error}")
         self._enter(row, now)
+
+    def warn(self, warnings: tuple[str, ...]) -> None:
+        if self.outcome and warnings:
+            every = dict.fromkeys(self.outcome.warnings + warnings)
+            self.outcome = replace(self.outcome, warnings=tuple(every))
 
     def forgotten_by(self, worker: str, now: float) -> None:
         self._yet_to_forget.discard(worker)

@@ -51,6 +51,8 @@ class Running(Struct):
     fraction: float = 0
     moved_at: float = 0  # when the fraction last changed
     is_backup: bool = False
+    calls: dict[int, int] = {}  # by step, its share of the `concurrency`
+    loaded_at: float = 0  # when it was last heard to be loading
 
 
 class Winner(Struct):

@@ -65,12 +65,12 @@ class Scheduler:
             if job.ending:
                 stop_waiting(self.workers, for_job=job.id)
         self._stirred = {}
-        hungry = [job for job in self.jobs.values() if self.workers.idle and job.startable()]
+        hungry = [job for job in self.jobs.values() if self.workers.idle and job.startable(now)]
         while hungry and self.workers.idle:
             # The job with the fewest slots gets the next one, so a new job need not wait its turn.
             job = min(hungry, key=attrgetter("attempts_running", "submitted_at"))
             takers = self.workers.idle_for(job.id)
-            if not (job.startable() and any(job.offer(worker, now) for worker in takers)):
+            if not (job.startable(now) and any(job.offer(worker, now) for worker in takers)):
                 hungry.remove(job)
         if self.workers.idle:
             promised = sum(job.slots_promised(now) for job in self.jobs.values())
@@ -166,8 +166,9 @@ class Scheduler:
                 self.workers.refresh(worker)
             case Adopted(attempt):
                 adopted(worker, message, self.jobs.get(attempt.job), self._effects, now)
-            case Forgotten(job_id):
+            case Forgotten(job_id, warnings):
                 if (job := self.jobs.get(job_id)) and job.ending:
+                    job.ending.warn(warnings)
                     job.ending.forgotten_by(worker_id, now)
 
     def disconnected(self, worker_id: str, now: float) -> None:
@@ -224,6 +225,8 @@ class Scheduler:
         attempt = progress.attempt
         if running := self._running(attempt):
             self.jobs[attempt.job].stages[attempt.stage].expect(attempt, progress.outlook)
+            if progress.is_loading:
+                running.loaded_at = running.moved_at = now
             if running.fraction != progress.fraction:
                 running.fraction, running.moved_at = progress.fraction, now
 

@@ -7,11 +7,15 @@ are all quick never comes here.
 import heapq
 from collections import Counter
 
+from msgspec.structs import replace
+
 from overhand_core import limits
 from overhand_core.messages.workers import Shed
+from overhand_core.plan.results import Outlook
+from overhand_core.plan.tasks import AttemptId
 
 from .job import JobRun
-from .stage import Ask
+from .stage import Ask, StageRun
 
 _MOST_TASKS = limits.REDUCERS  # in a stage that still sheds
 
@@ -20,11 +24,12 @@ def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
     """`promised` of the idle slots are waiting for pieces already. Return how many more now are."""
     stages = (stage for stage in job.needed if len(stage.tasks) < _MOST_TASKS)
     outlooks = {
-        attempt: outlook
+        attempt: _within_its_calls(job, stage, attempt, outlook, now)
         for stage in stages
         for attempt, outlook in stage.outlooks.items()
         if attempt not in stage.asks
     }
+    outlooks = {attempt: outlook for attempt, outlook in outlooks.items() if outlook.pieces > 1}
     if not outlooks:
         return 0
     # Each slot goes to the attempt whose pieces would otherwise be the longest.
@@ -42,3 +47,10 @@ def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
         stage.asks[attempt] = Ask(count, now)
         job.effects.send(stage.running[attempt].worker, Shed(attempt))
     return slots.total()
+
+
+def _within_its_calls(
+    job: JobRun, stage: StageRun, attempt: AttemptId, outlook: Outlook, now: float
+) -> Outlook:
+    own = stage.running[attempt].calls
+    return replace(outlook, pieces=job.allowances.most_pieces(stage, own, outlook.pieces, now))

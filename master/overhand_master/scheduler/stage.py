@@ -31,6 +31,9 @@ from .workers import Worker, Workers
 _LONGEST_LOADS_IN_A_ROW = 600  # bytes. So the master never holds a table of maps by buckets.
 # An attempt that has not stopped by then is in a long record, and its slots can go to another.
 _SECONDS_TO_KEEP_SLOTS = 2
+# For so long, an attempt that has been given up on may still be making calls. A worker that is cut
+# off stops them once it finds that out, which can take longer than it takes the master.
+_SECONDS_TO_DIE = {FailureKind.CANCELLED.value: 3, FailureKind.LOST_WORKER.value: 8}
 
 
 class Ask(NamedTuple):
@@ -51,6 +54,7 @@ class StageRun:
         self._plan: PlanRow | None = None
         self.tasks: list[TaskRow] = []
         self.wants_backup = False  # whether a straggler is waiting for lost input to be made again
+        self._dying: list[tuple[float, dict[int, int]]] = []  # until when, and the calls
         self.reindex(0)
 
     @property
@@ -74,6 +78,14 @@ class StageRun:
     @property
     def has_waiting_tasks(self) -> bool:
         return bool(self._fresh or self._retries)
+
+    @property
+    def waiting_tasks(self) -> int:
+        return len(self._fresh) + len(self._retries)
+
+    def calls_taken(self, now: float) -> list[dict[int, int]]:
+        self._dying = [(until, calls) for until, calls in self._dying if until > now]
+        return [one.calls for one in self.running.values()] + [calls for _, calls in self._dying]
 
     def open(self, plan: StagePlan, now: float) -> None:
         row = self._effects.changes[Key(self.job, self.number, DEFINITION)] = PlanRow(plan, now)
@@ -101,7 +113,9 @@ class StageRun:
         """One that has won before must do just the same again, so it cannot shed."""
         piece, is_new = self.piece(attempt.index), not self.tasks[attempt.index].winner
         may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
-        return Task(attempt, self.plan.tasks[piece.of], piece.stretch, may_shed)
+        return Task(
+            attempt, self.plan.tasks[piece.of], piece.stretch, may_shed, self.running[attempt].calls
+        )
 
     def reindex(self, now: float) -> None:
         """Work out from `tasks` everything that the journal does not hold."""
@@ -164,11 +178,11 @@ class StageRun:
                 return index
         return self._fresh.popleft() if self._fresh and may_start else None
 
-    def start(self, index: int, worker: Worker, now: float) -> AttemptId:
+    def start(self, index: int, worker: Worker, calls: dict[int, int], now: float) -> AttemptId:
         task = self.changing(index)
         attempt = self.attempt_id(index, self.row.first_serial + task.attempts)
         task.attempts += 1
-        running = Running(worker.id, now, 0, now, is_backup=bool(task.running))
+        running = Running(worker.id, now, 0, now, is_backup=bool(task.running), calls=calls)
         task.running[attempt.serial] = self.running[attempt] = running
         self._workers.started(worker, attempt)
         return attempt
@@ -186,6 +200,8 @@ class StageRun:
         running = self.running.pop(attempt)
         del self.changing(attempt.index).running[attempt.serial]
         self._workers.stopped(running.worker, attempt)
+        if running.calls and ending in _SECONDS_TO_DIE:
+            self._dying.append((now + _SECONDS_TO_DIE[ending], running.calls))
         return running
 
     def expect(self, attempt: AttemptId, outlook: Outlook | None) -> None:

@@ -172,6 +172,8 @@ class Step(_message.Message):
     SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
     CHECK_COMBINER_FIELD_NUMBER: _builtins.int
     HAS_COMBINER_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    ENTERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     max_attempts: _builtins.int
     """of each task; at least 1"""
@@ -183,6 +185,10 @@ class Step(_message.Message):
     """how many may be passed over"""
     check_combiner: _builtins.bool
     has_combiner: _builtins.bool
+    concurrency: _builtins.int
+    """the most calls at once over the whole cluster; 0 for no limit"""
+    enters: _builtins.int
+    """if its function is a context manager, the first step that has it"""
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -196,12 +202,16 @@ class Step(_message.Message):
         skip_bad_records: _builtins.int = ...,
         check_combiner: _builtins.bool = ...,
         has_combiner: _builtins.bool = ...,
+        concurrency: _builtins.int = ...,
+        enters: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "concurrency", b"concurrency", "enters", b"enters", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
+    _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enters) -> _WhichOneofReturnType__enters | None: ...
 
 Global___Step: _TypeAlias = Step  # noqa: Y015
 

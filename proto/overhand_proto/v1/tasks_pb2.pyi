@@ -105,12 +105,33 @@ Global___AttemptId: _TypeAlias = AttemptId  # noqa: Y015
 class Task(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class CallsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ATTEMPT_FIELD_NUMBER: _builtins.int
     SPLIT_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     CONFORMING_FIELD_NUMBER: _builtins.int
     STRETCH_FIELD_NUMBER: _builtins.int
     MAY_SHED_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
     may_shed: _builtins.bool
     """whether its result may have a remainder"""
     @_builtins.property
@@ -123,6 +144,10 @@ class Task(_message.Message):
     def conforming(self) -> Global___Conforming: ...
     @_builtins.property
     def stretch(self) -> Global___Stretch: ...
+    @_builtins.property
+    def calls(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """by step, its share of the concurrency"""
+
     def __init__(
         self,
         *,
@@ -132,10 +157,11 @@ class Task(_message.Message):
         conforming: Global___Conforming | None = ...,
         stretch: Global___Stretch | None = ...,
         may_shed: _builtins.bool = ...,
+        calls: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "calls", b"calls", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["split", "partition", "conforming"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -419,11 +445,15 @@ class StepConfig(_message.Message):
     USES_COMBINER_FIELD_NUMBER: _builtins.int
     CHECKS_COMBINER_FIELD_NUMBER: _builtins.int
     SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    ENTERS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """an index into JobSpec.steps"""
     uses_combiner: _builtins.bool
     checks_combiner: _builtins.bool
     skip_bad_records: _builtins.int
+    concurrency: _builtins.int
+    enters: _builtins.int
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.SideFile]: ...
     @_builtins.property
@@ -439,12 +469,16 @@ class StepConfig(_message.Message):
         uses_combiner: _builtins.bool = ...,
         checks_combiner: _builtins.bool = ...,
         skip_bad_records: _builtins.int = ...,
+        concurrency: _builtins.int = ...,
+        enters: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks_combiner", b"checks_combiner", "earlier_counters", b"earlier_counters", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "checks_combiner", b"checks_combiner", "concurrency", b"concurrency", "earlier_counters", b"earlier_counters", "enters", b"enters", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
+    _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enters) -> _WhichOneofReturnType__enters | None: ...
 
 Global___StepConfig: _TypeAlias = StepConfig  # noqa: Y015
 

@@ -246,8 +246,11 @@ class AttemptProgress(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     FRACTION_FIELD_NUMBER: _builtins.int
     OUTLOOK_FIELD_NUMBER: _builtins.int
+    IS_LOADING_FIELD_NUMBER: _builtins.int
     fraction: _builtins.float
     """from 0 to 1"""
+    is_loading: _builtins.bool
+    """its code, or a function that it has to enter"""
     @_builtins.property
     def attempt(self) -> _tasks_pb2.AttemptId: ...
     @_builtins.property
@@ -260,10 +263,11 @@ class AttemptProgress(_message.Message):
         attempt: _tasks_pb2.AttemptId | None = ...,
         fraction: _builtins.float = ...,
         outlook: Global___Outlook | None = ...,
+        is_loading: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "outlook", b"outlook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "fraction", b"fraction", "outlook", b"outlook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "fraction", b"fraction", "is_loading", b"is_loading", "outlook", b"outlook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__outlook: _TypeAlias = _typing.Literal["outlook"]  # noqa: Y015
     _WhichOneofArgType__outlook: _TypeAlias = _typing.Literal["_outlook", b"_outlook"]  # noqa: Y015
@@ -301,15 +305,21 @@ class Forgotten(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     job: _builtins.str
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """about functions that failed as they were left"""
+
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

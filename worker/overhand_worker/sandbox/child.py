@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from overhand_core.code.loading import load
 from overhand_core.code.program import Program
@@ -21,7 +21,7 @@ from overhand_core.plan.results import Failure, Outlook, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
-from overhand_core.task.failure import failure_of
+from overhand_core.task.failure import explain, failure_of
 
 from .killing import kill_descendants
 from .threads import fit_threads
@@ -36,6 +36,19 @@ class Pulse(NamedTuple):
     fraction: float
     outlook: Outlook | None
     has_moved: bool = True  # The agent times the stretches in which it has not.
+    is_loading: bool = False
+
+
+class Hold(NamedTuple):
+    """From the agent: whether the calls that `concurrency` limits have to wait."""
+
+    is_held: bool
+
+
+class Leave(NamedTuple):
+    """From the agent: stop any attempt, and leave the functions. The answer has any error."""
+
+    problem: str = ""
 
 
 class Ending(NamedTuple):
@@ -69,36 +82,63 @@ class _TaskProcess:
         self._program: Program | None = None
         self._watch: _Watch | None = None
         self._pid = os.getpid()
-        self._requests: queue.SimpleQueue[tuple[str, Assignment] | None] = queue.SimpleQueue()
+        self._is_held = self._may_be_interrupted = False
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def serve(self) -> None:
         threading.Thread(target=self._keep_pulsing, daemon=True).start()
         threading.Thread(target=self._keep_listening, daemon=True).start()
         while request := self._requests.get():
+            if isinstance(request, Leave):
+                self._send(Leave(self._leave()))
+                continue
             outcome = self._run(*request)
             if os.getpid() != self._pid:
                 return  # A hook forked, and the copy came back here.
-            ending = Ending(outcome, isinstance(outcome, TaskResult) and self._restore())
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(ValueError, OSError):
-                    stream.flush()
-            with self._sending:
-                self._watch = None
-                self._agent.sendall(framed(ending))
+            self._send(Ending(outcome, isinstance(outcome, TaskResult) and self._restore()))
             gc.collect()  # The attempt's buffers are held in cycles.
+
+    def _send(self, message: object) -> None:
+        """It follows all that has been printed, and any attempt's last pulse."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(ValueError, OSError):
+                stream.flush()
+        with self._sending:
+            self._watch = None
+            self._agent.sendall(framed(message))
+
+    def _leave(self) -> str:
+        try:
+            if self._program:
+                self._program.lasting.close()
+        except BaseException as error:
+            return explain(error)
+        return ""
+
+    def _interrupt(self, *_: object) -> None:
+        if self._may_be_interrupted:
+            raise KeyboardInterrupt
 
     def _keep_listening(self) -> None:
         """The agent sends an attempt's assignment, and later perhaps its id, to have it shed."""
         try:
             with contextlib.suppress(OSError), self._agent.makefile("rb") as messages:
                 while header := messages.read(LENGTH.size):
-                    message = pickle.loads(messages.read(*LENGTH.unpack(header)))
-                    if not isinstance(message, AttemptId):
-                        self._requests.put(message)
-                    elif watch := self._watch:
-                        watch.shed(message)
+                    self._hear(pickle.loads(messages.read(*LENGTH.unpack(header))))
         finally:
             self._requests.put(None)
+
+    def _hear(self, message: object) -> None:
+        watch = self._watch
+        if isinstance(message, Hold):
+            self._is_held = message.is_held
+        elif not isinstance(message, AttemptId):
+            self._is_held = False  # An assignment comes only while the master is there.
+            self._requests.put(message)
+        elif watch:
+            watch.shed(message)
+        if isinstance(message, Leave) and self._may_be_interrupted:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
         try:
@@ -107,8 +147,17 @@ class _TaskProcess:
                 self._program = load(bundle_path, os.path.dirname(assignment.scratch))
                 gc.freeze()
             attempt = Attempt(assignment, self._program)
-            self._watch = _Watch(attempt, assignment)
-            return attempt.run()
+            try:
+                if any(step.enters is not None for step in assignment.config.steps):
+                    signal.signal(signal.SIGUSR1, self._interrupt)
+                    self._may_be_interrupted = True
+                    self._send(Pulse(0, None, is_loading=True))
+                    attempt.load()
+                    self._send(Pulse(0, None))
+                self._watch = _Watch(attempt, assignment)
+                return attempt.run()
+            finally:
+                self._may_be_interrupted = False
         except BaseException as error:
             return failure_of(error, [assignment.scratch, *assignment.config.folders])
 
@@ -123,7 +172,7 @@ class _TaskProcess:
             time.sleep(_PULSE_SECONDS)
             with self._sending:
                 try:
-                    pulse = self._watch and self._watch.pulse()
+                    pulse = self._watch and self._watch.pulse(self._is_held)
                     self._agent.sendall(framed(pulse))
                 except OSError:  # The agent has gone, and perhaps the fork server too.
                     kill_descendants(self._pid)
@@ -142,7 +191,8 @@ class _Watch:
         if attempt == self._id:
             self._shedder.ask()
 
-    def pulse(self) -> Pulse | None:
+    def pulse(self, is_held: bool) -> Pulse | None:
+        self._activity.is_held = is_held
         (fraction, outlook), has_moved = self._shedder.look(), self._has_moved()
         pulse = Pulse(fraction or self._activity.fraction, outlook, has_moved)
         return pulse if has_moved or outlook else None

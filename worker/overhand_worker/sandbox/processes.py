@@ -9,17 +9,19 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from overhand_core import limits
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
-from .child import LENGTH, Ending, Pulse, framed
+from .child import LENGTH, Ending, Hold, Leave, Pulse, framed
 from .forker import Forker
 from .killing import kill_descendants, kill_group
 from .printing import Printing
 
 _SECONDS_TO_LOAD = 120  # A job's imports may be slow, however short its task_timeout is.
+_SECONDS_TO_BREAK_OFF = 2  # an attempt, and leave its functions
 _SECONDS_OF_SLACK = 0.5  # Pulses come at intervals.
 _SECONDS_A_TICK = 0.25
 
@@ -52,8 +54,10 @@ class TaskProcess:
         self._received = bytearray()
         self._pid: int | None = None
         self._is_doomed = self._has_loaded = self._is_busy = False
-        self._has_its_task = False
+        self._has_its_task = self._is_at_work = False
         self.is_fresh = True
+        self.has_entered = False  # whether it may have functions to leave
+        self._on_print: Callable[[str, bool], object] = lambda text, is_stderr: None
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
         control.setblocking(False)
@@ -73,21 +77,26 @@ class TaskProcess:
     ) -> TaskResult | Failure:
         timeout = assignment.config.timeout
         patience = timeout + _SECONDS_OF_SLACK
-        self._is_busy, self._has_its_task = True, False
+        self._is_busy, self._has_its_task, self._on_print = True, False, on_print
+        if not self._has_loaded:
+            on_progress(Pulse(0, None, is_loading=True))
         with self._printing.to(on_print):
             try:
                 first_wait = patience if self._has_loaded else max(patience, _SECONDS_TO_LOAD)
                 async with asyncio.timeout(None) as wait:
                     with contextlib.closing(_Silence(wait, first_wait)) as silence:
                         await self._send((bundle_path, assignment))
-                        self._has_its_task = True
+                        self._has_its_task = self._is_at_work = True
                         while isinstance(message := await self._messages.get(), Pulse):
                             on_progress(message)
-                            if message.has_moved:
+                            self.has_entered |= message.is_loading
+                            if message.is_loading:
+                                silence.seconds_left = max(patience, limits.SECONDS_TO_ENTER)
+                            elif message.has_moved:
                                 silence.seconds_left = patience
             except TimeoutError:
                 return await self._time_out(timeout)
-            self._has_loaded = True
+            self._has_loaded, self._is_at_work = True, False
             if isinstance(message, Ending):
                 self.is_fresh = message.is_fresh
                 self._is_busy = not isinstance(message.outcome, TaskResult)
@@ -95,10 +104,24 @@ class TaskProcess:
             cause = _describe_exit(message)
             return Failure(FailureKind.CRASH, f"{cause}{self._printing.last_words()}")
 
-    def shed(self, attempt: AttemptId) -> None:
+    def tell(self, message: AttemptId | Hold) -> None:
+        """An attempt's id asks it to shed."""
         if self._has_its_task:  # Until then, this could land in the middle of the assignment.
             with contextlib.suppress(OSError):
-                self._control.send(framed(attempt))
+                self._control.send(framed(message))
+
+    async def leave(self) -> str:
+        """Have it leave the functions that it has entered, and return what went wrong with that."""
+        if not (self.has_entered and self._has_its_task and self.is_alive):
+            return ""
+        seconds = _SECONDS_TO_BREAK_OFF if self._is_at_work else limits.SECONDS_TO_LEAVE
+        with self._printing.to(self._on_print), contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._send(Leave())
+                while isinstance(message := await self._messages.get(), Pulse | Ending):
+                    pass
+                return message.problem if isinstance(message, Leave) else _describe_exit(message)
+        return "" if self._is_at_work else f"It took more than {seconds} s."
 
     async def _send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # If it has died, that is on its way.
@@ -185,6 +208,7 @@ class ProcessPool:
     def __init__(self, scratch: str, slots: int) -> None:
         self._scratch, self._slots = scratch, slots
         self._idle: list[TaskProcess] = []
+        self._warnings: dict[str, list[str]] = {}
         self._servers = {False: Forker(scratch, slots, has_tables=False)}
 
     def take(self, job: str, uses_tables: bool = False) -> TaskProcess:
@@ -202,20 +226,28 @@ class ProcessPool:
             await self.discard(process)
             return
         self._idle.append(process)
-        if len(self._idle) > self._slots:
-            await self.discard(self._idle.pop(0))
+        # One that has loaded a model does not make way for every small job that comes between.
+        alike = [one for one in self._idle if one.has_entered == process.has_entered]
+        if len(alike) > self._slots:
+            self._idle.remove(alike[0])
+            await self.discard(alike[0])
 
     async def discard(self, process: TaskProcess) -> None:
         async def kill_and_close() -> None:
+            if problem := await process.leave():
+                warning = "A function failed as it was left, so what it held may be lost."
+                self._warnings.setdefault(process.job, []).append(f"{warning}\n{problem}")
             await process.kill()
             process.close()
 
         await asyncio.shield(kill_and_close())
 
-    async def forget(self, job: str) -> None:
+    async def forget(self, job: str) -> tuple[str, ...]:
+        """Return any warnings about the job's processes."""
         leaving = [process for process in self._idle if process.job == job]
         self._idle = [process for process in self._idle if process.job != job]
         await asyncio.gather(*map(self.discard, leaving))
+        return tuple(dict.fromkeys(self._warnings.pop(job, ())))
 
     def close(self) -> None:
         for server in self._servers.values():

@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from overhand._results.result import Result
 from overhand._submit.bundling import build_bundle
 from overhand._submit.submission import PathLike, Submission
@@ -26,7 +28,7 @@ from overhand_core.plan import placement
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import Failure, FinishedStage
-from overhand_core.plan.tasks import BucketInput, StagePlan
+from overhand_core.plan.tasks import BucketInput, StageConfig, StagePlan
 
 from ..direct import run_directly
 from . import executor
@@ -144,14 +146,23 @@ class _Runner:
                 if one[1].stage in self._outputs
             ]
             fed = self._context.union([fed, *chunks]).partitionBy(tasks, int)
+        at_once = self._tasks_at_once(config, tasks)
+        shares = (replace(one, concurrency=one.concurrency // at_once) for one in config.steps)
+        config = replace(config, steps=tuple(shares))
         run = functools.partial(executor.run_task, self._shipment, spec.id, number, config)
         endings = fed.mapPartitions(run)
         if config.buckets:  # Placement may depend on the results, so the buckets wait for those.
             self._outputs[number] = endings.persist(StorageLevel.DISK_ONLY)
             endings = endings.filter(executor.is_ending)
         with _leaving_no_tasks(self._context, f"overhand-{spec.id}-{number}"):
-            results = self._collect(spec, endings)
+            waves = (range(tasks)[first:][:at_once] for first in range(0, tasks, at_once))
+            results = [one for wave in waves for one in self._collect(spec, endings, wave)]
         return FinishedStage(plan, results, placement.total_loads(config.buckets, results))
+
+    def _tasks_at_once(self, config: StageConfig, tasks: int) -> int:
+        """Spark knows nothing of `concurrency`, so such tasks run in waves, with equal shares."""
+        limits = [step.concurrency for step in config.steps if step.concurrency]
+        return min(tasks, int(self._context.defaultParallelism), *limits) if limits else tasks
 
     def _addressed(
         self, number: int, source: BucketInput, plan: StagePlan, progress: Progress
@@ -165,12 +176,12 @@ class _Runner:
         address = functools.partial(executor.address, number, dict(readers), digests)
         return self._outputs[source.stage].mapPartitionsWithIndex(address)
 
-    def _collect(self, spec: JobSpec, endings: Any) -> list[Any]:
+    def _collect(self, spec: JobSpec, endings: Any, tasks: range) -> list[Any]:
         from py4j.protocol import Py4JJavaError
         from pyspark.errors import PySparkException
 
         try:
-            results: list[Any] = endings.collect()
+            results: list[Any] = self._context.runJob(endings, iter, list(tasks))
         except (Py4JJavaError, PySparkException) as error:
             raise JobFailed(f"{spec.name} failed {executor.cause_in(str(error))}") from None
         for result in results:

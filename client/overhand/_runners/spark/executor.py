@@ -1,6 +1,7 @@
 """What runs in Spark's Python workers."""
 
 import base64
+import contextlib
 import multiprocessing
 import os
 import re
@@ -167,7 +168,9 @@ def _work(bundle: bytes, assignment: Assignment, sender: Connection) -> None:
     try:
         (bundle_path := Path(assignment.scratch, "bundle")).write_bytes(bundle)
         program = load(str(bundle_path), assignment.scratch)
-        sender.send(Attempt(assignment, program).run())
+        with contextlib.closing(program.lasting):
+            result = Attempt(assignment, program).run()
+        sender.send(result)
     except BaseException as error:
         sender.send(failure_of(error, [assignment.scratch, *assignment.config.folders]))
 

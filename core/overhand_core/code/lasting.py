@@ -1,0 +1,44 @@
+"""What outlasts a process's attempts: the functions that it has entered, and its event loop."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .event_loop import EventLoop
+
+
+def is_context_manager(function: object) -> bool:
+    return isinstance(
+        function, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager
+    )
+
+
+class Lasting:
+    def __init__(self) -> None:
+        self.entered: dict[int, Callable[..., Any]] = {}
+        self._exits = contextlib.ExitStack()
+        self._loop: EventLoop | None = None
+        self._starting = threading.Lock()
+
+    def enter(self, number: int, function: Any) -> None:
+        """What entering gives is called in the function's place, if it can be called."""
+        is_async = isinstance(function, contextlib.AbstractAsyncContextManager)
+        given = self._exits.enter_context(self.loop().inside(function) if is_async else function)
+        self.entered[number] = given if callable(given) else function
+
+    def loop(self) -> "EventLoop":
+        with self._starting:
+            if not self._loop:
+                from .event_loop import EventLoop  # Most jobs need not wait for asyncio to load.
+
+                self._loop = self._exits.enter_context(contextlib.closing(EventLoop()))
+        return self._loop
+
+    def close(self) -> None:
+        """Leave all that has been entered, the latest first."""
+        try:
+            self._exits.close()
+        finally:
+            self.entered, self._loop = {}, None

@@ -1,0 +1,20 @@
+"""Copies of items that are held for a while, during which their makers go on."""
+
+from typing import Any
+
+from overhand_core.kernel import decode_values, encode_values
+
+
+def copied_lightly(item: Any) -> Any:
+    """A format or a function may use one row again for its next item."""
+    return item.copy() if type(item) in (list, dict, set, bytearray) else item
+
+
+def copied_wholly(item: Any) -> Any:
+    """A generator may fill one object again for each item."""
+    if type(item) in (str, int, float, bytes):
+        return item
+    try:
+        return decode_values(encode_values([item]))[0]
+    except Exception:  # Within a task, an item need not pickle.
+        return item
