@@ -286,7 +286,7 @@ CASES = {
         sales.PlainTotals(),
         {".": for_each_city(sum)},
         reads=PARQUET,
-        writes=CSV,
+        writes=TEXT,
         skips=True,
         counters={"combine_input_records": 60, "reduce_input_groups": 4},
     ),

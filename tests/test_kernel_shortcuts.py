@@ -86,6 +86,12 @@ def test_csv_rows(delimiter, header):
             assert outcome(written, format, pairs) == outcome(by_python, pairs), pairs
 
 
+def test_a_csv_row_that_the_encoding_cannot_hold_is_named(out):
+    rows = overhand.Client("inline").from_items([{"a": "x"}, {"a": "한"}, {"a": "z"}])
+    with pytest.raises(overhand.Error, match=r"(?s)cannot hold.*from_items, record 2"):
+        rows.write(out, Csv(encoding="latin-1"))
+
+
 def test_text_lines():
     chance = random.Random(0)
     for _ in range(1000):

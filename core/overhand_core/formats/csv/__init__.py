@@ -123,6 +123,8 @@ class Csv(Format):
 
         sink = CsvSink(write, line_of)
         sink.write_spooled = write_spooled
+        if not self.encoding.startswith("utf"):
+            sink.block_bytes = 1  # A character that it lacks is then traced to its own pair.
         yield sink
         sink.flush()
         header = utf8(writer.header_line)
