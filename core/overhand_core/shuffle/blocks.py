@@ -18,7 +18,7 @@ from overhand_core.errors import DamagedData
 HEADER = struct.Struct("<IIQ")
 _LARGEST_BLOCK = 3 * limits.RECORD_BYTES
 _SMALLEST_WORTH_TRYING = 1 << 10
-_WORTHWHILE_RATIO = 0.6
+_WORTHWHILE_RATIO = 0.45
 _BLOCKS_BETWEEN_TRIES = 32
 
 

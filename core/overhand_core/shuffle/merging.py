@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from overhand_core.kernel import Merger, Tripwire
 
@@ -12,22 +12,14 @@ from .scratch import Scratch
 _RUN_OVERHEAD = 2 << 10  # the Python objects that read a run
 
 
-def merger_of(
-    runs: Iterable[Run],
-    scratch: Scratch,
-    tripwire: Tripwire | None = None,
-    on_progress: Callable[[float], object] | None = None,
-) -> Merger:
-    """A merger over few enough runs. Only neighbours are merged, which keeps the input's order.
-
-    `on_progress` is given each further share of the last pass that has been read.
-    """
+def merger_of(runs: Iterable[Run], scratch: Scratch, tripwire: Tripwire | None = None) -> Merger:
+    """A merger over few enough runs. Only neighbours are merged, which keeps the input's order."""
     last_pass = None
     while True:
         groups = _neighbours(runs, scratch.memory // 2)
         first, second = next(groups, []), next(groups, None)
         if second is None:
-            return Merger(_streams(first, scratch, on_progress), scratch.folder, tripwire)
+            return Merger(_streams(first, scratch), scratch.folder, tripwire)
         with BucketWriter(scratch.new_path()) as writer:
             for position, group in enumerate(itertools.chain([first, second], groups)):
                 writer.write_run(
@@ -53,16 +45,10 @@ def _neighbours(runs: Iterable[Run], budget: int) -> Iterator[list[Run]]:
         yield group
 
 
-def _streams(
-    runs: list[Run], scratch: Scratch, on_progress: Callable[[float], object] | None = None
-) -> list[Iterator[bytes]]:
-    total = sum(run.size for run in runs)
-
+def _streams(runs: list[Run], scratch: Scratch) -> list[Iterator[bytes]]:
     def watched(run: Run) -> Iterator[bytes]:
         for block in run.blocks():
             scratch.blocks_moved += 1
             yield block
-            if on_progress:
-                on_progress(len(block) / total)
 
     return list(map(watched, runs))

@@ -62,11 +62,20 @@ cdef class Field:
         return self.of(item)
 
     cdef inline object of(self, object item):
+        cdef PyObject* found = self.found_in(item)
+        if found == NULL and self.kind == ADDEND:
+            found = self.inner.found_in(item)
+            if found != NULL and type(<object>found) is not int:
+                found = NULL
+        return self.picked_from(item) if found == NULL else <object>found
+
+    cdef inline PyObject* found_in(self, object item) noexcept:
+        """For the commonest fields, which need no call. Otherwise NULL."""
         if self.kind == INDEX and type(item) is tuple and self.index < PyTuple_GET_SIZE(item):
-            return <object>PyTuple_GET_ITEM(item, self.index)
+            return PyTuple_GET_ITEM(item, self.index)
         if self.kind == ITSELF:
-            return item
-        return self.what if self.kind == CONSTANT else self.picked_from(item)
+            return <PyObject*>item
+        return <PyObject*>self.what if self.kind == CONSTANT else NULL
 
     cdef object picked_from(self, object item):
         cdef PyObject* found

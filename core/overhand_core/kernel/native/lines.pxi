@@ -27,6 +27,11 @@ cdef inline bint has_any(const uint8_t* data, size_t size, Span marks) noexcept:
     """For bytes that lie in a Bytes. No mark may be 0."""
     cdef uint64_t found = 0, word, other
     cdef size_t at = 0, index
+    if size > 32:  # The C library looks at more bytes at once, but a call has its cost.
+        for index in range(marks.size):
+            if memchr(data, marks.data[index], size) != NULL:
+                return True
+        return False
     while at < size:
         word = load_word(data + at, size - at)
         for index in range(marks.size):
