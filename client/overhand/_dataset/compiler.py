@@ -35,6 +35,7 @@ _FOR_JOBS = (
     "max_attempts",
     "task_timeout",
     "backup_attempts",
+    "reuse",
     "skip_bad_records",
     "check_combiner",
 )

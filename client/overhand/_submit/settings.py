@@ -6,6 +6,8 @@ import difflib
 import inspect
 import math
 import operator
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +34,8 @@ from .spelling import check_spelling
 
 SETTINGS = tuple(name for name in inspect.get_annotations(Job) if not name.startswith("_"))
 _LONGEST_TIMEOUT = 1e9
+# `overhand run` passes --reuse and --resume on to a script's jobs in these.
+REUSE_VARIABLE, RESUME_VARIABLE = "OVERHAND_REUSE", "OVERHAND_RESUME"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class PreparedStep:
     side_files: dict[str, Path]
     split_size: int | None
     packs_files: bool = True
+    resume: str = ""
 
     def with_code(self, **changes: Any) -> "PreparedStep":
         return replace(self, code=replace(self.code, **changes))
@@ -64,6 +69,7 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
         backup_attempts=bool(chosen["backup_attempts"]),
         skip_bad_records=whole_number("skip_bad_records", chosen["skip_bad_records"], 0, 10**18),
         check_combiner=bool(chosen["check_combiner"]),
+        reuse=_reuse(chosen["reuse"], "reuse" in overrides or _sets_reuse(job)),
     )
     input_format = checked_format("input_format", chosen["input_format"], is_input=True)
     stem = "part-r-{:05}" if shuffle else "part-m-{:05}"
@@ -71,7 +77,30 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
     job = _with_own_attributes(job, overrides)
     code = StepCode(job, chosen["partitioner"], (input_format,), style)
     split_size = None if chosen["split_size"] is None else _split_size(chosen["split_size"])
-    return PreparedStep(code, settings, shuffle, SideFiles(chosen["files"]), split_size)
+    side_files, resume = SideFiles(chosen["files"]), _resume(chosen["resume"])
+    return PreparedStep(code, settings, shuffle, side_files, split_size, resume=resume)
+
+
+def _sets_reuse(job: Job) -> bool:
+    return any("reuse" in vars(one) for one in (job, *type(job).__mro__) if one is not Job)
+
+
+def _reuse(given: Any, is_chosen: bool) -> bool:
+    if not is_chosen:
+        return os.environ.get(REUSE_VARIABLE) == "1"
+    if inspect.isroutine(given):  # The job has a method of that name.
+        return False
+    if given not in (True, False, None):
+        raise UsageError(f"reuse must be True or False, not {short(given)}.")
+    return bool(given)
+
+
+def _resume(given: Any) -> str:
+    if given is None or inspect.isroutine(given):
+        return ""
+    if not (isinstance(given, str) and re.fullmatch("[0-9a-f]{8,32}", given)):
+        raise UsageError(f"resume must be the whole id of a job that failed, not {short(given)}.")
+    return given
 
 
 def check_names(names: Iterable[str]) -> None:

@@ -31,7 +31,7 @@ from . import partitioning, settings
 from .chains import Chain, chain
 from .compiler import compile_chain
 from .inputs import Listing, check_name, list_input
-from .settings import PreparedStep
+from .settings import RESUME_VARIABLE, PreparedStep
 from .shedding import with_shedding
 
 PathLike = str | os.PathLike[str]
@@ -67,6 +67,14 @@ class Submission:
     def code(self) -> list[StepCode]:
         return [step.code for step in self.steps]
 
+    @property
+    def reuse(self) -> bool:
+        return any(step.settings.reuse for step in self.steps)
+
+    @property
+    def resume(self) -> str:
+        return next((step.resume for step in self.steps if step.resume), "")
+
     def spec(self, files: Sequence[InputFile], output: Output, *others: Output) -> JobSpec:
         """The job's graph, given its input and its outputs as its runner reaches them."""
         steps = tuple(_described(self.steps))
@@ -75,7 +83,14 @@ class Submission:
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
         uses_tables = any(map(_uses_tables, self.code))
-        return replace(spec, other_outputs=others or self.other_outputs, uses_tables=uses_tables)
+        return replace(
+            spec,
+            other_outputs=others or self.other_outputs,
+            uses_tables=uses_tables,
+            reuse=self.reuse,
+            resume=self.resume or os.environ.get(RESUME_VARIABLE, ""),
+            may_be_another=not self.resume,
+        )
 
 
 def _described(steps: Sequence[PreparedStep]) -> Iterator[Step]:

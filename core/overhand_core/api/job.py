@@ -91,6 +91,8 @@ class Job:
     backup_attempts: bool = True
     skip_bad_records: int = 0
     check_combiner: bool = True
+    reuse: bool = False
+    resume: str | None = None
 
     task = _FromContext()
     counters = _FromContext()

@@ -11,6 +11,7 @@ class InputFile(Struct, frozen=True):
     format: int | None = 0  # an index into the step's input formats; None for Records
     compression: str = ""
     splittable: bool = True
+    identity: str = ""  # changes whenever its contents may have; empty if that cannot be told
 
 
 class FileRange(Struct, frozen=True):
@@ -54,6 +55,7 @@ class OutputFile(Struct, frozen=True):
     path: str  # where the attempt wrote it
     size: int
     pieces: tuple[str, ...] = ()  # to be joined, in place of a path
+    digest: str = ""  # of its contents, if a later stage reads it
 
 
 def output_id(job_id: str, number: int) -> str:

@@ -110,6 +110,7 @@ class Forget(Struct, frozen=True):
 
     job: str
     is_over: bool = False  # The master has cleaned up already, and will not again.
+    seconds_to_keep: float = 0  # for first keeping its finished tasks, since it may be resumed
 
 
 class Adopt(Struct, frozen=True):

@@ -27,6 +27,8 @@ class Step(Struct, frozen=True):
     has_combiner: bool = False
     concurrency: int = 0  # the most calls at once over the whole cluster, if there is a limit
     enters: int | None = None  # if its function is a context manager, the first step that has it
+    reuse: bool = False
+    outline: str = ""  # a digest of what kind of step it is, which mending its code leaves alone
 
 
 class Phase(StrEnum):
@@ -126,6 +128,10 @@ class Stage(Struct, frozen=True):
     tables: tuple[Table, ...] = ()  # It runs only if all of these are small,
     too_large: tuple[Table, ...] = ()  # and none of these is.
     may_shed: bool = False  # whether a task may stop early, and leave the rest to new ones
+    # These two give a digest for each thing that its tasks depend on, by a name that users know.
+    fingerprint: dict[str, str] = {}  # all of them, if the job has `reuse`
+    layout: dict[str, str] = {}  # those that even a resumed job must have as they were
+    skips_map: bool = False  # It only shuffles what its step's map gave in an earlier stage.
 
     @property
     def makes_buckets(self) -> bool:
@@ -149,6 +155,21 @@ class Stage(Struct, frozen=True):
                 yield target.sampled_by
 
 
+class Resumed(Struct, frozen=True):
+    """A job whose finished tasks are taken over."""
+
+    id: str
+    versions: tuple[str, ...] = ()  # of each stage's fingerprint, or "" where it had none
+
+
+class Keeping(Struct, frozen=True):
+    """Where a job's finished tasks are kept, and looked for. See `overhand_core.reuse`."""
+
+    folder: str
+    limit: int  # in bytes
+    resumed: tuple[Resumed, ...] = ()  # the job that it resumes, the one that that did, and so on
+
+
 class JobSpec(Struct, frozen=True):
     id: str
     name: str
@@ -161,6 +182,10 @@ class JobSpec(Struct, frozen=True):
     workspace: str = ""  # the folder for part files that are not output
     other_outputs: tuple[Output, ...] = ()
     uses_tables: bool = False  # whether its tasks are sure to import pyarrow
+    reuse: bool = False  # whether any step has it, or had in the job that this one resumes
+    resume: str = ""  # the id of a job that failed
+    may_be_another: bool = False  # If its steps are not that job's, it runs as if it had no resume.
+    keeping: Keeping | None = None
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -171,6 +196,11 @@ class JobSpec(Struct, frozen=True):
         return [
             one for one in self.published if self.stages[one.stage].outputs[one.output] == target
         ]
+
+    def reusable_by(self, stage: int) -> dict[str, str]:
+        """The stage's fingerprint, or nothing if a later job may not reuse its tasks."""
+        own = self.stages[stage]
+        return own.fingerprint if all(self.steps[step].reuse for step in own.steps) else {}
 
     def settings_of(self, stage: int) -> Step:
         return self.steps[self.stages[stage].steps[0]]

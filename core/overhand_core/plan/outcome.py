@@ -47,6 +47,7 @@ class Outcome(Struct, frozen=True):
     is_collected: bool = False  # whether a client has fetched it from the store
     other_outputs: tuple[Written, ...] = ()
     flow: tuple[FlowNode, ...] = ()  # if it is a pipeline
+    reuse: tuple[str, ...] = ()  # lines on what was reused, and why the rest ran
 
     @property
     def written(self) -> tuple[Written, ...]:

@@ -76,19 +76,6 @@ class Remainder(Struct, frozen=True):
         return list(map(Stretch, starts, [*starts[1:], stop]))
 
 
-class TaskResult(Struct, frozen=True, tag=True):
-    steps: tuple[StepTally, ...] = ()
-    map_output: MapOutput | None = None
-    parts: tuple[PartFiles, ...] = ()
-    sample: KeySample | None = None
-    remainder: Remainder | None = None
-
-    @property
-    def records(self) -> dict[int, int]:
-        """By step."""
-        return {tally.step: tally.records for tally in self.steps}
-
-
 class FailureKind(StrEnum):
     ERROR = "error"  # an exception in a hook, or in reading or writing
     REFUSED = "refused"  # data, or a hook's answer, that every attempt would refuse
@@ -114,6 +101,22 @@ class Failure(Struct, frozen=True, tag=True):
     message: str
     step: int | None = None  # whose hook was running, if that is known
     lost: LostOutputs | None = None  # with LOST_BUCKET
+    remainder: Remainder | None = None  # from the record at fault, if those before it were slow
+
+
+class TaskResult(Struct, frozen=True, tag=True):
+    steps: tuple[StepTally, ...] = ()
+    map_output: MapOutput | None = None
+    parts: tuple[PartFiles, ...] = ()
+    sample: KeySample | None = None
+    remainder: Remainder | None = None
+    stopped_by: Failure | None = None  # on the first record of the remainder
+    why_run: str = ""  # if kept work was looked for, and would not do
+
+    @property
+    def records(self) -> dict[int, int]:
+        """By step."""
+        return {tally.step: tally.records for tally in self.steps}
 
 
 class FinishedStage(Struct, dict=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
 
-from .graph import Phase, Side
+from .graph import Keeping, Phase, Side
 
 
 class AttemptId(Struct, frozen=True, order=True):
@@ -93,6 +93,7 @@ class Task(Struct, frozen=True):
     stretch: Stretch = Stretch()
     may_shed: bool = False
     calls: dict[int, int] = {}  # by step, its share of the `concurrency`; if not here, all of that
+    sheds_often: bool = False  # whether it also stops unasked, so that a failure loses little
 
 
 class StepConfig(Struct, frozen=True):
@@ -104,6 +105,7 @@ class StepConfig(Struct, frozen=True):
     skip_bad_records: int = 0
     concurrency: int = 0
     enters: int | None = None
+    skips_map: bool = False
 
 
 class BucketInput(Struct, frozen=True):
@@ -113,6 +115,7 @@ class BucketInput(Struct, frozen=True):
     side: Side | None = None
     table_for: int | None = None  # the step that looks things up in it, if it is not reduced
     positions: tuple[int, ...] = ()  # of its tasks in input order, by index, if any of them shed
+    digest: str = ""  # of all its tasks' buckets
 
     def position_of(self, map_index: int) -> int:
         return self.positions[map_index] if self.positions else map_index
@@ -158,6 +161,11 @@ class StageConfig(Struct, frozen=True):
     timeout: float = 600
     skipped_to: str = ""  # the folder for the records that are skipped
     uses_tables: bool = False
+    keeping: Keeping | None = None
+    name: str = ""  # the job's
+    outline: str = ""  # a digest of its steps' own
+    fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
+    layout: dict[str, str] = {}
 
     @property
     def buckets(self) -> int:

@@ -555,6 +555,7 @@ class Outcome(_message.Message):
     IS_COLLECTED_FIELD_NUMBER: _builtins.int
     OTHER_OUTPUTS_FIELD_NUMBER: _builtins.int
     FLOW_FIELD_NUMBER: _builtins.int
+    REUSE_FIELD_NUMBER: _builtins.int
     is_collected: _builtins.bool
     """whether a client has fetched it from the store"""
     @_builtins.property
@@ -575,6 +576,10 @@ class Outcome(_message.Message):
     def flow(self) -> _containers.RepeatedCompositeFieldContainer[Global___FlowNode]:
         """if it is a pipeline"""
 
+    @_builtins.property
+    def reuse(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """lines on what was reused, and why the rest ran"""
+
     def __init__(
         self,
         *,
@@ -586,10 +591,11 @@ class Outcome(_message.Message):
         is_collected: _builtins.bool = ...,
         other_outputs: _abc.Iterable[Global___Written] | None = ...,
         flow: _abc.Iterable[Global___FlowNode] | None = ...,
+        reuse: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "flow", b"flow", "is_collected", b"is_collected", "other_outputs", b"other_outputs", "output", b"output", "schemas", b"schemas", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "flow", b"flow", "is_collected", b"is_collected", "other_outputs", b"other_outputs", "output", b"output", "reuse", b"reuse", "schemas", b"schemas", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

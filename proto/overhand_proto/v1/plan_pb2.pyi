@@ -108,6 +108,10 @@ class JobSpec(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     OTHER_OUTPUTS_FIELD_NUMBER: _builtins.int
     USES_TABLES_FIELD_NUMBER: _builtins.int
+    REUSE_FIELD_NUMBER: _builtins.int
+    RESUME_FIELD_NUMBER: _builtins.int
+    MAY_BE_ANOTHER_FIELD_NUMBER: _builtins.int
+    KEEPING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """8 to 32 lower-case hexadecimal digits, chosen by the client"""
     name: _builtins.str
@@ -117,6 +121,12 @@ class JobSpec(_message.Message):
     """for part files that are not output; the master sets it"""
     uses_tables: _builtins.bool
     """whether its tasks are sure to import pyarrow"""
+    reuse: _builtins.bool
+    """whether any step has it"""
+    resume: _builtins.str
+    """the id of a job that failed"""
+    may_be_another: _builtins.bool
+    """If its steps are not that job's, it runs as if it had no resume."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -135,6 +145,10 @@ class JobSpec(_message.Message):
     def other_outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """These and `output` must then all have names."""
 
+    @_builtins.property
+    def keeping(self) -> Global___Keeping:
+        """The master sets it."""
+
     def __init__(
         self,
         *,
@@ -149,14 +163,78 @@ class JobSpec(_message.Message):
         workspace: _builtins.str = ...,
         other_outputs: _abc.Iterable[Global___Output] | None = ...,
         uses_tables: _builtins.bool = ...,
+        reuse: _builtins.bool = ...,
+        resume: _builtins.str = ...,
+        may_be_another: _builtins.bool = ...,
+        keeping: Global___Keeping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "files", b"files", "id", b"id", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bundle", b"bundle", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "resume", b"resume", "reuse", b"reuse", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
+    _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keeping) -> _WhichOneofReturnType__keeping | None: ...
+
+Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class Keeping(_message.Message):
+    """Where a job's finished tasks are kept, and looked for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    RESUMED_FIELD_NUMBER: _builtins.int
+    folder: _builtins.str
+    limit: _builtins.int
+    """in bytes"""
+    @_builtins.property
+    def resumed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resumed]:
+        """the job that it resumes, the one that that did, and so on"""
+
+    def __init__(
+        self,
+        *,
+        folder: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        resumed: _abc.Iterable[Global___Resumed] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "limit", b"limit", "resumed", b"resumed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+Global___Keeping: _TypeAlias = Keeping  # noqa: Y015
+
+@_typing.final
+class Resumed(_message.Message):
+    """A job whose finished tasks are taken over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """of each stage's fingerprint, or "" where it had none"""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        versions: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Resumed: _TypeAlias = Resumed  # noqa: Y015
 
 @_typing.final
 class Step(_message.Message):
@@ -174,6 +252,8 @@ class Step(_message.Message):
     HAS_COMBINER_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     ENTERS_FIELD_NUMBER: _builtins.int
+    REUSE_FIELD_NUMBER: _builtins.int
+    OUTLINE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     max_attempts: _builtins.int
     """of each task; at least 1"""
@@ -189,6 +269,9 @@ class Step(_message.Message):
     """the most calls at once over the whole cluster; 0 for no limit"""
     enters: _builtins.int
     """if its function is a context manager, the first step that has it"""
+    reuse: _builtins.bool
+    outline: _builtins.str
+    """a digest of what kind of step it is, which mending its code leaves alone"""
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -204,10 +287,12 @@ class Step(_message.Message):
         has_combiner: _builtins.bool = ...,
         concurrency: _builtins.int = ...,
         enters: _builtins.int | None = ...,
+        reuse: _builtins.bool = ...,
+        outline: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "concurrency", b"concurrency", "enters", b"enters", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "concurrency", b"concurrency", "enters", b"enters", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "outline", b"outline", "reuse", b"reuse", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
@@ -221,6 +306,46 @@ class Stage(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FingerprintEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LayoutEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PHASE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
@@ -230,6 +355,9 @@ class Stage(_message.Message):
     TABLES_FIELD_NUMBER: _builtins.int
     TOO_LARGE_FIELD_NUMBER: _builtins.int
     MAY_SHED_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    LAYOUT_FIELD_NUMBER: _builtins.int
+    SKIPS_MAP_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     split_size: _builtins.int
     """bytes of files to a task; unset leaves it to the engine"""
@@ -237,6 +365,8 @@ class Stage(_message.Message):
     """whether small files may share a task"""
     may_shed: _builtins.bool
     """whether a task may stop early, and leave the rest to new ones"""
+    skips_map: _builtins.bool
+    """It only shuffles what its step's map gave in an earlier stage."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """whose hooks it runs, in order; the first one's settings apply"""
@@ -257,6 +387,16 @@ class Stage(_message.Message):
     def too_large(self) -> _containers.RepeatedCompositeFieldContainer[Global___Table]:
         """and none of these is."""
 
+    @_builtins.property
+    def fingerprint(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """These two give a digest for each thing that its tasks depend on, by a name that users know.
+        all of them, if the job has reuse
+        """
+
+    @_builtins.property
+    def layout(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """those that even a resumed job must have as they were"""
+
     def __init__(
         self,
         *,
@@ -269,10 +409,13 @@ class Stage(_message.Message):
         tables: _abc.Iterable[Global___Table] | None = ...,
         too_large: _abc.Iterable[Global___Table] | None = ...,
         may_shed: _builtins.bool = ...,
+        fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        skips_map: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "split_size", b"split_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "inputs", b"inputs", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "phase", b"phase", "skips_map", b"skips_map", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__split_size: _TypeAlias = _typing.Literal["split_size"]  # noqa: Y015
     _WhichOneofArgType__split_size: _TypeAlias = _typing.Literal["_split_size", b"_split_size"]  # noqa: Y015
@@ -538,6 +681,7 @@ class InputFile(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     COMPRESSION_FIELD_NUMBER: _builtins.int
     SPLITTABLE_FIELD_NUMBER: _builtins.int
+    IDENTITY_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """where the cluster reads it"""
     name: _builtins.str
@@ -551,6 +695,8 @@ class InputFile(_message.Message):
     """empty for none"""
     splittable: _builtins.bool
     """whether several tasks may share it"""
+    identity: _builtins.str
+    """changes whenever its contents may have; empty if that cannot be told"""
     def __init__(
         self,
         *,
@@ -561,10 +707,11 @@ class InputFile(_message.Message):
         format: _builtins.int | None = ...,
         compression: _builtins.str = ...,
         splittable: _builtins.bool = ...,
+        identity: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_format", b"_format", "format", b"format"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_format", b"_format", "compression", b"compression", "format", b"format", "name", b"name", "path", b"path", "size", b"size", "splittable", b"splittable", "stamp", b"stamp"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_format", b"_format", "compression", b"compression", "format", b"format", "identity", b"identity", "name", b"name", "path", b"path", "size", b"size", "splittable", b"splittable", "stamp", b"stamp"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__format: _TypeAlias = _typing.Literal["format"]  # noqa: Y015
     _WhichOneofArgType__format: _TypeAlias = _typing.Literal["_format", b"_format"]  # noqa: Y015
@@ -703,11 +850,14 @@ class OutputFile(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     PIECES_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """within the output folder"""
     path: _builtins.str
     """where the attempt wrote it"""
     size: _builtins.int
+    digest: _builtins.str
+    """of its contents, if a later stage reads it"""
     @_builtins.property
     def pieces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """files to be joined, in place of a path"""
@@ -719,10 +869,11 @@ class OutputFile(_message.Message):
         path: _builtins.str = ...,
         size: _builtins.int = ...,
         pieces: _abc.Iterable[_builtins.str] | None = ...,
+        digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "path", b"path", "pieces", b"pieces", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "name", b"name", "path", b"path", "pieces", b"pieces", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

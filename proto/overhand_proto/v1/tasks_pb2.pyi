@@ -132,8 +132,11 @@ class Task(_message.Message):
     STRETCH_FIELD_NUMBER: _builtins.int
     MAY_SHED_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
+    SHEDS_OFTEN_FIELD_NUMBER: _builtins.int
     may_shed: _builtins.bool
     """whether its result may have a remainder"""
+    sheds_often: _builtins.bool
+    """whether it also stops unasked, so that a failure loses little"""
     @_builtins.property
     def attempt(self) -> Global___AttemptId: ...
     @_builtins.property
@@ -158,10 +161,11 @@ class Task(_message.Message):
         stretch: Global___Stretch | None = ...,
         may_shed: _builtins.bool = ...,
         calls: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        sheds_often: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "calls", b"calls", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "calls", b"calls", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "sheds_often", b"sheds_often", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["split", "partition", "conforming"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -370,6 +374,46 @@ class StageConfig(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FingerprintEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LayoutEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PHASE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
@@ -378,6 +422,11 @@ class StageConfig(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     SKIPPED_TO_FIELD_NUMBER: _builtins.int
     USES_TABLES_FIELD_NUMBER: _builtins.int
+    KEEPING_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    OUTLINE_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    LAYOUT_FIELD_NUMBER: _builtins.int
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
@@ -387,6 +436,10 @@ class StageConfig(_message.Message):
     """the folder for the records that are skipped"""
     uses_tables: _builtins.bool
     """as in the JobSpec"""
+    name: _builtins.str
+    """the job's"""
+    outline: _builtins.str
+    """a digest of its steps' own"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepConfig]: ...
     @_builtins.property
@@ -395,6 +448,16 @@ class StageConfig(_message.Message):
 
     @_builtins.property
     def bucket_inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___BucketInput]: ...
+    @_builtins.property
+    def keeping(self) -> _plan_pb2.Keeping: ...
+    @_builtins.property
+    def fingerprint(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """as in the Stage, if later jobs may reuse its tasks"""
+
+    @_builtins.property
+    def layout(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """as in the Stage"""
+
     def __init__(
         self,
         *,
@@ -406,12 +469,19 @@ class StageConfig(_message.Message):
         timeout: _builtins.float = ...,
         skipped_to: _builtins.str = ...,
         uses_tables: _builtins.bool = ...,
+        keeping: _plan_pb2.Keeping | None = ...,
+        name: _builtins.str = ...,
+        outline: _builtins.str = ...,
+        fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "outputs", b"outputs", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout", "uses_tables", b"uses_tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
+    _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keeping) -> _WhichOneofReturnType__keeping | None: ...
 
 Global___StageConfig: _TypeAlias = StageConfig  # noqa: Y015
 
@@ -447,6 +517,7 @@ class StepConfig(_message.Message):
     SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     ENTERS_FIELD_NUMBER: _builtins.int
+    SKIPS_MAP_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """an index into JobSpec.steps"""
     uses_combiner: _builtins.bool
@@ -454,6 +525,8 @@ class StepConfig(_message.Message):
     skip_bad_records: _builtins.int
     concurrency: _builtins.int
     enters: _builtins.int
+    skips_map: _builtins.bool
+    """as in the Stage"""
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.SideFile]: ...
     @_builtins.property
@@ -471,10 +544,11 @@ class StepConfig(_message.Message):
         skip_bad_records: _builtins.int = ...,
         concurrency: _builtins.int = ...,
         enters: _builtins.int | None = ...,
+        skips_map: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "checks_combiner", b"checks_combiner", "concurrency", b"concurrency", "earlier_counters", b"earlier_counters", "enters", b"enters", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "checks_combiner", b"checks_combiner", "concurrency", b"concurrency", "earlier_counters", b"earlier_counters", "enters", b"enters", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "skips_map", b"skips_map", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
@@ -492,6 +566,7 @@ class BucketInput(_message.Message):
     SIDE_FIELD_NUMBER: _builtins.int
     TABLE_FOR_FIELD_NUMBER: _builtins.int
     POSITIONS_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
     stage: _builtins.int
     first_bucket: _builtins.int
     """where the output that is read starts, in that stage's bucket files"""
@@ -500,6 +575,8 @@ class BucketInput(_message.Message):
     side: _plan_pb2.Side.ValueType
     table_for: _builtins.int
     """the step that looks things up in it, if it is not reduced"""
+    digest: _builtins.str
+    """of all its tasks' buckets"""
     @_builtins.property
     def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """of its tasks in input order, by index, if any of them shed"""
@@ -513,10 +590,11 @@ class BucketInput(_message.Message):
         side: _plan_pb2.Side.ValueType | None = ...,
         table_for: _builtins.int | None = ...,
         positions: _abc.Iterable[_builtins.int] | None = ...,
+        digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_side", b"_side", "_table_for", b"_table_for", "side", b"side", "table_for", b"table_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_side", b"_side", "_table_for", b"_table_for", "buckets", b"buckets", "first_bucket", b"first_bucket", "positions", b"positions", "side", b"side", "stage", b"stage", "table_for", b"table_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_side", b"_side", "_table_for", b"_table_for", "buckets", b"buckets", "digest", b"digest", "first_bucket", b"first_bucket", "positions", b"positions", "side", b"side", "stage", b"stage", "table_for", b"table_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__side: _TypeAlias = _typing.Literal["side"]  # noqa: Y015
     _WhichOneofArgType__side: _TypeAlias = _typing.Literal["_side", b"_side"]  # noqa: Y015
@@ -656,6 +734,10 @@ class TaskResult(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
     REMAINDER_FIELD_NUMBER: _builtins.int
+    STOPPED_BY_FIELD_NUMBER: _builtins.int
+    WHY_RUN_FIELD_NUMBER: _builtins.int
+    why_run: _builtins.str
+    """if kept work was looked for, and would not do"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepTally]: ...
     @_builtins.property
@@ -666,6 +748,10 @@ class TaskResult(_message.Message):
     def sample(self) -> Global___KeySample: ...
     @_builtins.property
     def remainder(self) -> Global___Remainder: ...
+    @_builtins.property
+    def stopped_by(self) -> Global___Failure:
+        """on the first record of the remainder"""
+
     def __init__(
         self,
         *,
@@ -674,10 +760,12 @@ class TaskResult(_message.Message):
         parts: _abc.Iterable[Global___PartFiles] | None = ...,
         sample: Global___KeySample | None = ...,
         remainder: Global___Remainder | None = ...,
+        stopped_by: Global___Failure | None = ...,
+        why_run: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "map_output", b"map_output", "remainder", b"remainder", "sample", b"sample"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "_stopped_by", b"_stopped_by", "map_output", b"map_output", "remainder", b"remainder", "sample", b"sample", "stopped_by", b"stopped_by"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "map_output", b"map_output", "parts", b"parts", "remainder", b"remainder", "sample", b"sample", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "_stopped_by", b"_stopped_by", "map_output", b"map_output", "parts", b"parts", "remainder", b"remainder", "sample", b"sample", "steps", b"steps", "stopped_by", b"stopped_by", "why_run", b"why_run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__map_output: _TypeAlias = _typing.Literal["map_output"]  # noqa: Y015
     _WhichOneofArgType__map_output: _TypeAlias = _typing.Literal["_map_output", b"_map_output"]  # noqa: Y015
@@ -685,12 +773,16 @@ class TaskResult(_message.Message):
     _WhichOneofArgType__remainder: _TypeAlias = _typing.Literal["_remainder", b"_remainder"]  # noqa: Y015
     _WhichOneofReturnType__sample: _TypeAlias = _typing.Literal["sample"]  # noqa: Y015
     _WhichOneofArgType__sample: _TypeAlias = _typing.Literal["_sample", b"_sample"]  # noqa: Y015
+    _WhichOneofReturnType__stopped_by: _TypeAlias = _typing.Literal["stopped_by"]  # noqa: Y015
+    _WhichOneofArgType__stopped_by: _TypeAlias = _typing.Literal["_stopped_by", b"_stopped_by"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__map_output) -> _WhichOneofReturnType__map_output | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__remainder) -> _WhichOneofReturnType__remainder | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sample) -> _WhichOneofReturnType__sample | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stopped_by) -> _WhichOneofReturnType__stopped_by | None: ...
 
 Global___TaskResult: _TypeAlias = TaskResult  # noqa: Y015
 
@@ -949,6 +1041,7 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
+    REMAINDER_FIELD_NUMBER: _builtins.int
     kind: Global___FailureKind.ValueType
     message: _builtins.str
     """for the user"""
@@ -958,6 +1051,10 @@ class Failure(_message.Message):
     def lost(self) -> Global___LostOutputs:
         """with FAILURE_KIND_LOST_BUCKET"""
 
+    @_builtins.property
+    def remainder(self) -> Global___Remainder:
+        """from the record at fault, if those before it were slow"""
+
     def __init__(
         self,
         *,
@@ -965,17 +1062,22 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         step: _builtins.int | None = ...,
         lost: Global___LostOutputs | None = ...,
+        remainder: Global___Remainder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_step", b"_step", "lost", b"lost", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_remainder", b"_remainder", "_step", b"_step", "lost", b"lost", "remainder", b"remainder", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_step", b"_step", "kind", b"kind", "lost", b"lost", "message", b"message", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_remainder", b"_remainder", "_step", b"_step", "kind", b"kind", "lost", b"lost", "message", b"message", "remainder", b"remainder", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lost: _TypeAlias = _typing.Literal["lost"]  # noqa: Y015
     _WhichOneofArgType__lost: _TypeAlias = _typing.Literal["_lost", b"_lost"]  # noqa: Y015
+    _WhichOneofReturnType__remainder: _TypeAlias = _typing.Literal["remainder"]  # noqa: Y015
+    _WhichOneofArgType__remainder: _TypeAlias = _typing.Literal["_remainder", b"_remainder"]  # noqa: Y015
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__lost) -> _WhichOneofReturnType__lost | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remainder) -> _WhichOneofReturnType__remainder | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
 

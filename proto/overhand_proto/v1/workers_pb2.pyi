@@ -609,18 +609,22 @@ class Forget(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     IS_OVER_FIELD_NUMBER: _builtins.int
+    SECONDS_TO_KEEP_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     is_over: _builtins.bool
     """The master has cleaned up already, and will not again."""
+    seconds_to_keep: _builtins.float
+    """for first keeping its finished tasks, since it may be resumed"""
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
         is_over: _builtins.bool = ...,
+        seconds_to_keep: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_over", b"is_over", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_over", b"is_over", "job", b"job", "seconds_to_keep", b"seconds_to_keep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
