@@ -132,6 +132,7 @@ class Stage(Struct, frozen=True):
     fingerprint: dict[str, str] = {}  # all of them, if the job has `reuse`
     layout: dict[str, str] = {}  # those that even a resumed job must have as they were
     skips_map: bool = False  # It only shuffles what its step's map gave in an earlier stage.
+    paths: tuple[str, ...] = ()  # that its code holds, and that a library may read unseen
 
     @property
     def makes_buckets(self) -> bool:

@@ -90,6 +90,7 @@ def plan_stage(
         timeout,
         spec.output.staging,
         spec.uses_tables,
+        paths=stage.paths,
     )
     return StagePlan(config, tuple(tasks))
 

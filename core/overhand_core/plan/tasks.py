@@ -166,6 +166,7 @@ class StageConfig(Struct, frozen=True):
     outline: str = ""  # a digest of its steps' own
     fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
     layout: dict[str, str] = {}
+    paths: tuple[str, ...] = ()
 
     @property
     def buckets(self) -> int:

@@ -358,6 +358,7 @@ class Stage(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
     SKIPS_MAP_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     split_size: _builtins.int
     """bytes of files to a task; unset leaves it to the engine"""
@@ -397,6 +398,10 @@ class Stage(_message.Message):
     def layout(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """those that even a resumed job must have as they were"""
 
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """that its code holds, and that a library may read unseen"""
+
     def __init__(
         self,
         *,
@@ -412,10 +417,11 @@ class Stage(_message.Message):
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         skips_map: _builtins.bool = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "split_size", b"split_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "phase", b"phase", "skips_map", b"skips_map", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "skips_map", b"skips_map", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__split_size: _TypeAlias = _typing.Literal["split_size"]  # noqa: Y015
     _WhichOneofArgType__split_size: _TypeAlias = _typing.Literal["_split_size", b"_split_size"]  # noqa: Y015

@@ -427,6 +427,7 @@ class StageConfig(_message.Message):
     OUTLINE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
@@ -458,6 +459,10 @@ class StageConfig(_message.Message):
     def layout(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """as in the Stage"""
 
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """as in the Stage"""
+
     def __init__(
         self,
         *,
@@ -474,10 +479,11 @@ class StageConfig(_message.Message):
         outline: _builtins.str = ...,
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout", "uses_tables", b"uses_tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015

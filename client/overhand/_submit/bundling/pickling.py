@@ -16,6 +16,7 @@ import cloudpickle
 
 from overhand_core.code.bundle import cached, path_of, shared
 from overhand_core.code.excerpts import compiled
+from overhand_core.code.origins import is_local
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.inspection import code_objects
 from overhand_core.kernel.values import PICKLE_PROTOCOL
@@ -24,7 +25,6 @@ from . import classes, structures
 from .excerpting import excerpt_of
 from .refusals import is_the_clients_own
 from .script import Script
-from .sources import is_local
 
 
 class _Reference:

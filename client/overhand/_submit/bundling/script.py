@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from overhand_core.code.origins import is_local
+
 from .refusals import is_a_connection
-from .sources import SourceFile, as_imported, is_local, name_for_script, read_source
+from .sources import SourceFile, as_imported, name_for_script, read_source
 
 _GUARDS = {"__name__ == '__main__'", "'__main__' == __name__"}
 

@@ -17,11 +17,12 @@ from typing import Any
 
 from overhand_core.code import random_streams
 from overhand_core.code.bundle import homes_of
+from overhand_core.code.origins import is_local
 from overhand_core.code.program import StepCode
 from overhand_core.code.reach import Reach, variables_of
 from overhand_core.pipeline.operator import Operator
 
-from .sources import is_local, is_local_module
+from .sources import is_local_module
 
 _SEEDS_GLOBALLY = re.compile(r"(\brandom\.seed|set_seed|seed_everything|^ *seed)\((?!\))", re.M)
 _NOT_CODE = re.compile(

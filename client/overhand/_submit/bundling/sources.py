@@ -6,9 +6,7 @@ import importlib.machinery
 import importlib.util
 import os
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,16 +14,10 @@ from types import CodeType, FunctionType, ModuleType
 
 import psutil
 
+from overhand_core.code.origins import OUR_PACKAGES, is_local
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.inspection import code_objects
 
-_OUR_PACKAGES = {
-    "overhand",
-    "overhand_core",
-    "overhand_master",
-    "overhand_proto",
-    "overhand_worker",
-}
 _READS_FILES = re.compile(r"\b(__file__|__path__|resources|pkgutil|pkg_resources)\b")
 _last_sent: dict[str, "SourceFile"] = {}  # by file name
 
@@ -127,30 +119,17 @@ def as_imported(module: ModuleType, source: SourceFile) -> SourceFile | None:
     return None
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    return tuple(os.path.join(os.path.realpath(f), "") for f in folders + site.getsitepackages())
-
-
-def is_local(path: str) -> bool:
-    real = os.path.realpath(path)
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
-    return not is_installed and not real.startswith(_library_folders())
-
-
 def is_local_module(name: str) -> bool:
     """Whether a module that has been imported is the user's own."""
     filename = getattr(sys.modules.get(name), "__file__", None)
-    is_ours = name.partition(".")[0] in _OUR_PACKAGES
+    is_ours = name.partition(".")[0] in OUR_PACKAGES
     return name == "__main__" or (isinstance(filename, str) and not is_ours and is_local(filename))
 
 
 def find_local(name: str) -> SourceFile | None:
     """The source of one of the user's modules, found without importing anything."""
     top = name.partition(".")[0]
-    if top in _OUR_PACKAGES or top == "__main__":
+    if top in OUR_PACKAGES or top == "__main__":
         return None
     filename, folders = _locate(name)
     if filename:
@@ -187,7 +166,7 @@ def _is_compiled(package: str) -> bool:
 def name_for_script(path: str) -> str:
     """The name under which a file can be imported without hiding another module."""
     name = Path(path).stem.replace(".", "_")
-    while name in _OUR_PACKAGES or _is_other_module(name, path):
+    while name in OUR_PACKAGES or _is_other_module(name, path):
         name += "_job"
     return name
 

@@ -1,0 +1,27 @@
+"""Whether a file of code is the user's own, or came with Python or with a package."""
+
+import functools
+import os
+import site
+import sysconfig
+
+OUR_PACKAGES = {
+    "overhand",
+    "overhand_core",
+    "overhand_master",
+    "overhand_proto",
+    "overhand_worker",
+}
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    return tuple(os.path.join(os.path.realpath(f), "") for f in folders + site.getsitepackages())
+
+
+def is_local(path: str) -> bool:
+    real = os.path.realpath(path)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
+    return not is_installed and not real.startswith(_library_folders())

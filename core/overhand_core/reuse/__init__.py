@@ -1,0 +1,1 @@
+"""Keeping finished tasks, and telling whether they are still good."""

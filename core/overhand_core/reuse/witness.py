@@ -1,0 +1,231 @@
+"""Noting what a job's running code looks at, so that its work is reused only while that lasts.
+
+Python tells an audit hook of each file that it opens and each folder that it lists, and `os.stat`
+is wrapped. A compiled library opens files without Python, so those are found in three other ways:
+the paths that the job's code holds, those that the library's Python half tidies up, and the files
+that are open when a task ends.
+
+A process runs many tasks, and what one of them has loaded may serve the next. So all that the
+process has looked at counts for each task from then on.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from overhand_core.code.origins import is_local
+
+from .callers import Caller, caller_of
+from .imported import Imported
+from .looks import MOST_LOOKS, Looks
+from .seen import How, Seen, current_folder, this_python, what_changed
+
+__all__ = ["Seen", "Witness", "what_changed"]
+
+_STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
+_EVENTS = {
+    **dict.fromkeys(_STARTING, "start"),
+    **dict.fromkeys(("os.listdir", "os.scandir"), "list"),
+    "open": "open",
+    "os.mkdir": "mkdir",
+    "os.rename": "rename",
+    "import": "import",
+    "sqlite3.connect": "connect",
+    "ctypes.dlopen": "load",
+}
+# These raise no audit event.
+_WRAPPED = (
+    *((os, name, "ask") for name in ("stat", "lstat", "access", "readlink")),
+    (os, "fspath", "tidy"),
+    (os.path, "expanduser", "tidy"),
+)
+_OF_THE_JOB = (Caller.JOB, Caller.PACKAGE)
+_watching: list["Witness"] = []
+_fspath = os.fspath
+
+
+class Witness:
+    """Make it before the job's code is loaded. It watches all threads until it is closed."""
+
+    def __init__(self) -> None:
+        self._looks, self._imported = Looks(), Imported(time.time_ns())
+        self._folder = current_folder()
+        self._busy: set[int] = set()  # the threads on which it is itself looking at files
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+        self._open_before = {path for path, _ in _open_files()}
+        self._unwrapping = contextlib.ExitStack()
+        _add_audit_hook()
+        for owner, name, kind in _WRAPPED:
+            self._wrap(owner, name, kind)
+        _watching.append(self)
+
+    def close(self) -> None:
+        if self in _watching:
+            _watching.remove(self)
+        self._unwrapping.close()
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether a new process should take over, so that later tasks depend on fewer files."""
+        return len(self._looks) > MOST_LOOKS // 100
+
+    def expect(self, held: Iterable[str], own: Iterable[str | os.PathLike[str]]) -> None:
+        """Before each attempt. `held` are its stage's `paths`.
+
+        `own` are the files and folders that the engine gives it: scratch, staging and side files.
+        """
+        with self._at_work():
+            self._looks.ignore(_absolute(path) for path in own if path)
+            for path in map(_absolute, held):
+                if not self._is_too_wide(path):
+                    self._looks.suspect(path)
+
+    def seen(self) -> Seen | str:
+        """After an attempt. Text is the reason why its work cannot be kept."""
+        with self._at_work():
+            for path, is_read in _open_files():
+                if is_read and path not in self._open_before and os.path.isfile(path):
+                    self._looks.suspect(path)
+            looks, packages = self._looks.settled(), self._imported.packages()
+        if replaced := self._imported.replaced:
+            return f"{replaced} changed while it ran"
+        return self._looks.doubt or Seen(this_python(), packages, looks, self._folder)
+
+    @contextlib.contextmanager
+    def _at_work(self) -> Iterator[None]:
+        self._busy.add(thread := threading.get_ident())
+        try:
+            with self._lock:
+                yield
+        finally:
+            self._busy.discard(thread)
+
+    def _wrap(self, owner: Any, name: str, kind: str) -> None:
+        original: Callable[..., Any] = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(path: Any, *arguments: Any, **options: Any) -> Any:
+            if options.get("dir_fd") is None:
+                self.hear(kind, (path,), sys._getframe(1))
+            return original(path, *arguments, **options)
+
+        @functools.wraps(original)
+        def tidier(path: Any) -> Any:
+            # Joining or splitting a path comes here too, perhaps for every record.
+            if (frame := sys._getframe(1)).f_globals is not joining:
+                self.hear(kind, (path,), frame)
+            return original(path)
+
+        joining = vars(os.path)
+        # Unlike a function, a partial does not become a method when a class holds it.
+        new = functools.wraps(original)(functools.partial(tidier if kind == "tidy" else wrapper))
+        setattr(owner, name, new)
+        self._unwrapping.callback(setattr, owner, name, original)
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if original in able:
+                able.add(new)
+                self._unwrapping.callback(able.discard, new)
+
+    def hear(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        if threading.get_ident() in self._busy or os.getpid() != self._pid or self not in _watching:
+            return
+        with self._at_work():
+            try:
+                self._note(kind, arguments, frame)
+            except (TypeError, ValueError):  # It is no path, as the call itself will say.
+                pass
+            except OSError as error:
+                self._looks.doubt = f"its files could not be watched: {error.strerror}"
+
+    def _note(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        looks, caller = self._looks, caller_of(frame)
+        match kind, *arguments:
+            case _ if caller is Caller.NO_MATTER:
+                pass
+            case ("open", path, *_) | ("import", _, path, *_) if caller is Caller.IMPORTER:
+                self._note_import(os.fsdecode(path))
+            case "open", path, _, flags:
+                self._note_open(_absolute(path), flags)
+            case _ if caller not in _OF_THE_JOB:
+                pass
+            case "start", *_:
+                looks.doubt = "it started another process, whose files cannot be seen"
+            case "list", path:
+                if isinstance(path, int):
+                    path = os.readlink(f"/proc/self/fd/{path}")
+                looks.note(_absolute(path or "."), How.LISTED)
+            case "ask", path:
+                looks.note(_absolute(path), How.ASKED_AFTER)
+            case "tidy", path if caller is Caller.PACKAGE:
+                if os.path.exists(path := _absolute(path)) and not self._is_too_wide(path):
+                    looks.suspect(path)
+            case ("mkdir", path, *_) if not os.path.exists(path):
+                looks.note_writing(_absolute(path))
+            case "rename", _, path, *_:
+                looks.note_writing(_absolute(path))
+            case "connect", database:
+                self._note_database(os.fsdecode(database))
+            case "load", path if "/" in os.fsdecode(path):
+                looks.note(_absolute(path), How.READ)
+
+    def _note_open(self, path: bytes, flags: int) -> None:
+        if flags & (os.O_TRUNC | os.O_EXCL):
+            self._looks.note_making(path)
+        elif flags & os.O_ACCMODE == os.O_WRONLY:
+            self._looks.note_writing(path)
+        else:
+            self._looks.note(path, How.READ)
+
+    def _note_import(self, path: str) -> None:
+        """Of a module of the user's that was not sent, but is found on the disk."""
+        if path.endswith(".pyc") and "__pycache__" in path:
+            path = importlib.util.source_from_cache(path)
+        if ".pyc" not in path and is_local(path):
+            self._looks.note(_absolute(path), How.READ)
+
+    def _note_database(self, name: str) -> None:
+        if name.startswith("file:"):
+            name = unquote(urlsplit(name).path)
+        if name not in ("", ":memory:"):
+            self._looks.note(_absolute(name), How.READ)
+            self._looks.note(_absolute(f"{os.path.realpath(name)}-wal"), How.JOURNAL)
+
+    def _is_too_wide(self, folder: bytes) -> bool:
+        """Whether it holds so much else that nobody would read it whole."""
+        inner = self._folder, os.fsencode(sys.prefix), os.path.expanduser(b"~")
+        return any(os.path.join(one, b"").startswith(os.path.join(folder, b"")) for one in inner)
+
+
+def _absolute(path: Any) -> bytes:
+    """Links are left as they are, so that to point one elsewhere is a change. Hence `..` stays."""
+    joined = os.path.join(current_folder(), os.fsencode(_fspath(path)))
+    return joined if b".." in joined else os.path.normpath(joined)
+
+
+def _open_files() -> Iterator[tuple[bytes, bool]]:
+    """Each with whether it is open for reading. Only Linux tells."""
+    for name in os.listdir(b"/proc/self/fd") if os.path.isdir("/proc/self/fd") else ():
+        with contextlib.suppress(OSError):
+            link = b"/proc/self/fd/" + name
+            yield os.readlink(link), bool(os.lstat(link).st_mode & 0o400)
+
+
+@functools.cache
+def _add_audit_hook() -> None:
+    """Once, since it can never be removed."""
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _EVENTS and (frame := sys._getframe().f_back):
+            for witness in _watching:
+                witness.hear(_EVENTS[event], arguments, frame)
+
+    sys.addaudithook(audit)
