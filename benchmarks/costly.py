@@ -1,10 +1,12 @@
-"""How well slow functions spread over the slots.
+"""How well slow functions spread over the slots, and what models and services cost.
 
 python benchmarks/costly.py [MEASURE...]
 """
 
+import asyncio
 import gzip
 import hashlib
+import itertools
 import random
 import sys
 import tempfile
@@ -84,7 +86,50 @@ def one_gzip(folder):
             )
 
 
-MEASURES = {measure.__name__: measure for measure in (scale_out, one_gzip)}
+async def call_service(number):
+    began = time.monotonic()
+    await asyncio.sleep(0.2)
+    return began, time.monotonic()
+
+
+def service(folder):
+    with overhand.LocalCluster(2, 1) as cluster, overhand.Client(cluster) as client:
+        began = time.perf_counter()
+        calls = list(client.from_items(range(4000)).map(call_service, concurrency=50))
+        taken = time.perf_counter() - began
+    changes = sorted(change for start, end in calls for change in ((start, 1), (end, -1)))
+    most = max(itertools.accumulate(change for _, change in changes))
+    print(f"{len(calls):,} calls of 0.2 s at concurrency=50: {taken:.1f} s, at most {most} at once")
+
+
+@dataclass
+class Model:
+    log: Path
+
+    def __enter__(self):
+        time.sleep(3)
+        with self.log.open("a") as file:
+            file.write("loaded\n")
+
+    def __exit__(self, *error):
+        pass
+
+    def __call__(self, lines):
+        time.sleep(len(lines) / 10_000)
+        return map(len, lines)
+
+
+def model(folder):
+    (path := folder / "lines").write_text(("x" * 99 + "\n") * 40_000)
+    with overhand.LocalCluster(2, 1) as cluster, overhand.Client(cluster) as client:
+        began = time.perf_counter()
+        assert client.read(path).map_batches(Model(folder / "log"), size=64).count() == 40_000
+        taken = time.perf_counter() - began
+    loads = len((folder / "log").read_text().split())
+    print(f"a model that loads in 3 s, and 4 s of work, on 2 slots: {taken:.1f} s, {loads} loads")
+
+
+MEASURES = {measure.__name__: measure for measure in (scale_out, one_gzip, service, model)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or MEASURES:

@@ -201,6 +201,10 @@ class World:
                 for attempt, where in stage.running.items():
                     assert attempt in workers[where.worker].running
                     running += 1
+            for number, step in enumerate(job.spec.steps):
+                users = (stage for stage in job.stages if number in stage.spec.steps)
+                calls = [one.calls.get(number, 0) for s in users for one in s.running.values()]
+                assert sum(calls) <= step.concurrency and (all(calls) or not step.concurrency)
             if not job.ending:
                 assert workers.keys() >= set(job.outputs.holders()), "a lost worker holds buckets"
         for worker in workers.values():

@@ -335,6 +335,10 @@ PIPELINES = {  # Each is given a client and the sales, of which two more are bad
         sales_pipelines.largest_odd,
         sorted((sale for sale in SALES if sale[1] % 2), key=lambda sale: -sale[1])[:9],
     ),
+    "a function that is entered, and calls at once": (
+        sales_pipelines.with_tariff,
+        [(city, 3 * amount) for city, amount in SALES if amount % 2],
+    ),
     "aggregates": (
         sales_pipelines.summaries,
         [(city, sum(own), len(set(own)), sorted(own)[-1]) for city, own in AMOUNTS.items()],

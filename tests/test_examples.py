@@ -1,5 +1,6 @@
 """Each example, run by the command in its own docstring."""
 
+import csv
 import gzip
 import itertools
 import json
@@ -19,11 +20,15 @@ from support.tools import ROOT, parts, python
 def example(cluster, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 
-    def example(name):
+    def example(name, **variables):
         source = (ROOT / "examples" / f"{name}.py").read_text()
         arguments = re.search(r"^python (.*)", source, re.MULTILINE)[1].split()
-        finished = python(*arguments, cwd=tmp_path, OVERHAND_CLUSTER=cluster.connection_file)
+        finished = python(
+            *arguments, cwd=tmp_path, OVERHAND_CLUSTER=cluster.connection_file, **variables
+        )
         assert (finished.returncode, finished.stderr) == (0, "")
+        if any((tmp_path / arguments[-1]).glob("*.parquet")):
+            return pyarrow.parquet.read_table(tmp_path / arguments[-1]).to_pylist()
         files = parts(tmp_path / arguments[-1])
         return finished.stdout or [[line.replace("\t", " ") for line in lines] for lines in files]
 
@@ -174,6 +179,27 @@ def test_pagerank(example):
                 expected[target] += 0.85 * rank / len(targets)
     assert ranks == pytest.approx(expected, abs=0.001)
     assert list(ranks.values()) == sorted(ranks.values(), reverse=True)
+
+
+def test_embeddings(example):
+    try:
+        runpy.run_path(str(ROOT / "examples/embeddings.py"))["model_files"](local_files_only=True)
+    except FileNotFoundError:
+        pytest.skip("The model is not here: run examples/embeddings.py once")
+    rows = example("embeddings", HF_HUB_OFFLINE="1")
+    assert [row["text"] for row in rows] == list(filter(str.strip, lines_of("harbour.txt")))
+    vectors = numpy.array([row["vector"] for row in rows])
+    assert vectors.shape[1] == 384 and numpy.allclose(numpy.linalg.norm(vectors, axis=1), 1)
+    alike = (vectors @ vectors.T)[numpy.triu_indices(len(rows), 1)]
+    assert 0.1 < alike.mean() < alike.max() < 0.99  # All are about a harbour, and no two the same.
+
+
+def test_enrichment(example):
+    (lines,) = example("enrichment")
+    users = csv.DictReader(lines_of("users.csv"))
+    assert list(map(json.loads, lines)) == [
+        user | {"currency": "NOK" if user["country"] == "NO" else "EUR"} for user in users
+    ]
 
 
 def test_top_ten(example):

@@ -86,7 +86,8 @@ def random_job(rng, name, most_stages=5):
         stages.append(Stage(Phase.CONFORM, steps[-1:], last, (OUTPUT,)))
     may_shed = (Phase.MAP, Phase.REDUCE) if rng.random() < 0.6 else ()
     stages = [replace(stage, may_shed=stage.phase in may_shed) for stage in stages]
-    validate(spec := job_of(name, stages))
+    concurrency = rng.choice([0, 0, 0, 0, 1, 3, 50])
+    validate(spec := job_of(name, stages, concurrency=concurrency))
     return spec
 
 

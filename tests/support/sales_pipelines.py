@@ -72,6 +72,22 @@ def by_columns(client, sales):
     return [tuple(row.values()) for row in client.read("out")]
 
 
+class Tariff:
+    async def __aenter__(self):
+        self.rate = 3
+
+    async def __aexit__(self, *error):
+        del self.rate
+
+    async def __call__(self, sale):
+        return sale[0], self.rate * sale[1]
+
+
+def with_tariff(client, sales):
+    odd = sales.filter(lambda sale: sale[1] % 2, concurrency=1)
+    return list(odd.map(Tariff(), concurrency=5))
+
+
 def doubled(client, sales):
     for _ in range(2):
         sales = sales.map(lambda sale: (sale[0], 2 * sale[1])).cache()
