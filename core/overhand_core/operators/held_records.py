@@ -10,15 +10,19 @@ from collections import deque
 from decimal import Decimal
 from numbers import Real
 from queue import Queue
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from overhand_core.api.job import Job
 from overhand_core.code.reach import Reach
 from overhand_core.code.snapshot import IsProgram
+from overhand_core.inspection import instructions_in
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, tuple})
 _NUMBERS: Any = (Real, Decimal)
+_ASSIGNING = ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL")
+_BY_NAME = ("setattr", "delattr", "vars", "globals", "exec", "__dict__", "__setattr__")
 _MOST_PARTS = 32  # This is done for every record, so it looks into no larger container.
 
 
@@ -34,12 +38,15 @@ class HeldRecords:
 
     def __init__(self, job: Job, is_program: IsProgram) -> None:
         self._job, self._is_program = job, is_program
-        self._globals = Reach(job, is_program).variables
+        reach = Reach(job, is_program)
+        self._globals = reach.variables
         self._slots = [name for cls in type(job).__mro__ for name in vars(cls).get("__slots__", ())]
         self._variables: dict[str, Any] = {}
         self._seen: list[_Seen] = []
         self.look()
         self._first_sizes = {id(seen.container): seen.size for seen in self._seen}
+        # Looking takes longer than most calls of `map` do, and most jobs need none of it.
+        self.may_hold_any = bool(self._seen) or any(map(_may_assign, reach.functions))
 
     def look(self) -> None:
         before, self._variables = self._variables, self._read_variables()
@@ -93,6 +100,14 @@ class HeldRecords:
             if may_flush and is_unseen and isinstance(next(iter(container.values())), _CONTAINERS):
                 return name
         return None
+
+
+def _may_assign(function: FunctionType) -> bool:
+    """To an attribute or a global."""
+    return any(
+        step.opname in _ASSIGNING or (step.opname.startswith("LOAD_") and step.argval in _BY_NAME)
+        for step in instructions_in(function.__code__)
+    )
 
 
 def _parts(container: Any) -> Any:

@@ -40,7 +40,8 @@ class Skipper:
         self._files = contextlib.ExitStack()
         self._file: BinaryIO | None = None
         may_hold = step.hooks["map"] and not isinstance(step.job, Operator)
-        self._held = HeldRecords(step.job, is_program) if path and may_hold else None
+        held = HeldRecords(step.job, is_program) if path and may_hold else None
+        self._held = held if held and held.may_hold_any else None
 
     def __enter__(self) -> Self:
         return self
