@@ -7,6 +7,7 @@ describes. So a failure there still names the user's own file and line.
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
@@ -93,7 +94,8 @@ def _by_origin(batch: Batch, own: _Origin) -> Iterator[tuple[_Origin, Batch]]:
     if keys.count(None) == len(keys):
         yield own, batch
         return
-    unmarked = (at for at, key in enumerate(keys) if type(key) is not int)
+    are_unmarked = map(operator.is_not, map(type, keys), itertools.repeat(int))
+    unmarked = itertools.compress(itertools.count(), are_unmarked)
     starts = [at for at in unmarked if keys[at] is not None or keys[at - 1] is not None]
     for start, stop in itertools.pairwise(sorted({0, *starts, len(keys)})):
         marks, items = list(keys[start:stop]), batch.values[start:stop]
