@@ -1,7 +1,7 @@
 """What the engine itself costs, and how that grows.
 
 python benchmarks/engine_costs.py [tasks] [workers] [growth] [scheduler] [skew] [check] [recovery]
-                                  [streaming] [wide] [memory] [head] [loop] [--scale X]
+                                  [streaming] [profile] [wide] [memory] [head] [loop] [--scale X]
 """
 
 import argparse
@@ -19,6 +19,7 @@ import time
 from collections import deque
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -261,6 +262,30 @@ def check():
     )
 
 
+def profile():
+    """By the sampling thread's processor time, and by the clock, whose noise is larger."""
+    from overhand_core.profile.sampler import Sampler
+
+    sample, shares = Sampler._run, []
+
+    def measuring(sampler):
+        started = time.perf_counter()
+        sample(sampler)
+        shares.append(time.thread_time() / (time.perf_counter() - started))
+
+    def trial(run):
+        with mock.patch.object(Sampler, "_run", run):
+            return timed(
+                overhand.Client("inline"), job_for(WORD_COUNT), data.folder_of("less-text")
+            )
+
+    without, sampled = alternated(lambda: trial(lambda _: None), lambda: trial(measuring), runs=15)
+    print(
+        f"sampling takes {statistics.median(shares):.2%} of word count's time; "
+        f"{without:.3f} s without it, {sampled:.3f} s with ({sampled / without - 1:+.1%})"
+    )
+
+
 class Minute(overhand.Job):
     """It sleeps, so that four workers are four times the capacity on any machine."""
 
@@ -359,7 +384,7 @@ def streaming(source=None):
 
 
 # The scheduler comes first, because it reports this process's peak memory.
-MEASURES = (scheduler, tasks, wide, workers, growth, skew, check, recovery, streaming)
+MEASURES = (scheduler, tasks, wide, workers, growth, skew, check, profile, recovery, streaming)
 SCALED_MEASURES = (memory, head, loop)
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import sqlite3
 import time
@@ -130,6 +131,40 @@ def test_a_failed_job_shows_its_record_as_text(visit, client, write):
     assert page.locator("main script, main img, dialog script, dialog img").count() == 0
 
 
+@dataclass
+class Stuck(overhand.Job):
+    gate: Gate
+    split_size, backup_attempts = 1, False
+
+    def map(self, offset, line):
+        if offset:
+            re.match("(a+)+b", "a" * 100)  # It holds the GIL for ever.
+        self.gate.wait("<img src=x>")
+
+
+def test_stuck_tasks_show_their_stacks_and_the_profile_outlasts_the_job(
+    visit, client, cluster, write, tmp_path
+):
+    handle = client.submit(Stuck(Gate(tmp_path / "gate")), write("t", "\n\n"))
+    try:
+        page = visit(client, handle.id)
+        expect(page.locator(".stuck")).to_contain_text('self.gate.wait("<img src=x>")')
+        matching = Stuck.map.__code__.co_firstlineno + 2
+        expect(page.locator(".stuck")).to_contain_text(f"test_dashboard.py:{matching}, in map")
+        expect(page.locator(".stuck p").first).to_contain_text(re.compile(r"on worker-\d+ has"))
+        picture(page, "stuck")
+        status = command("status", handle.id, "--cluster", cluster.connection_file).stdout
+        assert re.search(r"hot line +\d+% test_dashboard.py:\d+  self.gate.wait", status)
+    finally:
+        handle.cancel()
+    expect(page.locator("header .badge")).to_have_text("cancelled")
+    expect(page.locator(".box.own").first).to_contain_text("Stuck.map")
+    expect(page.locator(".lines")).to_contain_text("<img src=x>")
+    expect(page.locator(".division")).to_contain_text("waiting")
+    expect(page.locator(".bar[title*='peak memory']").first).to_be_visible()
+    assert page.locator("main img, .stuck").count() == 0
+
+
 class Halves(overhand.Job):
     def map(self, word, count):
         yield count / 2, word
@@ -198,7 +233,7 @@ def test_a_hundred_thousand_attempts_make_a_small_page(visit, daemons, write):
         for at in [start + result.seconds * n / 100_000]
     )
     with sqlite3.connect(daemons.folder / "journal.sqlite") as journal:
-        journal.executemany("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        journal.executemany("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", rows)
     journal.close()
     page = visit(daemons.client, result.id)
     expect(page.locator(".bar.failed")).to_have_count(1)

@@ -482,6 +482,24 @@ def test_a_task_that_is_slow_enough_to_shed_keeps_its_order(runner, request):
     assert list(result) == [(0, numbers[::2]), (1, numbers[1::2])]
 
 
+def dozes(number):
+    time.sleep(0.05)
+    return number
+
+
+@pytest.mark.parametrize("runner", CLIENTS)
+def test_a_profile_names_the_hot_line(runner, request, out):
+    client = CLIENTS[runner](request.getfixturevalue)
+    of_job = client.run(Unhurried(), Pairs(enumerate(range(20))))
+    of_pipeline = client.from_items(range(8)).map(dozes).write(out)
+    for result, function in ((of_job, Unhurried.map), (of_pipeline, dozes)):
+        line = function.__code__.co_firstlineno + 1
+        assert result.hot_lines[0][0] == f"test_every_runner.py:{line}"
+        assert result.profile[0].waiting > 0
+        assert all(stage.peak_memory > 1 << 20 for stage in result.profile)
+    assert [stage.name for stage in of_job.profile] == ["map", "reduce"]
+
+
 def write_inputs(case):
     Path("regions.json").write_text(json.dumps(REGIONS))
     Path("in").mkdir()

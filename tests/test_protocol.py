@@ -14,9 +14,11 @@ from overhand_core.errors import UsageError
 from overhand_core.messages import status, workers
 from overhand_core.plan import graph, tasks
 from overhand_proto import codec
-from overhand_proto.v1 import jobs_pb2, plan_pb2, shuffle_pb2, tasks_pb2, workers_pb2
+from overhand_proto.v1 import jobs_pb2, plan_pb2, profile_pb2, shuffle_pb2, tasks_pb2, workers_pb2
 
-FILES = [m.DESCRIPTOR for m in (jobs_pb2, plan_pb2, shuffle_pb2, tasks_pb2, workers_pb2)]
+FILES = [
+    m.DESCRIPTOR for m in (jobs_pb2, plan_pb2, profile_pb2, shuffle_pb2, tasks_pb2, workers_pb2)
+]
 MESSAGES = {name: one for file in FILES for name, one in file.message_types_by_name.items()}
 ENUMS = {name: one for file in FILES for name, one in file.enum_types_by_name.items()}
 ENVELOPES = {

@@ -210,7 +210,7 @@ def test_a_full_scratch_disk(daemons, small_disk):
 
 def test_a_full_output_disk(client, small_disk):
     with pytest.raises(
-        overhand.JobFailed, match=f"On worker .*No space.*{small_disk}.* free of 256"
+        overhand.JobFailed, match=f"On worker-.*No space.*{small_disk}.* free of 256"
     ):
         client.run(Bulky(), input=Pairs([(1, 1)]), output=small_disk / "out")
     assert os.listdir(small_disk) == []

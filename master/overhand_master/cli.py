@@ -28,6 +28,7 @@ from .journal import Journal
 from .server.identity import Identity, load_or_create
 from .server.jobs_service import JobsService
 from .server.master import Master
+from .server.names import Names
 from .server.store import Store
 from .server.workers_service import WorkersService
 
@@ -99,7 +100,8 @@ async def _serve(options: argparse.Namespace) -> None:
         passes = Passes(identity.cluster_id, identity.token)
         dashboard = Dashboard(master, passes, journal_file, options.dashboard)
         add_JobsServicer_to_server(JobsService(master, identity, shared, dashboard), server)
-        add_WorkersServicer_to_server(WorkersService(master, identity), server)
+        names = Names(state / "last-worker")
+        add_WorkersServicer_to_server(WorkersService(master, identity, names), server)
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
         address = _listen(server, identity, options, state / "cluster.json")
         running = asyncio.create_task(master.run())

@@ -34,9 +34,10 @@ from overhand_core.messages.workers import (
 )
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId, Task
+from overhand_core.profile.model import Sighting
 
 from .runner import Runner
-from .sandbox.child import Pulse
+from .sandbox.messages import Pulse
 from .scratch import JobFolder, remove_all
 
 log = logging.getLogger(__name__)
@@ -46,11 +47,10 @@ _SECONDS_TO_SHOW_PROGRESS = 2
 
 
 class Agent:
-    def __init__(
-        self, worker_id: str, slots: int, memory: int, scratch: Path, is_temporary: bool
-    ) -> None:
-        self.id, self.slots, self.memory = worker_id, slots, memory
-        self.runner = Runner(worker_id, slots, memory, scratch)
+    def __init__(self, slots: int, memory: int, scratch: Path, is_temporary: bool) -> None:
+        self.id = ""  # The master gives it one.
+        self.slots, self.memory = slots, memory
+        self.runner = Runner(slots, memory, scratch)
         self.folders: dict[str, JobFolder] = {}
         self.send: Callable[[FromWorker], object] = lambda message: None
         self.is_leaving = False
@@ -60,6 +60,7 @@ class Agent:
         self._stages: dict[str, dict[int, StageInfo]] = {}
         self._running: dict[AttemptId, asyncio.Task[None]] = {}
         self._pulses: dict[AttemptId, Pulse] = {}  # the latest of each attempt that is still wanted
+        self._sightings: dict[AttemptId, Sighting] = {}  # for the next heartbeat
         self._shedding: set[AttemptId] = set()  # those asked to, because the worker is leaving
         self._unreceipted: dict[AttemptId, Report] = {}
         self._started_at: dict[AttemptId, float] = {}
@@ -88,8 +89,11 @@ class Agent:
             self.send(report)
 
     def heartbeat(self) -> Heartbeat:
+        seen, self._sightings = self._sightings, {}
         progress = tuple(
-            AttemptProgress(attempt, pulse.fraction, pulse.outlook, pulse.is_loading)
+            AttemptProgress(
+                attempt, pulse.fraction, pulse.outlook, pulse.is_loading, seen.get(attempt)
+            )
             for attempt, pulse in self._pulses.items()
         )
         held = sum(folder.held_bytes for folder in self.folders.values())
@@ -162,8 +166,10 @@ class Agent:
     async def _run(self, folder: JobFolder, info: StageInfo, task: Task) -> None:
         attempt = task.attempt
 
-        def progressed(pulse: Pulse) -> None:
-            if before := self._pulses.get(attempt):
+        def progressed(pulse: Pulse | Sighting) -> None:
+            if isinstance(pulse, Sighting):
+                self._sightings[attempt] = pulse
+            elif before := self._pulses.get(attempt):
                 self._pulses[attempt] = pulse
                 if pulse.outlook and not before.outlook:  # Slots may be waiting for this.
                     self.send(self.heartbeat())

@@ -3,8 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import secrets
-import socket
 import tempfile
 from pathlib import Path
 
@@ -66,9 +64,7 @@ def main() -> None:
 async def _work(options: argparse.Namespace) -> None:
     slots = options.slots or machine.cores()
     memory = options.memory or machine.default_memory(slots)
-    # A worker that is started again is a new one: it has none of the old one's buckets.
-    worker_id = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(3)}"
-    agent = Agent(worker_id, slots, memory, claim_folder(options.scratch), options.temporary)
+    agent = Agent(slots, memory, claim_folder(options.scratch), options.temporary)
     try:
         session = Session(agent, options.cluster, options.listen, options.advertise)
         keeping = asyncio.create_task(session.keep())

@@ -23,11 +23,12 @@ from overhand_core.plan.tasks import (
     StageConfig,
     Task,
 )
+from overhand_core.profile.model import Sighting
 from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
-from .sandbox.child import Hold, Pulse
+from .sandbox.messages import Hold, Pulse
 from .sandbox.processes import ProcessPool, TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
@@ -36,10 +37,12 @@ _RUNS_WORTH_A_THREAD = 2000
 
 
 class Runner:
-    fetcher: Fetcher  # set when the worker enrols, before it can be given a task
+    # These are set when the worker enrols, before it can be given a task.
+    fetcher: Fetcher
+    worker_id: str
 
-    def __init__(self, worker_id: str, slots: int, memory: int, scratch: Path) -> None:
-        self._worker_id, self._scratch = worker_id, scratch
+    def __init__(self, slots: int, memory: int, scratch: Path) -> None:
+        self._scratch = scratch
         self._slots = asyncio.Semaphore(slots)
         self._slot_memory = memory // slots
         self.pool = ProcessPool(str(scratch), slots)
@@ -59,7 +62,7 @@ class Runner:
         folder: JobFolder,
         info: StageInfo,
         task: Task,
-        on_progress: Callable[[Pulse], object],
+        on_progress: Callable[[Pulse | Sighting], object],
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         attempt, config = task.attempt, info.config
@@ -143,7 +146,7 @@ class Runner:
 
         async def take(holder: Location) -> list[Run]:
             request = BucketRequest(info.job, holder.stage, holder.maps, holder.serials, buckets)
-            if holder.worker != self._worker_id:
+            if holder.worker != self.worker_id:
                 return await self.fetcher.fetch(
                     holder, request, f"{scratch}/{secrets.token_hex(8)}"
                 )

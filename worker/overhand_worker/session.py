@@ -5,13 +5,13 @@ import contextlib
 import itertools
 import logging
 import re
+import secrets
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import grpc
-from google.protobuf.empty_pb2 import Empty
 
 from overhand_core import VERSION
 from overhand_core.errors import ClusterError
@@ -51,6 +51,8 @@ class Session:
         self._server: grpc.aio.Server | None = None
         self._serving: tuple[str, str] | None = None  # the token, and the host
         self._address = ""
+        # A worker that is started again is a new one: it has none of the old one's buckets.
+        self._key = secrets.token_hex(8)
         self._last_notice = ""
         self._seconds_for_fetches = 0.0  # that reducers have begun
         self.is_attached = False
@@ -79,7 +81,7 @@ class Session:
     async def drain(self, grace: float) -> None:
         """Finish or give back the running tasks, and wait for peers to take the buckets."""
         agent, loop = self._agent, asyncio.get_running_loop()
-        log.info("worker %s is leaving", agent.id)
+        log.info("%s is leaving", agent.id or "the worker")
         agent.leave()
         started = last_attached = loop.time()
         while not agent.dismissed.is_set() and loop.time() < started + grace:
@@ -99,10 +101,12 @@ class Session:
         async with channels.channel(master.address, master.certificate, channels.MASTER) as channel:
             stub = WorkersStub(channel)
             try:
-                keys = await stub.Enrol(Empty(), metadata=master.metadata, timeout=_ENROL_SECONDS)
+                who = pb.Applicant(key=self._key, worker=self._agent.id)
+                keys = await stub.Enrol(who, metadata=master.metadata, timeout=_ENROL_SECONDS)
+                self._agent.id = self._agent.runner.worker_id = keys.worker
                 await self._serve_buckets(master, keys)
                 has_enrolled = True
-                self._notice(f"worker {self._agent.id} joined the master at {master.address}")
+                self._notice(f"{self._agent.id} joined the master at {master.address}")
                 await self._converse(stub, master, keys)
             except grpc.RpcError as error:
                 is_refusal = error.code() in _REFUSALS

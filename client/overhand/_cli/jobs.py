@@ -10,7 +10,7 @@ import msgspec
 
 from overhand import _display as display
 from overhand._display.base import stage_detail, stage_name
-from overhand._results.summary import details
+from overhand._results.summary import details, profile_lines
 from overhand_core.errors import JobCancelled, JobFailed
 from overhand_core.messages.status import JobStatus, State
 from overhand_core.sizes import format_size
@@ -120,6 +120,8 @@ def _status(client: "Client", options: Options) -> None:
             line = f"  {stage_name(stage):<{width}}{stage.fraction:>4.0%}  {stage_detail(stage)}"
             if 0.01 < stage.fraction < 1 and not status.state.is_final:
                 line += f", about {stage.seconds / stage.fraction - stage.seconds:.0f} s left"
+            print(line)
+        for line in profile_lines(status.profile):
             print(line)
     for warning in status.warnings:
         print(f"Warning: {printable(warning)}")

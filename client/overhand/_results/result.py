@@ -16,9 +16,10 @@ from overhand_core.formats.base import Format, Source, Unreadable
 from overhand_core.formats.records import Records
 from overhand_core.messages.status import JobStatus, State
 from overhand_core.plan.outcome import Outcome
+from overhand_core.profile.model import hot_lines, total_seconds
 
 from . import temporary
-from .status import Partition, public
+from .status import Partition, StageProfile, public
 from .summary import last_partitions, summary
 
 _PAIRS_SHOWN = 10
@@ -57,6 +58,17 @@ class Result:
         self.fetch()
         return self.place
 
+    @property
+    def profile(self) -> list[StageProfile]:
+        """How each stage's time was divided, and the most memory that any of its tasks used."""
+        return public(self.outcome.profile, list[StageProfile])
+
+    @property
+    def hot_lines(self) -> list[tuple[str, float]]:
+        """Your own lines, hottest first, each with its share of the tasks' time."""
+        total = total_seconds(stages := self.outcome.profile)
+        return [(line.place, min(line.seconds / total, 1)) for line in hot_lines(stages)]
+
     def fetch(self) -> None:
         """Bring its pairs to this machine, if only the cluster has them."""
         if stored := self.stored:
@@ -81,6 +93,7 @@ class Result:
             counters=dict(self.counters),
             warnings=tuple(self.warnings),
             flow=self.outcome.flow,
+            profile=self.outcome.profile,
         )
 
     def take_warnings(self) -> list[str]:

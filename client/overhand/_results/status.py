@@ -51,6 +51,16 @@ class WorkerStatus(Struct, frozen=True):
     scratch_free: int
 
 
+class StageProfile(Struct, frozen=True):
+    """Times are in seconds, summed over the stage's attempts."""
+
+    name: str
+    functions: float
+    engine: float
+    waiting: float
+    peak_memory: int  # in bytes, the highest of any task's process
+
+
 class Partition(Struct, frozen=True):
     """The size of one reducer's input."""
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from typing import TextIO
 
 from overhand_core.api import counters
@@ -10,10 +11,12 @@ from overhand_core.files import commit
 from overhand_core.plan.flow import FlowNode
 from overhand_core.plan.outcome import Outcome, StepResult
 from overhand_core.plan.results import PartitionSize
+from overhand_core.profile.model import StageProfile, hot_lines, total_seconds
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
 _MOST_COUNTERS = 20
+_SECONDS_WORTH_A_PROFILE, _HOT_SHARE, _MOST_HOT_LINES = 2, 0.2, 3
 _CALLS_AT_EACH_END = 10
 _MOST_BARS, _BAR_WIDTH, _MOST_COLUMNS = 12, 30, 60
 _BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇", " .:-=+*#"
@@ -33,6 +36,7 @@ def details(outcome: Outcome, stream: TextIO | None) -> list[str]:
             lines.append(f"Step {number}: {printable(step.name)}")
         rows = _rows(step) + _reducers(step, _BLOCKS if has_blocks else _ASCII_BLOCKS)
         lines += [f"  {label:<9}{text}" for label, text in rows]
+    lines += profile_lines(outcome.profile)
     for written in outcome.written:
         if not (name := written.output.name):
             continue
@@ -40,6 +44,30 @@ def details(outcome: Outcome, stream: TextIO | None) -> list[str]:
         size = format_size(sum(file.size for file in files))
         lines.append(f"  {'output':<9}{printable(name)} ({_counted(len(files), 'file')}, {size})")
     return lines
+
+
+def profile_lines(stages: Sequence[StageProfile]) -> list[str]:
+    """None for a job so quick that nobody will ask where its time went."""
+    if (total := total_seconds(stages)) < _SECONDS_WORTH_A_PROFILE:
+        return []
+    functions = sum(stage.functions for stage in stages) / total
+    engine = sum(stage.engine for stage in stages) / total
+    waiting = sum(stage.waiting for stage in stages) / total
+    rows = [
+        ("time", f"{functions:.0%} your functions, {engine:.0%} the engine, {waiting:.0%} waiting"),
+        ("memory", f"{format_size(max(stage.peak_memory for stage in stages))} in a task at most"),
+    ]
+    rows += (
+        ("hot line", f"{line.seconds / total:.0%} {line.place}  {line.source}")
+        for line in hot_lines(stages)[:_MOST_HOT_LINES]
+        if line.seconds >= _HOT_SHARE * total
+    )
+    rows += (
+        ("idle", f"Slots stood idle. The tasks of {stage.name} stay whole: {stage.kept_whole}.")
+        for stage in stages
+        if stage.kept_whole
+    )
+    return [f"  {label:<9}{printable(text).rstrip()}" for label, text in rows]
 
 
 def last_partitions(outcome: Outcome) -> tuple[PartitionSize, ...]:

@@ -28,6 +28,7 @@ from overhand_core.plan.graph import Phase
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import FinishedStage
 from overhand_core.plan.tasks import AttemptId, BucketInput, StagePlan, Task, Work
+from overhand_core.profile.sampler import Sampler
 from overhand_core.shuffle.buckets import BucketFile, MapId, Run, mask_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
@@ -46,8 +47,9 @@ def run_inline(
         tempfile.TemporaryDirectory(prefix="overhand-") as folder,
         random_streams.undisturbed(generators),
         contextlib.closing(program.lasting),
+        contextlib.closing(Sampler()) as sampler,
     ):
-        runner = _Runner(submission, program, folder, memory or machine.default_memory(1))
+        runner = _Runner(submission, program, sampler, folder, memory or machine.default_memory(1))
         result = run_directly(submission, runner, earlier_counters=earlier_counters)
     # The changes are left, because a test's fakes are there to be looked at afterwards.
     if names := sorted(runner.names_changed | _names_changed(program)):
@@ -85,7 +87,10 @@ def _names_changed(program: Program) -> set[str]:
 
 
 class _Runner:
-    def __init__(self, submission: Submission, program: Program, folder: str, memory: int) -> None:
+    def __init__(
+        self, submission: Submission, program: Program, sampler: Sampler, folder: str, memory: int
+    ) -> None:
+        self._sampler = sampler
         self._program, self._folder, self._memory = program, folder, memory
         self._side_files = {number: step.side_files for number, step in enumerate(submission.steps)}
         self._outputs: dict[int, list[BucketFile]] = {}  # by stage
@@ -104,7 +109,8 @@ class _Runner:
                 assignment = Assignment(
                     config, task, scratch, self._memory, self._side_files, path, runs
                 )
-                results.append(Attempt(assignment, self._program).run())
+                self._sampler.begin(number)
+                results.append(Attempt(assignment, self._program).run_under(self._sampler))
             if results[-1].map_output:
                 self._outputs[number].append(BucketFile(path, MapId(number, index)))
             if config.phase is Phase.SAMPLE:

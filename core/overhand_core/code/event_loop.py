@@ -30,6 +30,10 @@ class EventLoop:
     def start(self, coroutine: Coroutine[Any, Any, T]) -> futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
+    def coroutines(self) -> list[Any]:
+        """Those that are under way. Any thread may ask."""
+        return [task.get_coro() for task in asyncio.all_tasks(self._loop)]
+
     @contextlib.contextmanager
     def inside(self, manager: contextlib.AbstractAsyncContextManager[T]) -> Iterator[T]:
         """One task both enters and leaves, as task groups and cancel scopes demand."""

@@ -36,6 +36,9 @@ class Lasting:
                 self._loop = self._exits.enter_context(contextlib.closing(EventLoop()))
         return self._loop
 
+    def coroutines(self) -> list[Any]:
+        return loop.coroutines() if (loop := self._loop) else []
+
     def close(self) -> None:
         """Leave all that has been entered, the latest first."""
         try:

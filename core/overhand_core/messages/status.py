@@ -7,6 +7,7 @@ from msgspec import Struct
 from overhand_core.plan.flow import FlowNode
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.outcome import Outcome
+from overhand_core.profile.model import StageProfile
 
 from .workers import Printed
 
@@ -52,6 +53,7 @@ class JobStatus(Struct, frozen=True):
     counters: dict[str, int] = {}  # of the tasks that are done
     warnings: tuple[str, ...] = ()
     flow: tuple[FlowNode, ...] = ()  # if it is a pipeline
+    profile: tuple[StageProfile, ...] = ()  # for each of `stages`, except in a list of jobs
 
 
 class WorkerState(StrEnum):

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from overhand_core.plan.results import Failure, Outlook, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task
+from overhand_core.profile.model import Sighting
 
 # From a worker to the master.
 
@@ -32,6 +33,7 @@ class AttemptProgress(Struct, frozen=True):
     fraction: float
     outlook: Outlook | None = None  # if it has enough left to be worth shedding
     is_loading: bool = False
+    sighting: Sighting | None = None  # if there is a new one
 
 
 class Heartbeat(Struct, frozen=True):

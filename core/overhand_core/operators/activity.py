@@ -42,6 +42,10 @@ class Activity:
         """Changes whenever the attempt reads, writes, counts or merges."""
         return self.batches, *map(_mark_of, self._parts())
 
+    def records(self) -> int:
+        """How many times the kernel has handled one."""
+        return sum(part.records for part in self._parts() if isinstance(part, Sink | Merger))
+
     def reading_mark(self) -> int:
         """Changes as a hook reads its `values`. It is slow, so ask only when all else is still."""
         in_hand = (part.values for part in self._parts() if isinstance(part, Merger))

@@ -53,6 +53,7 @@ class Shedder:
     def __init__(self, stretch: Stretch, seconds_to_fetch: float = 0) -> None:
         self.stretch = stretch
         self.remainder: Remainder | None = None  # once it has stopped early
+        self.has_refused = False
         self._can_stop: Callable[[], bool] | None = None
         self._is_asked = self._has_finished = False
         self._asking = threading.Lock()
@@ -87,7 +88,7 @@ class Shedder:
         if not (self._can_stop and self._walk.gauge().done):
             return False
         if not self._can_stop():
-            self._can_stop = None
+            self._can_stop, self.has_refused = None, True
         return bool(self._can_stop)
 
     def finish(self) -> None:

@@ -12,8 +12,10 @@ from overhand_core.errors import Error
 from overhand_core.files.commit import SKIPPED_FILE
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
+from overhand_core.profile.model import StageProfile
+from overhand_core.profile.totals import Totals
 
-from .flow import FlowNode, flow_of
+from .flow import FlowNode, flow_of, stage_title
 from .graph import JobSpec
 from .planner import parts_of, schemas_of
 from .results import FinishedStage, HotKey, PartFiles, PartitionSize, StepTally
@@ -48,6 +50,7 @@ class Outcome(Struct, frozen=True):
     other_outputs: tuple[Written, ...] = ()
     flow: tuple[FlowNode, ...] = ()  # if it is a pipeline
     reuse: tuple[str, ...] = ()  # lines on what was reused, and why the rest ran
+    profile: tuple[StageProfile, ...] = ()
 
     @property
     def written(self) -> tuple[Written, ...]:
@@ -86,7 +89,21 @@ def add_up(spec: JobSpec, finished: Mapping[int, FinishedStage], warnings: list[
         size, pieces = sum(file.size for file in skipped), tuple(file.path for file in skipped)
         files.append(OutputFile(SKIPPED_FILE, "", size, pieces))
     outcome = Outcome(steps, tuple(files), spec.output, tuple(warnings), first.schemas, flow=flow)
-    return replace(outcome, other_outputs=tuple(others))
+    profile = tuple(
+        Totals(result.profile for result in stage.results).of_stage(stage_name(spec, number))
+        for number, stage in sorted(finished.items())
+        if stage.results
+    )
+    return replace(outcome, other_outputs=tuple(others), profile=profile)
+
+
+def stage_name(spec: JobSpec, number: int) -> str:
+    stage = spec.stages[number]
+    if title := stage_title(spec, stage):
+        return title
+    first, *later = stage.steps
+    name = f"step {first + 1} {stage.phase}" if len(spec.steps) > 1 else str(stage.phase)
+    return ", ".join([name, *(f"step {step + 1} map" for step in later)])
 
 
 def _written(spec: JobSpec, destination: int, finished: Mapping[int, FinishedStage]) -> Written:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from overhand_core.api import counters
 from overhand_core.files.descriptions import OutputFile
+from overhand_core.profile.model import Profile
 
 from .tasks import StagePlan, Stretch
 
@@ -112,6 +113,7 @@ class TaskResult(Struct, frozen=True, tag=True):
     remainder: Remainder | None = None
     stopped_by: Failure | None = None  # on the first record of the remainder
     why_run: str = ""  # if kept work was looked for, and would not do
+    profile: Profile | None = None  # The master adds it to the stage's, and keeps no other.
 
     @property
     def records(self) -> dict[int, int]:

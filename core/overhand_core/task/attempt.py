@@ -27,17 +27,20 @@ from overhand_core.plan.tasks import (
     Split,
     Stretch,
 )
+from overhand_core.profile.sampler import Sampler
 
 from .assignment import Assignment
 from .carried_state import CarriedState
 from .chain import Chain
+from .observed import Observed
 
 
 class Attempt:
-    """Another thread may watch `activity`, and use `shedder`."""
+    """Another thread may watch `activity` and `observed`, and use `shedder`."""
 
     def __init__(self, assignment: Assignment, program: Program) -> None:
         self.activity = Activity()
+        self.observed = Observed(program, self.activity)
         self.shedder = Shedder(assignment.task.stretch, assignment.seconds_to_fetch)
         self._assignment, self._program = assignment, program
         self._config, self._id = assignment.config, assignment.task.attempt
@@ -69,8 +72,22 @@ class Attempt:
                 return self._run_chain(work)
         raise AssertionError("validation lets no other stage through")
 
-    def _run_chain(self, work: Split | Partition) -> TaskResult:
+    def run_under(self, sampler: Sampler) -> TaskResult:
+        """For a sampler that has begun. The result has its profile."""
+        sampler.follow(self.observed)
+        try:
+            result = self.run()
+        finally:
+            profile = sampler.end()
+        return replace(result, profile=profile)
+
+    def _new_chain(self) -> Chain:
         chain = Chain(self._assignment, self._program, self.activity)
+        self.observed.steps = chain.steps
+        return chain
+
+    def _run_chain(self, work: Split | Partition) -> TaskResult:
+        chain = self._new_chain()
         shedder, state, unwatched = self.shedder, None, self._program.stages_not_worth_watching
         is_a_piece = shedder.stretch != Stretch()
         if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
@@ -100,7 +117,7 @@ class Attempt:
         if self._has_sampled:
             self._program.restore()
         self._has_sampled = True
-        chain = Chain(self._assignment, self._program, self.activity)
+        chain = self._new_chain()
         for step in chain.steps:
             step.context.counts = None
         return chain.feeder(sink, stack), chain.steps[-1].hooks["group"]

@@ -11,7 +11,7 @@ from overhand_core.kernel.rules import RECORD_LOAD
 from overhand_core.plan.graph import Phase
 from overhand_master.journal import Reader
 
-from . import timeline
+from . import profiles, timeline
 from .master import Master
 from .metrics import Totals
 
@@ -39,7 +39,7 @@ class Views:
         )
         ended = self._journal.latest_jobs(_MOST_JOBS)
         jobs = {
-            job.id: asdict(job) | {"counters": {}, "error": "", "flow": ()}
+            job.id: asdict(job) | {"counters": {}, "error": "", "flow": (), "profile": ()}
             for job in [*live[::-1], *ended]
         }
         return {"jobs": list(jobs.values()), "workers": everyone}
@@ -62,9 +62,9 @@ class Views:
                 for stage in stages
                 if job and stage.tasks and stage.spec.phase is Phase.REDUCE
             ]
-            return update, running, planned, slots
+            return update, running, planned, slots, job and profiles.live(job)
 
-        update, running, planned, slots = self._ask(snapshot)
+        update, running, planned, slots, live = self._ask(snapshot)
         status, outcome = update.status, update.outcome
         if outcome:
             reducers = [
@@ -84,6 +84,7 @@ class Views:
             "slots": slots,
             "reducers": reducers,
             "output": outcome.output.name if outcome else "",
+            **profiles.view(status, live or profiles.Snapshot(self._journal.profiles(status.id))),
             **timeline.attempts(self._journal, status, running),
         }
 

@@ -23,9 +23,10 @@ CREATE TABLE history (
 CREATE TABLE caches (job TEXT PRIMARY KEY, holder TEXT NOT NULL);
 CREATE TABLE attempts (
     job TEXT, attempt TEXT, worker TEXT, phase TEXT, started REAL, ended REAL, ending TEXT,
-    is_backup INTEGER, message TEXT
+    is_backup INTEGER, message TEXT, peak_memory INTEGER
 );
 CREATE INDEX attempts_by_job ON attempts (job);
+CREATE TABLE profiles (job TEXT, stage INTEGER, profile BLOB NOT NULL, PRIMARY KEY (job, stage));
 CREATE TABLE logs (
     position INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT, attempt TEXT, printed BLOB NOT NULL
 );

@@ -8,8 +8,9 @@ from msgspec import Struct
 from overhand_core.messages.status import JobStatus
 from overhand_core.messages.workers import Printed
 from overhand_core.plan.outcome import Outcome
+from overhand_core.profile.model import Profile
 
-Kept = TypeVar("Kept", JobStatus, Outcome, Printed)
+Kept = TypeVar("Kept", JobStatus, Outcome, Printed, Profile)
 
 
 class StoredStage(Struct):
@@ -38,6 +39,43 @@ class StoredNode(Struct):
     stages: tuple[int, ...]
 
 
+class StoredFrame(Struct):
+    function: str
+    place: str
+    source: str
+    is_own: bool
+
+
+class StoredStack(Struct):
+    frames: tuple[int, ...]
+    is_users: bool
+    busy: float
+    waiting: float
+
+
+class StoredProfile(Struct):
+    frames: tuple[StoredFrame, ...]
+    stacks: tuple[StoredStack, ...]
+    peak_memory: int
+
+
+class StoredHotLine(Struct):
+    place: str
+    source: str
+    seconds: float
+    waiting: float
+
+
+class StoredStageProfile(Struct):
+    name: str
+    functions: float
+    engine: float
+    waiting: float
+    peak_memory: int
+    hot_lines: tuple[StoredHotLine, ...]
+    kept_whole: str
+
+
 class StoredStatus(Struct):
     id: str
     name: str
@@ -49,6 +87,7 @@ class StoredStatus(Struct):
     counters: dict[str, int]
     warnings: tuple[str, ...]
     flow: tuple[StoredNode, ...] = ()  # from version 2
+    profile: tuple[StoredStageProfile, ...] = ()  # from version 2
 
 
 class StoredPartition(Struct):
@@ -111,6 +150,7 @@ class StoredOutcome(Struct):
     schemas: tuple[bytes, ...]
     other_outputs: tuple[StoredWritten, ...] = ()  # from version 2
     flow: tuple[StoredNode, ...] = ()  # from version 2
+    profile: tuple[StoredStageProfile, ...] = ()  # from version 2
 
 
 class StoredAttempt(Struct):
@@ -131,6 +171,7 @@ STORED_AS: dict[type, type[Struct]] = {
     JobStatus: StoredStatus,
     Outcome: StoredOutcome,
     Printed: StoredPrinted,
+    Profile: StoredProfile,
 }
 
 

@@ -16,7 +16,7 @@ from .database import Database
 
 HISTORY_JOBS = 500
 UNCOLLECTED_JOBS = 10_000  # how far back a result that awaits its client is remembered
-DETAILED_JOBS = 100  # those whose attempts and logs are kept too
+DETAILED_JOBS = 100  # those whose attempts, logs and stacks are kept too
 _LOG_ENTRIES_PER_READ = 64
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -39,7 +39,7 @@ class Journal(Database):
                 ((*key, _encode(row)) for key, row in effects.changes.items()),
             )
             self._db.executemany(
-                "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 ((row.job, str(row.attempt or ""), *row[2:]) for row in effects.attempts),
             )
             self._db.executemany(
@@ -50,7 +50,7 @@ class Journal(Database):
                 self._retire(ended)
 
     def _retire(self, ended: Ended) -> None:
-        status, outcome = ended
+        status, outcome, profiles = ended
         self._db.execute("DELETE FROM live WHERE job = ?", [status.id])
         is_awaited = bool(outcome and outcome.in_store)
         if outcome and outcome.output.is_cache:
@@ -60,8 +60,12 @@ class Journal(Database):
             "INSERT INTO history VALUES (?, ?, ?, ?)",
             [status.id, not is_awaited, history.encode(status), stored_outcome],
         )
+        self._db.executemany(
+            "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?)",
+            ((status.id, stage, history.encode(one)) for stage, one in enumerate(profiles)),
+        )
         too_old = "SELECT job FROM history ORDER BY rowid DESC LIMIT 1 OFFSET ?"
-        for table in ("logs", "attempts"):
+        for table in ("logs", "attempts", "profiles"):
             self._db.execute(f"DELETE FROM {table} WHERE job IN ({too_old})", [DETAILED_JOBS])
         self._db.execute(
             "DELETE FROM history WHERE rowid <= (SELECT max(rowid) FROM history) - ? "

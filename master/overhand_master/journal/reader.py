@@ -7,11 +7,21 @@ from typing import Any
 
 from overhand_core.messages.status import JobStatus
 from overhand_core.messages.workers import Printed
+from overhand_core.profile.model import Profile
 
 from . import history
 
 Bar = dict[str, Any]  # an attempt, or several of them, by column
-BAR_COLUMNS = ("attempt", "worker", "phase", "started", "ended", "ending", "is_backup")
+BAR_COLUMNS = (
+    "attempt",
+    "worker",
+    "phase",
+    "started",
+    "ended",
+    "ending",
+    "is_backup",
+    "peak_memory",
+)
 _BARS = f"{', '.join(BAR_COLUMNS)} FROM attempts WHERE job = ?"
 _USUAL = "(ending = 'succeeded' AND attempt LIKE '%-0')"  # at the first try
 
@@ -39,10 +49,15 @@ class Reader:
         """One bar for all of a worker's attempts of one phase that began in one slice of time."""
         query = (
             "'' AS attempt, worker, phase, min(started) AS started, max(ended) AS ended, ending, "
-            f"count(*) AS count FROM attempts WHERE job = ? AND {_USUAL} "
+            "count(*) AS count, max(peak_memory) AS peak_memory "
+            f"FROM attempts WHERE job = ? AND {_USUAL} "
             "GROUP BY worker, phase, CAST((started - ?) / ? AS INTEGER)"
         )
         return self._select(query, job, start, seconds)
+
+    def profiles(self, job: str) -> list[Profile]:
+        rows = self._select("profile FROM profiles WHERE job = ? ORDER BY stage", job)
+        return [history.decode(row["profile"], Profile) for row in rows]
 
     def log_of(self, job: str, attempt: str) -> str:
         """What the attempt printed, and then why it failed."""

@@ -1,4 +1,4 @@
-"""From version 1 to version 2. The history stays as it is, `live` changes, and `caches` is new.
+"""From version 1 to version 2. The history stays as it is, `live` changes, and the rest is added.
 
 A job of version 1 cannot go on, so each becomes one that is ending. The scheduler then publishes
 the output of one that had succeeded, and clears away the files of all, as after any restart.
@@ -26,6 +26,11 @@ Old = dict[str, Any]  # a row of version 1, whose "type" is job, ending, plan, s
 
 def upgrade(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE caches (job TEXT PRIMARY KEY, holder TEXT NOT NULL)")
+    db.execute(
+        "CREATE TABLE profiles "
+        "(job TEXT, stage INTEGER, profile BLOB NOT NULL, PRIMARY KEY (job, stage))"
+    )
+    db.execute("ALTER TABLE attempts ADD COLUMN peak_memory INTEGER")
     for (job,) in db.execute("SELECT DISTINCT job FROM live").fetchall():
         found = db.execute("SELECT slot, row FROM live WHERE job = ? ORDER BY stage, slot", [job])
         old = [msgspec.msgpack.decode(row) | {"slot": slot} for slot, row in found]

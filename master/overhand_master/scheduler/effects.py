@@ -8,6 +8,7 @@ from overhand_core.messages.status import JobStatus
 from overhand_core.messages.workers import ToWorker
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
+from overhand_core.profile.model import Profile
 
 from .rows import AttemptRow, Key, Row
 
@@ -43,6 +44,7 @@ class CleanUp(NamedTuple):
 class Ended(NamedTuple):
     status: JobStatus
     outcome: Outcome | None
+    profiles: tuple[Profile, ...] = ()  # for each stage of the status
 
 
 Command = Send | Disconnect | Publish | Remove | CleanUp

@@ -55,7 +55,7 @@ def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float
             job.standing.failed(running.worker, attempt.stage, attempt.index, now)
             is_hopeless = task.failures >= max_attempts or failure.kind is FailureKind.REFUSED
             if failure.kind is FailureKind.NO_SPACE:
-                cause = f"On worker {running.worker}: {cause}"
+                cause = f"On {running.worker}: {cause}"
     # A backup that fails does not doom the attempt that it was meant to overtake.
     if is_hopeless and not task.running:
         error = _error_of(job, attempt, cause, failure.step)

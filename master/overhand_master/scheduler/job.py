@@ -11,9 +11,11 @@ from overhand_core.messages.status import JobStatus, State
 from overhand_core.messages.workers import Location, StageInfo
 from overhand_core.plan.flow import flow_of, stage_title
 from overhand_core.plan.graph import reachable
+from overhand_core.plan.outcome import stage_name
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId
+from overhand_core.profile.model import Profile, Sighting, StageProfile
 
 from .allowances import Allowances
 from .effects import Effects, Remove
@@ -77,6 +79,7 @@ class JobRun:
                     self._progress.plans[key.stage] = row.plan
                 case StageRow():
                     self.stages[key.stage].row = row
+                    self.stages[key.stage].profiler.include(row.profile or Profile())
                 case TaskRow():
                     self.stages[key.stage].restore_task(key.slot, row)
                     self._has_started = True
@@ -213,13 +216,15 @@ class JobRun:
         stage = self.stages[attempt.stage]
         worker = self.workers.by_id[stage.running[attempt].worker]
         self.standing.succeeded(worker, stage.tasks[attempt.index].failed_on, now)
+        if result.profile:
+            stage.profiler.saw(attempt, Sighting(result.profile))
         if result.remainder:
             stage.expect(attempt, None)
             slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with its own
             slots = self.allowances.most_pieces(stage, stage.running[attempt].calls, slots, now)
             stage.shed(attempt.index, result.remainder, slots, now)
             self.effects.log.append(f"{attempt.in_full} has shed the rest of its work")
-        is_different = stage.win(attempt, replace(result, remainder=None), now)
+        is_different = stage.win(attempt, replace(result, remainder=None, profile=None), now)
         if stage.spec.makes_buckets:
             self.outputs.add(attempt, worker.id, now)
         if is_different and stage.is_finished:
@@ -257,11 +262,24 @@ class JobRun:
         outcome = self._progress.outcome() if row.verdict is State.SUCCEEDED else None
         for stage in self.stages:
             stage.kill_all(now)
+        outcome = outcome and replace(outcome, profile=self._summaries())
         self.needed = []
         involved = [
             one.id for one in self.workers if one.stage_infos.pop(self.id, None) is not None
         ]
         self.ending = Ending(self.spec, row, outcome, involved, self.effects, now)
+
+    def note_idle_slots(self, seconds: float, now: float) -> None:
+        for stage in self.needed:
+            if stage.running:
+                stage.profiler.idle_seconds += seconds * self.idle_slots(now)
+
+    def profiles(self) -> tuple[Profile, ...]:
+        return tuple(stage.profiler.totals().profile() for stage in self.stages if stage.tasks)
+
+    def _summaries(self) -> tuple[StageProfile, ...]:
+        stages = (stage for stage in self.stages if stage.tasks)
+        return tuple(one.profiler.summary(stage_name(self.spec, one.number)) for one in stages)
 
     def status(self, now: float) -> JobStatus:
         has_workers = self.ending or any(self.workers.staying())
@@ -277,4 +295,5 @@ class JobRun:
             counters=counters.within_limits(counters.total(s.counters for s in self.stages)),
             warnings=outcome.warnings if outcome else tuple(self._progress.warnings()),
             flow=flow_of(self.spec, lambda stage, step: self.stages[stage].records[step]),
+            profile=self._summaries(),
         )

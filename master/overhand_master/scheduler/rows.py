@@ -9,6 +9,7 @@ from overhand_core.messages.status import State
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId, StagePlan, Stretch
+from overhand_core.profile.model import Profile
 
 
 class JobRow(Struct, tag="job"):
@@ -43,6 +44,7 @@ class StageRow(Struct, tag="stage"):
     loads: list[int] = []  # the sum of those that were too long to keep in their tasks' rows
     finished_at: float | None = None
     keeps_tasks_whole: bool = False  # because their records turned out to depend on each other
+    profile: Profile | None = None  # as it stood when the stage finished
 
 
 class Running(Struct):
@@ -108,6 +110,7 @@ class AttemptRow(NamedTuple):
     ending: str
     is_backup: bool = False
     message: str = ""
+    peak_memory: int = 0
 
 
 class Key(NamedTuple):

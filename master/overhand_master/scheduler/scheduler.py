@@ -115,7 +115,7 @@ class Scheduler:
         assert job.ending
         row = job.ending.row
         status = replace(job.status(now), state=row.verdict, error=row.error)
-        self._effects.ended.append(Ended(status, job.ending.outcome))
+        self._effects.ended.append(Ended(status, job.ending.outcome, job.profiles()))
         self._effects.log.append(f"job={job_id} {status.state} after {status.seconds:.2f} s")
 
     def joined(self, hello: Hello, now: float) -> None:
@@ -145,7 +145,7 @@ class Scheduler:
             if attempt not in attempts and not self._is_wanted(attempt, worker.id):
                 self._effects.send(worker.id, Receipt(attempt, keep=False))
         self.workers.refresh(worker)
-        self._effects.log.append(f"worker {worker.id} joined from {hello.address}")
+        self._effects.log.append(f"{worker.id} joined from {hello.address}")
 
     def heard(self, worker_id: str, message: News, now: float) -> None:
         worker = self.workers.by_id.get(worker_id)
@@ -191,7 +191,7 @@ class Scheduler:
         if not (worker := self.workers.remove(worker_id)):
             return
         self._effects.commands.append(Disconnect(worker_id))
-        self._effects.log.append(f"worker {worker_id} is gone: {why}")
+        self._effects.log.append(f"{worker_id} is gone: {why}")
         kind = FailureKind.CANCELLED if worker.is_leaving else FailureKind.LOST_WORKER
         for attempt in worker.running:
             self._attempt_ended(attempt, Failure(kind, why), now)
@@ -207,8 +207,8 @@ class Scheduler:
 
     def tick(self, now: float) -> None:
         """Call this about once a second."""
-        was_asleep = now - self._last_tick > _LONGEST_TICK_SECONDS
-        self._last_tick = now
+        seconds, self._last_tick = now - self._last_tick, now
+        was_asleep = seconds > _LONGEST_TICK_SECONDS
         for worker in list(self.workers):
             patience = SILENCE_SECONDS if worker.is_connected else REJOIN_SECONDS
             if was_asleep:  # The silence was the master's own.
@@ -216,6 +216,7 @@ class Scheduler:
             elif now - worker.last_heard > patience:
                 self.lost(worker.id, f"it was silent for {now - worker.last_heard:.0f} s", now)
         for job in self.jobs.values():
+            job.note_idle_slots(0 if was_asleep else seconds, now)
             start_backups(job, now)
             self._stirred[job.id] = None
             if job.ending:
@@ -224,7 +225,10 @@ class Scheduler:
     def _progressed(self, progress: AttemptProgress, now: float) -> None:
         attempt = progress.attempt
         if running := self._running(attempt):
-            self.jobs[attempt.job].stages[attempt.stage].expect(attempt, progress.outlook)
+            stage = self.jobs[attempt.job].stages[attempt.stage]
+            stage.expect(attempt, progress.outlook)
+            if progress.sighting:
+                stage.profiler.saw(attempt, progress.sighting)
             if progress.is_loading:
                 running.loaded_at = running.moved_at = now
             if running.fraction != progress.fraction:

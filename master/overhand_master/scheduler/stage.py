@@ -14,6 +14,7 @@ from overhand_core.plan.results import FailureKind, FinishedStage, Outlook, Rema
 from overhand_core.plan.tasks import AttemptId, StagePlan, Stretch, Task
 
 from .effects import Effects
+from .profiles import StageProfiler
 from .rows import (
     DEFINITION,
     PROGRESS,
@@ -51,6 +52,7 @@ class StageRun:
         self.job, self.number, self.spec = job, number, spec
         self._workers, self._effects = workers, effects
         self.row = StageRow()
+        self.profiler = StageProfiler(spec)
         self._plan: PlanRow | None = None
         self.tasks: list[TaskRow] = []
         self.wants_backup = False  # whether a straggler is waiting for lost input to be made again
@@ -156,6 +158,7 @@ class StageRun:
         self.reindex(now)
 
     def keep_tasks_whole(self) -> None:
+        self.profiler.carries_state = True
         self._save(replace(self.row, keeps_tasks_whole=True))
 
     def attempt_id(self, index: int, serial: int) -> AttemptId:
@@ -189,13 +192,13 @@ class StageRun:
 
     def record(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> AttemptRow:
         running, phase = self.running[attempt], self.spec.phase
-        times = running.since, now
-        return AttemptRow(
-            self.job, attempt, running.worker, phase, *times, ending, running.is_backup, message
-        )
+        row = AttemptRow(self.job, attempt, running.worker, phase, running.since, now, ending)
+        peak = self.profiler.peak_memory(attempt)
+        return row._replace(is_backup=running.is_backup, message=message, peak_memory=peak)
 
     def stop(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> Running:
         self._effects.attempts.append(self.record(attempt, now, ending, message))
+        self.profiler.stopped(attempt)
         self.expect(attempt, None)
         running = self.running.pop(attempt)
         del self.changing(attempt.index).running[attempt.serial]
@@ -302,7 +305,7 @@ class StageRun:
         self.queue(index, now)
 
     def set_finished(self, at: float | None) -> None:
-        self._save(replace(self.row, finished_at=at))
+        self._save(replace(self.row, finished_at=at, profile=self.profiler.totals().profile()))
 
     def changing(self, index: int) -> TaskRow:
         """The task's row, which will be journalled as it stands when the event is over."""

@@ -98,7 +98,7 @@ class Driver:
         for command in effects.commands:
             self._obey(command)
         self._tally(effects)
-        for status, _ in effects.ended:
+        for status, *_ in effects.ended:
             self._logs.forget(status.id)
             self._endings.pop(status.id, asyncio.Event()).set()
             self.store.end_lease(status.id)
@@ -117,7 +117,7 @@ class Driver:
         try:
             write()
         except DiskTrouble:
-            self._sweeper.make_room_at_once([status.id for status, _ in ended])
+            self._sweeper.make_room_at_once([status.id for status, *_ in ended])
             write()
 
     def _obey(self, command: Command) -> None:
@@ -160,7 +160,7 @@ class Driver:
             if row.attempt:
                 self.tallies["attempts", row.phase, row.ending] += 1
                 self.tallies["attempt_seconds", row.phase] += row.ended - row.started
-        for status, _ in effects.ended:
+        for status, *_ in effects.ended:
             self.tallies["jobs_ended", status.state] += 1
             self.tallies["shuffle_bytes",] += status.counters.get("shuffle_bytes", 0)
 

@@ -74,7 +74,7 @@ class Master(Driver):
 
     def statuses(self) -> list[JobStatus]:
         every = self.journal.statuses() + self.live_statuses()
-        return sorted(every, key=attrgetter("submitted_at"))
+        return sorted((replace(one, profile=()) for one in every), key=attrgetter("submitted_at"))
 
     def ending_of(self, job_id: str) -> asyncio.Event:
         """This takes the whole id."""

@@ -20,6 +20,7 @@ from overhand_proto.v1.workers_pb2_grpc import WorkersServicer
 from .connections import Outbox
 from .identity import Identity
 from .master import Master
+from .names import Names
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,10 @@ _MOST_IN_POST = 100
 
 
 class WorkersService(WorkersServicer):
-    def __init__(self, master: Master, identity: Identity) -> None:
-        self._master, self._identity = master, identity
+    def __init__(self, master: Master, identity: Identity, names: Names) -> None:
+        self._master, self._identity, self._names = master, identity, names
 
-    async def Enrol(self, request: Empty, context: Context) -> pb.Enrolment:
+    async def Enrol(self, request: pb.Applicant, context: Context) -> pb.Enrolment:
         keys = self._identity.workers
         return pb.Enrolment(
             version=VERSION,
@@ -39,6 +40,7 @@ class WorkersService(WorkersServicer):
             private_key=keys.private_key,
             store=self._master.store.root,
             cluster_id=self._identity.cluster_id,
+            worker=self._names.of(request.key, request.worker),
         )
 
     async def ListPeers(self, request: Empty, context: Context) -> pb.Peers:
@@ -77,6 +79,6 @@ class WorkersService(WorkersServicer):
             async for envelope in messages:
                 self._master.receive(worker, outbox, unwrap(envelope, FromWorker))
         except UsageError as error:
-            log.warning("worker %s is cut off: %s", worker, error)
+            log.warning("%s is cut off: %s", worker, error)
         finally:
             self._master.detach(worker, outbox)

@@ -24,10 +24,11 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from overhand_proto.v1 import plan_pb2 as overhand__proto_dot_v1_dot_plan__pb2
+from overhand_proto.v1 import profile_pb2 as overhand__proto_dot_v1_dot_profile__pb2
 from overhand_proto.v1 import tasks_pb2 as overhand__proto_dot_v1_dot_tasks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1coverhand_proto/v1/jobs.proto\x12\x0boverhand.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1coverhand_proto/v1/plan.proto\x1a\x1doverhand_proto/v1/tasks.proto\"Y\n\x0b\x43lusterInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05store\x18\x03 \x01(\t\x12\x0e\n\x06shared\x18\x04 \x03(\t\x12\x0e\n\x06python\x18\x05 \x01(\t\"\x14\n\x06Holder\x12\n\n\x02id\x18\x01 \x01(\t\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"t\n\x07\x45ntries\x12\x0b\n\x03job\x18\x01 \x01(\t\x12.\n\x05sizes\x18\x02 \x03(\x0b\x32\x1f.overhand.v1.Entries.SizesEntry\x1a,\n\nSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"1\n\x08\x46ileList\x12%\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x16.overhand.v1.InputFile\"D\n\x0bUploadChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0b\n\x03job\x18\x04 \x01(\t\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"(\n\nJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\"\x9f\x01\n\x06Update\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.overhand.v1.JobStatus\x12%\n\x07printed\x18\x02 \x03(\x0b\x32\x14.overhand.v1.Printed\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\x04\x12*\n\x07outcome\x18\x04 \x01(\x0b\x32\x14.overhand.v1.OutcomeH\x00\x88\x01\x01\x42\n\n\x08_outcome\"/\n\x07JobList\x12$\n\x04jobs\x18\x01 \x03(\x0b\x32\x16.overhand.v1.JobStatus\"\xdd\x02\n\tJobStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12!\n\x05state\x18\x03 \x01(\x0e\x32\x12.overhand.v1.State\x12\x14\n\x0csubmitted_at\x18\x04 \x01(\x01\x12\x0f\n\x07seconds\x18\x05 \x01(\x01\x12(\n\x06stages\x18\x06 \x03(\x0b\x32\x18.overhand.v1.StageStatus\x12\x13\n\x0bwaiting_for\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12\x36\n\x08\x63ounters\x18\t \x03(\x0b\x32$.overhand.v1.JobStatus.CountersEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x12#\n\x04\x66low\x18\x0b \x03(\x0b\x32\x15.overhand.v1.FlowNode\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x12:\x02\x38\x01\"`\n\x08\x46lowNode\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x06inputs\x18\x02 \x03(\x0b\x32\x15.overhand.v1.FlowEdge\x12\x0f\n\x07records\x18\x03 \x01(\x04\x12\x0e\n\x06stages\x18\x04 \x03(\r\"+\n\x08\x46lowEdge\x12\x0e\n\x06source\x18\x01 \x01(\r\x12\x0f\n\x07records\x18\x02 \x01(\x04\"\xd5\x01\n\x0bStageStatus\x12\x0c\n\x04step\x18\x01 \x01(\r\x12!\n\x05phase\x18\x02 \x01(\x0e\x32\x12.overhand.v1.Phase\x12\r\n\x05tasks\x18\x03 \x01(\r\x12\x0c\n\x04\x64one\x18\x04 \x01(\r\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x10\n\x08\x66raction\x18\x06 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x07 \x01(\r\x12\x0f\n\x07seconds\x18\x08 \x01(\x01\x12\x13\n\x0blater_steps\x18\t \x03(\r\x12\x0e\n\x06number\x18\n \x01(\r\x12\r\n\x05title\x18\x0b \x01(\t\"\x98\x02\n\x07Outcome\x12&\n\x05steps\x18\x01 \x03(\x0b\x32\x17.overhand.v1.StepResult\x12&\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x17.overhand.v1.OutputFile\x12#\n\x06output\x18\x03 \x01(\x0b\x32\x13.overhand.v1.Output\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12\x0f\n\x07schemas\x18\x05 \x03(\x0c\x12\x14\n\x0cis_collected\x18\x06 \x01(\x08\x12+\n\rother_outputs\x18\x07 \x03(\x0b\x32\x14.overhand.v1.Written\x12#\n\x04\x66low\x18\x0c \x03(\x0b\x32\x15.overhand.v1.FlowNode\x12\r\n\x05reuse\x18\x14 \x03(\t\"g\n\x07Written\x12&\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x17.overhand.v1.OutputFile\x12#\n\x06output\x18\x02 \x01(\x0b\x32\x13.overhand.v1.Output\x12\x0f\n\x07schemas\x18\x03 \x03(\x0c\"\xdb\x01\n\nStepResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x37\n\x08\x63ounters\x18\x02 \x03(\x0b\x32%.overhand.v1.StepResult.CountersEntry\x12.\n\npartitions\x18\x03 \x03(\x0b\x32\x1a.overhand.v1.PartitionSize\x12%\n\x08hot_keys\x18\x04 \x03(\x0b\x32\x13.overhand.v1.HotKey\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x12:\x02\x38\x01\"8\n\nWorkerList\x12*\n\x07workers\x18\x01 \x03(\x0b\x32\x19.overhand.v1.WorkerStatus\"\xb1\x01\n\x0cWorkerStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0e\n\x06memory\x18\x04 \x01(\x04\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\'\n\x05state\x18\x06 \x01(\x0e\x32\x18.overhand.v1.WorkerState\x12\x15\n\rscratch_bytes\x18\x07 \x01(\x04\x12\x14\n\x0cscratch_free\x18\x08 \x01(\x04\"=\n\x0f\x44\x61shboardTicket\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0e\n\x06ticket\x18\x03 \x01(\t*\x80\x01\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_PENDING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x13\n\x0fSTATE_SUCCEEDED\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x12\x13\n\x0fSTATE_CANCELLED\x10\x05*\xa8\x01\n\x0bWorkerState\x12\x1c\n\x18WORKER_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12WORKER_STATE_ALIVE\x10\x01\x12\x1a\n\x16WORKER_STATE_SET_ASIDE\x10\x02\x12\x19\n\x15WORKER_STATE_DRAINING\x10\x03\x12\x15\n\x11WORKER_STATE_LEFT\x10\x04\x12\x15\n\x11WORKER_STATE_LOST\x10\x05\x32\xf8\x06\n\x04Jobs\x12<\n\x08\x44\x65scribe\x12\x16.google.protobuf.Empty\x1a\x18.overhand.v1.ClusterInfo\x12\x32\n\x06Stored\x12\x14.overhand.v1.Entries\x1a\x12.overhand.v1.Names\x12\x35\n\x08Readable\x12\x15.overhand.v1.FileList\x1a\x12.overhand.v1.Names\x12<\n\x06Upload\x12\x18.overhand.v1.UploadChunk\x1a\x16.google.protobuf.Empty(\x01\x12\x36\n\x06Submit\x12\x14.overhand.v1.JobSpec\x1a\x16.google.protobuf.Empty\x12\x37\n\x05Watch\x12\x17.overhand.v1.JobRequest\x1a\x13.overhand.v1.Update0\x01\x12\x39\n\x06GetJob\x12\x17.overhand.v1.JobRequest\x1a\x16.overhand.v1.JobStatus\x12\x38\n\x08ListJobs\x12\x16.google.protobuf.Empty\x1a\x14.overhand.v1.JobList\x12\x39\n\x06\x43\x61ncel\x12\x17.overhand.v1.JobRequest\x1a\x16.google.protobuf.Empty\x12\x39\n\x08\x44ownload\x12\x17.overhand.v1.JobRequest\x1a\x12.overhand.v1.Chunk0\x01\x12:\n\x0b\x44\x65\x66initions\x12\x17.overhand.v1.JobRequest\x1a\x12.overhand.v1.Names\x12<\n\tCollected\x12\x17.overhand.v1.JobRequest\x1a\x16.google.protobuf.Empty\x12\x33\n\x04Hold\x12\x13.overhand.v1.Holder\x1a\x16.google.protobuf.Empty\x12>\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x17.overhand.v1.WorkerList\x12>\n\x06SignIn\x12\x16.google.protobuf.Empty\x1a\x1c.overhand.v1.DashboardTicketb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1coverhand_proto/v1/jobs.proto\x12\x0boverhand.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1coverhand_proto/v1/plan.proto\x1a\x1foverhand_proto/v1/profile.proto\x1a\x1doverhand_proto/v1/tasks.proto\"Y\n\x0b\x43lusterInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05store\x18\x03 \x01(\t\x12\x0e\n\x06shared\x18\x04 \x03(\t\x12\x0e\n\x06python\x18\x05 \x01(\t\"\x14\n\x06Holder\x12\n\n\x02id\x18\x01 \x01(\t\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"t\n\x07\x45ntries\x12\x0b\n\x03job\x18\x01 \x01(\t\x12.\n\x05sizes\x18\x02 \x03(\x0b\x32\x1f.overhand.v1.Entries.SizesEntry\x1a,\n\nSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"1\n\x08\x46ileList\x12%\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x16.overhand.v1.InputFile\"D\n\x0bUploadChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0b\n\x03job\x18\x04 \x01(\t\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"(\n\nJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\"\x9f\x01\n\x06Update\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.overhand.v1.JobStatus\x12%\n\x07printed\x18\x02 \x03(\x0b\x32\x14.overhand.v1.Printed\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\x04\x12*\n\x07outcome\x18\x04 \x01(\x0b\x32\x14.overhand.v1.OutcomeH\x00\x88\x01\x01\x42\n\n\x08_outcome\"/\n\x07JobList\x12$\n\x04jobs\x18\x01 \x03(\x0b\x32\x16.overhand.v1.JobStatus\"\x89\x03\n\tJobStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12!\n\x05state\x18\x03 \x01(\x0e\x32\x12.overhand.v1.State\x12\x14\n\x0csubmitted_at\x18\x04 \x01(\x01\x12\x0f\n\x07seconds\x18\x05 \x01(\x01\x12(\n\x06stages\x18\x06 \x03(\x0b\x32\x18.overhand.v1.StageStatus\x12\x13\n\x0bwaiting_for\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12\x36\n\x08\x63ounters\x18\t \x03(\x0b\x32$.overhand.v1.JobStatus.CountersEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x12#\n\x04\x66low\x18\x0b \x03(\x0b\x32\x15.overhand.v1.FlowNode\x12*\n\x07profile\x18\x0c \x03(\x0b\x32\x19.overhand.v1.StageProfile\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x12:\x02\x38\x01\"`\n\x08\x46lowNode\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x06inputs\x18\x02 \x03(\x0b\x32\x15.overhand.v1.FlowEdge\x12\x0f\n\x07records\x18\x03 \x01(\x04\x12\x0e\n\x06stages\x18\x04 \x03(\r\"+\n\x08\x46lowEdge\x12\x0e\n\x06source\x18\x01 \x01(\r\x12\x0f\n\x07records\x18\x02 \x01(\x04\"\xd5\x01\n\x0bStageStatus\x12\x0c\n\x04step\x18\x01 \x01(\r\x12!\n\x05phase\x18\x02 \x01(\x0e\x32\x12.overhand.v1.Phase\x12\r\n\x05tasks\x18\x03 \x01(\r\x12\x0c\n\x04\x64one\x18\x04 \x01(\r\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x10\n\x08\x66raction\x18\x06 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x07 \x01(\r\x12\x0f\n\x07seconds\x18\x08 \x01(\x01\x12\x13\n\x0blater_steps\x18\t \x03(\r\x12\x0e\n\x06number\x18\n \x01(\r\x12\r\n\x05title\x18\x0b \x01(\t\"\xc4\x02\n\x07Outcome\x12&\n\x05steps\x18\x01 \x03(\x0b\x32\x17.overhand.v1.StepResult\x12&\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x17.overhand.v1.OutputFile\x12#\n\x06output\x18\x03 \x01(\x0b\x32\x13.overhand.v1.Output\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12\x0f\n\x07schemas\x18\x05 \x03(\x0c\x12\x14\n\x0cis_collected\x18\x06 \x01(\x08\x12+\n\rother_outputs\x18\x07 \x03(\x0b\x32\x14.overhand.v1.Written\x12#\n\x04\x66low\x18\x0c \x03(\x0b\x32\x15.overhand.v1.FlowNode\x12\r\n\x05reuse\x18\x14 \x03(\t\x12*\n\x07profile\x18\r \x03(\x0b\x32\x19.overhand.v1.StageProfile\"g\n\x07Written\x12&\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x17.overhand.v1.OutputFile\x12#\n\x06output\x18\x02 \x01(\x0b\x32\x13.overhand.v1.Output\x12\x0f\n\x07schemas\x18\x03 \x03(\x0c\"\xdb\x01\n\nStepResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x37\n\x08\x63ounters\x18\x02 \x03(\x0b\x32%.overhand.v1.StepResult.CountersEntry\x12.\n\npartitions\x18\x03 \x03(\x0b\x32\x1a.overhand.v1.PartitionSize\x12%\n\x08hot_keys\x18\x04 \x03(\x0b\x32\x13.overhand.v1.HotKey\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x12:\x02\x38\x01\"8\n\nWorkerList\x12*\n\x07workers\x18\x01 \x03(\x0b\x32\x19.overhand.v1.WorkerStatus\"\xb1\x01\n\x0cWorkerStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0e\n\x06memory\x18\x04 \x01(\x04\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\'\n\x05state\x18\x06 \x01(\x0e\x32\x18.overhand.v1.WorkerState\x12\x15\n\rscratch_bytes\x18\x07 \x01(\x04\x12\x14\n\x0cscratch_free\x18\x08 \x01(\x04\"=\n\x0f\x44\x61shboardTicket\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0e\n\x06ticket\x18\x03 \x01(\t*\x80\x01\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_PENDING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x13\n\x0fSTATE_SUCCEEDED\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x12\x13\n\x0fSTATE_CANCELLED\x10\x05*\xa8\x01\n\x0bWorkerState\x12\x1c\n\x18WORKER_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12WORKER_STATE_ALIVE\x10\x01\x12\x1a\n\x16WORKER_STATE_SET_ASIDE\x10\x02\x12\x19\n\x15WORKER_STATE_DRAINING\x10\x03\x12\x15\n\x11WORKER_STATE_LEFT\x10\x04\x12\x15\n\x11WORKER_STATE_LOST\x10\x05\x32\xf8\x06\n\x04Jobs\x12<\n\x08\x44\x65scribe\x12\x16.google.protobuf.Empty\x1a\x18.overhand.v1.ClusterInfo\x12\x32\n\x06Stored\x12\x14.overhand.v1.Entries\x1a\x12.overhand.v1.Names\x12\x35\n\x08Readable\x12\x15.overhand.v1.FileList\x1a\x12.overhand.v1.Names\x12<\n\x06Upload\x12\x18.overhand.v1.UploadChunk\x1a\x16.google.protobuf.Empty(\x01\x12\x36\n\x06Submit\x12\x14.overhand.v1.JobSpec\x1a\x16.google.protobuf.Empty\x12\x37\n\x05Watch\x12\x17.overhand.v1.JobRequest\x1a\x13.overhand.v1.Update0\x01\x12\x39\n\x06GetJob\x12\x17.overhand.v1.JobRequest\x1a\x16.overhand.v1.JobStatus\x12\x38\n\x08ListJobs\x12\x16.google.protobuf.Empty\x1a\x14.overhand.v1.JobList\x12\x39\n\x06\x43\x61ncel\x12\x17.overhand.v1.JobRequest\x1a\x16.google.protobuf.Empty\x12\x39\n\x08\x44ownload\x12\x17.overhand.v1.JobRequest\x1a\x12.overhand.v1.Chunk0\x01\x12:\n\x0b\x44\x65\x66initions\x12\x17.overhand.v1.JobRequest\x1a\x12.overhand.v1.Names\x12<\n\tCollected\x12\x17.overhand.v1.JobRequest\x1a\x16.google.protobuf.Empty\x12\x33\n\x04Hold\x12\x13.overhand.v1.Holder\x1a\x16.google.protobuf.Empty\x12>\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x17.overhand.v1.WorkerList\x12>\n\x06SignIn\x12\x16.google.protobuf.Empty\x1a\x1c.overhand.v1.DashboardTicketb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,56 +41,56 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOBSTATUS_COUNTERSENTRY']._serialized_options = b'8\001'
   _globals['_STEPRESULT_COUNTERSENTRY']._loaded_options = None
   _globals['_STEPRESULT_COUNTERSENTRY']._serialized_options = b'8\001'
-  _globals['_STATE']._serialized_start=2410
-  _globals['_STATE']._serialized_end=2538
-  _globals['_WORKERSTATE']._serialized_start=2541
-  _globals['_WORKERSTATE']._serialized_end=2709
-  _globals['_CLUSTERINFO']._serialized_start=135
-  _globals['_CLUSTERINFO']._serialized_end=224
-  _globals['_HOLDER']._serialized_start=226
-  _globals['_HOLDER']._serialized_end=246
-  _globals['_NAMES']._serialized_start=248
-  _globals['_NAMES']._serialized_end=270
-  _globals['_ENTRIES']._serialized_start=272
-  _globals['_ENTRIES']._serialized_end=388
-  _globals['_ENTRIES_SIZESENTRY']._serialized_start=344
-  _globals['_ENTRIES_SIZESENTRY']._serialized_end=388
-  _globals['_FILELIST']._serialized_start=390
-  _globals['_FILELIST']._serialized_end=439
-  _globals['_UPLOADCHUNK']._serialized_start=441
-  _globals['_UPLOADCHUNK']._serialized_end=509
-  _globals['_CHUNK']._serialized_start=511
-  _globals['_CHUNK']._serialized_end=532
-  _globals['_JOBREQUEST']._serialized_start=534
-  _globals['_JOBREQUEST']._serialized_end=574
-  _globals['_UPDATE']._serialized_start=577
-  _globals['_UPDATE']._serialized_end=736
-  _globals['_JOBLIST']._serialized_start=738
-  _globals['_JOBLIST']._serialized_end=785
-  _globals['_JOBSTATUS']._serialized_start=788
-  _globals['_JOBSTATUS']._serialized_end=1137
-  _globals['_JOBSTATUS_COUNTERSENTRY']._serialized_start=1090
-  _globals['_JOBSTATUS_COUNTERSENTRY']._serialized_end=1137
-  _globals['_FLOWNODE']._serialized_start=1139
-  _globals['_FLOWNODE']._serialized_end=1235
-  _globals['_FLOWEDGE']._serialized_start=1237
-  _globals['_FLOWEDGE']._serialized_end=1280
-  _globals['_STAGESTATUS']._serialized_start=1283
-  _globals['_STAGESTATUS']._serialized_end=1496
-  _globals['_OUTCOME']._serialized_start=1499
-  _globals['_OUTCOME']._serialized_end=1779
-  _globals['_WRITTEN']._serialized_start=1781
-  _globals['_WRITTEN']._serialized_end=1884
-  _globals['_STEPRESULT']._serialized_start=1887
-  _globals['_STEPRESULT']._serialized_end=2106
-  _globals['_STEPRESULT_COUNTERSENTRY']._serialized_start=1090
-  _globals['_STEPRESULT_COUNTERSENTRY']._serialized_end=1137
-  _globals['_WORKERLIST']._serialized_start=2108
-  _globals['_WORKERLIST']._serialized_end=2164
-  _globals['_WORKERSTATUS']._serialized_start=2167
-  _globals['_WORKERSTATUS']._serialized_end=2344
-  _globals['_DASHBOARDTICKET']._serialized_start=2346
-  _globals['_DASHBOARDTICKET']._serialized_end=2407
-  _globals['_JOBS']._serialized_start=2712
-  _globals['_JOBS']._serialized_end=3600
+  _globals['_STATE']._serialized_start=2531
+  _globals['_STATE']._serialized_end=2659
+  _globals['_WORKERSTATE']._serialized_start=2662
+  _globals['_WORKERSTATE']._serialized_end=2830
+  _globals['_CLUSTERINFO']._serialized_start=168
+  _globals['_CLUSTERINFO']._serialized_end=257
+  _globals['_HOLDER']._serialized_start=259
+  _globals['_HOLDER']._serialized_end=279
+  _globals['_NAMES']._serialized_start=281
+  _globals['_NAMES']._serialized_end=303
+  _globals['_ENTRIES']._serialized_start=305
+  _globals['_ENTRIES']._serialized_end=421
+  _globals['_ENTRIES_SIZESENTRY']._serialized_start=377
+  _globals['_ENTRIES_SIZESENTRY']._serialized_end=421
+  _globals['_FILELIST']._serialized_start=423
+  _globals['_FILELIST']._serialized_end=472
+  _globals['_UPLOADCHUNK']._serialized_start=474
+  _globals['_UPLOADCHUNK']._serialized_end=542
+  _globals['_CHUNK']._serialized_start=544
+  _globals['_CHUNK']._serialized_end=565
+  _globals['_JOBREQUEST']._serialized_start=567
+  _globals['_JOBREQUEST']._serialized_end=607
+  _globals['_UPDATE']._serialized_start=610
+  _globals['_UPDATE']._serialized_end=769
+  _globals['_JOBLIST']._serialized_start=771
+  _globals['_JOBLIST']._serialized_end=818
+  _globals['_JOBSTATUS']._serialized_start=821
+  _globals['_JOBSTATUS']._serialized_end=1214
+  _globals['_JOBSTATUS_COUNTERSENTRY']._serialized_start=1167
+  _globals['_JOBSTATUS_COUNTERSENTRY']._serialized_end=1214
+  _globals['_FLOWNODE']._serialized_start=1216
+  _globals['_FLOWNODE']._serialized_end=1312
+  _globals['_FLOWEDGE']._serialized_start=1314
+  _globals['_FLOWEDGE']._serialized_end=1357
+  _globals['_STAGESTATUS']._serialized_start=1360
+  _globals['_STAGESTATUS']._serialized_end=1573
+  _globals['_OUTCOME']._serialized_start=1576
+  _globals['_OUTCOME']._serialized_end=1900
+  _globals['_WRITTEN']._serialized_start=1902
+  _globals['_WRITTEN']._serialized_end=2005
+  _globals['_STEPRESULT']._serialized_start=2008
+  _globals['_STEPRESULT']._serialized_end=2227
+  _globals['_STEPRESULT_COUNTERSENTRY']._serialized_start=1167
+  _globals['_STEPRESULT_COUNTERSENTRY']._serialized_end=1214
+  _globals['_WORKERLIST']._serialized_start=2229
+  _globals['_WORKERLIST']._serialized_end=2285
+  _globals['_WORKERSTATUS']._serialized_start=2288
+  _globals['_WORKERSTATUS']._serialized_end=2465
+  _globals['_DASHBOARDTICKET']._serialized_start=2467
+  _globals['_DASHBOARDTICKET']._serialized_end=2528
+  _globals['_JOBS']._serialized_start=2833
+  _globals['_JOBS']._serialized_end=3721
 # @@protoc_insertion_point(module_scope)

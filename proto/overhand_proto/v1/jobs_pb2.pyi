@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from overhand_proto.v1 import plan_pb2 as _plan_pb2
+from overhand_proto.v1 import profile_pb2 as _profile_pb2
 from overhand_proto.v1 import tasks_pb2 as _tasks_pb2
 import builtins as _builtins
 import sys
@@ -381,6 +382,7 @@ class JobStatus(_message.Message):
     COUNTERS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     FLOW_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     state: Global___State.ValueType
@@ -403,6 +405,10 @@ class JobStatus(_message.Message):
     def flow(self) -> _containers.RepeatedCompositeFieldContainer[Global___FlowNode]:
         """if it is a pipeline"""
 
+    @_builtins.property
+    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.StageProfile]:
+        """for each of the stages, except in a JobList"""
+
     def __init__(
         self,
         *,
@@ -417,10 +423,11 @@ class JobStatus(_message.Message):
         counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         flow: _abc.Iterable[Global___FlowNode] | None = ...,
+        profile: _abc.Iterable[_profile_pb2.StageProfile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "error", b"error", "flow", b"flow", "id", b"id", "name", b"name", "seconds", b"seconds", "stages", b"stages", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "error", b"error", "flow", b"flow", "id", b"id", "name", b"name", "profile", b"profile", "seconds", b"seconds", "stages", b"stages", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -556,6 +563,7 @@ class Outcome(_message.Message):
     OTHER_OUTPUTS_FIELD_NUMBER: _builtins.int
     FLOW_FIELD_NUMBER: _builtins.int
     REUSE_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     is_collected: _builtins.bool
     """whether a client has fetched it from the store"""
     @_builtins.property
@@ -580,6 +588,8 @@ class Outcome(_message.Message):
     def reuse(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """lines on what was reused, and why the rest ran"""
 
+    @_builtins.property
+    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.StageProfile]: ...
     def __init__(
         self,
         *,
@@ -592,10 +602,11 @@ class Outcome(_message.Message):
         other_outputs: _abc.Iterable[Global___Written] | None = ...,
         flow: _abc.Iterable[Global___FlowNode] | None = ...,
         reuse: _abc.Iterable[_builtins.str] | None = ...,
+        profile: _abc.Iterable[_profile_pb2.StageProfile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "flow", b"flow", "is_collected", b"is_collected", "other_outputs", b"other_outputs", "output", b"output", "reuse", b"reuse", "schemas", b"schemas", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "flow", b"flow", "is_collected", b"is_collected", "other_outputs", b"other_outputs", "output", b"output", "profile", b"profile", "reuse", b"reuse", "schemas", b"schemas", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from overhand_proto.v1 import plan_pb2 as _plan_pb2
+from overhand_proto.v1 import profile_pb2 as _profile_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -742,6 +743,7 @@ class TaskResult(_message.Message):
     REMAINDER_FIELD_NUMBER: _builtins.int
     STOPPED_BY_FIELD_NUMBER: _builtins.int
     WHY_RUN_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     why_run: _builtins.str
     """if kept work was looked for, and would not do"""
     @_builtins.property
@@ -758,6 +760,8 @@ class TaskResult(_message.Message):
     def stopped_by(self) -> Global___Failure:
         """on the first record of the remainder"""
 
+    @_builtins.property
+    def profile(self) -> _profile_pb2.Profile: ...
     def __init__(
         self,
         *,
@@ -768,13 +772,16 @@ class TaskResult(_message.Message):
         remainder: Global___Remainder | None = ...,
         stopped_by: Global___Failure | None = ...,
         why_run: _builtins.str = ...,
+        profile: _profile_pb2.Profile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "_stopped_by", b"_stopped_by", "map_output", b"map_output", "remainder", b"remainder", "sample", b"sample", "stopped_by", b"stopped_by"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_profile", b"_profile", "_remainder", b"_remainder", "_sample", b"_sample", "_stopped_by", b"_stopped_by", "map_output", b"map_output", "profile", b"profile", "remainder", b"remainder", "sample", b"sample", "stopped_by", b"stopped_by"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_remainder", b"_remainder", "_sample", b"_sample", "_stopped_by", b"_stopped_by", "map_output", b"map_output", "parts", b"parts", "remainder", b"remainder", "sample", b"sample", "steps", b"steps", "stopped_by", b"stopped_by", "why_run", b"why_run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_map_output", b"_map_output", "_profile", b"_profile", "_remainder", b"_remainder", "_sample", b"_sample", "_stopped_by", b"_stopped_by", "map_output", b"map_output", "parts", b"parts", "profile", b"profile", "remainder", b"remainder", "sample", b"sample", "steps", b"steps", "stopped_by", b"stopped_by", "why_run", b"why_run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__map_output: _TypeAlias = _typing.Literal["map_output"]  # noqa: Y015
     _WhichOneofArgType__map_output: _TypeAlias = _typing.Literal["_map_output", b"_map_output"]  # noqa: Y015
+    _WhichOneofReturnType__profile: _TypeAlias = _typing.Literal["profile"]  # noqa: Y015
+    _WhichOneofArgType__profile: _TypeAlias = _typing.Literal["_profile", b"_profile"]  # noqa: Y015
     _WhichOneofReturnType__remainder: _TypeAlias = _typing.Literal["remainder"]  # noqa: Y015
     _WhichOneofArgType__remainder: _TypeAlias = _typing.Literal["_remainder", b"_remainder"]  # noqa: Y015
     _WhichOneofReturnType__sample: _TypeAlias = _typing.Literal["sample"]  # noqa: Y015
@@ -783,6 +790,8 @@ class TaskResult(_message.Message):
     _WhichOneofArgType__stopped_by: _TypeAlias = _typing.Literal["_stopped_by", b"_stopped_by"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__map_output) -> _WhichOneofReturnType__map_output | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__profile) -> _WhichOneofReturnType__profile | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__remainder) -> _WhichOneofReturnType__remainder | None: ...
     @_typing.overload

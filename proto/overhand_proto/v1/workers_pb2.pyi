@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from overhand_proto.v1 import profile_pb2 as _profile_pb2
 from overhand_proto.v1 import tasks_pb2 as _tasks_pb2
 import builtins as _builtins
 import sys
@@ -20,6 +21,30 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class Applicant(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """random, and new each time that the worker starts"""
+    worker: _builtins.str
+    """the id that it was given before, if any"""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        worker: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Applicant: _TypeAlias = Applicant  # noqa: Y015
+
+@_typing.final
 class Enrolment(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -28,6 +53,7 @@ class Enrolment(_message.Message):
     PRIVATE_KEY_FIELD_NUMBER: _builtins.int
     STORE_FIELD_NUMBER: _builtins.int
     CLUSTER_ID_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """of Overhand, which must be the worker's too"""
     certificate: _builtins.str
@@ -36,6 +62,8 @@ class Enrolment(_message.Message):
     store: _builtins.str
     """the folder that every worker must be able to read"""
     cluster_id: _builtins.str
+    worker: _builtins.str
+    """its id, such as worker-1"""
     def __init__(
         self,
         *,
@@ -44,10 +72,11 @@ class Enrolment(_message.Message):
         private_key: _builtins.str = ...,
         store: _builtins.str = ...,
         cluster_id: _builtins.str = ...,
+        worker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "cluster_id", b"cluster_id", "private_key", b"private_key", "store", b"store", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "cluster_id", b"cluster_id", "private_key", b"private_key", "store", b"store", "version", b"version", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -135,7 +164,7 @@ class Hello(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     IS_LEAVING_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
-    """an id that is new each time that the worker starts"""
+    """the id from its Enrolment"""
     address: _builtins.str
     """where it serves buckets"""
     slots: _builtins.int
@@ -247,6 +276,7 @@ class AttemptProgress(_message.Message):
     FRACTION_FIELD_NUMBER: _builtins.int
     OUTLOOK_FIELD_NUMBER: _builtins.int
     IS_LOADING_FIELD_NUMBER: _builtins.int
+    SIGHTING_FIELD_NUMBER: _builtins.int
     fraction: _builtins.float
     """from 0 to 1"""
     is_loading: _builtins.bool
@@ -257,6 +287,10 @@ class AttemptProgress(_message.Message):
     def outlook(self) -> Global___Outlook:
         """if it has enough left to be worth shedding"""
 
+    @_builtins.property
+    def sighting(self) -> _profile_pb2.Sighting:
+        """if there is a new one, which is about once a second"""
+
     def __init__(
         self,
         *,
@@ -264,14 +298,20 @@ class AttemptProgress(_message.Message):
         fraction: _builtins.float = ...,
         outlook: Global___Outlook | None = ...,
         is_loading: _builtins.bool = ...,
+        sighting: _profile_pb2.Sighting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "outlook", b"outlook"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "_sighting", b"_sighting", "attempt", b"attempt", "outlook", b"outlook", "sighting", b"sighting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "attempt", b"attempt", "fraction", b"fraction", "is_loading", b"is_loading", "outlook", b"outlook"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "_sighting", b"_sighting", "attempt", b"attempt", "fraction", b"fraction", "is_loading", b"is_loading", "outlook", b"outlook", "sighting", b"sighting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__outlook: _TypeAlias = _typing.Literal["outlook"]  # noqa: Y015
     _WhichOneofArgType__outlook: _TypeAlias = _typing.Literal["_outlook", b"_outlook"]  # noqa: Y015
+    _WhichOneofReturnType__sighting: _TypeAlias = _typing.Literal["sighting"]  # noqa: Y015
+    _WhichOneofArgType__sighting: _TypeAlias = _typing.Literal["_sighting", b"_sighting"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__outlook) -> _WhichOneofReturnType__outlook | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sighting) -> _WhichOneofReturnType__sighting | None: ...
 
 Global___AttemptProgress: _TypeAlias = AttemptProgress  # noqa: Y015
 

@@ -38,7 +38,7 @@ class WorkersStub:
         """
         self.Enrol = channel.unary_unary(
                 '/overhand.v1.Workers/Enrol',
-                request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                request_serializer=overhand__proto_dot_v1_dot_workers__pb2.Applicant.SerializeToString,
                 response_deserializer=overhand__proto_dot_v1_dot_workers__pb2.Enrolment.FromString,
                 _registered_method=True)
         self.ListPeers = channel.unary_unary(
@@ -94,7 +94,7 @@ def add_WorkersServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Enrol': grpc.unary_unary_rpc_method_handler(
                     servicer.Enrol,
-                    request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                    request_deserializer=overhand__proto_dot_v1_dot_workers__pb2.Applicant.FromString,
                     response_serializer=overhand__proto_dot_v1_dot_workers__pb2.Enrolment.SerializeToString,
             ),
             'ListPeers': grpc.unary_unary_rpc_method_handler(
@@ -138,7 +138,7 @@ class Workers:
             request,
             target,
             '/overhand.v1.Workers/Enrol',
-            google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            overhand__proto_dot_v1_dot_workers__pb2.Applicant.SerializeToString,
             overhand__proto_dot_v1_dot_workers__pb2.Enrolment.FromString,
             options,
             channel_credentials,

@@ -33,7 +33,7 @@ class WorkersStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkersAsyncStub: ...
-    Enrol: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Enrolment]
+    Enrol: _grpc.UnaryUnaryMultiCallable[_workers_pb2.Applicant, _workers_pb2.Enrolment]
     """What a worker needs before it can serve buckets."""
     ListPeers: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Peers]
     """Where the cluster's workers serve theirs."""
@@ -45,7 +45,7 @@ class WorkersStub:
 @_typing.type_check_only
 class WorkersAsyncStub(WorkersStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Enrol: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Enrolment]  # type: ignore[assignment]
+    Enrol: _aio.UnaryUnaryMultiCallable[_workers_pb2.Applicant, _workers_pb2.Enrolment]  # type: ignore[assignment]
     """What a worker needs before it can serve buckets."""
     ListPeers: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Peers]  # type: ignore[assignment]
     """Where the cluster's workers serve theirs."""
@@ -58,7 +58,7 @@ class WorkersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Enrol(
         self,
-        request: _empty_pb2.Empty,
+        request: _workers_pb2.Applicant,
         context: _ServicerContext,
     ) -> _typing.Union[_workers_pb2.Enrolment, _abc.Awaitable[_workers_pb2.Enrolment]]:
         """What a worker needs before it can serve buckets."""

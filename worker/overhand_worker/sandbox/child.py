@@ -3,62 +3,38 @@
 import contextlib
 import faulthandler
 import gc
+import math
 import os
 import pickle
 import queue
 import signal
 import socket
-import struct
 import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec.structs import replace
 
 from overhand_core.code.loading import load
 from overhand_core.code.program import Program
-from overhand_core.plan.results import Failure, Outlook, TaskResult
+from overhand_core.plan.results import Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId
+from overhand_core.profile.model import Sighting
+from overhand_core.profile.sampler import Sampler
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
 from overhand_core.task.failure import explain, failure_of
 
 from .killing import kill_descendants
+from .messages import LENGTH, Ending, Hold, Leave, Pulse, framed
+from .probing import answer_probes
 from .threads import fit_threads
+from .watch import Watch
 
-LENGTH = struct.Struct("Q")
 _PULSE_SECONDS = 0.1
-
-
-class Pulse(NamedTuple):
-    """Sent while an attempt is making progress, or has work to shed."""
-
-    fraction: float
-    outlook: Outlook | None
-    has_moved: bool = True  # The agent times the stretches in which it has not.
-    is_loading: bool = False
-
-
-class Hold(NamedTuple):
-    """From the agent: whether the calls that `concurrency` limits have to wait."""
-
-    is_held: bool
-
-
-class Leave(NamedTuple):
-    """From the agent: stop any attempt, and leave the functions. The answer has any error."""
-
-    problem: str = ""
-
-
-class Ending(NamedTuple):
-    outcome: TaskResult | Failure
-    is_fresh: bool  # whether the process is fit for another attempt
-
-
-def framed(message: object) -> bytes:
-    data = pickle.dumps(message)
-    return LENGTH.pack(len(data)) + data
+_SECONDS_BETWEEN_SIGHTINGS = 1
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:
@@ -80,7 +56,9 @@ class _TaskProcess:
         self._agent = agent
         self._sending = threading.Lock()
         self._program: Program | None = None
-        self._watch: _Watch | None = None
+        self._watch: Watch | None = None
+        self._sampler = Sampler()
+        self._sighting_due = math.inf
         self._pid = os.getpid()
         self._is_held = self._may_be_interrupted = False
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -95,6 +73,7 @@ class _TaskProcess:
             outcome = self._run(*request)
             if os.getpid() != self._pid:
                 return  # A hook forked, and the copy came back here.
+            outcome = self._with_profile(outcome)
             self._send(Ending(outcome, isinstance(outcome, TaskResult) and self._restore()))
             gc.collect()  # The attempt's buffers are held in cycles.
 
@@ -141,12 +120,16 @@ class _TaskProcess:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
+        self._sampler.begin(assignment.task.attempt.stage, assignment.seconds_to_fetch)
+        self._sighting_due = time.monotonic() + _SECONDS_BETWEEN_SIGHTINGS
         try:
             if not self._program:
+                answer_probes(assignment.scratch)
                 # What a killed task leaves in that folder is removed with the rest of the job.
                 self._program = load(bundle_path, os.path.dirname(assignment.scratch))
                 gc.freeze()
             attempt = Attempt(assignment, self._program)
+            self._sampler.follow(attempt.observed)
             try:
                 if any(step.enters is not None for step in assignment.config.steps):
                     signal.signal(signal.SIGUSR1, self._interrupt)
@@ -154,12 +137,27 @@ class _TaskProcess:
                     self._send(Pulse(0, None, is_loading=True))
                     attempt.load()
                     self._send(Pulse(0, None))
-                self._watch = _Watch(attempt, assignment)
+                self._watch = Watch(attempt, assignment)
                 return attempt.run()
             finally:
                 self._may_be_interrupted = False
         except BaseException as error:
             return failure_of(error, [assignment.scratch, *assignment.config.folders])
+
+    def _with_profile(self, outcome: TaskResult | Failure) -> TaskResult | Failure:
+        with self._sending:
+            self._sighting_due, profile = math.inf, self._sampler.end()
+        return replace(outcome, profile=profile) if isinstance(outcome, TaskResult) else outcome
+
+    def _sighting(self) -> Sighting | None:
+        if (now := time.monotonic()) < self._sighting_due:
+            return None
+        self._sighting_due = now + _SECONDS_BETWEEN_SIGHTINGS
+        sighting = Sighting(self._sampler.so_far(), self._sampler.stack)
+        if not (watch := self._watch):
+            return sighting
+        still = now - watch.moved_at
+        return replace(sighting, still_seconds=still, carries_state=watch.carries_state)
 
     def _restore(self) -> bool:
         try:
@@ -173,38 +171,7 @@ class _TaskProcess:
             with self._sending:
                 try:
                     pulse = self._watch and self._watch.pulse(self._is_held)
-                    self._agent.sendall(framed(pulse))
+                    self._agent.sendall(framed(pulse) + framed(self._sighting()))
                 except OSError:  # The agent has gone, and perhaps the fork server too.
                     kill_descendants(self._pid)
                     os.killpg(0, signal.SIGKILL)
-
-
-class _Watch:
-    def __init__(self, attempt: Attempt, assignment: Assignment) -> None:
-        self._activity, self._shedder = attempt.activity, attempt.shedder
-        self._id, self._timeout = assignment.task.attempt, assignment.config.timeout
-        self._mark: object = None
-        self._reading_mark = 0
-        self._next_close_look = 0.0
-
-    def shed(self, attempt: AttemptId) -> None:
-        if attempt == self._id:
-            self._shedder.ask()
-
-    def pulse(self, is_held: bool) -> Pulse | None:
-        self._activity.is_held = is_held
-        (fraction, outlook), has_moved = self._shedder.look(), self._has_moved()
-        pulse = Pulse(fraction or self._activity.fraction, outlook, has_moved)
-        return pulse if has_moved or outlook else None
-
-    def _has_moved(self) -> bool:
-        mark, now = self._activity.mark(), time.monotonic()
-        if mark == self._mark and now < self._next_close_look:
-            return False
-        self._next_close_look = now + self._timeout / 4
-        if mark == self._mark:
-            before, self._reading_mark = self._reading_mark, self._activity.reading_mark()
-            if before == self._reading_mark:
-                return False
-        self._mark = mark
-        return True

@@ -12,13 +12,15 @@ from typing import Any
 from overhand_core import limits
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId
+from overhand_core.profile.model import Sighting
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
-from .child import LENGTH, Ending, Hold, Leave, Pulse, framed
 from .forker import Forker
 from .killing import kill_descendants, kill_group
+from .messages import LENGTH, Ending, Hold, Leave, Pulse, framed
 from .printing import Printing
+from .probing import Probe
 
 _SECONDS_TO_LOAD = 120  # A job's imports may be slow, however short its task_timeout is.
 _SECONDS_TO_BREAK_OFF = 2  # an attempt, and leave its functions
@@ -72,7 +74,7 @@ class TaskProcess:
         self,
         bundle_path: str,
         assignment: Assignment,
-        on_progress: Callable[[Pulse], object],
+        on_progress: Callable[[Pulse | Sighting], object],
         on_print: Callable[[str, bool], object],
     ) -> TaskResult | Failure:
         timeout = assignment.config.timeout
@@ -80,15 +82,19 @@ class TaskProcess:
         self._is_busy, self._has_its_task, self._on_print = True, False, on_print
         if not self._has_loaded:
             on_progress(Pulse(0, None, is_loading=True))
-        with self._printing.to(on_print):
+        probe = Probe(lambda: self._pid, assignment.scratch, on_progress)
+        with self._printing.to(on_print), contextlib.closing(probe):
             try:
                 first_wait = patience if self._has_loaded else max(patience, _SECONDS_TO_LOAD)
                 async with asyncio.timeout(None) as wait:
                     with contextlib.closing(_Silence(wait, first_wait)) as silence:
                         await self._send((bundle_path, assignment))
                         self._has_its_task = self._is_at_work = True
-                        while isinstance(message := await self._messages.get(), Pulse):
+                        while isinstance(message := await self._messages.get(), Pulse | Sighting):
                             on_progress(message)
+                            if isinstance(message, Sighting):
+                                probe.heard(message)
+                                continue
                             self.has_entered |= message.is_loading
                             if message.is_loading:
                                 silence.seconds_left = max(patience, limits.SECONDS_TO_ENTER)
@@ -118,7 +124,7 @@ class TaskProcess:
         with self._printing.to(self._on_print), contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._send(Leave())
-                while isinstance(message := await self._messages.get(), Pulse | Ending):
+                while isinstance(message := await self._messages.get(), Pulse | Sighting | Ending):
                     pass
                 return message.problem if isinstance(message, Leave) else _describe_exit(message)
         return "" if self._is_at_work else f"It took more than {seconds} s."

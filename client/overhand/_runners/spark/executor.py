@@ -7,6 +7,7 @@ import os
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -16,6 +17,7 @@ from overhand_core import VERSION
 from overhand_core.code.loading import load
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task, Work
+from overhand_core.profile.sampler import Sampler
 from overhand_core.shuffle.buckets import BucketFile, MapId, Run
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
@@ -92,10 +94,14 @@ def run_task(
     index = spark_task.partitionId()
     attempt = AttemptId(job, stage, spark_task.taskAttemptId(), index, spark_task.attemptNumber())
     with _scratch() as scratch:
+        began = time.monotonic()
         work, runs = _receive(fed, len(config.bucket_inputs), f"{scratch}/fetched")
+        seconds = time.monotonic() - began if config.bucket_inputs else 0
         side_files = _unpack(shipment, [one.step for one in config.steps], scratch)
         path, task = f"{scratch}/buckets", Task(attempt, work)
-        assignment = Assignment(config, task, scratch, _MEMORY_BYTES, side_files, path, runs)
+        assignment = Assignment(
+            config, task, scratch, _MEMORY_BYTES, side_files, path, runs, seconds
+        )
         yield (ending := _run_apart(shipment.bundle, assignment))
         if isinstance(ending, TaskResult) and ending.map_output:
             for run in BucketFile(path, MapId(stage, index)).runs():
@@ -165,11 +171,12 @@ def _run_apart(bundle: bytes, assignment: Assignment) -> Ending:
 
 def _work(bundle: bytes, assignment: Assignment, sender: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    (sampler := Sampler()).begin(assignment.task.attempt.stage, assignment.seconds_to_fetch)
     try:
         (bundle_path := Path(assignment.scratch, "bundle")).write_bytes(bundle)
         program = load(str(bundle_path), assignment.scratch)
         with contextlib.closing(program.lasting):
-            result = Attempt(assignment, program).run()
+            result = Attempt(assignment, program).run_under(sampler)
         sender.send(result)
     except BaseException as error:
         sender.send(failure_of(error, [assignment.scratch, *assignment.config.folders]))

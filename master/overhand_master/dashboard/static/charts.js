@@ -1,4 +1,4 @@
-import { card, counted, duration, el, number, percent } from "./dom.js";
+import { bytes, card, counted, duration, el, number, percent } from "./dom.js";
 
 const LEGEND = {
   map: "map", reduce: "reduce", sample: "sample", conform: "conform", retry: "run again",
@@ -15,12 +15,15 @@ export function kindOf({ attempt, phase, ending, is_backup }) {
 }
 
 export function describe(bar) {
-  if (bar.count) return `${counted(bar.count, `${bar.phase} task`)}`;
+  const memory = bar.peak_memory ? `, peak memory ${bytes(bar.peak_memory)}` : "";
+  if (bar.count) return `${counted(bar.count, `${bar.phase} task`)}${memory}`;
   if (!bar.attempt) return `${bar.worker} was lost`;
   const [, , task, serial] = bar.attempt.split("-");
   const what = `${bar.phase} ${task}, ${bar.is_backup ? "backup " : ""}attempt ${serial}`;
-  return `${what} on ${bar.worker}: ${bar.ending}, ${duration(bar.ended - bar.started)}`;
+  return `${what} on ${bar.worker}: ${bar.ending}, ${duration(bar.ended - bar.started)}${memory}`;
 }
+
+const byName = ([a], [b]) => a.localeCompare(b, "en", { numeric: true });
 
 // A worker needs as many lanes as it had attempts at once.
 function lanesOf(bars) {
@@ -45,7 +48,7 @@ export function timeline({ status, attempts, workers_left_out }) {
         width: percent((bar.ended - bar.started) / span),
       },
     });
-  const rows = [...Map.groupBy(attempts, (bar) => bar.worker)].sort().map(([worker, bars]) => {
+  const rows = [...Map.groupBy(attempts, (bar) => bar.worker)].sort(byName).map(([worker, bars]) => {
     const isLost = bars.some((bar) => kindOf(bar) === "lost");
     return [
       el(isLost ? "code.gone" : "code", { title: worker }, worker, isLost && " (lost)"),

@@ -1,10 +1,12 @@
 import { describe, kindOf, reducerChart, skewOf, timeline } from "./charts.js";
 import { badge, bytes, card, counted, duration, el, meter, number, table } from "./dom.js";
 import { graph } from "./graph.js";
+import { division, profile, secondsOf, stuckTasks } from "./profile.js";
 
 const ENGINES_COUNTER = /^(map|combine|reduce)_(input|output)_(records|groups)$|^(shuffle_bytes|spilled_records|skipped_records)$/;
 const MOST_COUNTERS = 200;
 const MOST_TROUBLES = 6;
+const SECONDS_WORTH_A_REMARK = 2;
 
 const isLive = (status) => ["pending", "running"].includes(status.state);
 
@@ -16,20 +18,24 @@ function stages(status) {
     if (stage.done === stage.tasks || !isLive(status)) return "";
     return stage.fraction > 0.01 ? `about ${duration(stage.seconds / stage.fraction - stage.seconds)}` : "…";
   };
-  const rows = status.stages.map((stage) => [
+  const rows = status.stages.map((stage, at) => [
     stage.title ? el("code", {}, stage.title) : isChain ? name(stage) : stage.phase,
     meter(stage.fraction, stage.phase),
     `${number(stage.done)}/${number(stage.tasks)}`,
     stage.failures,
     duration(stage.seconds),
+    division(status.profile[at]),
+    status.profile[at]?.peak_memory ? bytes(status.profile[at].peak_memory) : "",
     ...(isLive(status) ? [stage.running, left(stage)] : []),
   ]);
   const whileLive = isLive(status) ? [">Running", ">Time left"] : [];
-  return table(["Stage", "Progress", ">Done", ">Failures", ">Time", ...whileLive], rows);
+  return table(["Stage", "Progress", ">Done", ">Failures", ">Time", "Spent on", ">Peak memory", ...whileLive], rows);
 }
 
 // The likeliest answers to "why is it slow?".
-function remarks({ status, slots, attempts, reducers }) {
+function remarks({ status, slots, attempts, reducers, hot_lines }) {
+  const total = status.profile.reduce((sum, stage) => sum + secondsOf(stage), 0);
+  const awaited = total > SECONDS_WORTH_A_REMARK && hot_lines.find((line) => line.waiting > total / 2);
   const count = (kind) => attempts.filter((bar) => bar.attempt && kindOf(bar) === kind).length;
   const lost = new Set(attempts.filter((bar) => kindOf(bar) === "lost").map((bar) => bar.worker));
   const waiting = status.stages.reduce((sum, stage) => sum + Math.max(stage.tasks - stage.done - stage.running, 0), 0);
@@ -38,6 +44,8 @@ function remarks({ status, slots, attempts, reducers }) {
     status.waiting_for && `Waiting for ${status.waiting_for}.`,
     isLive(status) && slots > 0 && waiting > 0 &&
       `${counted(waiting, "task")} waiting, with ${counted(slots, "slot")} in the cluster: more workers would help.`,
+    awaited && `Most of the time is spent waiting, at ${awaited.place}. If that calls a service, more calls at once would help: see concurrency.`,
+    ...status.profile.map(({ name, kept_whole }) => kept_whole && `Slots stood idle. The tasks of ${name} stay whole: ${kept_whole}.`),
     isLive(status) && skew > 2 && `One reducer has ${skew.toFixed(1)} times the mean, and will finish last.`,
     lost.size > 0 && `${counted(lost.size, "worker")} lost. Only the work that went with ${lost.size > 1 ? "them" : "it"} runs again.`,
     count("backup") > 0 && `${counted(count("backup"), "slow attempt")} got a backup.`,
@@ -91,6 +99,8 @@ export function jobPage(data) {
     ),
     status.flow.length > 0 && graph(status),
     el("section", {}, el(".scroll.tall", {}, stages(status)), remarks(data).map((remark) => el("p.remark", {}, remark))),
+    stuckTasks(data),
+    profile(data),
     timeline(data),
     el(
       ".pair",

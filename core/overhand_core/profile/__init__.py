@@ -1,0 +1,1 @@
+"""Where a job's time goes: sampling its tasks' stacks, and adding the samples up."""

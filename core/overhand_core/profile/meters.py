@@ -1,0 +1,65 @@
+"""What the system says of a task's use of the processor and of memory."""
+
+import sys
+import threading
+from pathlib import Path
+from time import process_time
+
+import psutil
+
+_NEARLY_ALL = 0.9
+
+
+class BusyClock:
+    """Make it on the thread that does the work."""
+
+    def __init__(self) -> None:
+        self._statistics = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self._used, self._queued = process_time(), 0.0
+
+    def restart(self) -> None:
+        self._used = process_time()
+
+    def share_of(self, seconds: float) -> float:
+        """Of the time since it was last asked. To queue for a core is not to wait."""
+        before, self._used = self._used, process_time()
+        busy = self._used - before
+        if busy < _NEARLY_ALL * seconds:
+            before, self._queued = self._queued, self._seconds_queued()
+            busy += self._queued - before
+        return 1 if busy >= _NEARLY_ALL * seconds else busy / seconds
+
+    def _seconds_queued(self) -> float:
+        try:
+            return int(self._statistics.read_bytes().split()[1]) / 1e9
+        except OSError:  # Only Linux tells.
+            return 0
+
+
+class MemoryGauge:
+    """The system keeps one peak for a process's life, so a lower one has to be looked for."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self.restart()
+
+    def restart(self) -> None:
+        self._earlier_peak, self._highest = _lifetime_peak(), 0
+
+    def peak(self) -> int:
+        peak = _lifetime_peak()
+        seen = peak if peak > self._earlier_peak else self._process.memory_info().rss
+        self._highest = max(self._highest, seen)
+        return self._highest
+
+
+if sys.platform == "win32":
+
+    def _lifetime_peak() -> int:
+        return 0
+else:
+    import resource
+
+    def _lifetime_peak() -> int:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

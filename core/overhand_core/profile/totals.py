@@ -1,0 +1,72 @@
+"""Adding samples and profiles up, in bounded memory."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .model import Frame, HotLine, Profile, Stack, StageProfile
+
+MOST_STACKS = 200
+_MOST_HOT_LINES = 20
+
+
+class Path(NamedTuple):
+    frames: tuple[Frame, ...]
+    is_users: bool
+
+
+class Totals:
+    def __init__(self, profiles: Iterable[Profile | None] = ()) -> None:
+        self.peak_memory = 0
+        self._seconds: dict[Path, tuple[float, float]] = {}  # busy, and waiting
+        for profile in filter(None, profiles):
+            self.include(profile)
+
+    def add(self, path: Path, busy: float, waiting: float) -> None:
+        self._add(path, busy, waiting)
+        if len(self._seconds) > 2 * MOST_STACKS:
+            self._trim()
+
+    def _add(self, path: Path, busy: float, waiting: float) -> None:
+        before = self._seconds.get(path, (0, 0))
+        self._seconds[path] = before[0] + busy, before[1] + waiting
+
+    def include(self, profile: Profile) -> None:
+        self.peak_memory = max(self.peak_memory, profile.peak_memory)
+        for stack in profile.stacks:
+            frames = tuple(profile.frames[index] for index in stack.frames)
+            self.add(Path(frames, stack.is_users), stack.busy, stack.waiting)
+
+    def _trim(self) -> None:
+        """The lightest stacks lose their innermost frames, so their time stays with the callers."""
+        while (excess := len(self._seconds) - MOST_STACKS) > 0:
+            paths = (path for path in self._seconds if path.frames)
+            lightest = sorted(paths, key=lambda path: sum(self._seconds[path]))[:excess]
+            for path, seconds in [(path, self._seconds.pop(path)) for path in lightest]:
+                self._add(Path(path.frames[:-1], path.is_users), *seconds)
+
+    def profile(self) -> Profile:
+        self._trim()
+        indices: dict[Frame, int] = {}
+        stacks = tuple(
+            Stack(tuple(indices.setdefault(one, len(indices)) for one in frames), is_users, *times)
+            for (frames, is_users), times in self._seconds.items()
+        )
+        return Profile(tuple(indices), stacks, self.peak_memory)
+
+    def of_stage(self, name: str) -> StageProfile:
+        every = self._seconds.items()
+        functions = sum(busy for path, (busy, _) in every if path.is_users)
+        engine = sum(busy for path, (busy, _) in every if not path.is_users)
+        waiting = sum(waiting for _, waiting in self._seconds.values())
+        return StageProfile(name, functions, engine, waiting, self.peak_memory, self._hot_lines())
+
+    def _hot_lines(self) -> tuple[HotLine, ...]:
+        lines: dict[tuple[str, str], tuple[float, float]] = {}
+        for path, (busy, waiting) in self._seconds.items():
+            # From the inside, so that a line comes before a caller that has no other time.
+            own = ((one.place, one.source) for one in reversed(path.frames) if one.is_own)
+            for line in dict.fromkeys(own):
+                before = lines.get(line, (0, 0))
+                lines[line] = before[0] + busy + waiting, before[1] + waiting
+        hottest = sorted(lines, key=lambda line: -lines[line][0])[:_MOST_HOT_LINES]
+        return tuple(HotLine(*line, *lines[line]) for line in hottest)

@@ -1,0 +1,35 @@
+"""An attempt, as the profile's sampler sees it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from overhand_core.code.program import Program
+from overhand_core.code.reach import callables_in
+from overhand_core.operators.activity import Activity
+from overhand_core.operators.step import RunningStep
+from overhand_core.pipeline.operator import Operator
+
+
+class Observed:
+    def __init__(self, program: Program, activity: Activity) -> None:
+        self.steps: Sequence[RunningStep] = ()  # once they have been set up
+        self._program, self._activity = program, activity
+
+    def records_moved(self) -> int:
+        read = sum(step.tally["map_input_records"] for step in self.steps)
+        return read + self._activity.records()
+
+    def is_program(self, module: str) -> bool:
+        return self._program.is_program(module)
+
+    def step_functions(self) -> list[tuple[str, str, Any]]:
+        return [
+            (step.job.label, step.job.place, function)
+            for step in self.steps
+            if isinstance(step.job, Operator)
+            for function in callables_in(step.job)
+            if not str(getattr(function, "__module__", "")).startswith("overhand_core")
+        ]
+
+    def coroutines(self) -> Sequence[Any]:
+        return self._program.lasting.coroutines()

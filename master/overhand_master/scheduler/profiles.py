@@ -1,0 +1,51 @@
+"""A stage's profile: one sum for the attempts that have ended, and the last news of the others."""
+
+from msgspec.structs import replace
+
+from overhand_core.plan.graph import Phase, Stage
+from overhand_core.plan.tasks import AttemptId
+from overhand_core.profile.model import Profile, Sighting, StageProfile, total_seconds
+from overhand_core.profile.totals import Totals
+
+_IDLE_SECONDS_WORTH_A_WORD, _IDLE_SHARE_WORTH_A_WORD = 5, 0.4
+_CARRIES_STATE = "the job keeps state from one record to the next"
+_FIXED = {
+    Phase.MAP: "split_size, finish_map, task.index or a later step relies on where they end",
+    Phase.REDUCE: "reducers, the partitioner, task.index or a later step relies on where they end",
+}
+
+
+class StageProfiler:
+    def __init__(self, spec: Stage) -> None:
+        self.sightings: dict[AttemptId, Sighting] = {}
+        self.carries_state = False
+        self.idle_seconds = 0.0  # of slots that had nothing to do while its tasks ran
+        self._spec, self._ended = spec, Totals()
+        self._summary: StageProfile | None = None
+
+    def saw(self, attempt: AttemptId, sighting: Sighting) -> None:
+        self.sightings[attempt], self._summary = sighting, None
+        self.carries_state |= sighting.carries_state
+
+    def peak_memory(self, attempt: AttemptId) -> int:
+        return self.sightings[attempt].profile.peak_memory if attempt in self.sightings else 0
+
+    def stopped(self, attempt: AttemptId) -> None:
+        """However it ended, its time was spent."""
+        if sighting := self.sightings.pop(attempt, None):
+            self.include(sighting.profile)
+
+    def include(self, profile: Profile) -> None:
+        self._ended.include(profile)
+        self._summary = None
+
+    def totals(self) -> Totals:
+        return Totals([self._ended.profile(), *(one.profile for one in self.sightings.values())])
+
+    def summary(self, name: str) -> StageProfile:
+        self._summary = self._summary or self.totals().of_stage(name)
+        worth = _IDLE_SHARE_WORTH_A_WORD * total_seconds([self._summary])
+        if self.idle_seconds < max(worth, _IDLE_SECONDS_WORTH_A_WORD):
+            return self._summary
+        fixed = "" if self._spec.may_shed else _FIXED.get(self._spec.phase, "")
+        return replace(self._summary, kept_whole=_CARRIES_STATE if self.carries_state else fixed)

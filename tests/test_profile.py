@@ -1,0 +1,160 @@
+"""The profile puts time where it was spent, whatever kind of function spent it."""
+
+import asyncio
+import linecache
+import math
+import os
+import random
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+import overhand
+from overhand._results.summary import profile_lines
+from overhand_core.profile.model import Frame, HotLine, StageProfile
+from overhand_core.profile.totals import MOST_STACKS, Path, Totals
+from overhand_master.server.names import Names
+from support.jobs import Gate
+from support.tools import wait_until
+
+HAYSTACK = list(range(5000))
+
+
+def hottest(result):
+    name, line = result.hot_lines[0][0].split(":")
+    assert name == "test_profile.py"
+    return linecache.getline(__file__, int(line))
+
+
+def computes_then_lets_go_of_the_gil(number):
+    sum(range(100_000))
+    return os.path.exists("/")
+
+
+async def awaits(number):
+    await asyncio.sleep(0.05)
+
+
+async def awaits_and_yields(number):
+    await asyncio.sleep(0.04)
+    yield number
+
+
+def blocks(number):
+    time.sleep(0.05)
+
+
+class Model:
+    def __enter__(self):
+        time.sleep(0.3)
+
+    def __exit__(self, *_):
+        pass
+
+    def __call__(self, batch):
+        return batch
+
+
+def searches(number):
+    return -number in HAYSTACK
+
+
+STEPS = {
+    "sum(range(": lambda items: items(range(300)).map(computes_then_lets_go_of_the_gil),
+    "asyncio.sleep(0.05)": lambda items: items(range(30)).map(awaits, concurrency=5),
+    "asyncio.sleep(0.04)": lambda items: items(range(8)).flat_map(awaits_and_yields),
+    "time.sleep(0.05)": lambda items: items(range(30)).map(blocks, concurrency=5),
+    "time.sleep(0.3)": lambda items: items(range(3)).map_batches(Model()),
+    "in HAYSTACK": lambda items: items(range(8000)).filter(searches),
+    "map(time.sleep)": lambda items: items([0.01] * 30).map(time.sleep),
+    "filter(math.factorial)": lambda items: items([5000] * 300).filter(math.factorial),
+    "map(asyncio.sleep)": lambda items: items([0.01] * 30).map(asyncio.sleep),
+}
+
+
+@pytest.mark.parametrize("source", STEPS)
+def test_the_hot_line_of_each_kind_of_function(source, client, out):
+    assert source in hottest(STEPS[source](client.from_items).write(out))
+
+
+class Emits(overhand.Job):
+    def setup(self):
+        self.pairs = [(f"key {number}", number) for number in range(1000)]
+
+    def map(self, key, value):
+        return self.pairs
+
+
+def test_the_kernels_time_is_not_given_to_the_function_that_it_calls():
+    mapping, _ = overhand.run(Emits(), overhand.Pairs(enumerate(range(3000))), inline=True).profile
+    assert mapping.engine > mapping.functions
+
+
+class Hoards(overhand.Job):
+    def reduce(self, key, values):
+        yield key, len(b"x" * (200 << 20))
+
+
+def test_a_peak_of_memory_is_seen_though_it_has_passed(client):
+    mapping, reducing = client.run(Hoards(), overhand.Pairs([(1, 1)])).profile
+    assert mapping.peak_memory < 200 << 20 < reducing.peak_memory
+
+
+def test_inline_on_another_thread_leaves_the_process_as_it_was(out):
+    def state():
+        names = {thread.name for thread in threading.enumerate()}
+        return sys.getswitchinterval(), random.getstate(), "overhand-profile" in names
+
+    before, pipeline = state(), overhand.Client("inline").from_items(range(6)).map(blocks)
+    with ThreadPoolExecutor() as pool, mock.patch("time.sleep", wraps=time.sleep) as sleep:
+        result = pool.submit(pipeline.write, out).result()
+    assert "time.sleep(0.05)" in hottest(result)
+    assert sleep.call_args_list.count(mock.call(0.05)) == 6
+    assert state() == before
+
+
+def test_totals_stay_small_and_lose_no_time():
+    totals, outer = Totals(), Frame("map", "job.py:1", "parse(line)", True)
+    for number in range(5000):
+        totals.add(Path((outer, Frame(f"inner {number}", "library")), True), 1, 2)
+    assert len(totals.profile().stacks) <= MOST_STACKS
+    stage = Totals([totals.profile()]).of_stage("map")
+    assert (stage.functions, stage.engine, stage.waiting) == (5000, 0, 10_000)
+    assert stage.hot_lines == (HotLine("job.py:1", "parse(line)", 15_000, 10_000),)
+
+
+def test_the_summary_names_a_line_when_it_matters_and_as_text():
+    def summary(seconds, hot):
+        line = HotLine("job.py:1", "print('\x1b[2J')", hot, 0)
+        return "\n".join(profile_lines([StageProfile("map", seconds, 0, 0, 1, (line,))]))
+
+    assert r"90% job.py:1  print('\x1b[2J')" in summary(10, 9)
+    assert "job.py" not in summary(10, 1)
+    assert summary(0.1, 0.1) == ""
+
+
+def test_idle_slots_beside_a_task_that_stays_whole_are_explained(daemons, tmp_path):
+    class Whole(overhand.Job):
+        split_size = "1MB"
+
+        def map(self, key, gate):
+            gate.wait("whole")
+
+    daemons.master()
+    assert daemons.worker("--slots", 8).id == "worker-1"
+    handle = daemons.client.submit(Whole(), overhand.Pairs([(0, Gate(tmp_path / "gate"))]))
+    wait_until(lambda: "split_size" in str(daemons.client.link.status(handle.id).profile))
+
+
+def test_no_two_workers_get_one_name(tmp_path):
+    names = Names(file := tmp_path / "last-worker")
+    assert [names.of(key, "") for key in "aba"] == ["worker-1", "worker-2", "worker-1"]
+    restarted = Names(file)
+    assert (restarted.of("c", ""), restarted.of("b", "worker-2")) == ("worker-3", "worker-2")
+    file.unlink()
+    forgetful = Names(file)
+    assert (forgetful.of("d", ""), forgetful.of("a", "worker-1")) == ("worker-1", "worker-2")

@@ -1,0 +1,40 @@
+"""What an agent and its task processes say to each other, besides assignments and sightings."""
+
+import pickle
+import struct
+from typing import NamedTuple
+
+from overhand_core.plan.results import Failure, Outlook, TaskResult
+
+LENGTH = struct.Struct("Q")
+
+
+class Pulse(NamedTuple):
+    """Sent while an attempt is making progress, or has work to shed."""
+
+    fraction: float
+    outlook: Outlook | None
+    has_moved: bool = True  # The agent times the stretches in which it has not.
+    is_loading: bool = False
+
+
+class Hold(NamedTuple):
+    """From the agent: whether the calls that `concurrency` limits have to wait."""
+
+    is_held: bool
+
+
+class Leave(NamedTuple):
+    """From the agent: stop any attempt, and leave the functions. The answer has any error."""
+
+    problem: str = ""
+
+
+class Ending(NamedTuple):
+    outcome: TaskResult | Failure
+    is_fresh: bool  # whether the process is fit for another attempt
+
+
+def framed(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return LENGTH.pack(len(data)) + data

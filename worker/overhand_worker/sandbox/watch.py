@@ -1,0 +1,45 @@
+"""Watching an attempt from another thread of its process, for the agent's sake."""
+
+import time
+
+from overhand_core.plan.tasks import AttemptId
+from overhand_core.task.assignment import Assignment
+from overhand_core.task.attempt import Attempt
+
+from .messages import Pulse
+
+
+class Watch:
+    def __init__(self, attempt: Attempt, assignment: Assignment) -> None:
+        self._activity, self._shedder = attempt.activity, attempt.shedder
+        self._id, self._timeout = assignment.task.attempt, assignment.config.timeout
+        self.moved_at = time.monotonic()
+        self._mark: object = None
+        self._reading_mark = 0
+        self._next_close_look = 0.0
+
+    def shed(self, attempt: AttemptId) -> None:
+        if attempt == self._id:
+            self._shedder.ask()
+
+    @property
+    def carries_state(self) -> bool:
+        return self._shedder.has_refused
+
+    def pulse(self, is_held: bool) -> Pulse | None:
+        self._activity.is_held = is_held
+        (fraction, outlook), has_moved = self._shedder.look(), self._has_moved()
+        pulse = Pulse(fraction or self._activity.fraction, outlook, has_moved)
+        return pulse if has_moved or outlook else None
+
+    def _has_moved(self) -> bool:
+        mark, now = self._activity.mark(), time.monotonic()
+        if mark == self._mark and now < self._next_close_look:
+            return False
+        self._next_close_look = now + self._timeout / 4
+        if mark == self._mark:
+            before, self._reading_mark = self._reading_mark, self._activity.reading_mark()
+            if before == self._reading_mark:
+                return False
+        self._mark, self.moved_at = mark, now
+        return True
