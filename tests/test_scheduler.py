@@ -394,7 +394,7 @@ def test_failed_publishing_fails_the_job():
     cluster.publishing_error = "The disk is full."
     cluster.submit("j", maps=1, reducers=1)
     cluster.finish_all()
-    status, outcome = cluster.ended["j"]
+    status, outcome, _ = cluster.ended["j"]
     assert (status.state, status.error, outcome) == ("failed", "j failed: The disk is full.", None)
 
 
