@@ -87,7 +87,7 @@ class World:
         if effects.changes:
             self.check_invariants()
         for ended in effects.ended:
-            self.check_ending(*ended)
+            self.check_ending(ended.status, ended.outcome)
         if not self.may_crash():
             for command in effects.commands:
                 self.obey(command)

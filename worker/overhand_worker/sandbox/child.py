@@ -120,7 +120,8 @@ class _TaskProcess:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
-        self._sampler.begin(assignment.task.attempt.stage, assignment.seconds_to_fetch)
+        fetching = assignment.seconds_to_fetch if assignment.runs else 0
+        self._sampler.begin(assignment.task.attempt.stage, fetching)
         self._sighting_due = time.monotonic() + _SECONDS_BETWEEN_SIGHTINGS
         try:
             if not self._program:

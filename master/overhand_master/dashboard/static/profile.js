@@ -2,6 +2,7 @@ import { card, duration, el, percent } from "./dom.js";
 
 const PARTS = { functions: "your functions", engine: "the engine", waiting: "waiting" };
 const KINDS = { own: "your code", library: "libraries", engine: "the engine", waiting: "waiting" };
+const SECONDS_WORTH_DIVIDING = 0.1; // Less than that is only a sample or two.
 
 export const secondsOf = (stage) => stage.functions + stage.engine + stage.waiting;
 const share = (part, whole) => `${Math.round((100 * part) / whole)}%`;
@@ -9,7 +10,7 @@ const legend = (names) => Object.entries(names).map(([kind, name]) => el("span",
 
 export function division(stage) {
   const total = stage ? secondsOf(stage) : 0;
-  if (!total) return "";
+  if (total < SECONDS_WORTH_DIVIDING) return "";
   const words = (part) => `${share(stage[part], total)} ${PARTS[part]}`;
   const parts = Object.keys(PARTS);
   const largest = parts.reduce((a, b) => (stage[b] > stage[a] ? b : a));
