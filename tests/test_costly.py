@@ -1,6 +1,7 @@
 """Functions that are entered once, awaited, or called many at a time."""
 
 import asyncio
+import functools
 import itertools
 import os
 import threading
@@ -65,6 +66,49 @@ def test_one_function_in_two_stages_is_entered_once_in_a_process(either, write, 
     assert sorted(doubled.distinct().map(model)) == list(range(0, 800, 4))
     log = notes(model.log)
     assert 1 <= log.count("entered") == log.count("left") <= 2
+
+
+class Scaled(Model):
+    def __call__(self, number, by):
+        return super().__call__(number) * by
+
+
+def test_partials_of_one_function_share_its_entering(either, write, tmp_path):
+    model, numbers = Scaled(tmp_path / "log"), numbers_in_many_tasks(either, write)
+    scaled = numbers.map(functools.partial(model, by=3)).map(functools.partial(model, by=5))
+    assert list(scaled) == [60 * n for n in range(200)]
+    assert 1 <= notes(model.log).count("entered") <= 2
+
+
+UNSENT, calls_made, tickets, strays = [], 0, None, []
+
+
+class InGlobals(Model):
+    def __enter__(self):
+        global tickets
+        note(self.log, "entered")
+        tickets = itertools.count()  # which could not be put back as it was
+
+    def __call__(self, number):
+        global calls_made
+        calls_made += 1
+        UNSENT.append(next(tickets))
+        return number
+
+    def __exit__(self, *_):
+        note(f"{self.log}.sent", f"{len(UNSENT)} {calls_made}")
+
+
+def count_strays(number):
+    strays.append(number)
+    return len(strays)
+
+
+def test_its_globals_last_as_its_attributes_do_and_others_do_not(client, write, tmp_path):
+    numbers = numbers_in_many_tasks(client, write)
+    assert max(numbers.map(InGlobals(tmp_path / "log")).map(count_strays)) <= 25
+    assert len(notes(tmp_path / "log")) <= 2
+    assert sum(map(int, notes(tmp_path / "log.sent"))) == 2 * 200
 
 
 class Broken(Model):
@@ -202,6 +246,27 @@ def test_no_call_starts_after_one_has_failed(tmp_path):
 def test_head_ends_the_calls(either):
     assert either.from_items(range(10_000)).map(backwards, concurrency=4).head(2) == [0, 1]
     wait_until(lambda: all(thread.name != "overhand-loop" for thread in threading.enumerate()))
+
+
+def test_a_task_that_has_enough_leaves_no_call_running(either, tmp_path):
+    def call(number):
+        note(tmp_path / "log", 1)
+        time.sleep(0.3 if number else 0.05)
+        note(tmp_path / "log", -1)
+        return number
+
+    assert either.from_items(range(99)).map(call, concurrency=4).head(1) == [0]
+    assert sum(map(int, notes(tmp_path / "log"))) == 0
+
+
+async def never(number):
+    await asyncio.sleep(600)
+
+
+def test_a_timeout_says_where_a_call_hangs(client):
+    numbers = client.from_items([1]).with_settings(task_timeout=1.5, max_attempts=1)
+    with pytest.raises(overhand.JobFailed, match=r"at test_costly.py:\d+: await asyncio.sleep"):
+        list(numbers.map(never, concurrency=2))
 
 
 @pytest.mark.parametrize("concurrency", [0, 1.5, 10_001])

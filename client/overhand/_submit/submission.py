@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import Job, hook
 from overhand_core.code.bundle import refuse_while_importing
-from overhand_core.code.lasting import is_context_manager
+from overhand_core.code.lasting import manager_in
 from overhand_core.code.program import PartStyle, StepCode
 from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, filesystem
@@ -98,13 +98,13 @@ def _described(steps: Sequence[PreparedStep]) -> Iterator[Step]:
     first_steps: dict[int, int] = {}
     for number, step in enumerate(steps):
         job = step.code.job
-        function = job.function if isinstance(job, Calling | Reduce) else None
-        first = first_steps.setdefault(id(function), number)
+        manager = manager_in(job.function) if isinstance(job, Calling | Reduce) else None
+        first = first_steps.setdefault(id(manager), number)
         yield replace(
             step.settings,
             has_combiner=_has_combiner(job),
             concurrency=job.concurrency if isinstance(job, Calling) else 0,
-            enters=first if is_context_manager(function) else None,
+            enters=None if manager is None else first,
         )
 
 

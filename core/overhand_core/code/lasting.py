@@ -1,6 +1,7 @@
 """What outlasts a process's attempts: the functions that it has entered, and its event loop."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,11 @@ if TYPE_CHECKING:
     from .event_loop import EventLoop
 
 
-def is_context_manager(function: object) -> bool:
-    return isinstance(
-        function, contextlib.AbstractContextManager | contextlib.AbstractAsyncContextManager
-    )
+def manager_in(function: object) -> object | None:
+    """The context manager that the function is, or is a `partial` of."""
+    inner = function.func if type(function) is functools.partial else function
+    kinds = contextlib.AbstractContextManager, contextlib.AbstractAsyncContextManager
+    return inner if isinstance(inner, kinds) else None
 
 
 class Lasting:
@@ -27,6 +29,12 @@ class Lasting:
         is_async = isinstance(function, contextlib.AbstractAsyncContextManager)
         given = self._exits.enter_context(self.loop().inside(function) if is_async else function)
         self.entered[number] = given if callable(given) else function
+
+    def in_place_of(self, function: object, number: int) -> Callable[..., Any]:
+        """For a step's own copy of what has been entered under this number."""
+        if type(function) is functools.partial:
+            return functools.partial(self.entered[number], *function.args, **function.keywords)
+        return self.entered[number]
 
     def loop(self) -> "EventLoop":
         with self._starting:

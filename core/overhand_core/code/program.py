@@ -16,7 +16,7 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
 
 from . import random_streams
-from .lasting import Lasting
+from .lasting import Lasting, manager_in
 from .snapshot import IsProgram, Snapshot, names_in
 
 _SEEDS_A_GENERATOR = re.compile(r"(?<!\brandom)\.(seed|setstate|set_state)\(")
@@ -67,6 +67,7 @@ class Program:
         self._cached: Snapshot | None = None
         self._is_spoilt = False
         self.lasting = Lasting()
+        self._entered_classes: list[type] = []
         self._tables: tuple[object, dict[int, Any]] = None, {}
 
     def fresh_step(self, number: int) -> StepCode:
@@ -75,11 +76,11 @@ class Program:
         return step
 
     def enter(self, number: int, function: Any) -> None:
-        """Between attempts. What it does to the program's state is meant to last, so it stays."""
+        """Between attempts. The state that its class leads to is its own from now on, and lasts."""
         self.snapshot.rewind_generators()
-        self.lasting.enter(number, function)
-        if self.snapshot.changes():
-            self.snapshot, self._cached = self.snapshot.taken_again(), None
+        self.lasting.enter(number, manager := manager_in(function))
+        self._entered_classes.append(type(manager))
+        self.snapshot, self._cached = self.snapshot.taken_again(self._entered_classes), None
 
     def set_up(self, job_id: str, task: str, setup: Callable[[], object] | None) -> None:
         """Call `setup`, and put every random generator on this task's stream.

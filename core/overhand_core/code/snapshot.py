@@ -23,7 +23,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from overhand_core.inspection import code_objects
+from overhand_core.inspection import code_objects, instructions_in
 
 from . import containers, random_streams
 from .containers import MISSING
@@ -132,6 +132,8 @@ class Snapshot:
         self._labels: MutableMapping[int, str] = {id(sys.modules): "", id(sys.path): ""}
         self._met: list[list[Any]] = []  # keeps those ids taken
         self._added: list[tuple[list[Any], list[ModuleType]]] = []
+        self._spared: list[Any] = []  # what it passes over, kept so that those ids stay taken
+        self._spared_globals: set[tuple[int, object]] = set()  # by namespace's id and name
         self._namespaces: dict[int, _Namespace] = {}
         self._shelves: list[containers.Shelf] = []
         self._watched: list[tuple[Any, int]] = []
@@ -157,8 +159,19 @@ class Snapshot:
             self._shelves += containers.shelves(kind, objects)
         self._unshelved.clear()
 
-    def taken_again(self) -> "Snapshot":
-        again = Snapshot(self.is_program)
+    def taken_again(self, sparing: Iterable[Any]) -> "Snapshot":
+        """Without the state that `sparing` leads to, except for its random generators."""
+        again, spared = Snapshot(self.is_program), Snapshot(self.is_program)
+        spared.add(sparing)
+        again._labels, again._spared = spared._labels, list(spared.objects().values())
+        again._spared_globals = {
+            (id(function.__globals__), step.argval)
+            for function in again._spared
+            if type(function) is FunctionType
+            for step in instructions_in(function.__code__)
+            if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        }
+        again._add_generators(spared.generators)
         for roots, modules in self._added:
             again.add(roots, modules)
         return again
@@ -166,9 +179,15 @@ class Snapshot:
     def leave_to(self, other: "Snapshot") -> None:
         """From now on, pass over whatever the other one holds."""
         self._labels = ChainMap(self._labels, other._labels)
+        self._spared_globals = other._spared_globals
 
     def changes(self) -> list[Change]:
-        found = [change for space in self._namespaces.values() for change in space.changes()]
+        found = [
+            change
+            for owner, space in self._namespaces.items()
+            for change in space.changes()
+            if (owner, change.mark) not in self._spared_globals
+        ]
         for shelf in self._shelves:
             found += [Change(self._labels[id(one)], id(one), undo) for one, undo in shelf.changes()]
         for obj, before in self._watched:

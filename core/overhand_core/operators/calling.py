@@ -88,6 +88,11 @@ class Caller:
     def finish(self) -> None:
         self._pass_on_until(lambda: not self._calls)
 
+    def wind_down(self) -> None:
+        """In place of `finish`. Threads cannot be stopped, and would add to the next task's."""
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
+
     def close(self) -> None:
         for call in self._calls:
             if call.future:

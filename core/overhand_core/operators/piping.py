@@ -50,8 +50,12 @@ class Pipe:
         if isinstance(operator, Calling) and operator.calls_apart:
             caller = Caller(step, out, copied, self._explain, skipper, activity, self._lasting)
             with contextlib.closing(caller):
-                yield caller.sink
-                caller.finish()
+                try:
+                    yield caller.sink
+                    caller.finish()
+                except Enough:
+                    caller.wind_down()
+                    raise
         elif isinstance(operator, MapBatches):
             batcher = Batcher(step, out, copied, skipper, activity)
             yield batcher.sink

@@ -56,7 +56,8 @@ class Chain:
         )
         code = self._program.fresh_step(config.step)
         if config.enters is not None:
-            vars(code.job)["function"] = self._program.lasting.entered[config.enters]
+            own = vars(code.job)
+            own["function"] = self._program.lasting.in_place_of(own["function"], config.enters)
         if calls := self._assignment.task.calls.get(config.step):
             config = replace(config, concurrency=calls)
         step = RunningStep(config, code, context, self._activity)

@@ -45,6 +45,11 @@ class Probe:
     def heard(self, sighting: Sighting) -> None:
         self._last, self._heard_at = sighting, self._loop.time()
 
+    def whereabouts(self) -> str:
+        """Unlike a stack dump, this covers calls on other threads and on the event loop."""
+        own = [frame for frame in self._last.stack if frame.is_own]
+        return f"\n\nIt was last seen at {own[-1].place}: {own[-1].source}" if own else ""
+
     def close(self) -> None:
         self._next_look.cancel()
 

@@ -101,7 +101,7 @@ class TaskProcess:
                             elif message.has_moved:
                                 silence.seconds_left = patience
             except TimeoutError:
-                return await self._time_out(timeout)
+                return await self._time_out(timeout, probe.whereabouts())
             self._has_loaded, self._is_at_work = True, False
             if isinstance(message, Ending):
                 self.is_fresh = message.is_fresh
@@ -133,7 +133,7 @@ class TaskProcess:
         with contextlib.suppress(OSError):  # If it has died, that is on its way.
             await self._loop.sock_sendall(self._control, framed(message))
 
-    async def _time_out(self, timeout: float) -> Failure:
+    async def _time_out(self, timeout: float, whereabouts: str) -> Failure:
         if self._pid and self.is_alive:
             with contextlib.suppress(ProcessLookupError, TimeoutError):
                 os.kill(self._pid, signal.SIGUSR2)  # It answers by printing where it is stuck.
@@ -142,7 +142,7 @@ class TaskProcess:
             FailureKind.TIMEOUT,
             f"The task timed out: it read, wrote and counted nothing for {timeout:g} s. If it is "
             "only slow, raise task_timeout, or call self.count() as it works."
-            f"{self._printing.last_words()}",
+            f"{whereabouts}{self._printing.last_words()}",
         )
 
     async def kill(self) -> None:
