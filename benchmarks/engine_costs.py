@@ -269,9 +269,9 @@ def profile():
     sample, shares = Sampler._run, []
 
     def measuring(sampler):
-        started = time.perf_counter()
+        started = time.process_time()
         sample(sampler)
-        shares.append(time.thread_time() / (time.perf_counter() - started))
+        shares.append(time.thread_time() / (time.process_time() - started))
 
     def trial(run):
         with mock.patch.object(Sampler, "_run", run):
@@ -281,7 +281,7 @@ def profile():
 
     without, sampled = alternated(lambda: trial(lambda _: None), lambda: trial(measuring), runs=15)
     print(
-        f"sampling takes {statistics.median(shares):.2%} of word count's time; "
+        f"sampling takes {statistics.median(shares):.2%} of word count's processor time; "
         f"{without:.3f} s without it, {sampled:.3f} s with ({sampled / without - 1:+.1%})"
     )
 

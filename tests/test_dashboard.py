@@ -59,7 +59,7 @@ def picture(page, name, scheme="light"):
     page.emulate_media(color_scheme=scheme)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     if folder := os.environ.get("OVERHAND_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", animations="disabled")
+        page.screenshot(path=f"{folder}/{name}.png", animations="disabled", full_page=True)
 
 
 def test_a_running_job_is_followed_and_cancelled(visit, client, write, tmp_path):

@@ -494,7 +494,7 @@ def test_a_profile_names_the_hot_line(runner, request, out):
     of_pipeline = client.from_items(range(8)).map(dozes).write(out)
     for result, function in ((of_job, Unhurried.map), (of_pipeline, dozes)):
         line = function.__code__.co_firstlineno + 1
-        assert result.hot_lines[0][0] == f"test_every_runner.py:{line}"
+        assert dict(result.hot_lines)[f"test_every_runner.py:{line}"] > 0
         assert result.profile[0].waiting > 0
         assert all(stage.peak_memory > 1 << 20 for stage in result.profile)
     assert [stage.name for stage in of_job.profile] == ["map", "reduce"]

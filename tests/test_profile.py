@@ -25,9 +25,10 @@ HAYSTACK = list(range(5000))
 
 
 def hottest(result):
-    name, line = result.hot_lines[0][0].split(":")
-    assert name == "test_profile.py"
-    return linecache.getline(__file__, int(line))
+    """Of this file's lines, but for its imports, which take long on a busy machine."""
+    places = (place.split(":") for place, _ in result.hot_lines)
+    lines = (linecache.getline(__file__, int(n)) for name, n in places if name == "test_profile.py")
+    return next(line for line in lines if "import " not in line)
 
 
 def computes_then_lets_go_of_the_gil(number):

@@ -1,5 +1,6 @@
 """What the system says of a task's use of the processor and of memory."""
 
+import functools
 import sys
 import threading
 from pathlib import Path
@@ -8,13 +9,14 @@ from time import process_time
 import psutil
 
 _NEARLY_ALL = 0.9
+_SMALL_PROCESS = 40 << 20  # Its peak is little more than Python itself needs.
 
 
 class BusyClock:
     """Make it on the thread that does the work."""
 
     def __init__(self) -> None:
-        self._statistics = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self._statistics = f"/proc/self/task/{threading.get_native_id()}/schedstat"
         self._used, self._queued = process_time(), 0.0
 
     def restart(self) -> None:
@@ -31,7 +33,7 @@ class BusyClock:
 
     def _seconds_queued(self) -> float:
         try:
-            return int(self._statistics.read_bytes().split()[1]) / 1e9
+            return int(Path(self._statistics).read_bytes().split()[1]) / 1e9
         except OSError:  # Only Linux tells.
             return 0
 
@@ -40,15 +42,20 @@ class MemoryGauge:
     """The system keeps one peak for a process's life, so a lower one has to be looked for."""
 
     def __init__(self) -> None:
-        self._process = psutil.Process()
-        self.restart()
+        self._earlier_peak = self._highest = 0
+
+    @functools.cached_property
+    def _process(self) -> psutil.Process:
+        """A tiny job would notice the time that it takes to make."""
+        return psutil.Process()
 
     def restart(self) -> None:
         self._earlier_peak, self._highest = _lifetime_peak(), 0
 
     def peak(self) -> int:
         peak = _lifetime_peak()
-        seen = peak if peak > self._earlier_peak else self._process.memory_info().rss
+        is_near = peak > self._earlier_peak or 0 < peak < _SMALL_PROCESS
+        seen = peak if is_near else self._process.memory_info().rss
         self._highest = max(self._highest, seen)
         return self._highest
 

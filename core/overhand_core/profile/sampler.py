@@ -23,6 +23,7 @@ _SECONDS_BETWEEN_WEIGHINGS = 0.25
 _KERNELS_SECONDS_A_RECORD = 1e-6  # at the most, for records of a usual size
 _MOST_SECONDS_DUE = 1  # so that a quick stretch does not hide a slow one
 _MOST_CALLS = 8  # of those in flight, in one sample
+_random = random.Random()  # The global generator is the job's.
 
 
 class Subject(Protocol):
@@ -41,7 +42,6 @@ class Sampler:
         self.stack: tuple[Frame, ...] = ()  # the latest that was seen
         self._thread_id = threading.get_ident()
         self._reader, self._clock, self._memory = stacks.StackReader(), BusyClock(), MemoryGauge()
-        self._random = random.Random()  # The global generator is the job's.
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._root: FrameType | None = None  # during an attempt, the frame that began it
         self._subject: Subject | None = None
@@ -110,7 +110,7 @@ class Sampler:
         """If it is late, a long call has held the GIL, and now is the time to see which."""
         with contextlib.nullcontext() if is_late else threads.prompt_switching():
             if not is_late:
-                sleep(self._random.uniform(0, _LONGEST_GLANCE))
+                sleep(_random.uniform(0, _LONGEST_GLANCE))
             root = self._root
             return threads.frames_to(root and threads.innermost_frames()[self._thread_id], root)
 
@@ -159,7 +159,7 @@ class Sampler:
         reader, paths = self._reader, list[Path]()
         others = threads.innermost_frames()
         del others[self._thread_id], others[threading.get_ident()]
-        for innermost in self._random.sample(list(others.values()), len(others)):
+        for innermost in _random.sample(list(others.values()), len(others)):
             frames = threads.frames_to(innermost)
             if any(map(stacks.is_making_calls, frames)):
                 path = reader.path(frames)
@@ -169,7 +169,7 @@ class Sampler:
         if paths:
             return paths
         every = subject.coroutines()
-        for coroutine in self._random.sample(every, len(every)):
+        for coroutine in _random.sample(every, len(every)):
             frames = threads.awaiting_frames(coroutine)
             is_a_call = frames and stacks.is_making_calls(frames[0])
             if is_a_call and (path := reader.path(frames)).is_users:

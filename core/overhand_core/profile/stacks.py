@@ -43,6 +43,12 @@ _PARTS = {  # of the engine, by module
 # The kernel calls the job's functions from these, and has no frames of its own.
 _CALLERS = {name for name, part in _PARTS.items() if part in (PASSING, CALLING, _MERGING)}
 _OUR_PACKAGES = ("overhand", "overhand_core", "overhand_worker")
+_LIBRARIES = (
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    os.path.dirname(os.__file__),
+    "<",  # as in <frozen importlib._bootstrap>
+)
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP")
 _RESUME = dis.opmap["RESUME"]
 _MOST_FRAMES, _LONGEST_TEXT = 24, 120
@@ -51,12 +57,6 @@ _MOST_FRAMES, _LONGEST_TEXT = 24, 120
 class StackReader:
     def __init__(self) -> None:
         self.is_program: Callable[[str], bool] = lambda module: False
-        self._libraries = (
-            *site.getsitepackages(),
-            site.getusersitepackages(),
-            os.path.dirname(os.__file__),
-            "<",  # as in <frozen importlib._bootstrap>
-        )
         self.steps: list[tuple[Frame, CodeType | None]] = []
 
     def expect(self, steps: Sequence[tuple[str, str, Any]]) -> None:
@@ -77,6 +77,8 @@ class StackReader:
                 told += step, _library_frame(frame)
         if not told:
             return Path((part,), False)
+        if part is _LOADING:  # What a library imports in its turn is no help.
+            told = [frame for frame in told if frame.is_own]
         if len(told) > _MOST_FRAMES:
             own = [frame for frame in told[_MOST_FRAMES // 2 :] if frame.is_own]
             told = told[: _MOST_FRAMES // 2] + (own + told[-1:])[-_MOST_FRAMES // 2 :]
@@ -107,7 +109,7 @@ class StackReader:
         return self._is_own_file(frame.code) or self.is_program(_name_of(frame))
 
     def _is_own_file(self, code: CodeType) -> bool:
-        return not code.co_filename.startswith(self._libraries)
+        return not code.co_filename.startswith(_LIBRARIES)
 
 
 def has_just_been_entered(frame: Spot) -> bool:
