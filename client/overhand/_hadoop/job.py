@@ -3,10 +3,11 @@
 import itertools
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,12 @@ from .lines import splitter
 AGGREGATE = "aggregate"
 _FEED_BYTES = 64 << 10
 _VALUES_AT_ONCE = 1000
+_LARGEST_SCRIPT = 256 << 10
+# These differ between runs that do the same work, and few commands read them.
+_FOLDER_PROPERTIES = {
+    "mapreduce.input.fileinputformat.inputdir": "input_?dir",
+    "mapreduce.output.fileoutputformat.outputdir": "output_?dir",
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,24 @@ class StreamingJob(BulkJob):
         if name == "combine" and self.reduce_program.text == AGGREGATE:
             return _shrink
         return self.order if name == "group" else None
+
+    def what_matters(self, only_maps: bool) -> object:
+        """For `reuse`: all that its commands are given, and the programs and paths they name."""
+        programs = [self.map_program, self.combine_program]
+        if not only_maps or self.reduce_program.text == AGGREGATE:
+            programs.append(self.reduce_program)
+        texts = [program.text or "" for program in programs]
+        found = [shutil.which(word) for text in texts for word in re.findall(r"[\w.+-]+", text)]
+        for path in map(Path, self.files):
+            if path.stat().st_size < _LARGEST_SCRIPT:
+                texts += path.read_text(errors="replace").splitlines()
+        properties = dict(self.properties)
+        for name, spelling in _FOLDER_PROPERTIES.items():
+            if not any(re.search(spelling, text) for text in texts):
+                properties.pop(name, None)
+        own = {one.name: getattr(self, one.name) for one in fields(self)}
+        own |= {"reduce_program": None, "properties": properties}
+        return own, programs, found, [text for text in texts if "/" in text]
 
     def setup(self) -> None:
         self._command: Command | None = None

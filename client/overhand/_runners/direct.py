@@ -1,6 +1,7 @@
 """A job's way from its plan to its commit when there is no master: inline, or on Spark."""
 
 import contextlib
+import dataclasses
 import os
 import tempfile
 import time
@@ -31,6 +32,7 @@ def run_directly(
 ) -> Result:
     """Everything goes beside the output, which tasks can reach even if they are spread out."""
     started = time.monotonic()
+    submission = dataclasses.replace(submission, is_inline=not is_spread)
     for earlier in submission.input.earlier_results.values():
         earlier.fetch()
     with contextlib.ExitStack() as cleaning:

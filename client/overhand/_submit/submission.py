@@ -30,6 +30,7 @@ from overhand_core.plan.splits import plan_splits
 from . import partitioning, settings
 from .chains import Chain, chain
 from .compiler import compile_chain
+from .fingerprinting import with_fingerprints
 from .inputs import Listing, check_name, list_input
 from .settings import RESUME_VARIABLE, PreparedStep
 from .shedding import with_shedding
@@ -50,6 +51,7 @@ class Submission:
     stages: tuple[Stage, ...] = ()
     published: tuple[PartsOf, ...] = ()
     other_outputs: tuple[Output, ...] = ()
+    is_inline: bool = False  # whether its tasks use this process's own objects
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -80,6 +82,9 @@ class Submission:
         steps = tuple(_described(self.steps))
         stages = self.stages or compile_chain(self.steps, len(files), is_named=bool(output.name))
         stages = with_shedding(stages, [step.job for step in self.code])
+        if self.reuse:
+            paths = [one.path for one in self.outputs if one.path]
+            stages = with_fingerprints(stages, self.steps, self.input, paths, self.is_inline)
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
         uses_tables = any(map(_uses_tables, self.code))

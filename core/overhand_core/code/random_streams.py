@@ -13,6 +13,8 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import Any
 
+STATE_AT_IMPORT = random.getstate()  # If it has moved since, the program may have seeded it.
+
 
 def generator_types() -> tuple[type, ...]:
     numpy = sys.modules.get("numpy.random")

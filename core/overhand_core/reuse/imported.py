@@ -11,15 +11,15 @@ from .seen import Package, stamp_of_files
 
 
 class Imported:
-    def __init__(self, since_ns: int) -> None:
-        self._since_ns = since_ns
+    def __init__(self) -> None:
         self._met: set[str] = set()
         self._files = defaultdict[tuple[str, bytes], list[bytes]](list)  # by package and folder
         self._packages: dict[tuple[str, bytes], Package] = {}
         self.replaced = ""  # a package whose files may no longer be what was imported
 
-    def packages(self) -> tuple[Package, ...]:
-        for name, folder in set(self._note_new_modules()):
+    def packages(self, since_ns: int) -> tuple[Package, ...]:
+        """Each as it was when it was first met. None should have been written since that time."""
+        for name, folder in sorted(set(self._note_new_modules(since_ns))):
             files = tuple(self._files[name, folder])
             known = self._packages.get((name, folder))
             if known and known.stamp != stamp_of_files(folder, known.files):
@@ -30,7 +30,7 @@ class Imported:
             )
         return tuple(self._packages.values())
 
-    def _note_new_modules(self) -> Iterator[tuple[str, bytes]]:
+    def _note_new_modules(self, since_ns: int) -> Iterator[tuple[str, bytes]]:
         for name in sorted(sys.modules.keys() - self._met):
             self._met.add(name)
             top = name.partition(".")[0]
@@ -46,7 +46,7 @@ class Imported:
                 folder, rest = os.path.split(path)
             place = top, os.fsencode(folder)
             if place in self._files or top in OUR_PACKAGES or not is_local(path):
-                if written_ns > self._since_ns:
+                if written_ns > since_ns:
                     self.replaced = top
                 self._files[place].append(os.fsencode(f"{top}/{rest}" if found else rest))
                 yield place

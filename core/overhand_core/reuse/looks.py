@@ -18,7 +18,10 @@ class Looks:
         self._looks: dict[tuple[bytes, How], tuple[Look, object]] = {}
         self._ignored: set[bytes] = set()
         self._written: set[bytes] = set()
+        self._made: set[bytes] = set()
+        self._read_back: set[bytes] = set()  # of those
         self._suspected: set[tuple[bytes, How]] = set()  # the looks that nobody has seen made
+        self._met: set[bytes] = set()  # by `suspect`
         self.doubt = ""  # why these may not be all that matters
 
     def __len__(self) -> int:
@@ -30,21 +33,31 @@ class Looks:
 
     def note_writing(self, path: bytes) -> None:
         """To ask whether a log or a marker exists, before writing it, does not count."""
+        if self._is_ignored(path):
+            return
         self._written.add(path)
         self._looks.pop((path, How.ASKED_AFTER), None)
-        if (path, How.READ) in self._suspected:
-            self._looks.pop((path, How.READ), None)
+        folder = os.path.dirname(path)
+        self._written.add(folder)
+        for key in self._suspected & {(path, How.READ), (folder, How.READ), (folder, How.LISTED)}:
+            self._looks.pop(key, None)
 
     def note_making(self, path: bytes) -> None:
-        """What was there before has gone, so whatever is read from it later is the job's own."""
+        """If the job reads what it has made, as it may a download, that counts as it is left."""
+        if (path, How.ASKED_AFTER) in self._looks:
+            self._read_back.add(path)
         self.note_writing(path)
-        self._ignored.add(path)
+        if not self._is_ignored(path):
+            self._made.add(path)
 
     def note(self, path: bytes, how: How) -> None:
         self._suspected.discard((path, how))
         if (path, how) in self._looks or self.doubt or self._is_ignored(path):
             return
         if how is How.ASKED_AFTER and path in self._written:
+            return
+        if _is_within(path, self._made):
+            self._read_back.add(path)
             return
         if len(self._looks) >= MOST_LOOKS:
             self.doubt = f"it looked at over {MOST_LOOKS:,} files"
@@ -58,18 +71,17 @@ class Looks:
         self._looks[path, how] = Look(path, how, stamp_of(path, how)), status and identity(status)
 
     def suspect(self, path: bytes) -> None:
-        """A library may read this file, or anything in this folder, unless the job writes there."""
+        """A library may read this file, or any in this folder, unless the job writes it."""
+        if path in self._met or self.doubt or self._is_ignored(path):
+            return
+        self._met.add(path)
         how = How.LISTED if os.path.isdir(path) else How.READ
-        if (path, how) in self._looks or path in self._written or self.doubt:
-            return
-        self.note(path, how)
-        if (path, how) not in self._looks:
-            return
-        self._suspected.add((path, how))
-        if how is How.LISTED:
-            for name in os.listdir(path) if os.access(path, os.R_OK) else ():
-                if name != b"__pycache__":
-                    self.suspect(os.path.join(path, name))
+        if path not in self._written and (path, how) not in self._looks:
+            self.note(path, how)
+            self._suspected.add((path, how))
+        if how is How.LISTED and os.access(path, os.R_OK):
+            for name in set(os.listdir(path)) - {b"__pycache__"}:
+                self.suspect(os.path.join(path, name))
 
     def settled(self) -> tuple[Look, ...]:
         """A file that has changed since it was looked at gives `doubt`."""
@@ -80,14 +92,20 @@ class Looks:
             is_file = look.how is How.READ and status and stat.S_ISREG(status.st_mode)
             if is_file or stamp_of(look.path, look.how) != look.stamp:
                 self.doubt = f"{os.fsdecode(look.path)} changed while it ran"
-        return tuple(look for look, _ in self._looks.values())
+        self._read_back = set(filter(os.path.isfile, self._read_back))
+        left = (Look(path, How.READ, stamp_of(path, How.READ)) for path in sorted(self._read_back))
+        return (*(look for look, _ in self._looks.values()), *left)
 
     def _is_ignored(self, path: bytes) -> bool:
         if path.startswith(_SYSTEM) and not path.startswith(_IN_MEMORY):
             return True
-        while path and path not in self._ignored:
-            path = path.rpartition(b"/")[0]
-        return bool(path)
+        return _is_within(path, self._ignored)
+
+
+def _is_within(path: bytes, others: set[bytes]) -> bool:
+    while path and path not in others:
+        path = path.rpartition(b"/")[0]
+    return bool(path)
 
 
 def _status(path: bytes) -> os.stat_result | None:

@@ -10,13 +10,12 @@ process has looked at counts for each task from then on.
 """
 
 import contextlib
-import functools
 import importlib.util
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -25,53 +24,34 @@ from overhand_core.code.origins import is_local
 
 from .callers import Caller, caller_of
 from .imported import Imported
+from .listening import listening
 from .looks import MOST_LOOKS, Looks
 from .seen import How, Seen, current_folder, this_python, what_changed
 
 __all__ = ["Seen", "Witness", "what_changed"]
 
-_STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
-_EVENTS = {
-    **dict.fromkeys(_STARTING, "start"),
-    **dict.fromkeys(("os.listdir", "os.scandir"), "list"),
-    "open": "open",
-    "os.mkdir": "mkdir",
-    "os.rename": "rename",
-    "import": "import",
-    "sqlite3.connect": "connect",
-    "ctypes.dlopen": "load",
-}
-# These raise no audit event.
-_WRAPPED = (
-    *((os, name, "ask") for name in ("stat", "lstat", "access", "readlink")),
-    (os, "fspath", "tidy"),
-    (os.path, "expanduser", "tidy"),
-)
 _OF_THE_JOB = (Caller.JOB, Caller.PACKAGE)
-_watching: list["Witness"] = []
-_fspath = os.fspath
+_imported = Imported()  # It outlasts a witness, as the modules do.
 
 
 class Witness:
     """Make it before the job's code is loaded. It watches all threads until it is closed."""
 
     def __init__(self) -> None:
-        self._looks, self._imported = Looks(), Imported(time.time_ns())
+        self._looks, self._started_ns = Looks(), time.time_ns()
         self._folder = current_folder()
         self._busy: set[int] = set()  # the threads on which it is itself looking at files
         self._lock = threading.Lock()
         self._pid = os.getpid()
-        self._open_before = {path for path, _ in _open_files()}
-        self._unwrapping = contextlib.ExitStack()
-        _add_audit_hook()
-        for owner, name, kind in _WRAPPED:
-            self._wrap(owner, name, kind)
-        _watching.append(self)
+        self._open_before = dict(_open_files())
+        for path in (path for path, is_read in self._open_before.items() if not is_read):
+            self._looks.note_writing(path)
+        self._wide = {self._folder, os.fsencode(sys.prefix), os.path.expanduser(b"~")}
+        self._closing = contextlib.ExitStack()
+        self._closing.enter_context(listening(self._hear))
 
     def close(self) -> None:
-        if self in _watching:
-            _watching.remove(self)
-        self._unwrapping.close()
+        self._closing.close()
 
     @property
     def is_crowded(self) -> bool:
@@ -84,10 +64,11 @@ class Witness:
         `own` are the files and folders that the engine gives it: scratch, staging and side files.
         """
         with self._at_work():
-            self._looks.ignore(_absolute(path) for path in own if path)
-            for path in map(_absolute, held):
-                if not self._is_too_wide(path):
-                    self._looks.suspect(path)
+            ignored = [_absolute(path) for path in own if path]
+            self._looks.ignore(ignored)
+            self._wide.update(os.path.dirname(one) for one in ignored if not os.path.isfile(one))
+            for path in held:
+                self._suspect(_absolute(path))
 
     def seen(self) -> Seen | str:
         """After an attempt. Text is the reason why its work cannot be kept."""
@@ -95,8 +76,8 @@ class Witness:
             for path, is_read in _open_files():
                 if is_read and path not in self._open_before and os.path.isfile(path):
                     self._looks.suspect(path)
-            looks, packages = self._looks.settled(), self._imported.packages()
-        if replaced := self._imported.replaced:
+            looks, packages = self._looks.settled(), _imported.packages(self._started_ns)
+        if replaced := _imported.replaced:
             return f"{replaced} changed while it ran"
         return self._looks.doubt or Seen(this_python(), packages, looks, self._folder)
 
@@ -109,34 +90,8 @@ class Witness:
         finally:
             self._busy.discard(thread)
 
-    def _wrap(self, owner: Any, name: str, kind: str) -> None:
-        original: Callable[..., Any] = getattr(owner, name)
-
-        @functools.wraps(original)
-        def wrapper(path: Any, *arguments: Any, **options: Any) -> Any:
-            if options.get("dir_fd") is None:
-                self.hear(kind, (path,), sys._getframe(1))
-            return original(path, *arguments, **options)
-
-        @functools.wraps(original)
-        def tidier(path: Any) -> Any:
-            # Joining or splitting a path comes here too, perhaps for every record.
-            if (frame := sys._getframe(1)).f_globals is not joining:
-                self.hear(kind, (path,), frame)
-            return original(path)
-
-        joining = vars(os.path)
-        # Unlike a function, a partial does not become a method when a class holds it.
-        new = functools.wraps(original)(functools.partial(tidier if kind == "tidy" else wrapper))
-        setattr(owner, name, new)
-        self._unwrapping.callback(setattr, owner, name, original)
-        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if original in able:
-                able.add(new)
-                self._unwrapping.callback(able.discard, new)
-
-    def hear(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-        if threading.get_ident() in self._busy or os.getpid() != self._pid or self not in _watching:
+    def _hear(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        if threading.get_ident() in self._busy or os.getpid() != self._pid:
             return
         with self._at_work():
             try:
@@ -154,7 +109,7 @@ class Witness:
             case ("open", path, *_) | ("import", _, path, *_) if caller is Caller.IMPORTER:
                 self._note_import(os.fsdecode(path))
             case "open", path, _, flags:
-                self._note_open(_absolute(path), flags)
+                self._note_open(_absolute(path), int(flags))
             case _ if caller not in _OF_THE_JOB:
                 pass
             case "start", *_:
@@ -166,12 +121,12 @@ class Witness:
             case "ask", path:
                 looks.note(_absolute(path), How.ASKED_AFTER)
             case "tidy", path if caller is Caller.PACKAGE:
-                if os.path.exists(path := _absolute(path)) and not self._is_too_wide(path):
-                    looks.suspect(path)
+                if os.path.exists(path := _absolute(path)):
+                    self._suspect(path)
             case ("mkdir", path, *_) if not os.path.exists(path):
-                looks.note_writing(_absolute(path))
+                looks.note_making(_absolute(path))
             case "rename", _, path, *_:
-                looks.note_writing(_absolute(path))
+                looks.note_making(_absolute(path))
             case "connect", database:
                 self._note_database(os.fsdecode(database))
             case "load", path if "/" in os.fsdecode(path):
@@ -199,15 +154,17 @@ class Witness:
             self._looks.note(_absolute(name), How.READ)
             self._looks.note(_absolute(f"{os.path.realpath(name)}-wal"), How.JOURNAL)
 
-    def _is_too_wide(self, folder: bytes) -> bool:
-        """Whether it holds so much else that nobody would read it whole."""
-        inner = self._folder, os.fsencode(sys.prefix), os.path.expanduser(b"~")
-        return any(os.path.join(one, b"").startswith(os.path.join(folder, b"")) for one in inner)
+    def _suspect(self, path: bytes) -> None:
+        """Unless it is a package's own, or holds so much else that nobody would read it whole."""
+        inside = os.path.join(path, b"")
+        is_wide = any(os.path.join(one, b"").startswith(inside) for one in self._wide)
+        if not is_wide and is_local(os.fsdecode(path)):
+            self._looks.suspect(path)
 
 
 def _absolute(path: Any) -> bytes:
     """Links are left as they are, so that to point one elsewhere is a change. Hence `..` stays."""
-    joined = os.path.join(current_folder(), os.fsencode(_fspath(path)))
+    joined = os.path.join(current_folder(), os.fsencode(path))
     return joined if b".." in joined else os.path.normpath(joined)
 
 
@@ -217,15 +174,3 @@ def _open_files() -> Iterator[tuple[bytes, bool]]:
         with contextlib.suppress(OSError):
             link = b"/proc/self/fd/" + name
             yield os.readlink(link), bool(os.lstat(link).st_mode & 0o400)
-
-
-@functools.cache
-def _add_audit_hook() -> None:
-    """Once, since it can never be removed."""
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and (frame := sys._getframe().f_back):
-            for witness in _watching:
-                witness.hear(_EVENTS[event], arguments, frame)
-
-    sys.addaudithook(audit)

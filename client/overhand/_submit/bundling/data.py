@@ -1,7 +1,7 @@
 """The data files of the user's packages, for workers that do not have the client's disk."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from overhand_core import limits
@@ -15,9 +15,13 @@ def package_data(modules: Mapping[str, Module]) -> dict[str, dict[bytes, bytes]]
     """By folder. Workers refuse to look for the data of a package that has too much to send."""
     if not any(module.reads_files for module in modules.values()):
         return {}
+    return data_in(module.filename for module in modules.values() if module.is_package)
+
+
+def data_in(packages: Iterable[str]) -> dict[str, dict[bytes, bytes]]:
+    """Each package is given as the path of its __init__.py."""
     # A folder without an __init__.py that holds only other packages may hold a whole project.
-    packages = (one for one in modules.values() if one.is_package and os.path.isfile(one.filename))
-    folders = sorted(os.path.dirname(package.filename) for package in packages)
+    folders = sorted(map(os.path.dirname, filter(os.path.isfile, packages)))
     outermost = [one for one in folders if os.path.dirname(one) not in folders]
     return {folder: files for folder in outermost if (files := _files_in(folder))}
 

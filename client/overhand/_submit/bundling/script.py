@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from overhand_core.code.origins import is_local
 
@@ -53,12 +53,14 @@ def running_script() -> Script | None:
     return Script(name, source, late_names, missing_names)
 
 
+def is_guard(node: ast.stmt) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS
+
+
 @functools.lru_cache(8)
 def _guards_in(tree: ast.Module) -> tuple[list[ast.If], frozenset[str], frozenset[str]]:
     """With the script's late names and its missing names."""
-    guards = [
-        node for node in tree.body if isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS
-    ]
+    guards = list(filter(is_guard, tree.body))
     guarded = frozenset(name for guard in guards for name in names_bound(guard))
     imported = [node for node in tree.body if node not in guards]
     imported += (node for guard in guards for node in guard.orelse)
