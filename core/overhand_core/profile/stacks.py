@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
+from overhand_core.code.origins import OUR_PACKAGES
+
 from .model import Frame
 from .threads import Spot
 from .totals import Path
@@ -42,7 +44,6 @@ _PARTS = {  # of the engine, by module
 }
 # The kernel calls the job's functions from these, and has no frames of its own.
 _CALLERS = {name for name, part in _PARTS.items() if part in (PASSING, CALLING, _MERGING)}
-_OUR_PACKAGES = ("overhand", "overhand_core", "overhand_worker")
 _LIBRARIES = (
     *site.getsitepackages(),
     site.getusersitepackages(),
@@ -130,7 +131,7 @@ def _module_of(frame: Spot) -> str:
 
 
 def _is_ours(frame: Spot) -> bool:
-    return _name_of(frame).partition(".")[0] in _OUR_PACKAGES
+    return _name_of(frame).partition(".")[0] in OUR_PACKAGES
 
 
 @functools.lru_cache(4096)
