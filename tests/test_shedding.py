@@ -117,14 +117,16 @@ def test_a_piece_sheds_again_and_values_stay_in_input_order(client, write, tmp_p
     assert client.job(result.id).status().stages[0].tasks > 3
 
 
-def test_long_records_spread_while_the_second_is_still_running(client, write, dawdle):
-    def wait_for_company(line):
+@pytest.mark.parametrize("size", [1, 50])
+def test_long_calls_spread_while_the_second_is_still_running(client, write, dawdle, size):
+    def wait_for_company(batch):
         deadline = time.monotonic() + 1.5
         while not dawdle.has_spread() and time.monotonic() < deadline:
             dawdle()
-        return line
+        return batch
 
-    assert list(client.read(write("n", "a\nb\nc\nd\n")).map(wait_for_company)) == list("abcd")
+    lines = client.read(write("n", "".join(f"{n}\n" for n in range(4 * size))))
+    assert list(lines.map_batches(wait_for_company, size=size).map(int)) == NUMBERS[: 4 * size]
     assert dawdle.has_spread()
 
 

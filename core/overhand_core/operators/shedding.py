@@ -54,6 +54,7 @@ class Shedder:
         self.stretch = stretch
         self.remainder: Remainder | None = None  # once it has stopped early
         self.has_refused = False
+        self.batch_size = 1  # the most records that one call works on
         self._can_stop: Callable[[], bool] | None = None
         self._is_asked = self._has_finished = False
         self._asking = threading.Lock()
@@ -123,15 +124,20 @@ class Shedder:
         if not moves:
             return 0
         # With long records that would be a long wait, so the first and the one in hand will do.
-        first = moves[0]
-        since = (now - first.at) / max(moves[-1].done - first.done, 1)
-        pace = min(self._seconds_to_start / first.done, since)
-        return pace if pace >= _LONG_RECORD_SECONDS else 0
+        first, latest = moves[0], moves[-1]
+        records = max(latest.done - first.done, 1)
+        pace = min(self._seconds_to_start / first.done, (now - first.at) / records)
+        if pace * self.batch_size >= _LONG_RECORD_SECONDS:
+            return pace
+        # A batch that is filled row by row seems done before its call, so the first tells nothing.
+        batch_seconds = min(latest.at - first.at, now - latest.at)
+        return batch_seconds / records if batch_seconds >= _LONG_RECORD_SECONDS else 0
 
     def _outlook(self, gauge: Gauge) -> Outlook | None:
         pace, reading = self._pace, gauge.left * gauge.seconds_to_read
         working = gauge.left * pace - reading
-        toll = max(self._seconds_to_start - pace, gauge.seconds_to_return)  # that each piece pays
+        starting = self._seconds_to_start - pace * self.batch_size
+        toll = max(starting, gauge.seconds_to_return)  # that each piece pays
         least = _LEAST_SECONDS_LEFT_IN_A_PIECE if self.stretch.start else _LEAST_SECONDS_LEFT
         if gauge.left < 2 or working < max(least, reading, 2 * toll):
             return None

@@ -17,6 +17,7 @@ from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.shuffling import Shuffler, write_buckets
 from overhand_core.operators.step import RunningStep
 from overhand_core.operators.writing import PartWriter
+from overhand_core.pipeline.batches import MapBatches
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import (
     BucketsConfig,
@@ -89,6 +90,8 @@ class Attempt:
     def _run_chain(self, work: Split | Partition) -> TaskResult:
         chain = self._new_chain()
         shedder, state, unwatched = self.shedder, None, self._program.stages_not_worth_watching
+        sizes = (step.job.size for step in chain.steps if isinstance(step.job, MapBatches))
+        shedder.batch_size = max(sizes, default=1)
         is_a_piece = shedder.stretch != Stretch()
         if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
             state = CarriedState(chain.steps, self._program)
