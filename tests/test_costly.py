@@ -87,6 +87,7 @@ class InGlobals(Model):
     def __enter__(self):
         global tickets
         note(self.log, "entered")
+        self.strays = 0  # which is not the global of that name
         tickets = itertools.count()  # which could not be put back as it was
 
     def __call__(self, number):

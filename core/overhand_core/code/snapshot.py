@@ -68,6 +68,10 @@ def names_in(function: FunctionType) -> list[str]:
     return list(dict.fromkeys(name for code in codes for name in code.co_names))
 
 
+def _operands(function: FunctionType, *operations: str) -> list[str]:
+    return [step.argval for step in instructions_in(function.__code__) if step.opname in operations]
+
+
 def has_code(module: object) -> bool:
     """A module is in sys.modules before its code starts to run, which gives it __builtins__."""
     return isinstance(module, ModuleType) and "__builtins__" in vars(module)
@@ -123,8 +127,9 @@ class _Namespace:
 
 
 class Snapshot:
-    def __init__(self, is_program: IsProgram) -> None:
-        self.is_program = is_program
+    def __init__(self, is_program: IsProgram, is_strict: bool = False) -> None:
+        """Unless it `is_strict`, it also follows a global that is named like an attribute."""
+        self.is_program, self._is_strict = is_program, is_strict
         self.generators: list[Any] = []
         self.caches: list[Any] = []
         self.names: set[str] = set()  # that its functions use
@@ -161,15 +166,14 @@ class Snapshot:
 
     def taken_again(self, sparing: Iterable[Any]) -> "Snapshot":
         """Without the state that `sparing` leads to, except for its random generators."""
-        again, spared = Snapshot(self.is_program), Snapshot(self.is_program)
+        again, spared = Snapshot(self.is_program), Snapshot(self.is_program, is_strict=True)
         spared.add(sparing)
         again._labels, again._spared = spared._labels, list(spared.objects().values())
         again._spared_globals = {
-            (id(function.__globals__), step.argval)
+            (id(function.__globals__), name)
             for function in again._spared
             if type(function) is FunctionType
-            for step in instructions_in(function.__code__)
-            if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+            for name in _operands(function, "STORE_GLOBAL", "DELETE_GLOBAL")
         }
         again._add_generators(spared.generators)
         for roots, modules in self._added:
@@ -306,6 +310,8 @@ class Snapshot:
         self._follow([(f"an attribute of {name}", vars(function))])
         self._follow(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for space, names in globals_named(function, self.is_program):
+            if self._is_strict and space is function.__globals__:
+                names = _operands(function, "LOAD_GLOBAL")
             self._add_namespace(space)
             self.names.update(names)
             self._follow((name, space.get(name)) for name in names if not name.startswith("__"))
