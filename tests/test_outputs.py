@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -122,7 +123,7 @@ def test_outputs_are_taken_back_if_the_last_cannot_be_published(
     assert (place.contents("out/"), contents(tmp_path)) == before
 
 
-@pytest.mark.parametrize("rename", [1, 3, 4])
+@pytest.mark.parametrize("rename", [1, 2, 3])
 def test_a_master_that_is_killed_while_publishing_finishes(daemons, inline, tmp_path, rename):
     folder = tmp_path / "place"
     write_days(inline, folder / "days", [("mon", 1), ("tue", 2)])
@@ -196,6 +197,84 @@ def test_only_the_partitions_that_are_written_are_replaced(way):
     assert days(path) == [("mon", 1), ("tue", 4), ("wed", 5)]
     write_days(client, path, [("thu", 6)], overwrite=True)
     assert days(path) == [("thu", 6)]
+
+
+class ByDay(overhand.Job):
+    output_format = JsonLines()
+
+    def map(self, day, n):
+        yield None, {"day": day, "n": n}
+
+    def folder(self, _, row):
+        return row["day"]
+
+
+def run_days(client, path, rows, overwrite="partitions"):
+    return client.run(ByDay(), overhand.Pairs(rows), path, overwrite=overwrite, reducers=0)
+
+
+def test_a_job_replaces_only_the_folders_that_it_writes(way):
+    client, path = way
+    for rows in ([], [("mon", 1), ("tue", 2), ("tue/late", 3)], [("tue", 4), ("wed", 5)], []):
+        run_days(client, path, rows)
+    assert days(path) == [("mon", 1), ("tue", 4), ("tue/late", 3), ("wed", 5)]
+
+
+def test_a_job_that_cannot_replace_partitions_changes_nothing(inline, out):
+    run_days(inline, out, [("", 1), ("mon", 2)], overwrite=False)
+    before = contents(out)
+    with pytest.raises(UsageError, match='or overwrite="partitions"'):
+        run_days(inline, out, [("tue", 3)], overwrite=False)
+    with pytest.raises(UsageError, match="is not partitioned"):
+        run_days(inline, out, [("tue", 3)])
+    with pytest.raises(UsageError, match="overwrite must be"):
+        run_days(inline, out, [("tue", 3)], overwrite="partition")
+    with pytest.raises(UsageError, match="has a folder method"):
+        inline.run(overhand.Job(), overhand.Pairs([]), out, overwrite="partitions")
+    with pytest.raises(overhand.Error, match="every pair needs a folder"):
+        run_days(inline, out.with_name("other"), [("", 3)])
+    assert contents(out) == before
+
+
+WRITING_TUESDAY = """
+import overhand
+rows = overhand.Client("inline").from_items([{"day": "tue", "n": 3}])
+rows.write(sys.argv[1], overhand.JsonLines(), partition_by="day", overwrite="partitions")
+"""
+
+
+@pytest.mark.parametrize(("rename", "n"), [(0, 2), (1, 3)])
+def test_no_partition_is_out_of_sight_after_a_kill(inline, out, rename, n):
+    write_days(inline, out, [("mon", 1), ("tue", 2)], JsonLines())
+    assert python("-c", DYING + WRITING_TUESDAY, rename, out.parent, out).returncode == -9
+    assert days(out) == [("mon", 1), ("tue", n)]
+    write_days(inline, out, [("wed", 4)], JsonLines())
+    assert days(out) == [("mon", 1), ("tue", n), ("wed", 4)]
+
+
+def test_partitions_that_a_kill_left_aside_are_not_forgotten(inline, out):
+    write_days(inline, out, [("mon", 1), ("tue", 2)], JsonLines())
+    unable = "import overhand_core.files.commit.folders as f; f.exchange = lambda *_: False\n"
+    assert python("-c", DYING + unable + WRITING_TUESDAY, 2, out.parent, out).returncode == -9
+    with pytest.raises(UsageError, match="was cut off") as refusal:
+        write_days(inline, out, [("wed", 4)], JsonLines())
+    os.rename(*re.search(r"rename (\S+) to (\S+)\. ", str(refusal.value)).groups())
+    write_days(inline, out, [("wed", 4)], JsonLines())
+    assert days(out) == [("mon", 1), ("tue", 2), ("wed", 4)]
+
+
+def test_partitions_on_s3_are_put_back_after_a_kill(inline, place):
+    write_days(inline, path := f"{place.url}/out", [("mon", 1), ("tue", 2)], JsonLines())
+    dying = (
+        "import os, sys, overhand_core.files.commit.partitions as p\n"
+        "p.needed = lambda *_: os.kill(os.getpid(), 9)\n"
+    )
+    assert python("-c", dying + WRITING_TUESDAY, path).returncode == -9
+    with pytest.raises(UsageError, match="was cut off") as refusal:
+        write_days(inline, path, [("wed", 4)], JsonLines())
+    filesystem.remove(re.search(r"delete (\S+/claim)", str(refusal.value))[1])
+    write_days(inline, path, [("wed", 4)], JsonLines())
+    assert days(path) == [("mon", 1), ("tue", 2), ("wed", 4)]
 
 
 def test_the_marker_lists_the_partitions_that_stay(way):

@@ -29,7 +29,7 @@ def run(
     input: object,
     output: PathLike | None = None,
     *,
-    overwrite: bool = False,
+    overwrite: bool | str = False,
     inline: bool = False,
     **settings: Any,
 ) -> Result:

@@ -18,7 +18,7 @@ def run(
     input: object,
     output: PathLike | None = None,
     *,
-    overwrite: bool = False,
+    overwrite: bool | str = False,
     workspace: PathLike | None = None,
     **settings: Any,
 ) -> Result:

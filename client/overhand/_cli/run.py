@@ -44,6 +44,13 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         "--format", choices=pipelines.FORMATS, help="of a pipeline's output (default: text)"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
+    parser.add_argument(
+        "--overwrite-partitions",
+        dest="overwrite",
+        action="store_const",
+        const="partitions",
+        help="replace only the folders that a job writes",
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--inline", action="store_true", help="run in this process, for debugging")
     add_cluster_argument(where)

@@ -95,7 +95,7 @@ class Client:
         input: object,
         output: PathLike | None = None,
         *,
-        overwrite: bool = False,
+        overwrite: bool | str = False,
         **settings: Any,
     ) -> Result:
         """Submit a job, show its progress on a terminal, and wait. Ctrl-C cancels it."""
@@ -108,7 +108,7 @@ class Client:
         input: object,
         output: PathLike | None = None,
         *,
-        overwrite: bool = False,
+        overwrite: bool | str = False,
         **settings: Any,
     ) -> JobHandle:
         """Start a job and return at once. Keywords override its settings of the same names.

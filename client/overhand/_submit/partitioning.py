@@ -9,7 +9,6 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from overhand_core.code.program import PartStyle
-from overhand_core.errors import UsageError
 from overhand_core.files import compression, filesystem
 from overhand_core.files.commit import partitions
 from overhand_core.files.descriptions import Output, Partitioning
@@ -18,8 +17,7 @@ from overhand_core.formats.records import MAGIC
 
 
 def replacing_only_written(output: Output, names: Sequence[str], style: PartStyle) -> Output:
-    if not names:
-        raise UsageError('overwrite="partitions" is for Dataset.write, with partition_by.')
+    """Without `names`, the folders are those that a job's `folder` gives."""
     columns = tuple(quote(name, safe="") for name in names)
     suffix = "".join(style.name_of(0).partition(".")[1:])
     layout = Partitioning(columns, suffix, _empty_part(style))

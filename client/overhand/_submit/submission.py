@@ -1,5 +1,6 @@
 """A job with its input and output, checked and ready for any runner."""
 
+import dataclasses
 import os
 import secrets
 import socket
@@ -127,7 +128,7 @@ def prepare(
     job: Job | Chain,
     given: object,
     output: PathLike | None,
-    overwrite: bool,
+    overwrite: bool | str,
     overrides: Mapping[str, Any],
 ) -> Submission:
     refuse_while_importing()
@@ -141,6 +142,7 @@ def prepare(
     style = (
         steps[-1].code.output if output is not None else PartStyle(stem=steps[-1].code.output.stem)
     )
+    style = _checked_style(style, overwrite, steps[-1].code.job)
     steps = [step.with_code(input_formats=(), output=PartStyle()) for step in steps]
     steps[0] = steps[0].with_code(input_formats=tuple(listing.formats))
     steps[-1] = steps[-1].with_code(output=style)
@@ -149,6 +151,16 @@ def prepare(
         place = checked_output(output, overwrite, style, listing, steps)
     name = " > ".join(step.settings.name for step in steps)
     return Submission(secrets.token_hex(6), name, steps, listing, place)
+
+
+def _checked_style(style: PartStyle, overwrite: bool | str, job: Job) -> PartStyle:
+    if not isinstance(overwrite, str):
+        return style
+    if overwrite != "partitions" or not hook(job, "folder"):
+        raise UsageError(
+            'overwrite must be True, False or, for a job that has a folder method, "partitions".'
+        )
+    return dataclasses.replace(style, needs_folders=True)
 
 
 def checked_output(

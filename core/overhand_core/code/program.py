@@ -30,6 +30,7 @@ class PartStyle:
     compression: str = ""
     has_folders: bool = False  # whether they are the user's output, and so go by `folder`
     stem: str = "part-{:05}"
+    needs_folders: bool = False  # whether `folder` may not leave a pair in the output's top one
 
     def name_of(self, index: int) -> str:
         suffixes = self.format.suffix + compression.SUFFIXES.get(self.compression, "")

@@ -30,7 +30,7 @@ class SideFile(Struct, frozen=True):
 class Partitioning(Struct, frozen=True):
     """The layout of an output of which only the folders that are written get replaced."""
 
-    columns: tuple[str, ...]  # as the `name=value` folders spell them
+    columns: tuple[str, ...]  # as the `name=value` folders spell them; none for a job's `folder`
     suffix: str  # of a part's name
     empty_part: bytes  # what an output that has no records holds, so that readers can open it
     schemas: tuple[bytes, ...] = ()  # of the earlier parts, which the new ones have to match

@@ -62,6 +62,11 @@ class PartWriter:
             folder = checked.get(answer) if isinstance(answer, str) else None
             if folder is None:
                 folder = checked[answer] = _checked_folder(answer, *pair)
+                if not folder and self._style.needs_folders:
+                    raise Error(
+                        f"folder returned {short(answer)} for the pair {short(pair)}. With "
+                        'overwrite="partitions", every pair needs a folder.'
+                    )
             return folder
 
         def write(folder: str, pairs: Sequence[tuple[Any, Any]]) -> None:

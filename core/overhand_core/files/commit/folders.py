@@ -2,7 +2,8 @@
 
 Attempts write their files into a staging folder beside the output. To publish, the winners' files
 move into `staging/new`, any earlier output moves to `staging/old`, and `new` takes its name.
-Earlier partitions that stay are linked into `new`, so they too change hands in that one rename.
+Earlier partitions that stay are linked into `new`, which is then swapped with the output, so that
+they are never out of sight.
 
 The new files are synced before the renames, and the renames before the earlier output is deleted.
 A result that is only iterated has no name, is of no use after a power cut, and is not synced.
@@ -10,6 +11,7 @@ A result that is only iterated has no name, is of no use after a power cut, and 
 
 import contextlib
 import fcntl
+import glob
 import os
 import shutil
 import stat
@@ -22,6 +24,7 @@ from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem import durable
 
 from . import marker, partitions
+from .exchange import exchange
 from .marker import MARKER
 
 
@@ -40,6 +43,7 @@ def check(output: Output) -> None:
     if not os.access(parent, os.W_OK | os.X_OK):
         raise UsageError(f"The output {name} cannot be written: {parent} is not writable.")
     if not path.exists():
+        _refuse_if_set_aside(output)
         return
     if not path.is_dir():
         raise UsageError(f"The output {name} is a file. Name a folder that does not exist yet.")
@@ -51,6 +55,17 @@ def check(output: Output) -> None:
         output, (entry.relative_to(path).as_posix() for entry in path.rglob("*"))
     )
     partitions.check(output)
+
+
+def _refuse_if_set_aside(output: Output) -> None:
+    """Where folders cannot be swapped, a program may have been killed between the two renames."""
+    prefix = staging_for(output.path, "")
+    for staging in glob.glob(f"{glob.escape(prefix)}*") if output.partitioning else ():
+        if staging != output.staging and {"old", "new"} <= set(os.listdir(staging)):
+            raise UsageError(
+                f"A job was cut off while it replaced {output.name}. To keep the earlier "
+                f"partitions, rename {staging}/old to {output.path}. To drop them, delete it."
+            )
 
 
 def prepare(output: Output) -> None:
@@ -91,10 +106,12 @@ def is_ready(output: Output) -> bool:
 
 
 def is_published(output: Output) -> bool:
+    _finish_swapping(output)
     return Path(output.staging, "switching").exists() and not Path(output.staging, "new").exists()
 
 
 def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
+    _finish_swapping(output)
     path, new = Path(output.path), Path(output.staging, "new")
     if not new.exists():
         if Path(output.staging).exists() and (path / MARKER).exists():
@@ -154,9 +171,30 @@ def switch(output: Output, files: Sequence[OutputFile]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
             check(output)  # Other outputs may have taken long since this one was ready.
-            path.rename(Path(output.staging, "old"))
-        new.rename(path)
+            if not (output.partitioning and _swap(output)):
+                path.rename(Path(output.staging, "old"))
+        if new.exists():
+            new.rename(path)
     _sync_renames(output)
+
+
+def _swap(output: Output) -> bool:
+    """Return whether this disk can. A note of which folder is the new one comes first."""
+    new, note = Path(output.staging, "new"), Path(output.staging, "switching")
+    note.write_text(str(new.stat().st_ino))
+    durable.sync([note, note.parent])
+    if is_swapped := exchange(new, Path(output.path)):
+        _finish_swapping(output)
+    else:
+        note.write_text("")
+    return is_swapped
+
+
+def _finish_swapping(output: Output) -> None:
+    """After the swap, it is the earlier output that has the name `new`."""
+    new, note = Path(output.staging, "new"), Path(output.staging, "switching")
+    if new.exists() and note.exists() and note.read_text() not in ("", str(new.stat().st_ino)):
+        new.rename(Path(output.staging, "old"))
 
 
 def withdraw(output: Output) -> None:
@@ -169,6 +207,7 @@ def withdraw(output: Output) -> None:
 
 def clean_up(output: Output) -> None:
     """Remove the staging folder, first putting back an earlier output that was not replaced."""
+    _finish_swapping(output)
     old, new = Path(output.staging, "old"), Path(output.staging, "new")
     if old.exists():
         if new.exists():

@@ -52,7 +52,8 @@ def check_replaceable(output: Output, entries: Iterable[str]) -> None:
         if not output.overwrite:
             raise UsageError(
                 f"The output folder {name} already exists and is not empty. Choose another, or "
-                "use overwrite=True (--overwrite) to replace an earlier job's output."
+                "use overwrite=True (--overwrite) to replace an earlier job's output, or "
+                'overwrite="partitions" to replace only the folders that are written.'
             )
         if ours is None:
             listed = map(PurePosixPath, names_in(f"{output.path}/{MARKER}"))

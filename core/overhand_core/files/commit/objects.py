@@ -7,6 +7,8 @@ the marker last. Earlier partitions that stay are not touched.
 
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from overhand_core import retry
 from overhand_core.errors import Error, UsageError
 from overhand_core.files import filesystem
@@ -44,10 +46,23 @@ def check(output: Output) -> None:
         if staging.startswith(_STAGING) and inside == "claim" and other != output.staging:
             raise UsageError(
                 f"Another job is putting its output in {output.path}, or was cut off while it "
-                f"did. If none is running, delete {other}; any earlier output is kept in there."
+                f"did. If none is running, delete {other}/claim. The next job that may overwrite "
+                "the output will then first put back what was there."
             )
+    if output.overwrite and _undo_abandoned(output, names):
+        names = _names(output)
     marker.check_replaceable(output, _entries(names))
     partitions.check(output)
+
+
+def _undo_abandoned(output: Output, names: list[str]) -> bool:
+    """Of a job that was cut off, once its claim has been deleted. Return whether there was one."""
+    intents = (name for name in names if name.startswith(_STAGING) and name.endswith("/intent"))
+    stagings = (name.removesuffix("/intent") for name in intents)
+    abandoned = [one for one in stagings if "/" not in one and f"{one}/claim" not in names]
+    for staging in abandoned:
+        clean_up(replace(output, staging=f"{output.path}/{staging}"))
+    return bool(abandoned)
 
 
 def prepare(output: Output) -> None:

@@ -1,4 +1,4 @@
-"""Replacing only the `name=value` folders that a job writes, and keeping the rest."""
+"""Replacing only the folders that a job writes, and keeping the rest."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -33,9 +33,11 @@ def check(output: Output) -> None:
             raise refusal(
                 output, f"has parts with {theirs}, and this write makes parts with {ours}"
             )
-        if columns != wanted.columns and (folders or not _holds(output, name, wanted.empty_part)):
+        is_alike = columns == wanted.columns if wanted.columns else bool(folders)
+        if not is_alike and (folders or not _holds(output, name, wanted.empty_part)):
+            ours = ", ".join(wanted.columns) or "its job's folder method"
             theirs = f"is partitioned by {', '.join(columns)}" if columns else "is not partitioned"
-            raise refusal(output, f"{theirs}, and this write is by {', '.join(wanted.columns)}")
+            raise refusal(output, f"{theirs}, and this write is by {ours}")
 
 
 def _kind(suffix: str) -> str:
