@@ -22,11 +22,15 @@ class JobFailed(Error):
 
     __module__ = "overhand"
 
+    id = ""  # the job's, for `resume`
+
 
 class JobCancelled(Error):
     """A job was cancelled before it finished."""
 
     __module__ = "overhand"
+
+    id = ""  # the job's, for `resume`
 
 
 class ClusterError(Error):

@@ -37,6 +37,8 @@ def details(outcome: Outcome, stream: TextIO | None) -> list[str]:
         rows = _rows(step) + _reducers(step, _BLOCKS if has_blocks else _ASCII_BLOCKS)
         lines += [f"  {label:<9}{text}" for label, text in rows]
     lines += profile_lines(outcome.profile)
+    for number, line in enumerate(outcome.reuse):
+        lines.append(f"  {'' if number else 'reused':<9}{printable(line)}")
     for written in outcome.written:
         if not (name := written.output.name):
             continue

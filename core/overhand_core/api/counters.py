@@ -18,6 +18,7 @@ BUILT_IN = (
     "shuffle_bytes",
     "spilled_records",
     "skipped_records",
+    "reused_tasks",
 )
 
 

@@ -90,3 +90,21 @@ class Update(Struct, frozen=True):
     printed: tuple[Printed, ...] = ()
     cursor: int = 0  # where to go on from in the job's log
     outcome: Outcome | None = None
+
+
+class KeptWork(Struct, frozen=True):
+    """Finished tasks that are kept for later jobs."""
+
+    name: str  # of the job that ran them
+    job: str  # the id to resume, or nothing if they are for reuse
+    tasks: int
+    size: int
+    used_at: float
+    is_running: bool = False
+
+
+class Kept(Struct, frozen=True):
+    folder: str
+    limit: int
+    work: tuple[KeptWork, ...] = ()
+    cleared_bytes: int = 0

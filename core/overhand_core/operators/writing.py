@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from enum import Enum
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from overhand_core.code.program import PartStyle
+from overhand_core.digests import Digesting
 from overhand_core.errors import Error, short
 from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.descriptions import OutputFile
@@ -99,8 +100,11 @@ class PartWriter:
             filesystem.open_write(path, will_be_synced=self._style.has_folders) as stored,
             compression.writing(stored, self._style.compression) as file,
         ):
-            yield file
-        self._files.append(OutputFile(name, path, filesystem.describe(path).size))
+            # What is not the user's output is Records, which a later stage or job knows by digest.
+            digesting = None if self._style.has_folders else Digesting(file)
+            yield cast(BinaryIO, digesting or file)
+        size, digest = filesystem.describe(path).size, digesting.hash.hexdigest() if digesting else ""
+        self._files.append(OutputFile(name, path, size, digest=digest))
 
 
 def _checked_folder(answer: Any, key: Any, value: Any) -> str:

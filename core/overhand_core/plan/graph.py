@@ -169,6 +169,7 @@ class Keeping(Struct, frozen=True):
     folder: str
     limit: int  # in bytes
     resumed: tuple[Resumed, ...] = ()  # the job that it resumes, the one that that did, and so on
+    is_watched: bool = False  # whether some stage has a fingerprint, and so needs a witness
 
 
 class JobSpec(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """What a job's finished stages add up to: counters, files and warnings."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
@@ -15,12 +16,14 @@ from overhand_core.files.filesystem.base import is_hidden
 from overhand_core.profile.model import StageProfile
 from overhand_core.profile.totals import Totals
 
-from .flow import FlowNode, flow_of, stage_title
-from .graph import JobSpec
+from .flow import FlowNode, flow_of, stage_title, stage_title
+from .graph import JobSpec, Phase
 from .planner import parts_of, schemas_of
 from .results import FinishedStage, HotKey, PartFiles, PartitionSize, StepTally
 
 MOST_NAMED = 20  # skipped records
+NEW_INPUT = "new input"  # as the reason why a task ran
+_MOST_REASONS = 3
 _SKEWED_RECORDS = 100_000
 _PART_NUMBER = re.compile(r"\d{5,}(?=[^/]*$)")
 

@@ -1,9 +1,13 @@
 """Planning one stage, from the measured results of the stages that it reads."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from overhand_core import limits
+from overhand_core.digests import digest_of
 from overhand_core.files.descriptions import InputFile
 
 from . import joins, placement
@@ -22,7 +26,7 @@ from .graph import (
     ToSample,
 )
 from .results import FinishedStage, PartFiles
-from .splits import plan_splits
+from .splits import plan_splits, plan_steady_splits
 from .tasks import (
     BucketInput,
     BucketsConfig,
@@ -42,10 +46,14 @@ from .tasks import (
 Finished = Mapping[int, FinishedStage]
 
 SAMPLE_WINDOW_BYTES = 4 << 10
+ONE_TASK = 1 << 60  # as a split size
 _SAMPLE_BYTES_PER_TASK = 256 << 20
 _MOST_SAMPLE_TASKS = 64
 _HEAVY_KEYS_IN_ALL = 1 << 20
 _BUCKETS_THAT_MEET = 256
+# With reuse, a new file must not change what the other maps make. So the buckets and the heavy keys
+# are those of one of two numbers of maps.
+_FEW_MAPS, _MOST_THAT_ARE_FEW, _MANY_MAPS = 32, 2048, 32_768
 
 
 def plan_stage(
@@ -67,7 +75,10 @@ def plan_stage(
         match target:
             case ToBuckets():
                 meets_others = _meets_other_inputs(readers, number, output)
-                buckets = _buckets(target, next_bucket, len(tasks) or 1, meets_others, finished)
+                maps = len(tasks) or 1
+                if spec.reuse:
+                    maps = _FEW_MAPS if maps <= _MOST_THAT_ARE_FEW else _MANY_MAPS
+                buckets = _buckets(target, next_bucket, maps, meets_others, finished)
                 next_bucket += buckets.buckets
                 outputs.append(buckets)
             case ToParts(is_output, destination):
@@ -101,8 +112,10 @@ def _reduced(stage: Stage) -> list[BucketsOf]:
 
 def _bucket_input(source: BucketsOf, table_for: int | None, finished: Finished) -> BucketInput:
     config, positions = _config_of(source, finished), finished[source.stage].positions
+    outputs = (result.map_output for result in finished[source.stage].results)
+    digest = digest_of([output.digest for output in outputs if output])
     return BucketInput(
-        source.stage, config.first_bucket, config.buckets, source.side, table_for, positions
+        source.stage, config.first_bucket, config.buckets, source.side, table_for, positions, digest
     )
 
 
@@ -161,7 +174,14 @@ def _input_parts(spec: JobSpec, stage: Stage, finished: Finished) -> list[PartFi
 
 
 def _files(spec: JobSpec, stage: Stage, finished: Finished) -> list[InputFile]:
-    return [file for source in stage.inputs for file in _files_in(spec, source, finished)]
+    """Two that are alike still get identities of their own, so that no task stands for both."""
+    files = [file for source in stage.inputs for file in _files_in(spec, source, finished)]
+    met = Counter[str]()
+    for at, file in enumerate(files):
+        if file.identity and met[file.identity]:
+            files[at] = replace(file, identity=f"{file.identity} {met[file.identity]}")
+        met[file.identity] += 1
+    return files
 
 
 def _files_in(spec: JobSpec, source: Source, finished: Finished) -> Sequence[InputFile]:
@@ -170,7 +190,7 @@ def _files_in(spec: JobSpec, source: Source, finished: Finished) -> Sequence[Inp
     assert isinstance(source, PartsOf)
     writer = spec.steps[spec.stages[source.stage].steps[-1]].name
     return [
-        InputFile(file.path, f"the output of {writer} ({file.name})", file.size, format=None)
+        InputFile(file.path, f"the output of {writer} ({file.name})", file.size, format=None, identity=file.digest)
         for parts in parts_of(spec, source, finished)
         for file in parts.files
     ]
@@ -181,6 +201,8 @@ def _splits(spec: JobSpec, stage: Stage, files: Sequence[InputFile]) -> Sequence
     if size and any(isinstance(source, PartsOf) for source in stage.inputs):
         # A split size that suited a chain's input must not sink a later step.
         size = max(size, 2 * sum(file.size for file in files) // limits.MAP_TASKS)
+    if spec.reuse and stage.packs_files and size != ONE_TASK:
+        return plan_steady_splits(files, size)
     combines = stage.makes_buckets and spec.steps[stage.steps[-1]].has_combiner
     return plan_splits(files, size, stage.packs_files, combines)
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from overhand_core.api import counters
 from overhand_core.errors import UnsoundCombiner, step_at_fault
 from overhand_core.files import filesystem
@@ -47,6 +49,8 @@ class Progress:
         if number not in self.plans and self.finished.keys() >= parents[number]:
             stages, ancestors = self.spec.stages, self._ancestors_that_count(number)
             steps = tuple(self._step_config(step, ancestors) for step in stages[number].steps)
+            if stages[number].skips_map:
+                steps = tuple(replace(step, skips_map=True) for step in steps)
             readers = [stages[reader] for reader in self.links.readers[number]]
             self.plans[number] = plan_stage(self.spec, number, self.finished, steps, readers)
         return self.plans.get(number)

@@ -120,6 +120,12 @@ class TaskResult(Struct, frozen=True, tag=True):
         """By step."""
         return {tally.step: tally.records for tally in self.steps}
 
+    @property
+    def files(self) -> list[OutputFile]:
+        """All that it wrote, apart from its buckets."""
+        files = [file for parts in self.parts for file in parts.files]
+        return files + [tally.skipped_file for tally in self.steps if tally.skipped_file]
+
 
 class FinishedStage(Struct, dict=True):
     plan: StagePlan

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from overhand_core import limits
+from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import FileRange, InputFile
 
@@ -13,6 +14,8 @@ _USUAL_TASKS_THAT_COMBINE = 8  # Each sorts and sends most of the keys, however 
 _SMALLEST_DEFAULT = 256 << 10
 _LARGEST_DEFAULT = 32 << 20  # Larger tasks are no faster, and need more memory or more spills.
 _FILES_PER_TASK = 2_000
+_STEADY_SIZE = 16 << 20
+_MOST_FILES_APART = 2_000
 _SLACK = 1.1  # A task may be this much over the size, which spares tiny last tasks.
 
 
@@ -32,11 +35,7 @@ def plan_splits(
     """Splits that cover the files in order. There is always at least one."""
     total_bytes = sum(file.size for file in files)
     size = split_size or default_split_size(total_bytes, combines)
-    if sum(file.size for file in files if file.splittable) // size > limits.MAP_TASKS:
-        raise UsageError(
-            f"A split_size of {size:,} cuts this input into more than {limits.MAP_TASKS:,} "
-            "map tasks. Choose a larger one."
-        )
+    _check_count(files, size)
     splits: list[list[FileRange]] = [[]]
     filled = 0
     for file in files:
@@ -49,6 +48,33 @@ def plan_splits(
             splits[-1].append(part)
             filled += length
     return tuple(Split(tuple(ranges)) for ranges in splits)
+
+
+def plan_steady_splits(files: Sequence[InputFile], split_size: int | None) -> tuple[Split, ...]:
+    """For reuse: a file that comes, goes or changes has no effect on the splits of the others.
+
+    Past some thousands of files, neighbours do share tasks. A file's name decides whether it starts
+    a new group, so a change reaches only its own group, unless it doubles the size of the input.
+    """
+    total_bytes = sum(file.size for file in files)
+    size = split_size or _STEADY_SIZE << (4 * total_bytes // _STEADY_SIZE // limits.MAP_TASKS).bit_length()
+    files_in_a_group = 1 << (len(files) // _MOST_FILES_APART).bit_length()
+    groups: list[list[InputFile]] = [[]]
+    for file in files:
+        name = file.identity if file.format is None else file.name
+        if groups[-1] and int(digest_of(name), 16) % files_in_a_group == 0:
+            groups.append([])
+        groups[-1].append(file)
+    _check_count(files, size)
+    return tuple(split for group in groups for split in plan_splits(group, size))
+
+
+def _check_count(files: Sequence[InputFile], size: int) -> None:
+    if sum(file.size for file in files if file.splittable) // size > limits.MAP_TASKS:
+        raise UsageError(
+            f"A split_size of {size:,} cuts this input into more than {limits.MAP_TASKS:,} "
+            "map tasks. Choose a larger one."
+        )
 
 
 def _ranges(file: InputFile, size: int) -> Iterator[FileRange]:

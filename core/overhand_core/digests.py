@@ -1,0 +1,27 @@
+"""Short names for contents, which differ whenever the contents do."""
+
+import hashlib
+from typing import BinaryIO
+
+import msgspec
+import xxhash
+
+
+def digest_of(*facts: object) -> str:
+    """Of structs and plain data."""
+    return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(facts, order="deterministic"))
+
+
+def digest_of_file(file: BinaryIO) -> str:
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+class Digesting:
+    """Writes to a file, and keeps the digest of all that it has written."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.hash = file, xxhash.xxh3_128()
+
+    def write(self, data: bytes) -> int:
+        self.hash.update(data)
+        return self._file.write(data)
