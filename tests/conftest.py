@@ -1,3 +1,4 @@
+import atexit
 import os
 import shutil
 import sys
@@ -15,6 +16,10 @@ from support.s3 import Place, Server
 os.environ.update(
     OVERHAND_CLUSTER="local", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1"
 )
+
+# Jobs keep their work here, and not in the user's own folder.
+os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="cache-of-tests-")
+atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 
 settings.register_profile(
     "seeded",

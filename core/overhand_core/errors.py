@@ -53,6 +53,10 @@ class DamagedData(RetryableError):
     """Bytes that Overhand wrote are no longer what it wrote."""
 
 
+class UnreadableRecord(Error):
+    """One record cannot be parsed, in a file that is sound up to there."""
+
+
 class UnsoundCombiner(Error):
     """Regrouping changed a combiner's result. The message has the counterexample."""
 

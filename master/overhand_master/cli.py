@@ -17,7 +17,10 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from overhand_core import limits
 from overhand_core.errors import ClusterError
+from overhand_core.files import store
 from overhand_core.files.filesystem import durable
+from overhand_core.plan.graph import Keeping
+from overhand_core.reuse import shelf
 from overhand_proto import channels, connection, daemon
 from overhand_proto.v1.jobs_pb2_grpc import add_JobsServicer_to_server
 from overhand_proto.v1.workers_pb2_grpc import add_WorkersServicer_to_server
@@ -79,6 +82,12 @@ def main() -> None:
         metavar="SIZE",
         help="how much uploaded input to keep for later jobs (default: %(default)s)",
     )
+    parser.add_argument(
+        "--keep",
+        metavar="SIZE",
+        help="how much finished work to keep for reuse and resume, or 0 "
+        f"(default: ${shelf.LIMIT_VARIABLE}, or {shelf.USUAL_LIMIT})",
+    )
     options = parser.parse_args()
     daemon.run(parser.prog, lambda: _serve(options))
 
@@ -94,7 +103,9 @@ async def _serve(options: argparse.Namespace) -> None:
     ):
         identity = load_or_create(state / "identity.json")
         root = options.store or str(state / "store")
-        master = Master(journal, Store(root, identity.cluster_id, options.cache, options.temporary))
+        cluster_store = Store(root, identity.cluster_id, options.cache, options.temporary)
+        kept = shelf.users_folder() if options.temporary else cluster_store.path(store.KEPT)
+        master = Master(journal, cluster_store, Keeping(kept, shelf.parse_limit(options.keep)))
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))
         passes = Passes(identity.cluster_id, identity.token)

@@ -36,6 +36,7 @@ from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId, Task
 from overhand_core.profile.model import Sighting
 
+from .keeping import JobKeeping
 from .runner import Runner
 from .sandbox.messages import Pulse
 from .scratch import JobFolder, remove_all
@@ -44,6 +45,8 @@ log = logging.getLogger(__name__)
 
 _GIVEN_BACK = Failure(FailureKind.CANCELLED, "The worker is leaving.")
 _SECONDS_TO_SHOW_PROGRESS = 2
+_SECONDS_TO_SHED = 0.5  # for the attempts of a job that has failed
+_SECONDS_TO_KEEP_AT_EXIT = 1
 
 
 class Agent:
@@ -103,7 +106,9 @@ class Agent:
     def handle(self, message: ToWorker) -> None:
         match message:
             case StageInfo(job, stage):
-                self.folders.setdefault(job, JobFolder(self._scratch, job))
+                folder = self.folders.setdefault(job, JobFolder(self._scratch, job))
+                if message.config.keeping and not folder.keeping:
+                    folder.keeping = JobKeeping(message.config.keeping)
                 self._stages.setdefault(job, {})[stage] = message
             case Task(attempt) if self.is_leaving:
                 self._report(Report(attempt, _GIVEN_BACK))
@@ -119,8 +124,8 @@ class Agent:
                 self.runner.shed(attempt)
             case Release(attempts):
                 self._drop(attempts)
-            case Forget(job, is_over):
-                self._forget(job, is_over)
+            case Forget(job, is_over, seconds_to_keep):
+                self._forget(job, is_over, seconds_to_keep)
             case Adopt():
                 for attempt in message.attempts:
                     folder = self.folders.setdefault(
@@ -193,9 +198,7 @@ class Agent:
             self._report(Report(attempt, ending))
 
     async def _sync_output(self, result: TaskResult, staging: str) -> None:
-        files = [file for parts in result.parts for file in parts.files]
-        files += [tally.skipped_file for tally in result.steps if tally.skipped_file]
-        if not (paths := [file.path for file in files if not filesystem.is_remote(file.path)]):
+        if not (paths := [one.path for one in result.files if not filesystem.is_remote(one.path)]):
             return
         if not self._is_temporary:
             # After a power cut, the master will trust the files that its journal names.
@@ -219,8 +222,9 @@ class Agent:
         if folder and (paths := folder.drop(attempts)):
             self._in_background(asyncio.to_thread(remove_all, paths))
 
-    def _forget(self, job: str, is_over: bool = False) -> None:
-        self.folders.pop(job, None)
+    def _forget(self, job: str, is_over: bool = False, seconds_to_keep: float = 0) -> None:
+        folder = self.folders.pop(job, None)
+        shedding = self._ask_to_shed(job) if seconds_to_keep else []
         infos = self._stages.pop(job, {}).values()
         # On S3, a worker that was cut off can go on writing after the job's folders have gone.
         staged = {path for info in infos for path in info.config.folders}
@@ -232,7 +236,12 @@ class Agent:
         ending += [task for task, of in self._adoptions.items() if of == job and task.cancel()]
 
         async def clear_away() -> None:
+            if shedding:
+                for stubborn in (await asyncio.wait(shedding, timeout=_SECONDS_TO_SHED))[1]:
+                    stubborn.cancel()
             await asyncio.gather(*ending, return_exceptions=True)
+            if folder and folder.keeping:
+                await folder.keeping.close(seconds_to_keep)
             warnings = await self.runner.pool.forget(job)
             await asyncio.to_thread(shutil.rmtree, self._scratch / job, ignore_errors=True)
             with contextlib.suppress(OSError):
@@ -241,6 +250,14 @@ class Agent:
 
         self._in_background(clear_away())
 
+    def _ask_to_shed(self, job: str) -> list[asyncio.Task[None]]:
+        """So that what slow attempts have done can be kept. They will not be reported."""
+        slow = [one for one, pulse in self._pulses.items() if one.job == job and pulse.fraction]
+        for attempt in slow:
+            del self._pulses[attempt]
+            self.runner.shed(attempt)
+        return [self._running[attempt] for attempt in slow]
+
     def _in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._chores.add(task := asyncio.create_task(chore))
         task.add_done_callback(self._chores.remove)
@@ -248,7 +265,7 @@ class Agent:
 
     async def close(self) -> None:
         for job in list(self.folders):
-            self._forget(job)
+            self._forget(job, seconds_to_keep=_SECONDS_TO_KEEP_AT_EXIT)
         await asyncio.gather(*self._chores, return_exceptions=True)
         self.runner.pool.close()
 

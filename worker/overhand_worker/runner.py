@@ -24,6 +24,8 @@ from overhand_core.plan.tasks import (
     Task,
 )
 from overhand_core.profile.model import Sighting
+from overhand_core.reuse.keeper import Basis, Finished
+from overhand_core.reuse.memo import Recall
 from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
@@ -65,6 +67,34 @@ class Runner:
         on_progress: Callable[[Pulse | Sighting], object],
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
+        try:
+            recall = await self._recall(folder, info.config, task)
+        except OSError as error:
+            return self._disk_failure(error)
+        if recall.result:
+            return recall.result
+        ending, basis = await self._run(folder, info, recall.task, on_progress, on_print)
+        return recall.completed(task, ending, basis) if isinstance(ending, TaskResult) else ending
+
+    async def _recall(self, folder: JobFolder, config: StageConfig, task: Task) -> Recall:
+        """Work that is found needs no process, and none of its input."""
+        if not (folder.keeping and folder.keeping.memo.is_worth_asking(config, task)):
+            return Recall(task)
+        scratch = folder.lend_folder()
+        recall = await folder.keeping.recall(config, task, path := f"{scratch}/buckets")
+        if recall.result and recall.result.map_output:
+            folder.keep(task.attempt, path)
+        await folder.take_back(scratch)
+        return recall
+
+    async def _run(
+        self,
+        folder: JobFolder,
+        info: StageInfo,
+        task: Task,
+        on_progress: Callable[[Pulse | Sighting], object],
+        on_print: Callable[[Printed], object],
+    ) -> tuple[TaskResult | Failure, Basis | None]:
         attempt, config = task.attempt, info.config
 
         def printed(text: str, is_stderr: bool) -> None:
@@ -72,6 +102,7 @@ class Runner:
                 on_print(Printed(attempt, text, is_stderr))
 
         ending: TaskResult | Failure | None = None
+        basis = None
         scratch = ""
         async with self._slots:
             process = self._processes[attempt] = self.pool.take(attempt.job, config.uses_tables)
@@ -96,7 +127,13 @@ class Runner:
                 outcome = await process.run(str(bundle), assignment, on_progress, printed)
                 if isinstance(outcome, TaskResult) and outcome.map_output:
                     folder.keep(attempt, path)
-                ending = outcome
+                ending, basis = outcome, process.basis
+                if isinstance(outcome, TaskResult) and folder.keeping:
+                    file = folder.outputs.get(attempt)
+                    buckets, seconds = file and (file.path, file.size), time.monotonic() - began
+                    await folder.keeping.keep(
+                        Finished(config, task, outcome, seconds, basis, buckets)
+                    )
             except FetchFailed as error:
                 ending = error.failure
             except LostBucket as error:
@@ -111,7 +148,7 @@ class Runner:
                 else:  # The process and the folder are in an unknown state.
                     await self.pool.discard(process)
                     await asyncio.to_thread(_remove_traces, scratch, config, attempt)
-        return _with_holder(ending, info) if isinstance(ending, Failure) else ending
+        return _with_holder(ending, info) if isinstance(ending, Failure) else ending, basis
 
     async def adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> bool:
         """Copy a map's buckets from a worker that is leaving. Return whether that worked."""

@@ -15,6 +15,8 @@ from overhand_core.messages.workers import BucketRequest
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.buckets import EVERY_BUCKET, BucketFile, LostBucket, MapId, Run, mask_of
 
+from .keeping import JobKeeping
+
 _PREFIX = "overhand-worker-"
 
 
@@ -36,6 +38,7 @@ class JobFolder:
         self.path = scratch / job
         self.outputs: dict[AttemptId, BucketFile] = {}
         self.held_bytes = 0
+        self.keeping: JobKeeping | None = None  # once a stage has said where
         self._served: defaultdict[int, dict[tuple[int, int], BucketFile]] = defaultdict(dict)
         self._copies: dict[str, Path] = {}
         self._copying = asyncio.Lock()

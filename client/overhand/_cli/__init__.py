@@ -9,7 +9,7 @@ from overhand._display import say
 from overhand_core import VERSION
 from overhand_core.errors import Error, SetupError, UsageError
 
-from . import check, jobs, run, streaming
+from . import cache, check, jobs, run, streaming
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="overhand", description="MapReduce for Python.")
     parser.add_argument("--version", action="version", version=f"overhand {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, check, jobs):
+    for command in (run, check, jobs, cache):
         command.add_to(commands.add_parser)
     commands.add_parser("streaming", help=streaming.SUMMARY)
     try:
@@ -33,6 +33,6 @@ def main() -> None:
     except (Error, OSError) as error:
         say("\n".join([f"overhand: {error}", *getattr(error, "__notes__", ())]))
         sys.exit(WRONG_USAGE if isinstance(error, UsageError | SetupError) else FAILED)
-    except KeyboardInterrupt:
-        say("overhand: Interrupted.")
+    except KeyboardInterrupt as interrupt:
+        say("\n".join(["overhand: Interrupted.", *getattr(interrupt, "__notes__", ())]))
         sys.exit(INTERRUPTED)

@@ -190,7 +190,11 @@ def _print(
 ) -> None:
     if options.json:
         display.print_json(data)
-        return
+    else:
+        print_table(headings, rows)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

@@ -121,8 +121,7 @@ def prepared(pipeline: Pipeline, options: argparse.Namespace) -> Submission:
         dataset, (_, settings) = pipeline, _parameters(options, {}, {})
     else:
         dataset, settings = _built(pipeline, options)
-    if options.reducers is not None:
-        settings["reducers"] = options.reducers
+    settings |= settings_in(options)
     name = dataset._settings.get("name", os.path.basename(options.job))
     dataset = dataset.with_settings(name=name, **settings)
     if options.output is None:
@@ -132,6 +131,14 @@ def prepared(pipeline: Pipeline, options: argparse.Namespace) -> Submission:
     write = dataset.write(options.output, output_format, overwrite=options.overwrite, lazy=True)
     call = Call(write.action.call.label, "the command line")
     return actions.prepare(dataclasses.replace(write.action, call=call))
+
+
+def settings_in(options: argparse.Namespace) -> dict[str, Any]:
+    """Those that have options of their own, and were given."""
+    given = {name: getattr(options, name, None) for name in ("reducers", "reuse", "resume")}
+    return {
+        name: value for name, value in given.items() if value is not None and value is not False
+    }
 
 
 def _built(

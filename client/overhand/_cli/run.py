@@ -12,8 +12,10 @@ from typing import Any
 
 from overhand import _display as display
 from overhand._dataset import explaining
+from overhand._results.failures import of_job
 from overhand._results.result import Result
 from overhand._run import shared_client
+from overhand._submit.settings import RESUME_VARIABLE, REUSE_VARIABLE, checked_resume
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import JobFailed, UsageError
 from overhand_core.task.failure import explain
@@ -50,6 +52,12 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         action="store_const",
         const="partitions",
         help="replace only the folders that a job writes",
+    )
+    parser.add_argument(
+        "--reuse", action="store_true", help="run only the tasks whose input or code has changed"
+    )
+    parser.add_argument(
+        "--resume", metavar="ID", help="go on from the finished tasks of a job that failed"
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--inline", action="store_true", help="run in this process, for debugging")
@@ -98,8 +106,7 @@ def prepared_job(
     job, settings = loading.load_job(*loaded, options.parameters)
     if not options.input:
         raise UsageError("A job needs an INPUT: name files, folders or globs.")
-    if options.reducers is not None:
-        settings["reducers"] = options.reducers
+    settings |= pipelines.settings_in(options)
     return prepare(job, options.input, options.output, options.overwrite, settings)
 
 
@@ -111,7 +118,8 @@ def explaining_failure(submission: Submission) -> Iterator[None]:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        raise JobFailed(f"{submission.name} failed.\n\n{explain(error)}") from None
+        failure = JobFailed(f"{submission.name} failed.\n\n{explain(error)}")
+        raise of_job(submission.id, failure) from None
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -121,7 +129,11 @@ def _run(options: argparse.Namespace) -> None:
         )
     if place := _place(options):  # for the actions that the file itself takes
         os.environ["OVERHAND_CLUSTER"] = os.path.abspath(place) if os.path.isfile(place) else place
+    if options.reuse:
+        os.environ[REUSE_VARIABLE] = "1"
     if options.output is None and pipelines.is_script(options.job):
+        if options.resume is not None:
+            os.environ[RESUME_VARIABLE] = checked_resume(options.resume)
         pipelines.run_script(options)
     with _keeping_stdout(options):
         submission = _prepared(options)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from overhand._hadoop import shipping, translation
 from overhand._hadoop.job import StreamingJob
 from overhand._hadoop.lines import Deflated
+from overhand._results.failures import how_to_resume
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import Error, JobCancelled, JobFailed, UsageError
 
@@ -83,7 +84,10 @@ def main(arguments: list[str]) -> None:
             else:
                 run_to_the_end(submission, options)
     except Error as error:
-        print(f"overhand: {error}", file=sys.stderr)
+        advice = how_to_resume(
+            getattr(error, "id", ""), is_pipeline=False
+        )  # It has no such option.
+        print(f"overhand: {str(error).replace(advice, '').rstrip()}", file=sys.stderr)
         sys.exit(WRONG_USAGE_OR_FAILED if isinstance(error, JobFailed | JobCancelled) else status)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -12,6 +13,7 @@ from overhand import _display as displays
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display
+from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, WorkerStatus, public
 from overhand._submit.bundling import build_bundle
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 T = TypeVar("T")
+_SECONDS_WORTH_RESUMING = 5
 
 
 class Client:
@@ -143,15 +146,18 @@ class Client:
 
     @contextlib.contextmanager
     def _cancelling_on_ctrl_c(self, submission: Submission) -> Iterator[None]:
+        began = time.monotonic()
         try:
             yield
-        except KeyboardInterrupt:
-            JobHandle(self.link, submission.id).abandon()
+        except KeyboardInterrupt as interrupt:
+            is_worth_it = time.monotonic() - began > _SECONDS_WORTH_RESUMING
+            if JobHandle(self.link, submission.id).abandon() and is_worth_it:
+                interrupt.add_note(how_to_resume(submission.id, bool(submission.stages)))
             raise
 
     def submit_prepared(self, submission: Submission, display: Display) -> JobHandle:
         info = self.link.describe()
-        submission = self._stored_results.holding(submission)
+        submission = self._stored_results.holding(submission.identified())
         code = build_bundle(submission.code, submission.input.definitions())
         if code.python not in ("", info.python):
             problem = bundle.other_python(code.python, info.python)

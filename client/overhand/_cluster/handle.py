@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from overhand._display import Display, say, warn
+from overhand._results.failures import how_to_resume, of_job
 from overhand._results.outputs import result_of
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, public
@@ -62,8 +63,8 @@ class JobHandle:
             for _ in self._link.watch(self.id, AFTER_THE_LOG, _CANCEL_SECONDS):
                 pass
 
-    def abandon(self) -> None:
-        """Cancel within seconds whatever the master does, as Ctrl-C has to."""
+    def abandon(self) -> bool:
+        """Cancel within seconds whatever the master does, as Ctrl-C has to. Return whether it did."""
         with contextlib.suppress(Error, TimeoutError):  # It may not have been submitted yet.
             try:
                 threads.call(lambda: self._link.cancel(self.id), _SECONDS_AFTER_CTRL_C)
@@ -73,8 +74,10 @@ class JobHandle:
                         f"The master does not answer, so job {self.id} may carry on. "
                         f"Once the master is back, run: overhand cancel {self.id}"
                     )
-                return
+                return False
             threads.call(self.cancel, _SECONDS_AFTER_CTRL_C)
+            return True
+        return False
 
     @printable_errors()
     def follow(self, display: Display, timeout: float | None = None) -> Result:
@@ -85,9 +88,10 @@ class JobHandle:
             display.show(update)
         status, outcome = update.status, update.outcome
         if status.state is State.CANCELLED:
-            raise JobCancelled(f"Job {self.id} ({status.name}) was cancelled.")
+            raise of_job(self.id, JobCancelled(f"Job {self.id} ({status.name}) was cancelled."))
         if outcome is None:
-            raise JobFailed(status.error)
+            advice = how_to_resume(self.id, is_pipeline=bool(status.flow))
+            raise of_job(self.id, JobFailed(f"{status.error}\n\n{advice}"))
         result = result_of(self.id, status.name, status.seconds, outcome, self.formats)
         if outcome.output.name:
             transfer.collect_output(self._link, self.id, outcome, display.downloading)

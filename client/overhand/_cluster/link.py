@@ -14,7 +14,7 @@ from overhand._display import say
 from overhand_core import VERSION, retry
 from overhand_core.errors import ClusterError, WaitTimeout
 from overhand_core.files.descriptions import InputFile
-from overhand_core.messages.status import ClusterInfo, JobStatus, Update, WorkerStatus
+from overhand_core.messages.status import ClusterInfo, JobStatus, Kept, Update, WorkerStatus
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
 from overhand_proto import channels
@@ -211,6 +211,10 @@ class Link:
         """Of a job that has ended."""
         *_, last = self.watch(job_id, AFTER_THE_LOG, None)
         return last.outcome
+
+    def kept(self, is_clearing: bool) -> Kept:
+        message = self._call(lambda stub: stub.ClearKept if is_clearing else stub.ListKept, Empty())
+        return from_message(message, Kept)
 
     def dashboard(self) -> str:
         answer = self._call(lambda stub: stub.SignIn, Empty())

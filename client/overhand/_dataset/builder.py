@@ -81,7 +81,9 @@ class Builder:
 
     def can_be_sampled(self, branches: Sequence[Branch]) -> bool:
         stage = branches[0].stage
-        is_cheap = len(stage.steps) <= 1 or branches[0].size > _WORTH_SAMPLING_BYTES
+        # The cuts move with every new file, and steps that are to be reused must not depend on them.
+        is_large = branches[0].size > _WORTH_SAMPLING_BYTES and not self.defaults.settings.reuse
+        is_cheap = len(stage.steps) <= 1 or is_large
         is_plain = stage.phase is Phase.MAP and not (stage.tables or stage.too_large)
         return len(branches) == 1 and is_plain and is_cheap
 

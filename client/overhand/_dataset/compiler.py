@@ -20,6 +20,7 @@ from overhand_core.pipeline.grouping import Aggregating, Keyed, Limit
 from overhand_core.pipeline.items import Filter, FromPairs, Map, Read, ToPairs
 from overhand_core.plan.graph import InputFiles, Phase, Placement, Side, Stage, Table, ToBuckets
 from overhand_core.plan.joins import LARGEST_TABLE
+from overhand_core.plan.planner import ONE_TASK
 
 from . import recipe
 from .builder import Branch, Builder, size_of
@@ -27,7 +28,6 @@ from .recipe import Call, Node
 
 Branches = list[Branch]
 
-_ONE_TASK = 1 << 60  # as a split size
 _FEW_ITEMS = 10_000
 _MOST_BRANCHES = 6  # before a join, which doubles them
 _SHRINKING = 10  # a guess at what aggregating does to the size
@@ -173,7 +173,7 @@ class _Compiler:
         def in_few_tasks(branch: Branch) -> Branch:
             jobs = (builder.steps[one].code.job for one in branch.stage.steps)
             is_quick = node.n <= _FEW_ITEMS and all(isinstance(job, Read | Map) for job in jobs)
-            return branch.where(split_size=_ONE_TASK) if is_quick or node.is_a_look else branch
+            return branch.where(split_size=ONE_TASK) if is_quick or node.is_a_look else branch
 
         branches = list(map(in_few_tasks, branches))
         if node.is_a_look:

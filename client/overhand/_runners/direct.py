@@ -5,12 +5,13 @@ import dataclasses
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from overhand._display import warn
+from overhand._results.failures import of_job
 from overhand._results.outputs import result_of
 from overhand._results.result import Result
 from overhand._submit.submission import Submission
@@ -29,6 +30,9 @@ def run_directly(
     workspace: str | None = None,
     is_spread: bool = False,
     earlier_counters: dict[str, int] | None = None,
+    keeping: Callable[
+        [JobSpec], contextlib.AbstractContextManager[JobSpec]
+    ] = contextlib.nullcontext,
 ) -> Result:
     """Everything goes beside the output, which tasks can reach even if they are spread out."""
     started = time.monotonic()
@@ -52,6 +56,7 @@ def run_directly(
         first = outputs[0]
         files = _within_reach(submission, first.staging) if is_spread else submission.input.files
         spec = replace(submission.spec(files, *outputs), workspace=first.staging)
+        spec = cleaning.enter_context(keeping(spec))
         progress = Progress(spec, earlier_counters)
         with _explaining_loss(spec):
             run_in_order(progress, runner)
@@ -70,10 +75,13 @@ def run_directly(
 def _explaining_loss(spec: JobSpec) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, JobFailed):
+    except (FileNotFoundError, JobFailed) as error:
+        if isinstance(error, JobFailed):
+            error.id = spec.id
         for staging in (output.staging for output in spec.outputs):
             if not filesystem.is_remote(staging) and not os.path.exists(staging):
-                raise JobFailed(f"{spec.name} failed: {commit.explain_loss(staging)}") from None
+                failure = JobFailed(f"{spec.name} failed: {commit.explain_loss(staging)}")
+                raise of_job(spec.id, failure) from None
         raise
 
 

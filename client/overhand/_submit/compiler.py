@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from overhand_core.plan.graph import (
     BucketsOf,
+    Half,
     InputFiles,
     PartsOf,
     Phase,
@@ -40,6 +41,9 @@ def compile_chain(steps: Sequence[PreparedStep], files: int, is_named: bool) -> 
             growing = _mapping(number, step, PartsOf(finish(growing, ToParts())))
         if shuffle := step.shuffle:
             if shuffle.placement is Placement.SAMPLED:
+                if step.settings.reuse and not step.settings.skip_bad_records:
+                    mapped = PartsOf(finish(replace(growing, half=Half.MAP), ToParts()))
+                    growing = Stage(Phase.MAP, (number,), (mapped,), (), half=Half.SHUFFLE)
                 sample = finish(replace(growing, phase=Phase.SAMPLE), ToSample(shuffle.reducers))
                 shuffle = replace(shuffle, sampled_by=sample)
             growing = Stage(Phase.REDUCE, (number,), (BucketsOf(finish(growing, shuffle)),), ())

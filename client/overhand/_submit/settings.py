@@ -77,7 +77,7 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
     job = _with_own_attributes(job, overrides)
     code = StepCode(job, chosen["partitioner"], (input_format,), style)
     split_size = None if chosen["split_size"] is None else _split_size(chosen["split_size"])
-    side_files, resume = SideFiles(chosen["files"]), _resume(chosen["resume"])
+    side_files, resume = SideFiles(chosen["files"]), checked_resume(chosen["resume"])
     return PreparedStep(code, settings, shuffle, side_files, split_size, resume=resume)
 
 
@@ -95,7 +95,7 @@ def _reuse(given: Any, is_chosen: bool) -> bool:
     return bool(given)
 
 
-def _resume(given: Any) -> str:
+def checked_resume(given: Any) -> str:
     if given is None or inspect.isroutine(given):
         return ""
     if not (isinstance(given, str) and re.fullmatch("[0-9a-f]{8,32}", given)):

@@ -32,7 +32,9 @@ from . import partitioning, settings
 from .chains import Chain, chain
 from .compiler import compile_chain
 from .fingerprinting import with_fingerprints
+from .identities import identified
 from .inputs import Listing, check_name, list_input
+from .outlines import outline_of, with_layouts
 from .settings import RESUME_VARIABLE, PreparedStep
 from .shedding import with_shedding
 
@@ -78,6 +80,11 @@ class Submission:
     def resume(self) -> str:
         return next((step.resume for step in self.steps if step.resume), "")
 
+    def identified(self) -> "Submission":
+        """With the identity that each input file has at this moment."""
+        listing = dataclasses.replace(self.input, files=identified(self.input, self.reuse))
+        return dataclasses.replace(self, input=listing)
+
     def spec(self, files: Sequence[InputFile], output: Output, *others: Output) -> JobSpec:
         """The job's graph, given its input and its outputs as its runner reaches them."""
         steps = tuple(_described(self.steps))
@@ -86,6 +93,7 @@ class Submission:
         if self.reuse:
             paths = [one.path for one in self.outputs if one.path]
             stages = with_fingerprints(stages, self.steps, self.input, paths, self.is_inline)
+        stages = with_layouts(stages, self.code)
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
         uses_tables = any(map(_uses_tables, self.code))
@@ -109,6 +117,7 @@ def _described(steps: Sequence[PreparedStep]) -> Iterator[Step]:
         yield replace(
             step.settings,
             has_combiner=_has_combiner(job),
+            outline=outline_of(job),
             concurrency=job.concurrency if isinstance(job, Calling) else 0,
             enters=None if manager is None else first,
         )

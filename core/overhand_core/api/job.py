@@ -56,6 +56,7 @@ class Context:
     count_calls: int = 0
     job_id: str = ""
     range: FileRange | None = None  # that is being read
+    has_read_counters: bool = False
 
 
 class _FromContext:
@@ -65,7 +66,11 @@ class _FromContext:
         self._name = name
 
     def __get__(self, job: "Job | None", owner: type) -> Any:
-        found = self if job is None else getattr(context_of(job), self._name)
+        if job is None:
+            return self
+        found = getattr(context := context_of(job), self._name)
+        if self._name == "counters":
+            context.has_read_counters = True
         if found is None:
             raise Error(
                 f"{owner.__name__} reads self.counters in a way that could not be seen at submit, "

@@ -59,6 +59,7 @@ class Program:
     ) -> None:
         """`seeds` stand for the client's global random generators, which it may have seeded."""
         self.is_seeded = is_seeded
+        self.has_drawn_in_setup = False  # from a seeded stream that is its task's own
         self.stages_not_worth_watching: set[int] = set()  # See `task.carried_state`.
         self.snapshot, self.is_program = snapshot, snapshot.is_program
         self._copy_step, self._seeds = copy_step, seeds
@@ -95,12 +96,15 @@ class Program:
         self.snapshot.rewind_generators()
         seeded: set[int] = set()
         if setup:
-            states = [(one, _state_of(one)) for one in self._generators()]
+            states = [(one, _state_of(one)) for one in self.generators()]
+            shared = random_streams.global_generators().values() if self.is_seeded else ()
+            shared_states = list(map(_state_of, shared))
             setup()
+            self.has_drawn_in_setup |= shared_states != list(map(_state_of, shared))
             moved = {id(one) for one, state in states if _state_of(one) != state}
             if moved and _seeds_a_generator(setup, self.is_program):
                 seeded = moved
-        for generator in self._generators():
+        for generator in self.generators():
             if id(generator) not in seeded:
                 random_streams.branch(generator, task)
         self._is_set_up = True
@@ -116,7 +120,7 @@ class Program:
             self._tables = stage, {}
         return self._tables[1]
 
-    def _generators(self) -> list[Any]:
+    def generators(self) -> list[Any]:
         every = (*self._jobs_generators, *self.snapshot.generators)
         return list({id(generator): generator for generator in every}.values())
 

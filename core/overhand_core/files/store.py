@@ -3,6 +3,7 @@
 cache/KEY         an uploaded input or side file, kept while there is room
 cache/result-JOB  a result that a client has to fetch, or a cache; further outputs end in _1, _2...
 jobs/JOB/         a job's code, its Pairs and the data between its steps, removed when it ends
+kept/             finished tasks, for reuse and resume; see `overhand_core.reuse.shelf`
 """
 
 import re
@@ -11,7 +12,7 @@ from overhand_core.errors import UsageError
 
 from . import filesystem
 
-CACHE, JOBS = "cache", "jobs"
+CACHE, JOBS, KEPT = "cache", "jobs", "kept"
 ID_FILE = "cluster-id"  # A client that can read this shares the cluster's file system.
 
 

@@ -96,6 +96,13 @@ class Records(Format):
         return before + position
 
 
+class Unshuffled(Records):
+    """Pairs on their way to a shuffle, which has to know of any descending parts of their keys."""
+
+    def sink(self, file: BinaryIO, keeps_descending: bool = True) -> Any:
+        return super().sink(file, keeps_descending)
+
+
 class _NotingDump:
     def __init__(self) -> None:
         self.names: set[tuple[str, str]] = set()

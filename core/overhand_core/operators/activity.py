@@ -7,6 +7,8 @@ from overhand_core.api.job import Context
 from overhand_core.kernel import Merger, Sink
 from overhand_core.shuffle.scratch import Scratch
 
+from .savepoints import Savepoints
+
 Part = Sink | Merger | Scratch | Context
 Place = Callable[[], str]  # says where a record is, which may take a while
 
@@ -21,6 +23,7 @@ class Activity:
         self.batches = 0
         self.is_held = False  # Set while the calls that `concurrency` limits must not start.
         self.origin: Callable[[], Place] = _unknown  # of the record in hand
+        self.savepoints = Savepoints()
         self._watched: dict[object, tuple[Part, ...]] = {}
 
     @contextlib.contextmanager

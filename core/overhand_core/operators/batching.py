@@ -11,6 +11,7 @@ from overhand_core.kernel import BatchSink, CallSink, Column, Columns, Sink
 from overhand_core.pipeline.batches import MapBatches
 
 from .activity import Activity, Place
+from .savepoints import Point
 from .skipping import Skipper
 from .step import RunningStep
 
@@ -34,8 +35,20 @@ class Batcher:
         self._room = self._operator.size
         self._places: list[Place] = []  # of the first item, or of all if they may be skipped
         self.sink = CallSink(self._take) if skipper else BatchSink(self._take, self._take_columns)
+        self._point: Point | None = None  # if the batch starts with the first item of a record
+        self._latest_point: Point | None = None
+        self._savepoints = activity.savepoints
+        self._savepoints.holders[step] = self
+
+    def room(self) -> int:
+        return self._room
+
+    def is_empty(self) -> bool:
+        return self._room == self._operator.size
 
     def _take(self, _: Any, item: Any) -> None:
+        if self._savepoints.in_hand is not self._latest_point:
+            self._note_point()
         self._items.append(self._copied(item))
         if self._skipper or not self._places:
             self._places.append(self._activity.origin())
@@ -44,6 +57,8 @@ class Batcher:
             self.flush()
 
     def _take_columns(self, columns: Columns) -> int:
+        if self._savepoints.in_hand is not self._latest_point:
+            self._note_point()
         piece = columns[: self._room]
         piece.load()  # while its file is still at that place
         self._pieces += filter(None, (self._items, piece))
@@ -54,10 +69,20 @@ class Batcher:
             self.flush()
         return len(piece)
 
+    def _note_point(self) -> None:
+        self._latest_point = self._savepoints.in_hand
+        if self.is_empty():
+            self._point = self._latest_point
+
     def flush(self) -> None:
         if pieces := [*self._pieces, *filter(None, [self._items])]:
             # What comes of a batch can no longer be traced to one record of the input.
-            with self._activity.reading(), self._step.at_work(takes_origin):
+            point, self._point = self._savepoints.for_holder(self._step, self._point), None
+            with (
+                self._savepoints.passing_on(point),
+                self._activity.reading(),
+                self._step.at_work(takes_origin),
+            ):
                 self._give(pieces, self._places)
         self._items, self._pieces, self._places, self._room = [], [], [], self._operator.size
 

@@ -17,6 +17,7 @@ from overhand_core.pipeline.items import Calling, Filter, FlatMap, is_async
 
 from .activity import Activity, Place
 from .copying import copied_lightly, copied_wholly
+from .savepoints import Point
 from .skipping import Skipper
 from .step import RunningStep
 
@@ -30,6 +31,7 @@ class _Call:
     item: Any
     place: Place
     context: Context  # its own, so that no other thread counts in it
+    point: Point | None
     future: Future[None] | None = None
     made: list[Any] | None = None
     error: BaseException | None = None
@@ -64,11 +66,20 @@ class Caller:
         self._has_failed = False  # If so, the calls that follow would be made for nothing.
         self._ending = threading.Condition()
         self._signs_of_life = 0
+        self._points: tuple[Point | None, Point | None] = None, None  # as taken, and as passed on
         self.sink = CallSink(self._take)
+        activity.savepoints.holders[step] = self
+
+    def room(self) -> int:
+        return 1
+
+    def is_empty(self) -> bool:
+        return not self._calls
 
     def _take(self, _: Any, item: Any) -> None:
         context = replace(self._step.context, counts={}, count_calls=0)
-        call = _Call(self._copied(item), self._activity.origin(), context)
+        point = self._activity.savepoints.in_hand
+        call = _Call(self._copied(item), self._activity.origin(), context, point)
         self._pass_on_until(self._has_room)
         with self._ending:
             self._running += 1
@@ -108,7 +119,11 @@ class Caller:
                         return
                     has_heard = self._ending.wait(_SECONDS_BETWEEN_LOOKS)
             if is_ready:
-                self._pass_on(self._calls.popleft())
+                call, savepoints = self._calls.popleft(), self._activity.savepoints
+                if call.point is not self._points[0]:
+                    self._points = call.point, savepoints.for_holder(self._step, call.point)
+                with savepoints.passing_on(self._points[1]):
+                    self._pass_on(call)
             elif not has_heard:
                 self._look_for_life()
 

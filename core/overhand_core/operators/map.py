@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from overhand_core.api.job import BulkJob
-from overhand_core.errors import Error, short
+from overhand_core.errors import UnreadableRecord, short
 from overhand_core.formats.base import Batch, Unreadable
 from overhand_core.kernel import BatchSink, Columns, PairSink, Sink, decode_values, rules
 from overhand_core.kernel.keys import plain
@@ -69,7 +69,9 @@ class Mapper:
         if not (
             self._skipper and self._skipper.skip(lambda: locate(bad.mark), bad.content, bad.problem)
         ):
-            error = Error(f"{locate(bad.mark)}: {bad.problem}\nRecord: {short(bad.content)}")
+            error = UnreadableRecord(
+                f"{locate(bad.mark)}: {bad.problem}\nRecord: {short(bad.content)}"
+            )
             raise self._skipper.one_too_many(error) if self._skipper else error
 
     def finish(self) -> None:
@@ -95,6 +97,9 @@ class Mapper:
                 sink.block_bytes = int(min(fitting, 4 * len(block), rules.BLOCK_BYTES))
 
         first_bytes = 1 if is_paced else rules.BLOCK_BYTES
-        yield (sink := PairSink(take_block, first_bytes, lambda key: dump(plain(key)), dump))
+        sink = PairSink(take_block, first_bytes, lambda key: dump(plain(key)), dump)
+        self._activity.savepoints.buffers[self.step] = sink.flush
+        self._activity.savepoints.are_possible &= is_paced
+        yield sink
         sink.flush()
         self.finish()

@@ -3,7 +3,6 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 from overhand_core.errors import short
 from overhand_core.kernel import CallSink, Merger, Sink, encode_key, sift
@@ -40,16 +39,15 @@ class Reducer:
         # Each map's values may look fine alone, and show a combiner's flaw only when they meet.
         check = step.combiner_check()
         tripwire = check.tripwire if check else None
+        activity.savepoints.are_possible &= not check  # It has to conclude.
         merger = merger_of(self._runs(), scratch, tripwire)
         walk = _GroupWalk(merger, self._shedder, lambda: self._input_bytes)
         with step.merging(merger, "reduce"):
-            groups, records = walk.reduce(step.hooks["reduce"], sink)
+            walk.reduce(step, sink)
         if check:
             with step.at_work():
                 check.conclude()
         step.finish("finish_reduce", sink)
-        step.tally["reduce_input_groups"] = groups
-        step.tally["reduce_input_records"] = records
         step.tally["reduce_output_records"] = sink.records
         hot_keys = tuple(HotKey(short(key), records) for records, key in merger.largest)
         is_last = not (self._shedder.remainder or self._shedder.stretch.stop)
@@ -82,24 +80,27 @@ class _GroupWalk:
         self._stopped_at: int | None = None
         shedder.follow(self)
 
-    def reduce(self, hook: Callable[[Any, Any], Any] | None, sink: Sink) -> tuple[int, int]:
-        """Return how many groups and records were this task's."""
+    def reduce(self, step: RunningStep, sink: Sink) -> None:
         merger = self._merger
         merger.pass_over(self._start)
         groups_before, records_before = merger.groups, merger.records
-        while not (merger.is_exhausted or merger.groups == self._stop):
+        while True:
+            step.tally["reduce_input_groups"] = merger.groups - groups_before
+            step.tally["reduce_input_records"] = merger.records - records_before
+            if merger.is_exhausted or merger.groups == self._stop:
+                break
             if self._shedder.should_stop():
                 self._stopped_at = merger.groups
                 break
-            merger.reduce(hook, sink, self._stop or -1)
+            stride = self._shedder.stride_from(merger.groups)
+            stops = filter(None, (self._stop, stride and merger.groups + stride))
+            merger.reduce(step.hooks["reduce"], sink, min(stops, default=-1))
         self._shedder.finish()
-        own = merger.groups - groups_before, merger.records - records_before
         if self._stopped_at is not None:
             until = time.monotonic() + SECONDS_TO_SURVEY
             while not merger.is_exhausted and time.monotonic() < until:
                 merger.pass_over(merger.groups + _GROUPS_AT_ONCE)
             self._shedder.leave(self.gauge())
-        return own
 
     def set_pausing(self, is_pausing: bool) -> None:
         self._merger.is_pausing = is_pausing

@@ -13,7 +13,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from overhand_core.plan.results import Outlook, Remainder
-from overhand_core.plan.tasks import Stretch
+from overhand_core.plan.tasks import Task
+
+from .savepoints import Savepoints
 
 SECONDS_TO_SURVEY = 0.1  # for counting what is left, after a stop
 _LEAST_SECONDS_LEFT = 1
@@ -21,6 +23,11 @@ _LEAST_SECONDS_LEFT_IN_A_PIECE = 0.4  # Its records are known to be slow.
 _SHORTEST_PIECE_SECONDS = 0.15
 _LONG_RECORD_SECONDS = 0.5
 _MOST_CUTS = 512
+_SECONDS_WORTH_KEEPING = 10
+_MOST_SHARE_FOR_TOLLS = 0.05  # of a task that stops only to keep its work
+_SECONDS_WORTH_NOT_REPEATING = 0.5
+# A savepoint costs little beside a record that takes this long, or beside a holder's own work.
+_SLOW_RECORD_SECONDS, _SLOW_HELD_RECORD_SECONDS = 5e-4, 5e-5
 
 
 class Gauge(NamedTuple):
@@ -50,8 +57,10 @@ class _Move(NamedTuple):
 
 
 class Shedder:
-    def __init__(self, stretch: Stretch, seconds_to_fetch: float = 0) -> None:
-        self.stretch = stretch
+    def __init__(self, task: Task, savepoints: Savepoints, seconds_to_fetch: float = 0) -> None:
+        self.stretch, self._sheds_often = task.stretch, task.sheds_often
+        self._savepoints = savepoints
+        self._is_slow = self._is_paused_for_pace = False
         self.remainder: Remainder | None = None  # once it has stopped early
         self.has_refused = False
         self.batch_size = 1  # the most records that one call works on
@@ -79,6 +88,45 @@ class Shedder:
             if self._walk:
                 self._is_asked = is_asked and bool(self._can_stop) and not self._has_finished
                 self._walk.set_pausing(self._is_asked)
+
+    def stride_from(self, place: int) -> int | None:
+        """For the walk to call between records: how many to take before it calls again."""
+        if self._is_paused_for_pace:
+            with self._asking:
+                self._unpause()
+        if not (self._is_slow and self._can_stop):
+            self._savepoints.in_hand = None
+            return None
+        self._savepoints.set_at(place)
+        return self._savepoints.stride()
+
+    def _unpause(self) -> None:
+        assert self._walk
+        self._is_paused_for_pace = False
+        self._walk.set_pausing(self._is_asked)
+
+    def _mind_the_pace(self, walk: Walk) -> None:
+        savepoints = self._savepoints
+        least = _SLOW_HELD_RECORD_SECONDS if savepoints.holders else _SLOW_RECORD_SECONDS
+        was_slow, self._is_slow = self._is_slow, self._pace >= least and savepoints.are_possible
+        with self._asking:
+            if self._is_slow and not (was_slow or self._has_finished):
+                self._is_paused_for_pace = True
+                walk.set_pausing(True)
+
+    def left_by_failure(self) -> Remainder | None:
+        """From the record at fault, if there was work before it that could stand by itself."""
+        has_worked = time.monotonic() - self._started >= _SECONDS_WORTH_NOT_REPEATING
+        point = self._savepoints.in_hand
+        if not (self._walk and self._can_stop and (point or has_worked)):
+            return None
+        gauge = self._walk.gauge()
+        if not (point or gauge.left):
+            return None
+        place = point.place if point else _cuts(gauge)[0]
+        share = max(gauge.left, 1) / max(gauge.done + gauge.left, 1)
+        is_sound = place > self.stretch.start and self._can_stop()
+        return Remainder((place,), 1, min(share, 1)) if is_sound else None
 
     def should_stop(self) -> bool:
         """For the walk to call between records. After a no, it carries on to its end."""
@@ -114,6 +162,12 @@ class Shedder:
             self._moves.append(_Move(now, gauge.done))
         self._pace = self._recent_pace(now)
         outlook = self._outlook(gauge) if self._can_stop else None
+        if self._can_stop:
+            self._mind_the_pace(self._walk)
+        if outlook and self._sheds_often:
+            worth = max(_SECONDS_WORTH_KEEPING, self._toll(gauge) / _MOST_SHARE_FOR_TOLLS)
+            if now - self._started >= worth:
+                self.ask()
         return gauge.done / max(gauge.done + gauge.left, 1), outlook
 
     def _recent_pace(self, now: float) -> float:
@@ -133,11 +187,15 @@ class Shedder:
         batch_seconds = min(latest.at - first.at, now - latest.at)
         return batch_seconds / records if batch_seconds >= _LONG_RECORD_SECONDS else 0
 
+    def _toll(self, gauge: Gauge) -> float:
+        """The seconds that each piece pays."""
+        starting = self._seconds_to_start - self._pace * self.batch_size
+        return max(starting, gauge.seconds_to_return)
+
     def _outlook(self, gauge: Gauge) -> Outlook | None:
         pace, reading = self._pace, gauge.left * gauge.seconds_to_read
         working = gauge.left * pace - reading
-        starting = self._seconds_to_start - pace * self.batch_size
-        toll = max(starting, gauge.seconds_to_return)  # that each piece pays
+        toll = self._toll(gauge)
         least = _LEAST_SECONDS_LEFT_IN_A_PIECE if self.stretch.start else _LEAST_SECONDS_LEFT
         if gauge.left < 2 or working < max(least, reading, 2 * toll):
             return None

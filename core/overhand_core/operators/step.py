@@ -15,6 +15,7 @@ from overhand_core.kernel import Merger, Sink
 from overhand_core.kernel.fields import Constant
 from overhand_core.pipeline.grouping import Keyed
 from overhand_core.pipeline.operator import Operator
+from overhand_core.plan.graph import Half
 from overhand_core.plan.tasks import StepConfig
 
 from .activity import Activity
@@ -36,6 +37,8 @@ class RunningStep:
         self._trusts_combiner |= is_plain_sum
         if not config.uses_combiner:
             self.hooks["combine"] = None
+        if config.half is Half.SHUFFLE:
+            self.hooks["map"] = self.hooks["finish_map"] = context.counts = None
         attach(self.job, context)
         activity.watch((config.step, "counts"), context)
 

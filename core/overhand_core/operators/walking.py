@@ -102,7 +102,9 @@ class SplitWalk:
             if self._shedder.should_stop():
                 self._has_stopped = True
                 return
-            own = _sliced(batch, self._place - first, min(end, self._stop) - first)
+            stride = self._shedder.stride_from(self._place) or _NEVER
+            stop = min(end, self._stop, self._place + stride)
+            own = _sliced(batch, self._place - first, stop - first)
             self._is_mapping = True
             taken = take(own)
             self._is_mapping = False

@@ -103,7 +103,10 @@ class PartWriter:
             # What is not the user's output is Records, which a later stage or job knows by digest.
             digesting = None if self._style.has_folders else Digesting(file)
             yield cast(BinaryIO, digesting or file)
-        size, digest = filesystem.describe(path).size, digesting.hash.hexdigest() if digesting else ""
+        size, digest = (
+            filesystem.describe(path).size,
+            digesting.hash.hexdigest() if digesting else "",
+        )
         self._files.append(OutputFile(name, path, size, digest=digest))
 
 

@@ -40,6 +40,13 @@ class Phase(StrEnum):
     CONFORM = "conform"  # gives part files one schema
 
 
+class Half(StrEnum):
+    """Range cuts move with every new file. So that a map can be reused, it is kept from them."""
+
+    MAP = "map"  # writes the pairs to part files, just as the shuffle would have got them
+    SHUFFLE = "shuffle"  # reads those, and calls no map
+
+
 class InputFiles(Struct, frozen=True, tag=True):
     """A slice of `JobSpec.files`."""
 
@@ -131,7 +138,7 @@ class Stage(Struct, frozen=True):
     # These two give a digest for each thing that its tasks depend on, by a name that users know.
     fingerprint: dict[str, str] = {}  # all of them, if the job has `reuse`
     layout: dict[str, str] = {}  # those that even a resumed job must have as they were
-    skips_map: bool = False  # It only shuffles what its step's map gave in an earlier stage.
+    half: Half | None = None  # if its last step's map and shuffle are in stages of their own
     paths: tuple[str, ...] = ()  # that its code holds, and that a library may read unseen
 
     @property

@@ -16,10 +16,10 @@ from overhand_core.files.filesystem.base import is_hidden
 from overhand_core.profile.model import StageProfile
 from overhand_core.profile.totals import Totals
 
-from .flow import FlowNode, flow_of, stage_title, stage_title
-from .graph import JobSpec, Phase
+from .flow import FlowNode, flow_of, stage_title
+from .graph import Half, JobSpec, Phase
 from .planner import parts_of, schemas_of
-from .results import FinishedStage, HotKey, PartFiles, PartitionSize, StepTally
+from .results import FinishedStage, HotKey, PartFiles, PartitionSize, StepTally, TaskResult
 
 MOST_NAMED = 20  # skipped records
 NEW_INPUT = "new input"  # as the reason why a task ran
@@ -97,7 +97,20 @@ def add_up(spec: JobSpec, finished: Mapping[int, FinishedStage], warnings: list[
         for number, stage in sorted(finished.items())
         if stage.results
     )
-    return replace(outcome, other_outputs=tuple(others), profile=profile)
+    reuse = tuple(_reuse(spec, finished)) if spec.reuse or spec.resume else ()
+    return replace(outcome, other_outputs=tuple(others), profile=profile, reuse=reuse)
+
+
+def _reuse(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> Iterator[str]:
+    for number, stage in sorted(finished.items()):
+        if not (stage.results and stage.results[0].steps):
+            continue
+        name, tasks = stage_name(spec, number), len(stage.results)
+        reused = sum(one.steps[0].counters.get("reused_tasks", 0) for one in stage.results)
+        yield f"{reused:,} of {tasks:,} task{'s' * (tasks > 1)} of {name}"
+        reasons = Counter(result.why_run for result in stage.results if result.why_run)
+        for why, _ in reasons.most_common(_MOST_REASONS):
+            yield f"{name} ran on new input" if why == NEW_INPUT else f"{name} ran again: {why}"
 
 
 def stage_name(spec: JobSpec, number: int) -> str:
@@ -105,7 +118,8 @@ def stage_name(spec: JobSpec, number: int) -> str:
     if title := stage_title(spec, stage):
         return title
     first, *later = stage.steps
-    name = f"step {first + 1} {stage.phase}" if len(spec.steps) > 1 else str(stage.phase)
+    phase = "shuffle" if stage.half is Half.SHUFFLE and stage.phase is Phase.MAP else stage.phase
+    name = f"step {first + 1} {phase}" if len(spec.steps) > 1 else str(phase)
     return ", ".join([name, *(f"step {step + 1} map" for step in later)])
 
 
@@ -127,6 +141,10 @@ def numbered(parts: PartFiles, number: int) -> PartFiles:
     digits = f"{number:05}"
     files = (replace(file, name=_PART_NUMBER.sub(digits, file.name)) for file in parts.files)
     return replace(parts, files=tuple(files))
+
+
+def with_parts_numbered(result: TaskResult, number: int) -> TaskResult:
+    return replace(result, parts=tuple(numbered(one, number) for one in result.parts))
 
 
 def _by_step(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> list[list[StepTally]]:

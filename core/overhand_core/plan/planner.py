@@ -102,6 +102,11 @@ def plan_stage(
         spec.output.staging,
         spec.uses_tables,
         paths=stage.paths,
+        keeping=spec.keeping,
+        name=spec.name,
+        outline=digest_of([spec.steps[step].outline for step in stage.steps]),
+        fingerprint=spec.reusable_by(number),
+        layout=stage.layout,
     )
     return StagePlan(config, tuple(tasks))
 
@@ -190,7 +195,13 @@ def _files_in(spec: JobSpec, source: Source, finished: Finished) -> Sequence[Inp
     assert isinstance(source, PartsOf)
     writer = spec.steps[spec.stages[source.stage].steps[-1]].name
     return [
-        InputFile(file.path, f"the output of {writer} ({file.name})", file.size, format=None, identity=file.digest)
+        InputFile(
+            file.path,
+            f"the output of {writer} ({file.name})",
+            file.size,
+            format=None,
+            identity=file.digest,
+        )
         for parts in parts_of(spec, source, finished)
         for file in parts.files
     ]

@@ -57,7 +57,10 @@ def plan_steady_splits(files: Sequence[InputFile], split_size: int | None) -> tu
     a new group, so a change reaches only its own group, unless it doubles the size of the input.
     """
     total_bytes = sum(file.size for file in files)
-    size = split_size or _STEADY_SIZE << (4 * total_bytes // _STEADY_SIZE // limits.MAP_TASKS).bit_length()
+    size = (
+        split_size
+        or _STEADY_SIZE << (4 * total_bytes // _STEADY_SIZE // limits.MAP_TASKS).bit_length()
+    )
     files_in_a_group = 1 << (len(files) // _MOST_FILES_APART).bit_length()
     groups: list[list[InputFile]] = [[]]
     for file in files:

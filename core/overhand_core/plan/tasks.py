@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
 
-from .graph import Keeping, Phase, Side
+from .graph import Half, Keeping, Phase, Side
 
 
 class AttemptId(Struct, frozen=True, order=True):
@@ -105,7 +105,7 @@ class StepConfig(Struct, frozen=True):
     skip_bad_records: int = 0
     concurrency: int = 0
     enters: int | None = None
-    skips_map: bool = False
+    half: Half | None = None
 
 
 class BucketInput(Struct, frozen=True):

@@ -10,6 +10,7 @@ import io
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
@@ -82,6 +83,8 @@ class Keeper:
         self._allowance: float | None = None  # to write, before the room is looked at again
         self._full_until = 0.0
         self._looking = threading.Lock()
+        self._drafts: deque[Draft] = deque()
+        self.has_kept = False
 
     def due_after(self, finished: Finished) -> list[Finished]:
         """Take note of a task, and return those to `write` now."""
@@ -108,17 +111,21 @@ class Keeper:
                 return finished._replace(contents=list(map(_contents_of, paths)))
         return finished
 
-    def write(self, due: Sequence[Finished], until: float = math.inf) -> list[Draft]:
-        """Afterwards the tasks' own files may go. The drafts are for `seal`."""
+    def write(self, due: Sequence[Finished], until: float = math.inf) -> None:
+        """Afterwards the tasks' own files may go. The entries count once they are sealed."""
         drafts = list[Draft]()
         for finished in due:
             with contextlib.suppress(*TROUBLE):
                 is_in_time = time.monotonic() + finished.size / _BYTES_A_SECOND < until
                 if is_in_time and self._has_room(finished.size):
                     self._write(finished, drafts)
-        return drafts
+        self._drafts += drafts
 
-    def seal(self, drafts: Sequence[Draft]) -> None:
+    def seal(self) -> None:
+        drafts = []
+        with contextlib.suppress(IndexError):  # Other threads may be adding and taking too.
+            while True:
+                drafts.append(self._drafts.popleft())
         with contextlib.suppress(*TROUBLE):
             self._shelf.folder.seal(drafts)
 
@@ -126,7 +133,8 @@ class Keeper:
         """The job has failed. The tasks that it would cost most to lose come first."""
         rest = sorted(self._worthy + self._others, key=lambda finished: finished.cost)
         self._worthy, self._others = [], []
-        self.seal(self.write(rest, time.monotonic() + seconds / 2))  # Syncing takes as long again.
+        self.write(rest, time.monotonic() + seconds / 2)  # Syncing takes as long again.
+        self.seal()
 
     def _has_room(self, size: int) -> bool:
         with self._looking:
@@ -161,6 +169,7 @@ class Keeper:
         path = f"{folder}/{naming.slot_of(config, task)}/{name}"
         with self._shelf.folder.drafting(path, drafts) as file:
             entries.write(file, header, _opened(finished))
+        self.has_kept = True
 
 
 def _grounds_for_reuse(finished: Finished) -> tuple[dict[str, str], dict[str, str], Seen | None]:

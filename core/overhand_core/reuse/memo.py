@@ -26,6 +26,7 @@ from overhand_core.plan.tasks import PartsConfig, StageConfig, Stretch, Task
 from . import naming
 from .entries import Header, Reader
 from .folders import TROUBLE
+from .keeper import Basis
 from .records import JOBS
 from .seen import Seen, what_changed
 from .shelf import TASKS, EntryName, Shelf, version_of
@@ -40,11 +41,12 @@ class Recall(NamedTuple):
     result: TaskResult | None = None
     why: str = ""
 
-    def completed(self, asked: Task, result: TaskResult) -> TaskResult:
+    def completed(self, asked: Task, result: TaskResult, basis: Basis | None) -> TaskResult:
         """What to report, once this one has run in place of the task that was `asked` for."""
         if not result.remainder and self.task.stretch != asked.stretch:
             result = replace(result, remainder=_rest_from(self.task.stretch.stop))
-        return replace(result, why_run=result.why_run or self.why)
+        doubt = basis.seen if basis and isinstance(basis.seen, str) else ""
+        return replace(result, why_run=doubt or self.why)
 
 
 class _Found(NamedTuple):
@@ -78,7 +80,9 @@ class Memo:
                     if objection := self._objection(found, reader.header, config, task):
                         why = why or objection
                     elif found.name.start > start:
-                        return Recall(replace(task, stretch=Stretch(start, found.name.start)), why=why)
+                        return Recall(
+                            replace(task, stretch=Stretch(start, found.name.start)), why=why
+                        )
                     else:
                         result = self._taken(found, reader, config, task, buckets_path)
                         rest = _rest_from(found.name.stop) if found.name.stop < stop else None

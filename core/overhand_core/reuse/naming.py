@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from overhand_core.digests import digest_of
 from overhand_core.plan.tasks import Partition, PartsConfig, Split, StageConfig, Task
+from overhand_core.task.circumstances import COUNTERS, INDEX
 
-INDEX, COUNTERS, CHECKS = "the task's place among the others", "an earlier counter", "check_combiner"
+CHECKS = "check_combiner"
 
 
 def slot_of(config: StageConfig, task: Task) -> str:
@@ -26,7 +27,7 @@ def slot_of(config: StageConfig, task: Task) -> str:
 def shape_of(config: StageConfig, task: Task) -> dict[str, str]:
     """All else that decides how its output fits with that of other tasks."""
     outputs = [one.is_output if isinstance(one, PartsConfig) else one for one in config.outputs]
-    steps = [(step.uses_combiner, step.skips_map) for step in config.steps]
+    steps = [(step.uses_combiner, step.half) for step in config.steps]
     shape = config.layout | {"the division of its output": digest_of(outputs, steps)}
     for one in task.work.ranges if isinstance(task.work, Split) else ():
         file = one.file

@@ -43,11 +43,9 @@ class Registrar:
             self.held.add(spec.id)
             self._write(spec, started_at, is_running=True)
 
-    def end(self, spec: JobSpec, has_succeeded: bool) -> None:
-        if has_succeeded and spec.id not in self.held:
-            return
+    def end(self, spec: JobSpec, may_be_resumed: bool) -> None:
         self.held.discard(spec.id)
-        if has_succeeded:
+        if not may_be_resumed:
             self.shelf.drop_job(spec.id)
         else:
             self._write(spec, time.time(), is_running=False)
@@ -58,7 +56,7 @@ class Registrar:
             self.shelf.sweep()
 
     def _write(self, spec: JobSpec, at: float, is_running: bool) -> None:
-        if not (spec.keeping and spec.keeping.limit):
+        if not spec.keeping:
             return
         versions = tuple(version_of(spec.reusable_by(one)) for one in range(len(spec.stages)))
         resumed = (Resumed(spec.id, versions), *spec.keeping.resumed)

@@ -23,7 +23,7 @@ from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files import filesystem
 from overhand_core.files.filesystem import FileInfo
-from overhand_core.messages.status import KeptWork
+from overhand_core.messages.status import Kept, KeptWork
 from overhand_core.plan.graph import Keeping
 from overhand_core.sizes import parse_size
 
@@ -50,7 +50,9 @@ def parse_limit(text: str | None = None) -> int:
     try:
         return 0 if text == "0" else parse_size(text)
     except UsageError as error:
-        raise UsageError(f"{LIMIT_VARIABLE}: {error}") from None
+        raise UsageError(
+            f"The limit on kept work, from --keep or ${LIMIT_VARIABLE}: {error}"
+        ) from None
 
 
 def version_of(fingerprint: dict[str, str]) -> str:
@@ -73,7 +75,9 @@ class EntryName(NamedTuple):
     def of(cls, file: FileInfo) -> Self | None:
         with contextlib.suppress(ValueError):
             shape, version, start, stop, variant = os.path.basename(file.path).split(".")
-            return cls(shape, version, int(start), math.inf if stop == "inf" else int(stop), variant)
+            return cls(
+                shape, version, int(start), math.inf if stop == "inf" else int(stop), variant
+            )
         return None
 
 
@@ -116,16 +120,29 @@ class Shelf:
     def drop_job(self, job: str) -> None:
         self.folder.remove(f"{JOBS}/{job}")
 
-    def clear(self) -> int:
+    def give_way(self) -> bool:
+        """Shrink to half, if the disk is what bounds it. Return whether anything has gone."""
+        before = sum(file.size for file in self._entries())
+        if before and (room := self.room(before)) < min(self.keeping.limit, 2 * before):
+            self.sweep(room - min(room, before) / 2)
+        return sum(file.size for file in self._entries()) < before
+
+    def listed(self, is_clearing: bool = False) -> Kept:
+        self.drop_expired()
+        cleared = self._clear() if is_clearing else 0
+        return Kept(self.keeping.folder, self.keeping.limit, tuple(self._contents()), cleared)
+
+    def _clear(self) -> int:
         """Remove all that no running job is using. Return how many bytes that was."""
         spare = self._spare(self._entries())
         for file in spare:
             self.folder.remove(self.folder.name_of(file))
-        for job in self._records().keys() - self._jobs_in_use(self._running()):
+        jobs = set(map(self._job_of, self.folder.files_in(JOBS)))
+        for job in jobs - self._jobs_in_use(self._running()):
             self.drop_job(job)
         return sum(file.size for file in spare)
 
-    def contents(self) -> list[KeptWork]:
+    def _contents(self) -> list[KeptWork]:
         """A row for each job that can be resumed, and for each name of a job that had reuse."""
         records, names = self._records(), dict[str, str]()
         groups = defaultdict[tuple[str, str], list[FileInfo]](list)

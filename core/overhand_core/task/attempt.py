@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from overhand_core.api.job import Context
 from overhand_core.code.program import PartStyle, Program
 from overhand_core.errors import StateWasCarried
+from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
 from overhand_core.operators.activity import Activity
 from overhand_core.operators.feeding import Feeder
@@ -18,7 +19,8 @@ from overhand_core.operators.shuffling import Shuffler, write_buckets
 from overhand_core.operators.step import RunningStep
 from overhand_core.operators.writing import PartWriter
 from overhand_core.pipeline.batches import MapBatches
-from overhand_core.plan.results import TaskResult
+from overhand_core.plan.graph import Half
+from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
     BucketsConfig,
     Conforming,
@@ -33,6 +35,8 @@ from overhand_core.profile.sampler import Sampler
 from .assignment import Assignment
 from .carried_state import CarriedState
 from .chain import Chain
+from .circumstances import COUNTERS, INDEX
+from .failure import failure_of
 from .observed import Observed
 
 
@@ -42,7 +46,12 @@ class Attempt:
     def __init__(self, assignment: Assignment, program: Program) -> None:
         self.activity = Activity()
         self.observed = Observed(program, self.activity)
-        self.shedder = Shedder(assignment.task.stretch, assignment.seconds_to_fetch)
+        savepoints = self.activity.savepoints
+        self.shedder = Shedder(assignment.task, savepoints, assignment.seconds_to_fetch)
+        self.error: Exception | None = (
+            None  # if its result is of the records before one that failed
+        )
+        self.relied_on = frozenset({INDEX, COUNTERS})  # of its circumstances, as far as is known
         self._assignment, self._program = assignment, program
         self._config, self._id = assignment.config, assignment.task.attempt
         self._has_sampled = False
@@ -82,6 +91,12 @@ class Attempt:
             profile = sampler.end()
         return replace(result, profile=profile)
 
+    def failure_of(self, error: BaseException) -> Failure:
+        failure = failure_of(error, [self._assignment.scratch, *self._config.folders])
+        if failure.kind is not FailureKind.ERROR or self.error or not isinstance(error, Exception):
+            return failure
+        return replace(failure, remainder=self.shedder.left_by_failure())
+
     def _new_chain(self) -> Chain:
         chain = Chain(self._assignment, self._program, self.activity)
         self.observed.steps = chain.steps
@@ -96,14 +111,17 @@ class Attempt:
         if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
             state = CarriedState(chain.steps, self._program)
             shedder.allow(lambda: not state.has_changed())
-        with contextlib.ExitStack() as stack:
-            sink = self._open_outputs(chain, stack)
-            if isinstance(work, Split):
-                feeder = chain.feeder(sink, stack)
-                with chain.steps[0].at_work():
-                    feeder.read(work, shedder, self.activity)
-            else:
-                chain.reduce(work, shedder, sink, stack)
+        with contextlib.ExitStack() as outputs:
+            sink = self._open_outputs(chain, outputs)
+            try:
+                self._fill(sink, chain, work)
+            except Exception as error:
+                remainder = shedder.left_by_failure() if self.activity.savepoints.in_hand else None
+                if not (remainder and _is_a_records_fault(error) and chain.rewind(error)):
+                    raise
+                shedder.finish()
+                self.error, shedder.remainder = error, remainder
+            self.activity.savepoints.in_hand = None
         has_a_sequel = shedder.remainder or shedder.stretch.stop
         if has_a_sequel and state and state.has_changed():
             raise StateWasCarried("The job keeps state from one record to the next.")
@@ -112,7 +130,19 @@ class Attempt:
         path = self._assignment.buckets_path
         map_output = write_buckets(self._shufflers, path) if self._shufflers else None
         parts = tuple(writer.result(number) for number, writer in self._writers.items())
-        return TaskResult(chain.tallies(), map_output, parts, remainder=shedder.remainder)
+        if chain.circumstances:
+            self.relied_on = chain.circumstances.relied_on()
+        stopped_by = self.error and self.failure_of(self.error)
+        return TaskResult(chain.tallies(), map_output, parts, None, shedder.remainder, stopped_by)
+
+    def _fill(self, sink: Sink, chain: Chain, work: Split | Partition) -> None:
+        with contextlib.ExitStack() as stack:
+            if isinstance(work, Split):
+                feeder = chain.feeder(sink, stack)
+                with chain.steps[0].at_work():
+                    feeder.read(work, self.shedder, self.activity)
+            else:
+                chain.reduce(work, self.shedder, sink, stack)
 
     def _start_sampling(
         self, sink: Sink, stack: contextlib.ExitStack
@@ -142,6 +172,8 @@ class Attempt:
     ) -> contextlib.AbstractContextManager[Sink]:
         step = chain.steps[-1]
         style = step.code.output if config.is_output else PartStyle()
+        if step.config.half is Half.MAP:
+            style = PartStyle(Unshuffled())
         writer = self._writers[number] = self._writer(style, config, number)
         name = style.name_of(self._id.index)
         if style.has_folders and (folder_of := step.hooks["folder"]):
@@ -159,3 +191,7 @@ class Attempt:
             with writer.one_file(style.name_of(0)):
                 pass
         return TaskResult(parts=(replace(writer.result(0), schemas=config.schemas),))
+
+
+def _is_a_records_fault(error: Exception) -> bool:
+    return failure_of(error, []).kind in (FailureKind.ERROR, FailureKind.REFUSED)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import traceback
 from collections import Counter
 from typing import Any
 
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 
 from overhand_core.api.job import Context, Job, TaskInfo
 from overhand_core.code.program import Program
+from overhand_core.errors import UnreadableRecord
+from overhand_core.inspection import code_called_by
 from overhand_core.kernel import Marking, Sink
 from overhand_core.operators.activity import Activity
 from overhand_core.operators.feeding import Feeder
@@ -19,16 +22,17 @@ from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.skipping import Skipper
 from overhand_core.operators.step import RunningStep
 from overhand_core.pipeline.batches import MapBatches
-from overhand_core.pipeline.grouping import Keyed
+from overhand_core.pipeline.grouping import Keyed, Reduce
 from overhand_core.pipeline.items import Calling, Read
 from overhand_core.pipeline.joins import Lookup
 from overhand_core.pipeline.operator import Operator
-from overhand_core.plan.graph import Phase
+from overhand_core.plan.graph import Half, Phase
 from overhand_core.plan.results import StepTally
-from overhand_core.plan.tasks import BucketsConfig, Partition, StepConfig
+from overhand_core.plan.tasks import BucketsConfig, Partition, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
 
 from .assignment import Assignment
+from .circumstances import Circumstances
 
 
 class Chain:
@@ -42,13 +46,26 @@ class Chain:
         self._sinks: dict[RunningStep, Sink] = {}  # that each fills
         self._reduced: dict[str, Any] = {}
         self._marking: Marking | None = None
+        self._records: dict[RunningStep, int] = {}  # that each had passed on, after `rewind`
+        self.circumstances = Circumstances(program) if self._config.fingerprint else None
         self.steps = list(map(self._start, self._config.steps))
+        if self.circumstances:
+            self.circumstances.begin()
 
     def _start(self, config: StepConfig) -> RunningStep:
         is_first = config is self._config.steps[0]
         phase = self._config.phase if is_first else Phase.MAP
+        info = TaskInfo(
+            "reduce" if phase is Phase.REDUCE else "map", self._id.index, self._id.serial
+        )
+        if self.circumstances:
+            work = self._assignment.task.work
+            reads_parts = isinstance(work, Split) and any(
+                r.file.format is None for r in work.ranges
+            )
+            info = self.circumstances.task_info(info, is_first and not reads_parts)
         context = Context(
-            TaskInfo("reduce" if phase is Phase.REDUCE else "map", self._id.index, self._id.serial),
+            info,
             Counter(config.earlier_counters) if is_first else None,
             self._assignment.side_files[config.step],
             counts={},
@@ -67,6 +84,8 @@ class Chain:
                 self._program.set_up(self._id.job, stream, step.hooks["setup"])
         else:  # The global generators are left alone, since a job's setup may have seeded them.
             self._program.branch_own_generators(stream)
+        if self.circumstances:
+            self.circumstances.follow(context)
         return step
 
     def feeder(self, sink: Sink, stack: contextlib.ExitStack) -> Feeder:
@@ -103,6 +122,7 @@ class Chain:
                 sink = stack.enter_context(mapper.fed_from(origin, is_paced))
         self._sinks[self.steps[0]] = sink
         self._activity.watch("sinks", *self._sinks.values())
+        self._activity.savepoints.steps = [(step, self._sinks[step]) for step in self.steps]
         return sink
 
     def _piped(self, step: RunningStep, sink: Sink, stack: contextlib.ExitStack) -> Sink:
@@ -155,6 +175,33 @@ class Chain:
         self._activity.watch(id(scratch), scratch)
         return scratch
 
+    def rewind(self, error: Exception) -> bool:
+        """Put the counts back to before the record at fault, if the output is as it was then."""
+        savepoints = self._activity.savepoints
+        has_skipped = any(step.tally["skipped_records"] for step in self.steps)
+        if not savepoints.in_hand or has_skipped or not savepoints.is_output_untouched():
+            return False
+        # Any other error may have come from within the output, and left half a pair there.
+        frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+        is_a_bad_record = isinstance(error, UnreadableRecord)
+        if not is_a_bad_record and frames.isdisjoint(map(self._own_code, self.steps)):
+            return False
+        for step, saved in zip(self.steps, savepoints.in_hand.steps, strict=True):
+            step.context.counts, step.tally = saved.counts, Counter(saved.tally)
+            self._records[step] = saved.records
+            if "reduce_input_groups" in step.tally:
+                step.tally["reduce_output_records"] = saved.records
+            elif not isinstance(step.job, Operator):
+                step.tally["map_output_records"] = saved.records
+        return True
+
+    def _own_code(self, step: RunningStep) -> object:
+        """That of the user's function which the step gives its records to."""
+        reduces = step is self.steps[0] and self._config.phase is Phase.REDUCE
+        if isinstance(step.job, Calling) or (reduces and isinstance(step.job, Reduce)):
+            return code_called_by(step.job.function)
+        return code_called_by(step.hooks["reduce" if reduces else "map"])
+
     def tallies(self) -> tuple[StepTally, ...]:
         first, *later = map(self._tally, self.steps)
         return replace(first, **self._reduced), *later
@@ -173,7 +220,11 @@ class Chain:
             step.tally["spilled_records"] = spilled
         if isinstance(step.job, Operator):
             self._count_as_a_job_would(step)
-        tally = StepTally(step.config.step, step.counts(), records=self._sinks[step].records)
+        records = self._records.get(step, self._sinks[step].records)
+        if step.config.half is Half.SHUFFLE:  # Its other half has counted them.
+            del step.tally["map_input_records"], step.tally["map_output_records"]
+            records = 0
+        tally = StepTally(step.config.step, step.counts(), records=records)
         if skipper := self._skippers.get(step):
             return replace(tally, skipped=tuple(skipper.named), skipped_file=skipper.file)
         return tally

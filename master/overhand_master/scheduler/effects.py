@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobStatus, State
 from overhand_core.messages.workers import ToWorker
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
@@ -39,6 +39,7 @@ class CleanUp(NamedTuple):
     """Answer with `Scheduler.cleaned_up`."""
 
     spec: JobSpec
+    verdict: State
 
 
 class Ended(NamedTuple):

@@ -19,6 +19,8 @@ from .rows import JOB_WIDE, PROGRESS, EndingRow, EndingState, Key
 
 # How long the end of a job waits for workers to say that they have cleared it away.
 FORGET_SECONDS = 3
+# For first keeping the finished tasks of a job that may be resumed. Whoever cancels is waiting.
+_SECONDS_TO_KEEP = {State.FAILED: 30, State.CANCELLED: 1}
 
 
 class Ending:
@@ -36,8 +38,10 @@ class Ending:
         self._yet_to_forget, self._forget_by = set(workers), now + FORGET_SECONDS
         if any(step.enters is not None for step in spec.steps):
             self._forget_by += limits.SECONDS_TO_LEAVE
+        seconds_to_keep = _SECONDS_TO_KEEP.get(row.verdict, 0) if spec.keeping else 0
+        self._forget_by += seconds_to_keep
         for worker in workers:
-            effects.send(worker, Forget(spec.id))
+            effects.send(worker, Forget(spec.id, seconds_to_keep=seconds_to_keep))
         self._enter(row, now)
 
     def _enter(self, row: EndingRow, now: float) -> None:
@@ -49,7 +53,7 @@ class Ending:
             case EndingState.FORGETTING:
                 self.tick(now)
             case EndingState.CLEANING:
-                self._effects.commands.append(CleanUp(self._spec))
+                self._effects.commands.append(CleanUp(self._spec, row.verdict))
 
     def published(self, error: str, now: float) -> None:
         row = EndingRow(EndingState.FORGETTING, State.SUCCEEDED)

@@ -1,9 +1,11 @@
 """What each kind of failure leads to: another attempt, a map that runs again, or the job's end."""
 
+from msgspec.structs import replace
+
 from overhand_core.messages.status import State
 from overhand_core.messages.workers import Receipt
 from overhand_core.plan.graph import Phase
-from overhand_core.plan.results import Failure, FailureKind, LostOutputs
+from overhand_core.plan.results import Failure, FailureKind, LostOutputs, TaskResult
 from overhand_core.plan.tasks import AttemptId
 
 from .job import JobRun
@@ -17,9 +19,25 @@ _FAULTS_OF_THE_JOB = (FailureKind.ERROR, FailureKind.REFUSED)
 
 
 def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float) -> None:
+    running = job.stages[attempt.stage].stop(attempt, now, failure.kind, failure.message)
+    _task_failed(job, attempt, running, failure, now)
+
+
+def attempt_stopped(job: JobRun, attempt: AttemptId, result: TaskResult, now: float) -> None:
+    """It wins with the records before the one that failed, and the failure is that of the rest."""
+    assert result.stopped_by and result.remainder
+    stage = job.stages[attempt.stage]
+    running = stage.running[attempt]
+    job.succeeded(attempt, replace(result, remainder=replace(result.remainder, pieces=1)), now)
+    rest = replace(attempt, index=stage.hand_on(attempt.index))
+    _task_failed(job, rest, running, result.stopped_by, now)
+
+
+def _task_failed(
+    job: JobRun, attempt: AttemptId, running: Running, failure: Failure, now: float
+) -> None:
     stage = job.stages[attempt.stage]
     task = stage.tasks[attempt.index]
-    running = stage.stop(attempt, now, failure.kind, failure.message)
     max_attempts = job.spec.settings_of(attempt.stage).max_attempts
     _remember(task, f"attempt {attempt.serial} on {running.worker}: {failure.kind}")
     job.effects.log.append(f"{attempt.in_full} on {running.worker}: {failure.kind}")
@@ -56,6 +74,8 @@ def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float
             is_hopeless = task.failures >= max_attempts or failure.kind is FailureKind.REFUSED
             if failure.kind is FailureKind.NO_SPACE:
                 cause = f"On {running.worker}: {cause}"
+    if failure.remainder and not (is_hopeless or task.running or task.winner):
+        stage.set_apart(attempt.index, failure.remainder, now)
     # A backup that fails does not doom the attempt that it was meant to overtake.
     if is_hopeless and not task.running:
         error = _error_of(job, attempt, cause, failure.step)
@@ -108,6 +128,6 @@ def _error_of(job: JobRun, attempt: AttemptId, cause: str, step: int | None) -> 
     place = f"step {step + 1} ({steps[step].name}), " if len(steps) > 1 else ""
     history = "".join(f"\n  {line}" for line in stage.tasks[attempt.index].history)
     return (
-        f"{job.spec.name} failed in {place}{phase} task {attempt.index}.\n\n{cause}\n\n"
+        f"{job.spec.name} failed in {place}{phase} task {stage.piece(attempt.index).of}.\n\n{cause}\n\n"
         f"The task's history:{history}"
     )

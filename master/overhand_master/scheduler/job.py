@@ -224,7 +224,9 @@ class JobRun:
             slots = self.allowances.most_pieces(stage, stage.running[attempt].calls, slots, now)
             stage.shed(attempt.index, result.remainder, slots, now)
             self.effects.log.append(f"{attempt.in_full} has shed the rest of its work")
-        is_different = stage.win(attempt, replace(result, remainder=None, profile=None), now)
+        is_different = stage.win(
+            attempt, replace(result, remainder=None, stopped_by=None, profile=None), now
+        )
         if stage.spec.makes_buckets:
             self.outputs.add(attempt, worker.id, now)
         if is_different and stage.is_finished:
@@ -260,14 +262,14 @@ class JobRun:
 
     def _wind_up(self, row: EndingRow, now: float) -> None:
         outcome = self._progress.outcome() if row.verdict is State.SUCCEEDED else None
-        for stage in self.stages:
-            stage.kill_all(now)
         outcome = outcome and replace(outcome, profile=self._summaries())
         self.needed = []
         involved = [
             one.id for one in self.workers if one.stage_infos.pop(self.id, None) is not None
         ]
         self.ending = Ending(self.spec, row, outcome, involved, self.effects, now)
+        for stage in self.stages:  # Only now, so that workers can first keep what these have done.
+            stage.kill_all(now)
 
     def note_idle_slots(self, seconds: float, now: float) -> None:
         for stage in self.needed:

@@ -30,7 +30,7 @@ from overhand_core.plan.tasks import AttemptId
 
 from .backups import start_backups
 from .effects import Disconnect, Effects, Ended
-from .failures import attempt_failed
+from .failures import attempt_failed, attempt_stopped
 from .handover import adopted, hand_over, stop_waiting
 from .job import JobRun
 from .rows import DEFINITION, JOB_WIDE, AttemptRow, JobRow, Key, Row, Running
@@ -244,6 +244,8 @@ class Scheduler:
         self._stirred[attempt.job] = None
         if isinstance(ending, Failure):
             attempt_failed(self.jobs[attempt.job], attempt, ending, now)
+        elif ending.stopped_by:
+            attempt_stopped(self.jobs[attempt.job], attempt, ending, now)
         else:
             self.jobs[attempt.job].succeeded(attempt, ending, now)
 

@@ -9,20 +9,17 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from overhand_core import limits
 from overhand_core.messages.workers import Shed
 from overhand_core.plan.results import Outlook
 from overhand_core.plan.tasks import AttemptId
 
 from .job import JobRun
-from .stage import Ask, StageRun
-
-_MOST_TASKS = limits.REDUCERS  # in a stage that still sheds
+from .stage import MOST_TASKS_THAT_SHED, Ask, StageRun
 
 
 def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
     """`promised` of the idle slots are waiting for pieces already. Return how many more now are."""
-    stages = (stage for stage in job.needed if len(stage.tasks) < _MOST_TASKS)
+    stages = (stage for stage in job.needed if len(stage.tasks) < MOST_TASKS_THAT_SHED)
     outlooks = {
         attempt: _within_its_calls(job, stage, attempt, outlook, now)
         for stage in stages

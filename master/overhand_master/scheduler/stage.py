@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from overhand_core import limits
 from overhand_core.messages.status import StageStatus
 from overhand_core.messages.workers import Kill
 from overhand_core.plan import outcome, placement
@@ -29,6 +30,7 @@ from .rows import (
 )
 from .workers import Worker, Workers
 
+MOST_TASKS_THAT_SHED = limits.REDUCERS  # in a stage
 _LONGEST_LOADS_IN_A_ROW = 600  # bytes. So the master never holds a table of maps by buckets.
 # An attempt that has not stopped by then is in a long record, and its slots can go to another.
 _SECONDS_TO_KEEP_SLOTS = 2
@@ -115,9 +117,9 @@ class StageRun:
         """One that has won before must do just the same again, so it cannot shed."""
         piece, is_new = self.piece(attempt.index), not self.tasks[attempt.index].winner
         may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
-        return Task(
-            attempt, self.plan.tasks[piece.of], piece.stretch, may_shed, self.running[attempt].calls
-        )
+        work, calls = self.plan.tasks[piece.of], self.running[attempt].calls
+        sheds_often = may_shed and len(self.tasks) < MOST_TASKS_THAT_SHED
+        return Task(attempt, work, piece.stretch, may_shed, calls, sheds_often)
 
     def reindex(self, now: float) -> None:
         """Work out from `tasks` everything that the journal does not hold."""
@@ -222,10 +224,26 @@ class StageRun:
         done = Stretch(whole.stretch.start, remainder.cuts[0])
         self.changing(index).piece = Piece(whole.of, done, whole.share - share)
         for stretch in remainder.cut(count, whole.stretch.stop):
-            self.tasks.append(TaskRow(piece=Piece(whole.of, stretch, share / count)))
-            self.changing(len(self.tasks) - 1)
-            self.queue(len(self.tasks) - 1, now)
+            self._add(Piece(whole.of, stretch, share / count), now)
+
+    def set_apart(self, index: int, remainder: Remainder, now: float) -> None:
+        """Make a task of the records before the one that has failed, so that they run only once more."""
+        whole, (place,) = self.piece(index), remainder.cuts
+        share = whole.share * remainder.share
+        self.changing(index).piece = Piece(whole.of, Stretch(place, whole.stretch.stop), share)
+        self._add(Piece(whole.of, Stretch(whole.stretch.start, place), whole.share - share), now)
+
+    def _add(self, piece: Piece, now: float) -> None:
+        self.tasks.append(TaskRow(piece=piece))
+        self.changing(len(self.tasks) - 1)
+        self.queue(len(self.tasks) - 1, now)
         self._effects.has_new_tasks = True
+
+    def hand_on(self, index: int) -> int:
+        """Have the task that one has just shed carry on its attempts. Return it, taken from the queue."""
+        task, heir = self.tasks[index], self.changing(self._fresh.pop())
+        heir.attempts, heir.history = task.attempts, task.history
+        return len(self.tasks) - 1
 
     def follows_unfinished_piece(self, index: int) -> bool:
         own = self.piece(index)
@@ -326,7 +344,9 @@ class StageRun:
         starts = [(one.of, one.stretch.start) for one in map(self.piece, range(len(results)))]
         order = sorted(range(len(results)), key=starts.__getitem__)
         positions = sorted(range(len(results)), key=order.__getitem__)
-        results = [_numbered(results[index], position) for position, index in enumerate(order)]
+        results = [
+            outcome.with_parts_numbered(results[index], at) for at, index in enumerate(order)
+        ]
         return FinishedStage(self.plan, results, loads, tuple(positions))
 
     def status(self, now: float, title: str) -> StageStatus:
@@ -352,10 +372,6 @@ class StageRun:
             self.number,
             title,
         )
-
-
-def _numbered(result: TaskResult, number: int) -> TaskResult:
-    return replace(result, parts=tuple(outcome.numbered(one, number) for one in result.parts))
 
 
 def _digest(result: TaskResult) -> int | None:

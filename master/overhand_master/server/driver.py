@@ -8,7 +8,9 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from overhand_core.errors import ClusterError
-from overhand_core.plan.graph import JobSpec
+from overhand_core.files import store
+from overhand_core.messages.status import State
+from overhand_core.plan.graph import JobSpec, Keeping
 from overhand_core.plan.outcome import Outcome
 from overhand_master.journal import DiskTrouble, Journal
 from overhand_master.scheduler import Scheduler
@@ -22,10 +24,12 @@ from overhand_master.scheduler.effects import (
     Remove,
     Send,
 )
+from overhand_master.scheduler.job import JobRun
 
 from .connections import Connections
 from .holders import Holders
 from .job_files import JobFiles
+from .kept_work import KeptWork
 from .logs import Logs
 from .store import Store
 from .sweeper import Sweeper, Users
@@ -38,7 +42,9 @@ _TICK_SECONDS = 0.5
 class Driver:
     """Call `_settle` after telling the scheduler of anything."""
 
-    def __init__(self, journal: Journal, cluster_store: Store) -> None:
+    def __init__(
+        self, journal: Journal, cluster_store: Store, keeping: Keeping | None = None
+    ) -> None:
         self.journal, self.store = journal, cluster_store
         self._clock_offset = time.time() - time.monotonic()
         rows = list(journal.rows())
@@ -49,6 +55,7 @@ class Driver:
         self.tallies: defaultdict[tuple[str, ...], float] = defaultdict(float)  # for the metrics
         self._connections = Connections()
         self._files = JobFiles(cluster_store)
+        self.kept = KeptWork(keeping or Keeping(cluster_store.path(store.KEPT), 0))
         self._logs = Logs()
         self.holders = Holders()
         self._sweeper = Sweeper(cluster_store, self._users_of_the_store)
@@ -65,6 +72,7 @@ class Driver:
     async def run(self) -> None:
         """Until cancelled or wound down, or until the journal cannot be written."""
         self._start(self._sweeper.run())
+        self._start(self.kept.run(self._running_jobs, self.now))
         try:
             while not self._over.done():
                 self.scheduler.tick(self.now())
@@ -130,15 +138,16 @@ class Driver:
                 self._start(self._publish(job, outcome))
             case Remove(paths):
                 self._start(self._files.remove(paths))
-            case CleanUp(spec):
-                self._start(self._clean_up(spec))
+            case CleanUp(spec, verdict):
+                self._start(self._clean_up(spec, verdict))
 
     async def _publish(self, job_id: str, outcome: Outcome) -> None:
         problem = await self._files.publish(outcome)
         self.scheduler.published(job_id, problem, self.now())
         self._settle()
 
-    async def _clean_up(self, spec: JobSpec) -> None:
+    async def _clean_up(self, spec: JobSpec, verdict: State) -> None:
+        await self.kept.end(spec, verdict)
         await self._files.clean_up(spec)
         self.scheduler.cleaned_up(spec.id, self.now())
         self._settle()
@@ -163,6 +172,9 @@ class Driver:
         for status, *_ in effects.ended:
             self.tallies["jobs_ended", status.state] += 1
             self.tallies["shuffle_bytes",] += status.counters.get("shuffle_bytes", 0)
+
+    def _running_jobs(self) -> list[JobRun]:
+        return [job for job in self.scheduler.jobs.values() if not job.ending]
 
     def _users_of_the_store(self) -> Users:
         return Users([job.spec for job in self.scheduler.jobs.values()], self.journal.uncollected())

@@ -253,6 +253,12 @@ class JobsService(JobsServicer):
         statuses = self._master.scheduler.workers.statuses(self._master.now())
         return pb.WorkerList(workers=[to_message(status, pb.WorkerStatus) for status in statuses])
 
+    async def ListKept(self, request: Empty, context: Context) -> pb.Kept:
+        return to_message(await self._master.kept.listed(is_clearing=False), pb.Kept)
+
+    async def ClearKept(self, request: Empty, context: Context) -> pb.Kept:
+        return to_message(await self._master.kept.listed(is_clearing=True), pb.Kept)
+
     async def SignIn(self, request: Empty, context: Context) -> pb.DashboardTicket:
         dashboard = self._dashboard
         ticket = dashboard.passes.issue("ticket", TICKET_SECONDS)

@@ -30,6 +30,7 @@ class Master(Driver):
         await asyncio.to_thread(validate, spec)
         spec = await self._files.placed(spec)
         try:
+            spec = await self.kept.admitted(spec, self.now())
             await self.make_room()
             await self._files.prepare(spec)
             if self._is_winding_down:
@@ -37,6 +38,7 @@ class Master(Driver):
             self.scheduler.submit(spec, self.now())
         except Error:
             self.store.end_lease(spec.id)
+            await self.kept.end(spec, None)
             await self._files.clean_up(spec)
             raise
         self._settle_for_client()
@@ -140,7 +142,7 @@ class Master(Driver):
 
     async def _hear_after_making_room(self, worker: str, outbox: Outbox, report: Report) -> None:
         """An attempt that the cache may have crowded out does not count against its task."""
-        if await self.make_room(math.inf):
+        if await self.make_room(math.inf) or await self.kept.give_way():
             report = replace(report, ending=Failure(FailureKind.CANCELLED, "The disk was full."))
         if self._connections.is_current(worker, outbox):  # If not, it reports again when back.
             self.scheduler.heard(worker, report, self.now())

@@ -783,3 +783,69 @@ class DashboardTicket(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DashboardTicket: _TypeAlias = DashboardTicket  # noqa: Y015
+
+@_typing.final
+class Kept(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
+    CLEARED_BYTES_FIELD_NUMBER: _builtins.int
+    folder: _builtins.str
+    limit: _builtins.int
+    """in bytes"""
+    cleared_bytes: _builtins.int
+    @_builtins.property
+    def work(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptWork]: ...
+    def __init__(
+        self,
+        *,
+        folder: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        work: _abc.Iterable[Global___KeptWork] | None = ...,
+        cleared_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cleared_bytes", b"cleared_bytes", "folder", b"folder", "limit", b"limit", "work", b"work"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Kept: _TypeAlias = Kept  # noqa: Y015
+
+@_typing.final
+class KeptWork(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    USED_AT_FIELD_NUMBER: _builtins.int
+    IS_RUNNING_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """of the job that ran the tasks"""
+    job: _builtins.str
+    """the id to resume, or nothing if they are for reuse"""
+    tasks: _builtins.int
+    size: _builtins.int
+    used_at: _builtins.float
+    is_running: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        job: _builtins.str = ...,
+        tasks: _builtins.int = ...,
+        size: _builtins.int = ...,
+        used_at: _builtins.float = ...,
+        is_running: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_running", b"is_running", "job", b"job", "name", b"name", "size", b"size", "tasks", b"tasks", "used_at", b"used_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptWork: _TypeAlias = KeptWork  # noqa: Y015

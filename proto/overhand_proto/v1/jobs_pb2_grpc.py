@@ -106,6 +106,16 @@ class JobsStub:
                 request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
                 response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.WorkerList.FromString,
                 _registered_method=True)
+        self.ListKept = channel.unary_unary(
+                '/overhand.v1.Jobs/ListKept',
+                request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.Kept.FromString,
+                _registered_method=True)
+        self.ClearKept = channel.unary_unary(
+                '/overhand.v1.Jobs/ClearKept',
+                request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.Kept.FromString,
+                _registered_method=True)
         self.SignIn = channel.unary_unary(
                 '/overhand.v1.Jobs/SignIn',
                 request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
@@ -211,6 +221,20 @@ class JobsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListKept(self, request, context):
+        """The finished tasks that are kept for reuse and resume.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearKept(self, request, context):
+        """Drops those that no running job is using, and lists the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SignIn(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -289,6 +313,16 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.ListWorkers,
                     request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                     response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.WorkerList.SerializeToString,
+            ),
+            'ListKept': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKept,
+                    request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                    response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.Kept.SerializeToString,
+            ),
+            'ClearKept': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearKept,
+                    request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                    response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.Kept.SerializeToString,
             ),
             'SignIn': grpc.unary_unary_rpc_method_handler(
                     servicer.SignIn,
@@ -674,6 +708,60 @@ class Jobs:
             '/overhand.v1.Jobs/ListWorkers',
             google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             overhand__proto_dot_v1_dot_jobs__pb2.WorkerList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListKept(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.v1.Jobs/ListKept',
+            google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            overhand__proto_dot_v1_dot_jobs__pb2.Kept.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearKept(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.v1.Jobs/ClearKept',
+            google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            overhand__proto_dot_v1_dot_jobs__pb2.Kept.FromString,
             options,
             channel_credentials,
             insecure,

@@ -58,6 +58,10 @@ class JobsStub:
     Hold: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.Holder, _empty_pb2.Empty]
     """Answers after a few seconds. A client calls it again and again, so that its caches are kept."""
     ListWorkers: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.WorkerList]
+    ListKept: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]
+    """The finished tasks that are kept for reuse and resume."""
+    ClearKept: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]
+    """Drops those that no running job is using, and lists the rest."""
     SignIn: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.DashboardTicket]
 
 @_typing.type_check_only
@@ -88,6 +92,10 @@ class JobsAsyncStub(JobsStub):
     Hold: _aio.UnaryUnaryMultiCallable[_jobs_pb2.Holder, _empty_pb2.Empty]  # type: ignore[assignment]
     """Answers after a few seconds. A client calls it again and again, so that its caches are kept."""
     ListWorkers: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.WorkerList]  # type: ignore[assignment]
+    ListKept: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]  # type: ignore[assignment]
+    """The finished tasks that are kept for reuse and resume."""
+    ClearKept: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]  # type: ignore[assignment]
+    """Drops those that no running job is using, and lists the rest."""
     SignIn: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.DashboardTicket]  # type: ignore[assignment]
 
 class JobsServicer(metaclass=_abc_1.ABCMeta):
@@ -199,6 +207,22 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         request: _empty_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.WorkerList, _abc.Awaitable[_jobs_pb2.WorkerList]]: ...
+
+    @_abc_1.abstractmethod
+    def ListKept(
+        self,
+        request: _empty_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Kept, _abc.Awaitable[_jobs_pb2.Kept]]:
+        """The finished tasks that are kept for reuse and resume."""
+
+    @_abc_1.abstractmethod
+    def ClearKept(
+        self,
+        request: _empty_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Kept, _abc.Awaitable[_jobs_pb2.Kept]]:
+        """Drops those that no running job is using, and lists the rest."""
 
     @_abc_1.abstractmethod
     def SignIn(

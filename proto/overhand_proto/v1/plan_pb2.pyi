@@ -37,6 +37,28 @@ SIDE_LEFT: Side.ValueType  # 1
 SIDE_RIGHT: Side.ValueType  # 2
 Global___Side: _TypeAlias = Side  # noqa: Y015
 
+class _Half:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HalfEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Half.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HALF_UNSPECIFIED: _Half.ValueType  # 0
+    HALF_MAP: _Half.ValueType  # 1
+    """writes the pairs to part files, just as the shuffle would have got them"""
+    HALF_SHUFFLE: _Half.ValueType  # 2
+    """reads those, and calls no map"""
+
+class Half(_Half, metaclass=_HalfEnumTypeWrapper):
+    """Range cuts move with every new file. So that a map can be reused, it is kept from them."""
+
+HALF_UNSPECIFIED: Half.ValueType  # 0
+HALF_MAP: Half.ValueType  # 1
+"""writes the pairs to part files, just as the shuffle would have got them"""
+HALF_SHUFFLE: Half.ValueType  # 2
+"""reads those, and calls no map"""
+Global___Half: _TypeAlias = Half  # noqa: Y015
+
 class _Phase:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -187,9 +209,12 @@ class Keeping(_message.Message):
     FOLDER_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     RESUMED_FIELD_NUMBER: _builtins.int
+    IS_WATCHED_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     limit: _builtins.int
     """in bytes"""
+    is_watched: _builtins.bool
+    """whether some stage has a fingerprint, and so needs a witness"""
     @_builtins.property
     def resumed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resumed]:
         """the job that it resumes, the one that that did, and so on"""
@@ -200,10 +225,11 @@ class Keeping(_message.Message):
         folder: _builtins.str = ...,
         limit: _builtins.int = ...,
         resumed: _abc.Iterable[Global___Resumed] | None = ...,
+        is_watched: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "limit", b"limit", "resumed", b"resumed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "is_watched", b"is_watched", "limit", b"limit", "resumed", b"resumed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -357,7 +383,7 @@ class Stage(_message.Message):
     MAY_SHED_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
-    SKIPS_MAP_FIELD_NUMBER: _builtins.int
+    HALF_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     split_size: _builtins.int
@@ -366,8 +392,8 @@ class Stage(_message.Message):
     """whether small files may share a task"""
     may_shed: _builtins.bool
     """whether a task may stop early, and leave the rest to new ones"""
-    skips_map: _builtins.bool
-    """It only shuffles what its step's map gave in an earlier stage."""
+    half: Global___Half.ValueType
+    """if its last step's map and shuffle are in stages of their own"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """whose hooks it runs, in order; the first one's settings apply"""
@@ -416,15 +442,20 @@ class Stage(_message.Message):
         may_shed: _builtins.bool = ...,
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        skips_map: _builtins.bool = ...,
+        half: Global___Half.ValueType | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "split_size", b"split_size"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_half", b"_half", "_split_size", b"_split_size", "half", b"half", "split_size", b"split_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_split_size", b"_split_size", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "skips_map", b"skips_map", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_half", b"_half", "_split_size", b"_split_size", "fingerprint", b"fingerprint", "half", b"half", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__half: _TypeAlias = _typing.Literal["half"]  # noqa: Y015
+    _WhichOneofArgType__half: _TypeAlias = _typing.Literal["_half", b"_half"]  # noqa: Y015
     _WhichOneofReturnType__split_size: _TypeAlias = _typing.Literal["split_size"]  # noqa: Y015
     _WhichOneofArgType__split_size: _TypeAlias = _typing.Literal["_split_size", b"_split_size"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__half) -> _WhichOneofReturnType__half | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__split_size) -> _WhichOneofReturnType__split_size | None: ...
 
 Global___Stage: _TypeAlias = Stage  # noqa: Y015

@@ -524,7 +524,7 @@ class StepConfig(_message.Message):
     SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     ENTERS_FIELD_NUMBER: _builtins.int
-    SKIPS_MAP_FIELD_NUMBER: _builtins.int
+    HALF_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """an index into JobSpec.steps"""
     uses_combiner: _builtins.bool
@@ -532,7 +532,7 @@ class StepConfig(_message.Message):
     skip_bad_records: _builtins.int
     concurrency: _builtins.int
     enters: _builtins.int
-    skips_map: _builtins.bool
+    half: _plan_pb2.Half.ValueType
     """as in the Stage"""
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.SideFile]: ...
@@ -551,15 +551,20 @@ class StepConfig(_message.Message):
         skip_bad_records: _builtins.int = ...,
         concurrency: _builtins.int = ...,
         enters: _builtins.int | None = ...,
-        skips_map: _builtins.bool = ...,
+        half: _plan_pb2.Half.ValueType | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "enters", b"enters", "half", b"half"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "checks_combiner", b"checks_combiner", "concurrency", b"concurrency", "earlier_counters", b"earlier_counters", "enters", b"enters", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "skips_map", b"skips_map", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "checks_combiner", b"checks_combiner", "concurrency", b"concurrency", "earlier_counters", b"earlier_counters", "enters", b"enters", "half", b"half", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
+    _WhichOneofReturnType__half: _TypeAlias = _typing.Literal["half"]  # noqa: Y015
+    _WhichOneofArgType__half: _TypeAlias = _typing.Literal["_half", b"_half"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__enters) -> _WhichOneofReturnType__enters | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__half) -> _WhichOneofReturnType__half | None: ...
 
 Global___StepConfig: _TypeAlias = StepConfig  # noqa: Y015
 

@@ -23,6 +23,9 @@ from overhand_core.plan.results import Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import Sighting
 from overhand_core.profile.sampler import Sampler
+from overhand_core.reuse import watching
+from overhand_core.reuse.keeper import Basis
+from overhand_core.reuse.witness import Witness
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
 from overhand_core.task.failure import explain, failure_of
@@ -58,6 +61,8 @@ class _TaskProcess:
         self._program: Program | None = None
         self._watch: Watch | None = None
         self._sampler = Sampler()
+        self._witness: Witness | None = None
+        self._basis: Basis | None = None  # of the latest attempt
         self._sighting_due = math.inf
         self._pid = os.getpid()
         self._is_held = self._may_be_interrupted = False
@@ -74,7 +79,11 @@ class _TaskProcess:
             if os.getpid() != self._pid:
                 return  # A hook forked, and the copy came back here.
             outcome = self._with_profile(outcome)
-            self._send(Ending(outcome, isinstance(outcome, TaskResult) and self._restore()))
+            is_sound = isinstance(outcome, TaskResult) and not outcome.stopped_by
+            is_crowded = self._witness and self._witness.is_crowded
+            self._send(
+                Ending(outcome, is_sound and not is_crowded and self._restore(), self._basis)
+            )
             gc.collect()  # The attempt's buffers are held in cycles.
 
     def _send(self, message: object) -> None:
@@ -123,9 +132,12 @@ class _TaskProcess:
         fetching = assignment.seconds_to_fetch if assignment.runs else 0
         self._sampler.begin(assignment.task.attempt.stage, fetching)
         self._sighting_due = time.monotonic() + _SECONDS_BETWEEN_SIGHTINGS
+        attempt = self._basis = None
         try:
             if not self._program:
                 answer_probes(assignment.scratch)
+            self._prepare_witness(assignment)
+            if not self._program:
                 # What a killed task leaves in that folder is removed with the rest of the job.
                 self._program = load(bundle_path, os.path.dirname(assignment.scratch))
                 gc.freeze()
@@ -139,11 +151,22 @@ class _TaskProcess:
                     attempt.load()
                     self._send(Pulse(0, None))
                 self._watch = Watch(attempt, assignment)
-                return attempt.run()
+                result = attempt.run()
+                if self._witness and assignment.config.fingerprint:
+                    self._basis = watching.basis_of(self._witness, attempt)
+                return result
             finally:
                 self._may_be_interrupted = False
         except BaseException as error:
+            if attempt:
+                return attempt.failure_of(error)
             return failure_of(error, [assignment.scratch, *assignment.config.folders])
+
+    def _prepare_witness(self, assignment: Assignment) -> None:
+        keeping = assignment.config.keeping
+        if keeping and keeping.is_watched:
+            self._witness = self._witness or Witness()
+            watching.prepare(self._witness, assignment)
 
     def _with_profile(self, outcome: TaskResult | Failure) -> TaskResult | Failure:
         with self._sending:

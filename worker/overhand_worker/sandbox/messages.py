@@ -5,6 +5,7 @@ import struct
 from typing import NamedTuple
 
 from overhand_core.plan.results import Failure, Outlook, TaskResult
+from overhand_core.reuse.keeper import Basis
 
 LENGTH = struct.Struct("Q")
 
@@ -33,6 +34,7 @@ class Leave(NamedTuple):
 class Ending(NamedTuple):
     outcome: TaskResult | Failure
     is_fresh: bool  # whether the process is fit for another attempt
+    basis: Basis | None = None  # if the attempt may be reused
 
 
 def framed(message: object) -> bytes:

@@ -13,6 +13,7 @@ from overhand_core import limits
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import Sighting
+from overhand_core.reuse.keeper import Basis
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
@@ -58,6 +59,7 @@ class TaskProcess:
         self._is_doomed = self._has_loaded = self._is_busy = False
         self._has_its_task = self._is_at_work = False
         self.is_fresh = True
+        self.basis: Basis | None = None  # of its latest attempt
         self.has_entered = False  # whether it may have functions to leave
         self._on_print: Callable[[str, bool], object] = lambda text, is_stderr: None
         self._loop = asyncio.get_running_loop()
@@ -104,9 +106,10 @@ class TaskProcess:
                 return await self._time_out(timeout, probe.whereabouts())
             self._has_loaded, self._is_at_work = True, False
             if isinstance(message, Ending):
-                self.is_fresh = message.is_fresh
-                self._is_busy = not isinstance(message.outcome, TaskResult)
-                return message.outcome
+                self.is_fresh, self.basis = message.is_fresh, message.basis
+                outcome = message.outcome
+                self._is_busy = not isinstance(outcome, TaskResult) or bool(outcome.stopped_by)
+                return outcome
             cause = _describe_exit(message)
             return Failure(FailureKind.CRASH, f"{cause}{self._printing.last_words()}")
 

@@ -162,7 +162,7 @@ class _Trials:
         step = dataclasses.replace(step, shuffle=shuffle, split_size=max(size // maps, 1))
         changed = dataclasses.replace(self._submission, steps=[step])
         with contextlib.redirect_stdout(io.StringIO()):
-            return run_inline(changed, earlier_counters=self._earlier_counters)
+            return run_inline(changed, earlier_counters=self._earlier_counters, is_a_trial=True)
 
 
 def _own_index(job: Any, key: Any, values: Any) -> list[tuple[Any, int]]:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from overhand._results.result import Result
 from overhand._submit.bundling import build_bundle
+from overhand._submit.settings import RESUME_VARIABLE
 from overhand._submit.submission import PathLike, Submission
 from overhand_core import VERSION
 from overhand_core.api.job import Job
@@ -50,6 +51,11 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
                     f"{setting} cannot be honoured on Spark, which runs the attempts itself. "
                     f"Leave it at its default, and see {instead}."
                 )
+    if submission.reuse or submission.resume or os.environ.get(RESUME_VARIABLE):
+        raise UsageError(
+            f"{'reuse' if submission.reuse else 'resume'} cannot be honoured on Spark, where "
+            "Overhand keeps no finished tasks. Leave it out, or run the job on an Overhand cluster."
+        )
     side_files = [step.side_files for step in submission.steps]
     paths = {path for files in side_files for path in files.values()}
     contents = {path: path.read_bytes() for path in paths}

@@ -1,0 +1,21 @@
+"""Telling how a job that has stopped can go on."""
+
+from typing import TypeVar
+
+from overhand_core.errors import JobCancelled, JobFailed
+
+Stopped = TypeVar("Stopped", JobFailed, JobCancelled)
+
+
+def how_to_resume(job_id: str, is_pipeline: bool) -> str:
+    setting = f'resume="{job_id}"'
+    where = f".with_settings({setting}) before its action" if is_pipeline else setting
+    return (
+        f"Its finished tasks are kept for a day. To go on from them, run it again with {where}, "
+        f"or give overhand run the option --resume {job_id}"
+    )
+
+
+def of_job(job_id: str, error: Stopped) -> Stopped:
+    error.id = job_id
+    return error

@@ -1,0 +1,58 @@
+"""Telling whether an input is what it was for an earlier job."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from overhand_core.digests import digest_of, digest_of_file
+from overhand_core.files import filesystem
+from overhand_core.files.descriptions import InputFile
+
+from .inputs import Listing
+
+_WITH_ETAGS = ("s3://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+# A second write within one tick of a file system's clock leaves no trace.
+_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
+
+
+def identified(listing: Listing, is_for_reuse: bool) -> list[InputFile]:
+    """Call it before anything is read or sent. For reuse it waits for new files to settle."""
+    digests, host = dict(_digests(listing)), socket.gethostname()
+    files, seconds_to_settle = [], 0.0
+    for file in listing.files:
+        identity = ""
+        if file.path in digests:
+            identity = digests[file.path]
+        elif not filesystem.is_remote(file.path):
+            with contextlib.suppress(OSError):  # The task that reads it will say so.
+                status = os.stat(file.path)
+                # No program can put a ctime back.
+                times = status.st_mtime_ns, status.st_ctime_ns
+                identity = digest_of(ascii((host, file.path, status.st_ino, status.st_size, times)))
+                seconds_to_settle = max(seconds_to_settle, _seconds_to_settle(status))
+        elif file.path.startswith(_WITH_ETAGS) or not is_for_reuse:
+            identity = digest_of(file.path, file.size, file.stamp)
+        files.append(replace(file, identity=identity))
+    if is_for_reuse:
+        time.sleep(seconds_to_settle)
+    return files
+
+
+def _digests(listing: Listing) -> Iterator[tuple[str, str]]:
+    """Of the files that are made anew for each run, by path."""
+    for path in listing.from_memory:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            yield path, digest_of_file(file)
+    for result in set(listing.earlier_results.values()):
+        folder = filesystem.resolve(result.place)
+        yield from ((os.path.join(folder, part.name), part.digest) for part in result.parts)
+
+
+def _seconds_to_settle(status: os.stat_result) -> float:
+    is_coarse = status.st_ctime_ns % 10**7 == 0
+    tick = _COARSE_TICK_SECONDS if is_coarse else _TICK_SECONDS
+    return min(tick - (time.time() - status.st_ctime), tick)
