@@ -1,6 +1,5 @@
 """Short names for contents, which differ whenever the contents do."""
 
-import hashlib
 from typing import BinaryIO
 
 import msgspec
@@ -13,7 +12,10 @@ def digest_of(*facts: object) -> str:
 
 
 def digest_of_file(file: BinaryIO) -> str:
-    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    digest = xxhash.xxh3_128()
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 class Digesting:

@@ -130,7 +130,8 @@ class Runner:
                 ending, basis = outcome, process.basis
                 if isinstance(outcome, TaskResult) and folder.keeping:
                     file = folder.outputs.get(attempt)
-                    buckets, seconds = file and (file.path, file.size), time.monotonic() - began
+                    buckets = (file.path, file.size) if file else None
+                    seconds = time.monotonic() - began
                     await folder.keeping.keep(
                         Finished(config, task, outcome, seconds, basis, buckets)
                     )

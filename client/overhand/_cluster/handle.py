@@ -64,7 +64,7 @@ class JobHandle:
                 pass
 
     def abandon(self) -> bool:
-        """Cancel within seconds whatever the master does, as Ctrl-C has to. Return whether it did."""
+        """Cancel within seconds whatever the master does, as Ctrl-C has to. Return if it did."""
         with contextlib.suppress(Error, TimeoutError):  # It may not have been submitted yet.
             try:
                 threads.call(lambda: self._link.cancel(self.id), _SECONDS_AFTER_CTRL_C)

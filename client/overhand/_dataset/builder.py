@@ -81,7 +81,7 @@ class Builder:
 
     def can_be_sampled(self, branches: Sequence[Branch]) -> bool:
         stage = branches[0].stage
-        # The cuts move with every new file, and steps that are to be reused must not depend on them.
+        # The cuts move with every new file, so steps that are to be reused are kept from them.
         is_large = branches[0].size > _WORTH_SAMPLING_BYTES and not self.defaults.settings.reuse
         is_cheap = len(stage.steps) <= 1 or is_large
         is_plain = stage.phase is Phase.MAP and not (stage.tables or stage.too_large)

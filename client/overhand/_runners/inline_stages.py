@@ -83,7 +83,7 @@ class InlineRunner:
                 if result.map_output:
                     self._outputs[number].append(BucketFile(path, MapId(number, len(results))))
                 results.append(result)
-                stretch = result.remainder and Stretch(result.remainder.cuts[0])
+                stretch = Stretch(result.remainder.cuts[0]) if result.remainder else None
             if config.phase is Phase.SAMPLE:
                 self._program.restore()
         return results
@@ -121,7 +121,7 @@ class InlineRunner:
                 basis = basis._replace(seen=f"inline, its tasks share {', '.join(sorted(names))}")
         buckets = (path, os.path.getsize(path)) if result.map_output else None
         keeping.keep(Finished(config, task, result, time.monotonic() - began, basis, buckets))
-        if attempt.error:
+        if attempt.error is not None:
             raise attempt.error
         return result, basis
 

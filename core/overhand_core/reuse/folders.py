@@ -1,6 +1,7 @@
 """A private folder, on disk or on S3, in which a file has its name only once it is whole."""
 
 import contextlib
+import functools
 import os
 import secrets
 from collections.abc import Iterator, Sequence
@@ -57,7 +58,7 @@ class PrivateFolder:
         _make_folder(f"{self.path}/{INCOMING}")
         path = f"{self.path}/{INCOMING}/{secrets.token_hex(8)}"
         try:
-            with open(path, "xb", opener=lambda *both: os.open(*both, 0o600)) as file:
+            with open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 yield file
         except BaseException:
             filesystem.remove(path)

@@ -88,14 +88,14 @@ class Shelf:
         self.records = Records(self.folder)
 
     def room(self, used: int = 0) -> float:
-        """For all entries, of which there are `used` bytes. They leave as much free as they take."""
+        """For all entries, which have `used` bytes. They leave as much free as they take."""
         if self.folder.is_remote:
             return self.keeping.limit
         there = next(one for one in Path(self.folder.path, RECORD).parents if one.exists())
         return min(self.keeping.limit, (shutil.disk_usage(there).free + used) / 2)
 
     def sweep(self, needed: float = 0) -> float:
-        """Remove what has expired, and then the oldest until `needed` fits. Return the room left."""
+        """Remove what has expired, then the oldest until `needed` fits. Return the room left."""
         self.drop_expired()
         files = self._entries()
         used = sum(file.size for file in files)

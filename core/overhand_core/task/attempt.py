@@ -93,7 +93,8 @@ class Attempt:
 
     def failure_of(self, error: BaseException) -> Failure:
         failure = failure_of(error, [self._assignment.scratch, *self._config.folders])
-        if failure.kind is not FailureKind.ERROR or self.error or not isinstance(error, Exception):
+        may_be_retried = failure.kind is FailureKind.ERROR and isinstance(error, Exception)
+        if not may_be_retried or self.error is not None:
             return failure
         return replace(failure, remainder=self.shedder.left_by_failure())
 
@@ -132,7 +133,7 @@ class Attempt:
         parts = tuple(writer.result(number) for number, writer in self._writers.items())
         if chain.circumstances:
             self.relied_on = chain.circumstances.relied_on()
-        stopped_by = self.error and self.failure_of(self.error)
+        stopped_by = None if self.error is None else self.failure_of(self.error)
         return TaskResult(chain.tallies(), map_output, parts, None, shedder.remainder, stopped_by)
 
     def _fill(self, sink: Sink, chain: Chain, work: Split | Partition) -> None:

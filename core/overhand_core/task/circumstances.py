@@ -33,7 +33,7 @@ class Circumstances:
             return getattr(info, name)
 
         members = {"__getattribute__": read, "__setattr__": staticmethod(info.__setattr__)}
-        return object.__new__(type(TaskInfo.__name__, (TaskInfo,), members))  # type: ignore[no-any-return]
+        return object.__new__(type(TaskInfo.__name__, (TaskInfo,), members))
 
     def follow(self, context: Context) -> None:
         self._contexts.append(context)

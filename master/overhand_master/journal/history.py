@@ -112,6 +112,7 @@ class StoredFile(Struct):
     path: str
     size: int
     pieces: tuple[str, ...]
+    digest: str = ""  # from version 2
 
 
 class StoredPartitioning(Struct):
@@ -151,6 +152,7 @@ class StoredOutcome(Struct):
     other_outputs: tuple[StoredWritten, ...] = ()  # from version 2
     flow: tuple[StoredNode, ...] = ()  # from version 2
     profile: tuple[StoredStageProfile, ...] = ()  # from version 2
+    reuse: tuple[str, ...] = ()  # from version 2
 
 
 class StoredAttempt(Struct):

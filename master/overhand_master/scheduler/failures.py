@@ -127,7 +127,8 @@ def _error_of(job: JobRun, attempt: AttemptId, cause: str, step: int | None) -> 
     phase = stage.spec.phase if step == first else Phase.MAP
     place = f"step {step + 1} ({steps[step].name}), " if len(steps) > 1 else ""
     history = "".join(f"\n  {line}" for line in stage.tasks[attempt.index].history)
+    index = stage.piece(attempt.index).of
     return (
-        f"{job.spec.name} failed in {place}{phase} task {stage.piece(attempt.index).of}.\n\n{cause}\n\n"
+        f"{job.spec.name} failed in {place}{phase} task {index}.\n\n{cause}\n\n"
         f"The task's history:{history}"
     )

@@ -227,7 +227,7 @@ class StageRun:
             self._add(Piece(whole.of, stretch, share / count), now)
 
     def set_apart(self, index: int, remainder: Remainder, now: float) -> None:
-        """Make a task of the records before the one that has failed, so that they run only once more."""
+        """Make a task of the records before the one that failed, so they run only once more."""
         whole, (place,) = self.piece(index), remainder.cuts
         share = whole.share * remainder.share
         self.changing(index).piece = Piece(whole.of, Stretch(place, whole.stretch.stop), share)
@@ -240,7 +240,7 @@ class StageRun:
         self._effects.has_new_tasks = True
 
     def hand_on(self, index: int) -> int:
-        """Have the task that one has just shed carry on its attempts. Return it, taken from the queue."""
+        """Have the piece that a task has just shed carry on its attempts. Return it, unqueued."""
         task, heir = self.tasks[index], self.changing(self._fresh.pop())
         heir.attempts, heir.history = task.attempts, task.history
         return len(self.tasks) - 1

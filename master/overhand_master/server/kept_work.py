@@ -1,4 +1,4 @@
-"""The master's care of the shelf of kept work. It waits for a disk or for S3, so all of it is in threads."""
+"""The master's care of the shelf of kept work. What waits for a disk or for S3 is in threads."""
 
 import asyncio
 import contextlib
