@@ -5,9 +5,12 @@ import linecache
 import math
 import os
 import random
+import re
+import resource
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -15,6 +18,8 @@ import pytest
 
 import overhand
 from overhand._results.summary import profile_lines
+from overhand_core.profile import threads
+from overhand_core.profile.meters import MemoryGauge
 from overhand_core.profile.model import Frame, HotLine, StageProfile
 from overhand_core.profile.totals import MOST_STACKS, Path, Totals
 from overhand_master.server.names import Names
@@ -116,6 +121,55 @@ def test_inline_on_another_thread_leaves_the_process_as_it_was(out):
     assert "time.sleep(0.05)" in hottest(result)
     assert sleep.call_args_list.count(mock.call(0.05)) == 6
     assert state() == before
+
+
+def test_looking_at_a_stack_keeps_no_variable_alive():
+    """Or else the file in `json.dump(data, open(path, "w"))` would be closed too late."""
+
+    def use(thing):
+        for _ in range(100):
+            pass
+
+    def is_dropped_at_once():
+        reference = weakref.ref(thing := set())
+        use(thing)
+        del thing
+        return reference() is None
+
+    def watch(thread):
+        seen, turns = set(), set()
+        while len(turns) < 500:
+            turns.add(outcomes[True])
+            for stack in threads.stacks_of([thread]):
+                seen.update(spot.code for spot in stack)
+        return seen
+
+    outcomes = {True: 0, False: 0}
+    with ThreadPoolExecutor() as pool, threads.prompt_switching():
+        watching = pool.submit(watch, threading.get_ident())
+        while not watching.done():
+            outcomes[is_dropped_at_once()] += 1
+    assert use.__code__ in watching.result()
+    assert outcomes[False] == 0
+
+
+def test_weighing_a_task_that_can_open_no_more_files_does_not_fail_it():
+    assert len(b"x" * (100 << 20))  # The process's peak is now behind it, so /proc is read.
+    (gauge := MemoryGauge()).restart()
+    earlier, limits = gauge.peak(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        assert gauge.peak() >= earlier > 0
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_cells_call_that_holds_the_gil_on_another_thread_is_found(client, out):
+    source = "def f(text):\n    time.sleep(0.3)\n    re.match('(a+)+b', text)"
+    exec(compile(source, "<cell-1>", "exec"), cell := {"re": re, "time": time})
+    texts = client.from_items(["a" * 100]).with_settings(task_timeout=7, max_attempts=1)
+    with pytest.raises(overhand.JobFailed, match="last seen at <cell-1>:3"):
+        texts.map(cell["f"], concurrency=2).write(out)
 
 
 def test_totals_stay_small_and_lose_no_time():

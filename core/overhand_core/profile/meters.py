@@ -1,5 +1,6 @@
 """What the system says of a task's use of the processor and of memory."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -55,8 +56,9 @@ class MemoryGauge:
     def peak(self) -> int:
         peak = _lifetime_peak()
         is_near = peak > self._earlier_peak or 0 < peak < _SMALL_PROCESS
-        seen = peak if is_near else self._process.memory_info().rss
-        self._highest = max(self._highest, seen)
+        with contextlib.suppress(OSError, psutil.Error):  # The job may have every file open.
+            seen = peak if is_near else self._process.memory_info().rss
+            self._highest = max(self._highest, seen)
         return self._highest
 
 

@@ -23,6 +23,7 @@ _SECONDS_BETWEEN_WEIGHINGS = 0.25
 _KERNELS_SECONDS_A_RECORD = 1e-6  # at the most, for records of a usual size
 _MOST_SECONDS_DUE = 1  # so that a quick stretch does not hide a slow one
 _MOST_CALLS = 8  # of those in flight, in one sample
+_MOST_THREADS = 64  # that are searched for them
 _random = random.Random()  # The global generator is the job's.
 
 
@@ -112,7 +113,7 @@ class Sampler:
             if not is_late:
                 sleep(_random.uniform(0, _LONGEST_GLANCE))
             root = self._root
-            return threads.frames_to(root and threads.innermost_frames()[self._thread_id], root)
+            return threads.stacks_of([self._thread_id], root)[0] if root else []
 
     def _sample(self, frames: list[Spot]) -> None:
         now = monotonic()
@@ -157,10 +158,8 @@ class Sampler:
         """Some of the calls that the attempt is waiting for. Those on threads come first, because
         a coroutine that is running keeps all the others from doing so."""
         reader, paths = self._reader, list[Path]()
-        others = threads.innermost_frames()
-        del others[self._thread_id], others[threading.get_ident()]
-        for innermost in _random.sample(list(others.values()), len(others)):
-            frames = threads.frames_to(innermost)
+        others = {one.ident for one in threading.enumerate()} - {self._thread_id}
+        for frames in threads.stacks_of(_random.sample([*others], min(len(others), _MOST_THREADS))):
             if any(map(stacks.is_making_calls, frames)):
                 path = reader.path(frames)
                 paths += [path] if path.is_users else reader.suspects(frames, None)

@@ -1,15 +1,31 @@
-"""Getting at the stacks of other threads and of coroutines, without favouring any line."""
+"""Getting at the stacks of other threads and of coroutines, without favouring any line.
+
+A frame that is held when its function returns keeps the function's variables alive, so the file in
+`json.dump(data, open(path, "w"))` would be flushed too late. Hence no frame is held while any
+Python code runs, which is when another thread can take its turn.
+"""
 
 import contextlib
+import ctypes
 import gc
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, takewhile
+from operator import attrgetter, call, is_not
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 _PROMPT_SECONDS = 0.0001
 _hurrying = threading.Lock()
+_CALLER, _OFFSET, _GLOBALS = attrgetter("f_back"), attrgetter("f_lasti"), attrgetter("f_globals")
+# Unlike `f_code`, this calls no audit hooks, which are Python code.
+_CODE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
+_SUSPENDED_AT = (
+    attrgetter("cr_code", "cr_frame.f_lasti", "cr_frame.f_globals"),
+    attrgetter("ag_code", "ag_frame.f_lasti", "ag_frame.f_globals"),
+)
 
 
 class Spot(NamedTuple):
@@ -20,8 +36,8 @@ class Spot(NamedTuple):
     module: object  # its name
 
 
-def _spot_of(frame: FrameType) -> Spot:
-    return Spot(frame.f_code, frame.f_lasti, frame.f_globals.get("__name__"))
+def _spot(code: CodeType, offset: int, variables: dict[str, Any]) -> Spot:
+    return Spot(code, offset, variables.get("__name__"))
 
 
 @contextlib.contextmanager
@@ -44,24 +60,34 @@ def prompt_switching() -> Iterator[None]:
         _hurrying.release()
 
 
-def innermost_frames() -> dict[int, FrameType]:
-    """By thread."""
-    if sys.version_info >= (3, 12) or not gc.isenabled():
-        return sys._current_frames()
-    gc.disable()  # Python 3.11 can deadlock if it collects during this call.
+def stacks_of(threads: Iterable[int | None], root: FrameType | None = None) -> list[list[Spot]]:
+    """For each thread, its frames that are inside `root`, the outermost first."""
+    innermost: dict[int | None, FrameType] = {}
+    current = chain.from_iterable(map(dict.items, map(call, [sys._current_frames])))
+    steps: list[Callable[[], object]] = [partial(innermost.update, current)]
+    stacks: list[list[Any]] = []
+    for thread in threads:
+        frames: list[FrameType] = []  # It is read as it grows, each frame leading to its caller.
+        outwards = filter(None, chain(map(innermost.get, [thread]), map(_CALLER, frames)))
+        details = zip(map(_CODE, frames), map(_OFFSET, frames), map(_GLOBALS, frames), strict=True)
+        stacks.append([])
+        steps += (
+            partial(frames.extend, takewhile(partial(is_not, root), outwards)),
+            partial(stacks[-1].extend, details),
+            frames.clear,
+        )
+    _run_in_one_turn([*steps, innermost.clear])
+    return [[_spot(*details) for details in reversed(stack)] for stack in stacks]
+
+
+def _run_in_one_turn(builtins: list[Callable[[], object]]) -> None:
+    """A collection would run finalizers, and on Python 3.11 can deadlock `_current_frames`."""
+    resume = gc.enable if gc.isenabled() else gc.disable
     try:
-        return sys._current_frames()
-    finally:
-        gc.enable()
-
-
-def frames_to(innermost: FrameType | None, root: FrameType | None = None) -> list[Spot]:
-    """Those that are inside `root`, the outermost first."""
-    frames = []
-    while innermost and innermost is not root:
-        frames.append(_spot_of(innermost))
-        innermost = innermost.f_back
-    return frames[::-1]
+        list(map(call, [gc.disable, *builtins, resume]))
+    except BaseException:
+        resume()
+        raise
 
 
 def awaiting_frames(awaited: Any) -> list[Spot]:
@@ -70,7 +96,8 @@ def awaiting_frames(awaited: Any) -> list[Spot]:
     while awaited is not None:
         if type(awaited).__name__ == "async_generator_asend":  # It does not name its generator.
             awaited = gc.get_referents(awaited)[0]
-        if frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "ag_frame", None):
-            frames.append(_spot_of(frame))
+        for details_of in _SUSPENDED_AT:
+            with contextlib.suppress(AttributeError):  # It is of another kind, or has finished.
+                frames.append(_spot(*details_of(awaited)))
         awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "ag_await", None)
     return frames

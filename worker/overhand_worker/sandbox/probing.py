@@ -9,16 +9,21 @@ import faulthandler
 import os
 import re
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
 from msgspec.structs import replace
 
+from overhand_core.code.origins import is_local
 from overhand_core.profile.model import Frame, Profile, Sighting
 
 _SIGNAL = signal.SIGWINCH  # A process that is not ready for this one ignores it.
 _SILENT_SECONDS, _SECONDS_BETWEEN_LOOKS = 3, 1
-_FRAME = re.compile(r'^  File "(?!<|.*/overhand_(?:core|worker)/)(.*)", line (\d+) in (.*)$', re.M)
+_BUSY_SECONDS = 0.05  # between looks; to wait for the GIL takes less
+_NOT_SHOWN = "<frozen |.*/overhand_(?:core|worker)/"
+_FRAME = re.compile(rf'^  File "(?!{_NOT_SHOWN})(.*)", line (\d+) in (.*)$', re.M)
 
 
 def _file_of(pid: int, scratch: str) -> Path:
@@ -41,6 +46,7 @@ class Probe:
         self._loop = asyncio.get_running_loop()
         self._next_look = self._loop.call_later(_SILENT_SECONDS, self._look)
         self._last, self._heard_at = Sighting(Profile()), self._loop.time()
+        self._used: dict[int, float] = {}  # each thread's processor time, at the last look
 
     def heard(self, sighting: Sighting) -> None:
         self._last, self._heard_at = sighting, self._loop.time()
@@ -48,7 +54,9 @@ class Probe:
     def whereabouts(self) -> str:
         """Unlike a stack dump, this covers calls on other threads and on the event loop."""
         own = [frame for frame in self._last.stack if frame.is_own]
-        return f"\n\nIt was last seen at {own[-1].place}: {own[-1].source}" if own else ""
+        if not own:
+            return ""
+        return f"\n\nIt was last seen at {own[-1].place}: {own[-1].source}".removesuffix(": ")
 
     def close(self) -> None:
         self._next_look.cancel()
@@ -58,12 +66,25 @@ class Probe:
         silence = self._loop.time() - self._heard_at
         if silence < _SILENT_SECONDS or not (pid := self._pid()):
             return
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, psutil.Error):
             file = _file_of(pid, self._scratch)
             found = _FRAME.findall(file.read_text(errors="replace"))  # its answer to the last look
             os.truncate(file, 0)
-            os.kill(pid, _SIGNAL)
-            frames = (Frame(name, f"{Path(path).name}:{line}") for path, line, name in found[::-1])
+            os.kill(self._busiest_thread(pid), _SIGNAL)
             if found:
-                still = self._last.still_seconds + silence
-                self._report(replace(self._last, stack=tuple(frames), still_seconds=still))
+                stack = tuple(
+                    Frame(name, f"{Path(path).name}:{line}", is_own=is_local(path))
+                    for path, line, name in reversed(found)
+                )
+                self._last = replace(self._last, stack=stack)
+                self._report(replace(self._last, still_seconds=self._last.still_seconds + silence))
+
+    def _busiest_thread(self, pid: int) -> int:
+        """With `concurrency`, it is not the main one. Only Linux lets a signal be aimed at it."""
+        if sys.platform != "linux":
+            return pid
+        before, threads = self._used, psutil.Process(pid).threads()
+        self._used = {one.id: one.user_time + one.system_time for one in threads}
+        since = {thread: used - before.get(thread, 0) for thread, used in self._used.items()}
+        busiest = max(since, key=since.__getitem__, default=pid)
+        return busiest if since.get(busiest, 0) > _BUSY_SECONDS else pid
