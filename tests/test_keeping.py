@@ -1,0 +1,332 @@
+"""The work that is kept: what it serves, its bounds, and its damage."""
+
+import os
+import random
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+
+import overhand
+from overhand import Pairs, RangePartitioner, descending
+from overhand_core.files.descriptions import InputFile
+from overhand_core.plan.graph import Keeping
+from overhand_core.plan.splits import plan_steady_splits
+from overhand_core.reuse import shelf
+from support.jobs import Gate
+from support.ledger import Ledger, entries_in
+from support.tools import command, contents, wait_until
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "calls")
+
+
+@pytest.fixture
+def kept(tmp_path, monkeypatch):
+    """The folder of this test's inline jobs."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/overhand/kept"
+
+
+@pytest.fixture
+def days(write):
+    def add(*names):
+        for name in names:
+            path = write(name, f"{name} 1\nall 2\n")
+        return path.parent
+
+    return add
+
+
+@dataclass
+class Totals(overhand.Job):
+    ledger: Ledger
+
+    def map(self, _, line):
+        self.ledger.note(os.path.basename(self.task.input_path))
+        self.count("lines")
+        yield self.key(line.split()[0]), int(line.split()[1])
+
+    def key(self, word):
+        return word
+
+    def reduce(self, key, amounts):
+        yield key, sum(amounts)
+
+
+class Backwards(Totals):
+    partitioner = RangePartitioner()
+    reducers = 3
+
+    def key(self, word):
+        return descending(word)
+
+
+class Unreduced(Totals):
+    reducers = 0
+
+
+def reusing(job, given, output=None, **settings):
+    return overhand.run(job, given, output, inline=True, reuse=True, **settings)
+
+
+@pytest.mark.parametrize("job", [Totals, Backwards, Unreduced])
+def test_a_file_that_sorts_first_is_mapped_alone(client, days, ledger, tmp_path, job):
+    client.run(job(ledger), days("b", "c", "d"), tmp_path / "before", reuse=True)
+    ledger.take()
+    result = client.run(job(ledger), days("a"), tmp_path / "reused", reuse=True)
+    assert ledger.take() == ["a", "a"]
+    assert result.outcome.reuse[:2] == ("3 of 4 tasks of map", "map ran on new input")
+    plain = client.run(job(ledger), days("a"), tmp_path / "plain", split_size=10)
+    assert contents(tmp_path / "reused") == contents(tmp_path / "plain")
+    for name in ("lines", "map_input_records", "map_output_records", "reduce_output_records"):
+        assert result.counters[name] == plain.counters[name]
+
+
+def test_a_pipeline_that_sorts_and_joins_parses_only_the_new_file(client, days, ledger):
+    def parse(line):
+        ledger.note(line)
+        return tuple(line.split())
+
+    def run(*names):
+        rows = client.read(days(*names)).map(parse).with_settings(reuse=True)
+        return list(rows.join(rows.group_by(0).count(), 0).sort())
+
+    run("b", "c")
+    ledger.take()
+    assert run("a")[:2] == [(("a", "1"), ("a", 1)), (("all", "2"), ("all", 3))]
+    assert ledger.take() == ["a 1", "all 2"]
+
+
+class Indexed(Unreduced):
+    def key(self, word):
+        return word, vars(self.task)["index"]
+
+
+class Drawing(Unreduced):
+    def __init__(self, ledger):
+        self.ledger, self.generator = ledger, random.Random(7)
+
+    def key(self, word):
+        return word, self.generator.random()
+
+
+class Shares(overhand.Job):
+    reducers = 0
+
+    def map(self, key, amount):
+        yield key, amount / self.counters["lines"]
+
+
+JOBS_THAT_CAN_TELL = {
+    "index": Indexed,
+    "generator": Drawing,
+    "counters": lambda ledger: overhand.chain(Unreduced(ledger), Shares()),
+}
+
+
+@pytest.mark.parametrize("name", JOBS_THAT_CAN_TELL)
+def test_a_task_that_can_tell_that_a_file_came_before_it_runs_again(name, kept, days, ledger):
+    job = JOBS_THAT_CAN_TELL[name]
+    reusing(job(ledger), folder := days("b", "c"))
+    assert reusing(job(ledger), folder).counters["reused_tasks"] >= 2
+    after = list(reusing(job(ledger), days("a")))
+    shutil.rmtree(kept)
+    assert after == list(reusing(job(ledger), folder))
+
+
+def test_no_task_stands_in_for_its_twin(kept, days):
+    folder, inline = days("a"), overhand.Client("inline")
+    tokens = inline.read([folder / "a", folder / "a"]).map(lambda _: os.urandom(8))
+    assert len(set(tokens.with_settings(reuse=True))) == 4
+
+
+def test_a_file_is_known_by_more_than_its_size_and_time(kept, write, ledger):
+    before = write("a", "x 1\n").stat()
+    reusing(Totals(ledger), path := write("a", "x 1\n"))
+    os.utime(write("a", "x 2\n"), ns=(before.st_atime_ns, before.st_mtime_ns))
+    result = reusing(Totals(ledger), path)
+    assert list(result) == [("x", 2)]
+    assert f"map ran again: `{path}` changed" in result.outcome.reuse
+
+
+def test_data_in_memory_and_earlier_results_are_known_by_their_contents(client, ledger):
+    def run(text):
+        earlier = client.run(overhand.Job(), Pairs([(0, text)]))
+        return list(client.run(Totals(ledger), [earlier, Pairs([(0, text)])], reuse=True))
+
+    assert (run("x 1"), len(ledger.take())) == ([("x", 2)], 2)
+    assert (run("x 1"), len(ledger.take())) == ([("x", 2)], 0)
+    assert (run("x 2"), len(ledger.take())) == ([("x", 4)], 2)
+
+
+def test_skipped_records_are_reused_too(kept, write, ledger, tmp_path):
+    path = write("a", "x 1\nx y\n")
+    first, again = (reusing(Totals(ledger), path, tmp_path / n, skip_bad_records=1) for n in "12")
+    assert (again.counters["reused_tasks"], again.warnings) == (2, first.warnings)
+    assert contents(tmp_path / "1") == contents(tmp_path / "2")
+    with pytest.raises(ValueError, match="invalid literal"):
+        reusing(Totals(ledger), path)
+
+
+def test_a_task_that_shed_is_put_together_from_whatever_pieces_are_left(daemons, ledger):
+    def slow(number):
+        ledger.note(number, 0.015)
+        return number
+
+    def run():
+        numbers = daemons.client.from_items(range(200)).with_settings(reuse=True)
+        assert list(numbers.map(slow)) == list(range(200))
+        return len(ledger.take())
+
+    daemons.master()
+    daemons.worker("--slots", 4)
+    assert (run(), run()) == (200, 0)
+    pieces = entries_in(daemons.folder / "store/kept")
+    _, second, *later = sorted(pieces, key=lambda path: int(path.name.split(".")[2]))
+    start, stop = map(int, second.name.split(".")[2:4])
+    second.unlink()
+    assert later and run() == stop - start
+    listed = command("cache", "--cluster", daemons.connection_file).stdout
+    assert "--reuse" in listed and str(daemons.folder) in listed
+    command("cache", "clear", "--cluster", daemons.connection_file)
+    assert not entries_in(daemons.folder / "store/kept")
+
+
+@pytest.mark.parametrize("files", [40, 9000])
+def test_a_new_file_hardly_disturbs_the_splits(files):
+    every = [InputFile(str(n), str(n), 40 << 20 if n % 1000 == 3 else 100) for n in range(files)]
+    before, after = (set(plan_steady_splits(some, None)) for some in (every[1:], every))
+    assert len(before - after) <= (files > 2000)
+    assert min(files, 1000) <= len(after) <= 2000
+
+
+def test_damage_anywhere_is_a_miss(kept, days, ledger):
+    expected, rng = list(reusing(Totals(ledger), folder := days("a", "b"))), random.Random(1)
+    for trial in range(12):
+        for path in entries_in(kept):
+            data = bytearray(path.read_bytes())
+            at = -rng.randrange(1, 60) if trial % 3 else rng.randrange(len(data))
+            data[at] ^= 1
+            path.write_bytes(data if trial % 4 else data[:at])
+        result = reusing(Totals(ledger), folder)
+        assert (list(result), result.counters["reused_tasks"]) == (expected, 0)
+        assert "map ran again: what was kept is damaged" in result.outcome.reuse
+
+
+def test_it_is_private_and_not_trusted_once_others_could_write_there(kept, days, ledger):
+    reusing(Totals(ledger), folder := days("a"))
+    assert not any(path.stat().st_mode & 0o077 for path in (kept.parent, *kept.parent.rglob("*")))
+    (kept / "v1").chmod(0o777)
+    assert reusing(Totals(ledger), folder).counters["reused_tasks"] == 0
+
+
+def test_a_job_succeeds_where_nothing_can_be_kept(kept, days, ledger):
+    kept.parents[1].write_text("a file, where the folder should be")
+    assert dict(reusing(Totals(ledger), days("a"))) == {"a": 1, "all": 2}
+
+
+def test_an_edit_to_the_output_does_not_reach_what_is_kept(kept, days, ledger, out):
+    reusing(Totals(ledger), folder := days("a"), out)
+    expected = contents(out)
+    for _ in range(2):
+        with (out / "part-r-00000").open("r+") as file:
+            file.write("edited")
+        reusing(Totals(ledger), folder, out, overwrite=True)
+        assert contents(out) == expected
+
+
+def noise(seed):
+    return Pairs([(seed, random.Random(seed).randbytes(200_000))])
+
+
+def test_what_was_used_longest_ago_goes_first(kept, monkeypatch):
+    def is_reused(seed):
+        for path in entries_in(kept):  # An hour passes.
+            os.utime(path, (at := path.stat().st_mtime - 3600, at))
+        return bool(reusing(overhand.Job(), noise(seed), reducers=0).counters["reused_tasks"])
+
+    monkeypatch.setenv("OVERHAND_KEEP", "750KB")
+    assert list(map(is_reused, [1, 2, 3, 1, 4, 1, 3, 2])) == [0, 0, 0, 1, 0, 1, 1, 0]
+    assert sum(path.stat().st_size for path in entries_in(kept)) <= 750 << 10
+
+
+def test_a_job_that_is_too_large_keeps_what_fits(kept, monkeypatch):
+    monkeypatch.setenv("OVERHAND_KEEP", "750KB")
+    given = list(map(noise, range(8)))
+    runs = [reusing(overhand.Job(), given, reducers=0) for _ in range(3)]
+    assert [run.counters["reused_tasks"] for run in runs] == [0, 3, 3]
+
+
+def test_it_leaves_as_much_of_the_disk_free_as_it_takes(kept, monkeypatch):
+    def disk_usage(_):
+        used = sum(path.stat().st_size for path in entries_in(kept))
+        return shutil._ntuple_diskusage(1 << 20, used, (1 << 20) - used)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    reusing(overhand.Job(), list(map(noise, range(8))), reducers=0)
+    assert len(entries_in(kept)) == 2
+
+
+@dataclass
+class Waiting(Totals):
+    gate: Gate
+
+    def reduce(self, key, amounts):
+        self.gate.wait("reduce")
+        yield key, sum(amounts)
+
+
+def test_nothing_is_cleared_from_under_a_running_job(client, days, ledger, tmp_path):
+    gate, folder = Gate(tmp_path / "gate"), days("a", "b")
+    handle = client.submit(Waiting(ledger, gate), folder, reuse=True)
+    wait_until(lambda: gate.arrivals() and tasks_kept(client, "Waiting") == 2)
+    client.link.kept(is_clearing=True)
+    assert tasks_kept(client, "Waiting") == 2
+    gate.open()
+    handle.wait()
+    client.link.kept(is_clearing=True)
+    assert tasks_kept(client, "Waiting") == 0
+
+
+def tasks_kept(client, name):
+    return sum(one.tasks for one in client.link.kept(is_clearing=False).work if one.name == name)
+
+
+def test_the_work_of_a_failed_job_goes_after_a_day(kept, write, ledger):
+    with pytest.raises(ValueError, match="resume"):
+        overhand.run(Totals(ledger), write("a", "x 1\nx y\n"), inline=True, split_size=3)
+    own = shelf.Shelf(Keeping(str(kept), 1 << 30))
+    for hours, rows in ((23, 1), (25, 0)):
+        for path in kept.rglob("*"):
+            os.utime(path, (at := time.time() - hours * 3600, at))
+        assert len(own.listed().work) == rows
+    assert not entries_in(kept)
+
+
+def test_jobs_share_it_while_it_is_being_cleared(client, days, ledger):
+    folder = days(*"abcdef")
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(client.run, Totals(ledger), folder, reuse=True) for _ in range(6)]
+        while not all(run.done() for run in runs):
+            client.link.kept(is_clearing=True)
+    assert [dict(run.result())["all"] for run in runs] == [12] * 6
+
+
+def test_a_store_on_s3_keeps_work_through_a_change_of_every_process(daemons, place, days, ledger):
+    def run(**settings):
+        master, worker = daemons.master("--store", f"{place.url}/store"), daemons.worker()
+        try:
+            return daemons.client.run(Totals(ledger), days_folder, **settings)
+        finally:
+            for process in (worker, master):
+                process.kill()
+                process.wait()
+
+    days_folder = days("a", "b")
+    first, again = run(reuse=True), run(reuse=True)
+    assert (list(again), again.counters["reused_tasks"]) == (list(first), 3)
