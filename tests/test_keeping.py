@@ -94,7 +94,7 @@ def test_a_pipeline_that_sorts_and_joins_parses_only_the_new_file(client, days, 
 
     def run(*names):
         rows = client.read(days(*names)).map(parse).with_settings(reuse=True)
-        return list(rows.join(rows.group_by(0).count(), 0).sort())
+        return list(rows.join(rows.group_by(0).aggregate(overhand.agg.count()), 0).sort())
 
     run("b", "c")
     ledger.take()

@@ -135,7 +135,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_slow_task_keeps_all_that_came_before_the_record_that_fails(shape, ledger):
     numbers, pipeline = overhand.Client("inline").from_items(range(60)), SHAPES[shape]
-    job_id = failed(pipeline(numbers, Charge(ledger, bad=55)).cache)
+    job_id = failed(pipeline(numbers, Charge(ledger, bad=55)).write, ledger.path.with_name("none"))
     assert "0" in ledger.take()
     mended = pipeline(numbers, Charge(ledger))
     resumed = mended.with_settings(resume=job_id).write(ledger.path.with_name("resumed"))
@@ -255,6 +255,8 @@ def test_a_pipeline_may_have_other_functions_but_not_other_aggregates(client, le
 
     job_id = failed(list, totals(int, agg.sum()).with_settings(max_attempts=1))
     assert list(totals(list, agg.sum()).with_settings(resume=job_id)) == [[False, 0], [True, 36]]
+    written = totals(list, agg.sum()).with_settings(resume=job_id).write(ledger.path)
+    assert written.counters["reused_tasks"] == 1
     with pytest.raises(UsageError, match="steps"):
         list(totals(list, agg.max()).with_settings(resume=job_id))
 
@@ -317,7 +319,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("arguments", [["in", "-o", "out", "--inline"], []])
+@pytest.mark.parametrize("arguments", [["in", "-o", "out", "--overwrite", "--inline"], []])
 def test_the_command_line_resumes_a_pipeline_or_a_script(tmp_path, write, ledger, arguments):
     def run(bad, *more):
         (tmp_path / "job.py").write_text(SCRIPT.format(bad=bad))

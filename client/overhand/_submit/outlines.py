@@ -17,16 +17,20 @@ from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.code.program import StepCode
 from overhand_core.digests import digest_of
 from overhand_core.inspection import code_called_by
+from overhand_core.pipeline.items import Keep, Write
 from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
 
-_MAY_BE_MENDED = {"label", "_label", "place", "function", "concurrency", "size", "form"}
+_NO_MATTER = ("label", "_label", "place")
+_MAY_BE_MENDED = ("function", "concurrency", "size", "form")
 _WITH_TRUE_REPRS = ("datetime", "decimal", "fractions", "uuid")
 _DEEPEST = 12
 
 
 def outline_of(job: Job) -> str:
     """A job goes by the first of the user's classes in it, so a subclass can mend it."""
+    if type(job) in (Write, Keep):  # A pipeline may be given another ending.
+        return "the end"
     if isinstance(job, Operator):
         own = {name: value for name, value in vars(job).items() if name not in _MAY_BE_MENDED}
         return digest_of(type(job).__name__, _described(own))
@@ -47,7 +51,8 @@ def _layout(stage: Stage, codes: Sequence[StepCode]) -> Iterator[tuple[str, obje
     if any(isinstance(source, InputFiles) for source in stage.inputs):
         yield "the input's format", _described(first.input_formats)
     if any(isinstance(target, ToParts) and target.is_output for target in stage.outputs):
-        yield "the output's format", _described(last.output)
+        ending = last.job if isinstance(last.job, Operator) else None
+        yield "the output's format", _described([last.output, ending])
     if stage.makes_buckets or stage.phase is Phase.SAMPLE:
         placing = [getattr(last.partitioner, "on", None)]
         if not isinstance(last.job, Operator):
@@ -70,7 +75,7 @@ def _described(thing: Any, depth: int = 0) -> object:
     if isinstance(thing, set | frozenset):
         return sorted(str(_described(one, depth + 1)) for one in thing)
     if isinstance(thing, dict):
-        return _described([item for item in thing.items() if item[0] != "_label"], depth)
+        return _described([item for item in thing.items() if item[0] not in _NO_MATTER], depth)
     if _is_ours(kind):
         own = getattr(thing, "__dict__", None) or getattr(thing, "value", None)
         return kind.__name__, _described(own, depth + 1)

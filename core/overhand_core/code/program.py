@@ -59,7 +59,7 @@ class Program:
     ) -> None:
         """`seeds` stand for the client's global random generators, which it may have seeded."""
         self.is_seeded = is_seeded
-        self.has_drawn_in_setup = False  # from a seeded stream that is its task's own
+        self.has_drawn_in_setup = False  # from a stream that is its task's own
         self.stages_not_worth_watching: set[int] = set()  # See `task.carried_state`.
         self.snapshot, self.is_program = snapshot, snapshot.is_program
         self._copy_step, self._seeds = copy_step, seeds
@@ -97,7 +97,7 @@ class Program:
         seeded: set[int] = set()
         if setup:
             states = [(one, _state_of(one)) for one in self.generators()]
-            shared = random_streams.global_generators().values() if self.is_seeded else ()
+            shared = random_streams.global_generators().values()
             shared_states = list(map(_state_of, shared))
             setup()
             self.has_drawn_in_setup |= shared_states != list(map(_state_of, shared))

@@ -80,7 +80,7 @@ class Keeper:
         self._worthy: list[Finished] = []  # until the job proves not to be quick
         self._others: list[Finished] = []
         self._memory_left = _MOST_IN_MEMORY
-        self._allowance: float | None = None  # to write, before the room is looked at again
+        self._allowance = math.inf  # to write, before the room is looked at again
         self._full_until = 0.0
         self._looking = threading.Lock()
         self._drafts: deque[Draft] = deque()
@@ -139,7 +139,7 @@ class Keeper:
     def _has_room(self, size: int) -> bool:
         with self._looking:
             usual = self._shelf.room() / _LOOKS_AT_THE_ROOM
-            self._allowance = min(usual, math.inf if self._allowance is None else self._allowance)
+            self._allowance = min(usual, self._allowance)
             size += _BYTES_OF_A_HEADER
             may_fit = size <= self._shelf.keeping.limit and time.monotonic() > self._full_until
             if size > self._allowance and may_fit:

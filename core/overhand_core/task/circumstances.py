@@ -5,6 +5,7 @@ change the counters of earlier steps. Few tasks can tell, and only those have to
 """
 
 import pickle
+import sys
 from typing import Any
 
 from overhand_core.api.job import Context, TaskInfo
@@ -12,6 +13,8 @@ from overhand_core.code import random_streams
 from overhand_core.code.program import Program
 
 INDEX, COUNTERS = "the task's place among the others", "an earlier step's counter"
+# These look into every job's objects, or choose what to check, and pass nothing on to the output.
+_ONLOOKERS = ("overhand_core.code.", "overhand_core.combine.", "overhand_core.profile.")
 
 
 class Circumstances:
@@ -26,10 +29,12 @@ class Circumstances:
 
     def task_info(self, info: TaskInfo, reads_users_files: bool) -> TaskInfo:
         """In place of `info`. An earlier step's files are named by the indices of its tasks."""
-        harmless = {"phase", "attempt", *["input_path"] * reads_users_files}
+        harmless = {"__class__", "phase", "attempt", *["input_path"] * reads_users_files}
 
         def read(watched: TaskInfo, name: str) -> Any:
-            self._has_read_its_index |= name not in harmless
+            if name not in harmless:
+                reader = str(sys._getframe(1).f_globals.get("__name__"))
+                self._has_read_its_index |= not reader.startswith(_ONLOOKERS)
             return getattr(info, name)
 
         members = {"__getattribute__": read, "__setattr__": staticmethod(info.__setattr__)}
@@ -50,6 +55,5 @@ class Circumstances:
 
     def _streams_now(self) -> list[bytes]:
         generators = [*self._generators, *self._program.snapshot.generators]
-        if self._program.is_seeded:  # Unseeded draws are as good from any stream.
-            generators += random_streams.global_generators().values()
+        generators += random_streams.global_generators().values()
         return [pickle.dumps(generator.__getstate__()) for generator in generators]
