@@ -138,6 +138,21 @@ def test_a_reducer_sheds_between_groups(client, write, dawdle):
     assert [one.records for one in result.partitions] == [600]
 
 
+def test_a_reducer_with_few_keys_sheds_too(client, write, dawdle):
+    class FewKeys(overhand.Job):
+        def map(self, offset, line):
+            yield int(line) % 30, 1
+
+        def reduce(self, key, ones):
+            deadline = time.monotonic() + 0.15
+            while not dawdle.has_spread() and time.monotonic() < deadline:
+                dawdle()
+            yield key, sum(ones)
+
+    assert list(client.run(FewKeys(), write("n", LINES))) == [(key, 20) for key in range(30)]
+    assert dawdle.has_spread()
+
+
 def test_a_slow_map_sheds_in_the_tasks_of_the_step_before(client, write, dawdle):
     result = client.run(chain(Swap(), Copy(dawdle)), write("n", LINES))
     assert [n for n, _ in result] == NUMBERS and dawdle.has_spread()

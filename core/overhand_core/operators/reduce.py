@@ -31,6 +31,7 @@ class Reducer:
     ) -> None:
         self._partition, self._inputs, self._shedder = partition, inputs, shedder
         self._input_bytes = 0
+        self._buckets: set[int] = set()  # that have records
 
     def run(
         self, step: RunningStep, sink: Sink, scratch: Scratch, activity: Activity
@@ -41,7 +42,7 @@ class Reducer:
         tripwire = check.tripwire if check else None
         activity.savepoints.are_possible &= not check  # It has to conclude.
         merger = merger_of(self._runs(), scratch, tripwire)
-        walk = _GroupWalk(merger, self._shedder, lambda: self._input_bytes)
+        walk = _GroupWalk(merger, self._shedder, lambda: self._input_bytes, len(self._buckets))
         with step.merging(merger, "reduce"):
             walk.reduce(step, sink)
         if check:
@@ -62,7 +63,8 @@ class Reducer:
                 if run.origin and not self._partition.takes(number, source, run.origin.task):
                     continue
                 self._input_bytes += run.size
-                chosen = filters.get(run.bucket - source.first_bucket)
+                self._buckets.add(bucket := run.bucket - source.first_bucket)
+                chosen = filters.get(bucket)
                 yield run._replace(filter=chosen) if chosen else run
 
     def _sift(self, chosen: KeyFilter, block: bytes) -> bytes:
@@ -74,8 +76,12 @@ class Reducer:
 class _GroupWalk:
     """Keeps a reducer's place among its groups."""
 
-    def __init__(self, merger: Merger, shedder: Shedder, total_bytes: Callable[[], int]) -> None:
+    def __init__(
+        self, merger: Merger, shedder: Shedder, total_bytes: Callable[[], int], buckets: int
+    ) -> None:
         self._merger, self._shedder, self._total_bytes = merger, shedder, total_bytes
+        # Where keys are few, bytes mislead, because the merger reads one key ahead in each run.
+        self._least_groups = buckets  # each of which has a key of its own
         self._start, self._stop = shedder.stretch.start, shedder.stretch.stop
         self._stopped_at: int | None = None
         shedder.follow(self)
@@ -107,7 +113,7 @@ class _GroupWalk:
 
     def gauge(self) -> Gauge:
         groups, read = self._merger.groups, max(self._merger.bytes_read, 1)
-        by_size = max(groups * self._total_bytes() // read, groups + 1)
+        by_size = max(groups * self._total_bytes() // read, groups + 1, self._least_groups)
         end = groups if self._merger.is_exhausted else by_size
         in_hand = self._merger.values is not None
         place = max(self._stopped_at or groups - in_hand, self._start)
