@@ -61,7 +61,9 @@ def roles_in(stage: Stage, steps: Sequence[PreparedStep]) -> Iterator[Role]:
             hooks |= {"folder"}
             parts["the output format"] = code.output
         title = job.label.partition("(")[0] if isinstance(job, Operator) else type(job).__name__
-        if _is_wholly_the_users(job) and not hasattr(job, "__slots__"):
+        if _is_wholly_the_users(job) and not any(
+            getattr(cls, "__slots__", ()) for cls in type(job).__mro__
+        ):
             parts[f"the step {title}"] = type(job)
             yield Role(type(job), hooks, parts, vars(job))
         else:

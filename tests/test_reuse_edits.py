@@ -1,0 +1,140 @@
+"""After any edit, `reuse` gives what a run from nothing gives, and repeats only what it must."""
+
+import contextlib
+import os
+import random
+
+import pytest
+
+from support.rerunning import Rerunner
+
+FILES = {
+    "job.py": '''{comment}
+import functools, json, sys
+import overhand
+import helper
+
+SCALE = {scale}
+LEAST = {least}
+
+def note(name):
+    with open("calls.log", "a") as log:
+        print(name, file=log)
+
+@functools.cache
+def stop_words():
+    with open("stop.txt") as file:
+        return file.read().split()
+
+def weigh(word, extra={default}):
+    """Number {docstring}."""
+    return (helper.bonus(word){layout} * SCALE + extra + LATE)
+
+def weighed(line, times):
+    name, *words = line.split()
+    note(name)
+    times += int(overhand.file("side.txt").read_text())
+    return [(word, weigh(word) * times) for word in words if word not in stop_words()]
+
+def total(word, weights):
+    note("reduce")
+    yield word, sum(weights) + {offset}
+
+class Count(helper.Base):
+    def map(self, offset, line):
+        return weighed(line, self.times * self.factor)
+
+    def reduce(self, word, weights):
+        return total(word, weights)
+
+class Largest(overhand.Job):
+    def map(self, word, weight):
+        if weight > LEAST:
+            yield word, weight * {last}
+
+if __name__ == "__main__":
+    kind, runner, reuse = sys.argv[1:]
+    LATE, output = {late}, "out{output}"
+    settings = dict(reuse=bool(reuse), files=["side.txt"])
+    open("calls.log", "w").close()
+    with overhand.Client(runner) as client:
+        if kind == "chain":
+            (count := Count()).times = {times}
+            job = overhand.chain(count, Largest())
+            result = client.run(job, "in", output, overwrite=True, **settings)
+        else:
+            pairs = client.read("in").flat_map(functools.partial(weighed, times={times}))
+            totals = pairs.group_by(0).reduce(lambda word, all: total(word, [n for _, n in all]))
+            large = totals.filter(lambda pair: pair[1] * {last} > LEAST)
+            result = large.with_settings(**settings).write(output, overwrite=True)
+        lines = sorted(client.read(output))
+    print(json.dumps([lines, open("calls.log").read().split()]))
+''',
+    "helper.py": """import overhand
+{helper_comment}
+class Base(overhand.Job):
+    factor = {factor}
+
+def bonus(word):
+    return len(word) + {bonus}
+
+def unused():
+    return {unused}
+""",
+    "stop.txt": "{stop}",
+    "side.txt": "{side}",
+}
+WORDS = ["tern", "skua", "gull", "auk"]
+HARMLESS = ["comment", "helper_comment", "docstring", "layout", "output", "unused"]
+LATER = ["offset", "least", "last"]
+EARLY = ["scale", "default", "late", "times", "factor", "bonus", "stop", "side"]
+OF_THE_INPUT = ["add", "rewrite", "remove"]
+
+
+def files_with(values):
+    texts = {name: "# A remark.\n" * values[name] for name in ("comment", "helper_comment")}
+    texts |= {"layout": "\n" * values["layout"], "stop": WORDS[values["stop"] % 3]}
+    return {name: text.format(**values | texts) for name, text in FILES.items()}
+
+
+def write_input(path, rng):
+    """Always at the same size, and with the same time."""
+    words = [*WORDS[:3], rng.choice(WORDS[:3]), rng.choice(WORDS[:3]), "auk"]
+    path.write_text(" ".join([path.name, *rng.sample(words, len(words))]) + "\n")
+    os.utime(path, (1, 1))
+
+
+def edit_input(edit, folder, rng):
+    """Return the names of the files that have to be mapped."""
+    paths = sorted(folder.iterdir())
+    if edit == "remove":
+        if len(paths) > 1:
+            rng.choice(paths).unlink()
+        return []
+    path = rng.choice(paths) if edit == "rewrite" else folder / f"{rng.randrange(10**6):06}"
+    write_input(path, rng)
+    return [path.name]
+
+
+@pytest.mark.parametrize(
+    ("kind", "runner", "edits"),
+    [("chain", "inline", 20), ("pipeline", "inline", 20), ("chain", "local", 5)],
+)
+def test_random_edits(tmp_path, kind, runner, edits):
+    rng = random.Random(f"{kind} {runner} {os.environ.get('OVERHAND_SEED')}")
+    values = dict.fromkeys([*HARMLESS, *LATER, *EARLY], 1)
+    (folder := tmp_path / "in").mkdir()
+    for _ in range(3):
+        edit_input("add", folder, rng)
+    with contextlib.closing(Rerunner()) as rerunner:
+        rerunner.run(tmp_path, files_with(values), kind, runner, "reuse")
+        for edit in rng.sample([*values, *OF_THE_INPUT], edits):
+            if edit in values:
+                values[edit] += 1
+            new = edit_input(edit, folder, rng) if edit in OF_THE_INPUT else []
+            lines, calls = rerunner.run(tmp_path, files_with(values), kind, runner, "reuse")
+            assert lines == rerunner.run(tmp_path, {}, kind, "inline", "")[0], edit
+            if edit not in EARLY:
+                assert [call for call in calls if call != "reduce"] == new, edit
+            if edit in HARMLESS:
+                assert calls == [], edit
