@@ -44,15 +44,13 @@ LINES = "job = overhand.read('in.txt')"
 
 
 def case(
-    value="1", top="", members="", driver="", total="sum(counts)", base="overhand.Job", **files
+    value="1", top="", members="", driver="", total="sum(counts)", base="overhand.Job", **more
 ):
-    """Each «one|other» in it is the edit."""
+    """Each «one|other» in it is the edit. `more` are files: p__h_dot_py stands for p/h.py."""
+    members, driver = (textwrap.indent(text, "    ") for text in (members, driver))
     parts = {"value": value, "top": top, "total": total, "base": base}
-    parts |= {
-        "members": textwrap.indent(members, "    "),
-        "driver": textwrap.indent(driver, "    "),
-    }
-    return parts, {name.replace("__", "/", 1).replace("_dot_", "."): t for name, t in files.items()}
+    files = {name.replace("__", "/", 1).replace("_dot_", "."): more[name] for name in more}
+    return parts | {"members": members, "driver": driver}, files
 
 
 HIDDEN = {
@@ -103,6 +101,16 @@ HIDDEN = {
     "a late import": case(
         "f()", "def f():\n from p import h\n return h.N", p__h_dot_py="N = «1|2»"
     ),
+    "import_module": case(
+        "importlib.import_module('h').N", "import importlib", h_dot_py="N = «1|2»"
+    ),
+    "a module by its name": case("__import__(line).N", driver="import a", a_dot_py="N = «1|2»"),
+    "a pickle's class": case(
+        "loads(line)", "from pickle import loads", driver="import h", h_dot_py="class C: n = «1|2»"
+    ),
+    "a base that registers": case(
+        "T", "T = []\nclass B:\n def __init_subclass__(c): T.append(c)\nclass C(B): n = «1|2»"
+    ),
     "a patched library": case("json.n", "import h", h_dot_py="import json\njson.n = «1|2»"),
     "package data": case(
         "p.f()",
@@ -142,6 +150,7 @@ HARMLESS = {
     "reduce's global": case(total="N", top="N = «1|2»"),
     "reduce's parameter": case("self.m", total="self.n", driver="job.m, job.n = 0, «1|2»"),
     "reduce's module": case(total="h.f()", top="import h", h_dot_py="def f(): return «1|2»"),
+    "another job": case(top="class Other(overhand.Job):\n def map(self, k, v): yield «1|2», v"),
     "a new import": case(total="«1|math.pi»", top="«|import math»"),
     "an unchecked combiner": case(
         total="«sum|len»(counts)",

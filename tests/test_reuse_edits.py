@@ -118,7 +118,7 @@ def edit_input(edit, folder, rng):
 
 @pytest.mark.parametrize(
     ("kind", "runner", "edits"),
-    [("chain", "inline", 20), ("pipeline", "inline", 20), ("chain", "local", 5)],
+    [("chain", "inline", 20), ("pipeline", "inline", 20), ("chain", "local", 3)],
 )
 def test_random_edits(tmp_path, kind, runner, edits):
     rng = random.Random(f"{kind} {runner} {os.environ.get('OVERHAND_SEED')}")

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import importlib.util
+import linecache
 import os
 import shutil
 import sqlite3
@@ -100,6 +101,7 @@ def query():
         (put_link, read, ()),
         (put_text, read_on_a_thread, ()),
         (put_text, import_by_path, ()),
+        (put_text, lambda: linecache.updatecache("data/t.py"), ()),
         (put_text, lambda: os.path.getsize("data/t.py"), ()),
         (put_text, lambda: pa.OSFile("data/t.py"), ()),
         (put_another, read_if_there, ()),

@@ -17,7 +17,10 @@ class Caller(Enum):
 
 
 # What these do changes no result, or is in a task's key already.
-_ASIDES = ("linecache", "importlib.metadata", "importlib_metadata", "platform", "ctypes.util")
+_ASIDES = (
+    *("traceback", "warnings", "_py_warnings", "inspect"),
+    *("importlib.metadata", "importlib_metadata", "platform", "ctypes.util"),
+)
 _ASIDES_OF_OURS = ("overhand._hadoop.", "overhand_core.combine.sandbox", "overhand_core.reuse.")
 # These call a job's functions, which may be a library's, and so have no frame of the job's own.
 _CALLING = ("overhand_core.operators.", "overhand_core.pipeline.", "overhand_core.code.lasting")

@@ -18,10 +18,11 @@ class Finds(Flag):
     ATTRIBUTES = auto()
     DEFINITIONS = auto()  # as a pickle does
     GLOBALS = auto()
+    MODULES = auto()
     DOCSTRINGS = auto()
 
 
-_EVERYTHING = Finds.ATTRIBUTES | Finds.DEFINITIONS | Finds.GLOBALS
+_EVERYTHING = Finds.ATTRIBUTES | Finds.DEFINITIONS | Finds.GLOBALS | Finds.MODULES
 _BY_BUILTIN = {
     **dict.fromkeys(("eval", "exec", "globals"), _EVERYTHING),
     **dict.fromkeys(("getattr", "hasattr", "vars", "dir"), Finds.ATTRIBUTES),
@@ -31,9 +32,10 @@ _BY_ANY_NAME = {
     for finds, names in {
         _EVERYTHING: "__globals__ f_globals _getframe currentframe __builtins__",
         Finds.ATTRIBUTES: "__dict__ __getattribute__ getmembers getattr_static methodcaller "
-        "attrgetter import_module __import__ modules",
-        Finds.DEFINITIONS: "__subclasses__ pickle cloudpickle dill joblib shelve torch "
-        "read_pickle resolve_name locate",
+        "attrgetter",
+        Finds.ATTRIBUTES | Finds.MODULES: "import_module __import__ modules resolve_name locate "
+        "run_module",
+        Finds.DEFINITIONS: "__subclasses__ pickle cloudpickle dill joblib shelve torch read_pickle",
         Finds.DOCSTRINGS: "__doc__ getdoc getsource doctest",
     }.items()
     for name in names.split()

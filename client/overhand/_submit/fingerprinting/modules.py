@@ -1,5 +1,6 @@
 """Where the modules that a program names come from: the user's own source, or a package."""
 
+import ast
 import functools
 import importlib.util
 import os
@@ -8,13 +9,15 @@ from pathlib import Path
 from types import ModuleType
 
 from overhand._submit.bundling.script import running_script
-from overhand._submit.bundling.sources import SourceFile, as_imported, find_local
+from overhand._submit.bundling.sources import SourceFile, as_imported, find_local, is_local_module
 from overhand_core.code.origins import is_local
 from overhand_core.reuse.seen import stamp_of_files
 
 from .statements import Statement, statements_in
 from .syntax import digest
 from .values import is_package, resolved
+
+_WITHOUT_REGISTRIES = ("builtins", "abc", "enum", "typing", "overhand")
 
 
 class Modules:
@@ -46,6 +49,16 @@ class Modules:
         depth = name.count(".") + source.is_package + 1
         return "/".join(Path(source.filename).parts[-depth:])
 
+    def within_reach(self, known: set[str]) -> set[str]:
+        """All that a task could import without a witness seeing a file read."""
+        loaded = (name for name in list(sys.modules) if is_local_module(name))
+        found = {name for name in loaded if sys.modules[name] is not sys.modules["__main__"]}
+        for name in known:
+            if source := self.source(name):
+                own = self.script.name if self.script and name == "__main__" else name
+                found.update(filter(self.source, source.imports(own)))
+        return found
+
     def imports(self, name: str, statement: Statement) -> list[str]:
         source = self.source(name)
         own = self.script.name if self.script and name == "__main__" else name
@@ -54,6 +67,9 @@ class Modules:
 
     def has_effects(self, name: str, statement: Statement, met: set[str] | None = None) -> bool:
         """Of a statement in that module."""
+        if isinstance(node := statement.node, ast.ClassDef) and node.bases:
+            made = getattr(sys.modules.get(name), "__dict__", {}).get(node.name)
+            return statement.has_effects or not _leaves_no_trace(made)
         if statement.has_effects or not statement.is_import:
             return statement.has_effects
         met = set() if met is None else met
@@ -67,6 +83,14 @@ class Modules:
             elif "." not in imported and is_package(imported):
                 return True
         return False
+
+
+def _leaves_no_trace(cls: object) -> bool:
+    """Whether making it has told nobody, as a base class with a registry would."""
+    if not isinstance(cls, type):
+        return False
+    told = (base for base in cls.__mro__[1:] if "__init_subclass__" in vars(base))
+    return all(one.__module__ in _WITHOUT_REGISTRIES for one in (type(cls), *told))
 
 
 def with_parents(module: str) -> list[str]:

@@ -28,10 +28,6 @@ _PLAIN_DECORATORS = """
     contextmanager asynccontextmanager dataclass total_ordering retry jit njit option argument
     parametrize fixture
 """.split()  # noqa: SIM905
-_PLAIN_BASES = """
-    Job Format Partitioner object ABC Generic Protocol NamedTuple TypedDict Enum IntEnum StrEnum
-    Exception ValueError
-""".split()  # noqa: SIM905
 _EFFECTS = (ast.NamedExpr, ast.Await, ast.Starred, ast.comprehension)
 
 
@@ -63,15 +59,9 @@ class Statement:
 
 @functools.lru_cache(512)
 def statements_in(tree: ast.Module) -> list[Statement]:
-    """Without what only the running script does. Whether an import has effects is left open."""
+    """Without what only the running script does. What imports and base classes do is left open."""
     nodes = (one for node in tree.body for one in (node.orelse if is_guard(node) else [node]))
-    bases, statements = set(_PLAIN_BASES), []
-    for node in (one for whole in nodes if not is_remark(whole) for one in _separately(whole)):
-        statements.append(statement := _statement(node, bases))
-        if isinstance(node, ast.ClassDef):
-            is_told = any("__init_subclass__" in member.binds for member in statement.members)
-            (bases.discard if statement.has_effects or is_told else bases.add)(node.name)
-    return statements
+    return [_statement(one) for node in nodes if not is_remark(node) for one in _separately(node)]
 
 
 def _separately(node: ast.stmt) -> Iterator[ast.stmt]:
@@ -83,15 +73,15 @@ def _separately(node: ast.stmt) -> Iterator[ast.stmt]:
         yield single
 
 
-def _statement(node: ast.stmt, bases: set[str]) -> Statement:
+def _statement(node: ast.stmt) -> Statement:
     binds = tuple(names_bound(node))
     if not isinstance(node, ast.ClassDef):
         return Statement(node, binds, not _only_binds(node))
     (empty := copy.copy(node)).body = [ast.copy_location(ast.Pass(), node)]
-    members = tuple(_statement(one, bases) for one in node.body if not is_remark(one))
+    members = tuple(_statement(one) for one in node.body if not is_remark(one))
     is_plain = (
         not (node.keywords or any(member.has_effects or member.is_import for member in members))
-        and all(_last_name(base) in bases for base in node.bases)
+        and all(map(_is_plain, node.bases))
         and all(map(_is_plain_decorator, node.decorator_list))
     )
     return Statement(node, binds, not is_plain, Statement(empty, binds, False), members)

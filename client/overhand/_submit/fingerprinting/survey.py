@@ -164,7 +164,7 @@ class Survey:
 
     def _is_held(self, home: str, module: ModuleType | None) -> bool:
         """Whether the module itself may be a value in the steps' code."""
-        if {"modules", "import_module", "__import__"} & self.mentions.attributes:
+        if Finds.MODULES in self.mentions.finds:
             return True
         is_within = home != "__main__" and not self._held_modules.isdisjoint(with_parents(home))
         return is_within or home in self._held_modules or (not module and self.mentions.has(home))
@@ -180,6 +180,8 @@ class Survey:
         return {name: value for name, value in space.items() if name not in unsent}
 
     def _follow_source(self) -> None:
+        if self.mentions.finds & (Finds.MODULES | Finds.DEFINITIONS):
+            self.imported |= self._modules.within_reach(self.imported)
         self.imported.update([one for name in self.imported for one in with_parents(name)])
         for home in list(self.imported):
             source = self._modules.source(home)

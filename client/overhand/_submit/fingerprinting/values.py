@@ -81,7 +81,7 @@ class Examiner:
             walk = _Walk(self.jobs, value if is_definition else None)
             try:
                 walk.add(value)
-            except RecursionError:
+            except Exception:  # It is nested too deeply, say.
                 walk.found.is_unfinished = True
             walk.found.digest = walk.hash.hexdigest()
             self._found[key] = value, walk.found
@@ -163,6 +163,9 @@ class _Walk:
             found.homes.add(value.__module__)
             if not is_library(value.__module__):
                 found.definitions.append(value)
+            else:
+                found.mentions.add_name(value.__module__.partition(".")[0])
+                found.mentions.add_name(value.__qualname__)
             self._write("name", value.__module__, value.__qualname__)
         else:
             return False
@@ -289,7 +292,7 @@ def resolved(imports: Iterable[str], package: str | None) -> Iterable[str]:
 
 
 def _has_a_name(definition: Any) -> bool:
-    home, names = definition.__module__, definition.__qualname__.split(".")
+    home, names = definition.__module__, getattr(definition, "__qualname__", "").split(".")
     if not isinstance(home, str) or home not in sys.modules:
         return False
     if not is_library(home):
