@@ -232,6 +232,13 @@ def test_what_changed_has_a_name_that_users_know(rerunner, tmp_path, name, title
         assert {title for title, _ in before.items() ^ after.items()} == titles
 
 
+def test_inline_a_mock_in_a_library_counts(rerunner, tmp_path):
+    patching = "json.load = mock.Mock(return_value=«1|2»)"
+    given = case("json.load(0)", "from unittest import mock", driver=patching)
+    _, inline = before_and_after(rerunner, tmp_path, given, GUARD)
+    assert inline[0] != inline[1]
+
+
 def test_inline_what_cannot_be_compared_is_never_the_same(rerunner, tmp_path):
     given = case("DB", "import sqlite3\nDB = sqlite3.connect(':memory:')")
     on_workers, inline = before_and_after(rerunner, tmp_path, given, GUARD)

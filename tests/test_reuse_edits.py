@@ -1,12 +1,14 @@
 """After any edit, `reuse` gives what a run from nothing gives, and repeats only what it must."""
 
 import contextlib
+import json
 import os
 import random
 
 import pytest
 
 from support.rerunning import Rerunner
+from support.tools import python
 
 FILES = {
     "job.py": '''{comment}
@@ -138,3 +140,52 @@ def test_random_edits(tmp_path, kind, runner, edits):
                 assert [call for call in calls if call != "reduce"] == new, edit
             if edit in HARMLESS:
                 assert calls == [], edit
+
+
+def test_a_streaming_job_runs_what_has_changed(tmp_path, write):
+    write("a.txt", "tern\n")
+    (calls := tmp_path / "calls").touch()
+    (table := tmp_path / "table").write_text("1\n")
+    (script := tmp_path / "map.sh").write_text(f"cat - {table}\n")
+
+    def run(output, reducer):
+        calls.write_text("")
+        options = "-input", "in", "-output", output, "-file", script, "-reducer", reducer
+        options += "-mapper", "sh -c 'echo >> $CALLS; sh map.sh'", "--reuse", "--inline"
+        finished = python("-m", "overhand", "streaming", *options, cwd=tmp_path, CALLS=calls)
+        assert finished.returncode == 0, finished.stderr
+        return (tmp_path / output / "part-00000").read_text().split(), bool(calls.read_text())
+
+    assert run("a", "cat") == (["1", "tern"], True)
+    assert run("b", "tac") == (["tern", "1"], False)
+    table.write_text("2\n")
+    assert run("c", "cat") == (["2", "tern"], True)
+    script.write_text("cat\n")
+    assert run("d", "cat") == (["tern"], True)
+
+
+NOTEBOOK = """
+import json, sys
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in json.loads(sys.argv[1]):
+    shell.run_cell(cell, store_history=True).raise_error()
+"""
+
+
+def test_a_notebooks_cells_count_as_they_were_last_run(cluster, tmp_path, write):
+    write("a.txt", "tern\n")
+    weigh = "def weigh(word):\n    return len(word) * SCALE"
+    run = (
+        "result = overhand.run(Count(), 'in', reuse=True, reducers=0)\n"
+        "print(*result, result.counters['reused_tasks'])"
+    )
+    count = (
+        "class Count(overhand.Job):\n    def map(self, _, line):\n        yield line, weigh(line)"
+    )
+    cells = ["import overhand\nSCALE = 1", weigh, count, run]
+    cells += [f"# Again.\n{weigh}", count, run, "SCALE = 2", run, f"{weigh} + 1", run]
+    variables = {"OVERHAND_CLUSTER": cluster.connection_file, "IPYTHONDIR": tmp_path / "ipython"}
+    finished = python("-c", NOTEBOOK, json.dumps(cells), cwd=tmp_path, **variables)
+    printed = [line for line in finished.stdout.splitlines() if line.startswith("('tern'")]
+    assert printed == ["('tern', 4) 0", "('tern', 4) 1", "('tern', 8) 0", "('tern', 9) 0"]

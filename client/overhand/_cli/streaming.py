@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("-background", action="store_true", help="print the job's id and return")
     parser.add_argument("-verbose", "-debug", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
+    parser.add_argument("--reuse", action="store_true", help="run only the tasks that have changed")
     parser.add_argument("--inline", action="store_true", help="run without a cluster")
     add_cluster_argument(parser)
     parser.set_defaults(json=False, spark=None)
@@ -92,7 +93,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _prepare(job: StreamingJob, inputs: list[str], options: argparse.Namespace) -> Submission:
-    submission = prepare(job, inputs, shipping.local_path(options.output), options.overwrite, {})
+    output, settings = shipping.local_path(options.output), {"reuse": options.reuse}
+    submission = prepare(job, inputs, output, options.overwrite, settings)
     for file in submission.input.files:
         if file.name.endswith(_UNREADABLE_CODECS):
             raise UsageError(f"{file.name} cannot be read. Use gzip, bzip2, xz or zstd.")

@@ -21,7 +21,7 @@ from .modules import Modules, with_parents
 from .roles import Role
 from .statements import Statement, statements_in
 from .syntax import digest, docstrings_in
-from .values import Examiner, is_package, members_of
+from .values import Examiner, is_library, is_package, members_of
 
 _NEVER_READ = ("reuse", "resume", "_overhand_context")
 
@@ -102,7 +102,7 @@ class Survey:
         self._digests[title].add(digest(place, found.digest))
         # A worker makes such an object afresh, under the eyes of its witness. Inline, nobody does.
         if found.is_unfinished or (found.is_opaque and self._is_inline):
-            self._digests[f"{title}, which cannot be compared, may have"].add(secrets.token_hex())
+            self._digests[f"{title} (which cannot be compared)"].add(secrets.token_hex())
         self.mentions.add(found.mentions)
         self.homes |= found.homes
         self.imported |= found.homes
@@ -138,14 +138,22 @@ class Survey:
         for home in list(self.imported):
             if module := self._modules.loaded(home):
                 self._globals.update((home, name) for name in self._asked_of(home, module))
-        for home in self._held_modules if self._is_inline else ():  # A library may be patched.
-            names = getattr(sys.modules.get(home), "__dict__", {}).keys() & self.mentions.attributes
-            self._globals.update((home, name) for name in names)
+        if self._is_inline:
+            self._globals.update(self._patches())
         for home, name in list(self._globals):
             if name in (space := getattr(sys.modules.get(home), "__dict__", {})):
                 is_code = isinstance(space[name], type | FunctionType | ModuleType)
                 title = (is_code and self._modules.title(home)) or f"the global {name}"
                 self._take(title, (home, name), space[name])
+
+    def _patches(self) -> Iterator[tuple[str, str]]:
+        """What the program may have put into the libraries that it uses, such as a mock."""
+        for home in filter(is_library, self._held_modules):
+            space = vars(sys.modules[home])
+            for name in space.keys() & self.mentions.attributes:
+                found = self._examiner.examine(space[name])
+                if not found.is_opaque or "unittest.mock" in found.homes:
+                    yield home, name
 
     def _asked_of(self, home: str, module: ModuleType) -> Iterator[str]:
         """The globals that code other than the module's own functions may get from it."""
