@@ -241,7 +241,7 @@ def test_an_edit_to_the_output_does_not_reach_what_is_kept(kept, days, ledger, o
 
 
 def noise(seed):
-    return Pairs([(seed, random.Random(seed).randbytes(200_000))])
+    return Pairs([(seed, random.Random(seed).randbytes(2_000_000))])
 
 
 def test_what_was_used_longest_ago_goes_first(kept, monkeypatch):
@@ -250,13 +250,13 @@ def test_what_was_used_longest_ago_goes_first(kept, monkeypatch):
             os.utime(path, (at := path.stat().st_mtime - 3600, at))
         return bool(reusing(overhand.Job(), noise(seed), reducers=0).counters["reused_tasks"])
 
-    monkeypatch.setenv("OVERHAND_KEEP", "750KB")
+    monkeypatch.setenv("OVERHAND_KEEP", "7MB")
     assert list(map(is_reused, [1, 2, 3, 1, 4, 1, 3, 2])) == [0, 0, 0, 1, 0, 1, 1, 0]
-    assert sum(path.stat().st_size for path in entries_in(kept)) <= 750 << 10
+    assert sum(path.stat().st_size for path in entries_in(kept)) <= 7 << 20
 
 
 def test_a_job_that_is_too_large_keeps_what_fits(kept, monkeypatch):
-    monkeypatch.setenv("OVERHAND_KEEP", "750KB")
+    monkeypatch.setenv("OVERHAND_KEEP", "7MB")
     given = list(map(noise, range(8)))
     runs = [reusing(overhand.Job(), given, reducers=0) for _ in range(3)]
     assert [run.counters["reused_tasks"] for run in runs] == [0, 3, 3]
@@ -265,7 +265,7 @@ def test_a_job_that_is_too_large_keeps_what_fits(kept, monkeypatch):
 def test_it_leaves_as_much_of_the_disk_free_as_it_takes(kept, monkeypatch):
     def disk_usage(_):
         used = sum(path.stat().st_size for path in entries_in(kept))
-        return shutil._ntuple_diskusage(1 << 20, used, (1 << 20) - used)
+        return shutil._ntuple_diskusage(10 << 20, used, (10 << 20) - used)
 
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
     reusing(overhand.Job(), list(map(noise, range(8))), reducers=0)

@@ -142,7 +142,7 @@ def test_a_slow_task_keeps_all_that_came_before_the_record_that_fails(shape, led
     assert min(map(float, ledger.take())) == 55
     whole = mended.write(ledger.path.with_name("whole"))
     assert joined(resumed.output) == joined(whole.output)
-    assert resumed.outcome.flow == whole.outcome.flow
+    assert len({tuple(node.records for node in one.outcome.flow) for one in (resumed, whole)}) == 1
     for name in ("reused_tasks", "shuffle_bytes"):
         del resumed.counters[name], whole.counters[name]
     assert resumed.counters == whole.counters

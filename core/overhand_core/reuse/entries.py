@@ -34,6 +34,11 @@ class Header(msgspec.Struct, frozen=True):
     seen: Seen | None = None
 
 
+def size_of(header: Header) -> int:
+    """Of its whole entry, but for a few bytes."""
+    return len(msgspec.msgpack.encode(header)) + sum(header.sizes)
+
+
 def write(file: BinaryIO, header: Header, contents: Iterable[BinaryIO]) -> None:
     out, encoded = Digesting(file), msgspec.msgpack.encode(header)
     out.write(MAGIC + _LENGTH.pack(len(encoded)) + encoded)

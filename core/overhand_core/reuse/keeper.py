@@ -33,7 +33,6 @@ _MOST_SHARE_OF_A_TASK = 0.05
 _LARGEST_IN_MEMORY, _MOST_IN_MEMORY = 1 << 20, 32 << 20
 _LOOKS_AT_THE_ROOM = 16  # in the course of filling the shelf
 _SECONDS_TO_STAY_FULL = 10
-_BYTES_OF_A_HEADER = 8 << 10  # roughly
 
 
 class Basis(NamedTuple):
@@ -116,8 +115,7 @@ class Keeper:
         drafts = list[Draft]()
         for finished in due:
             with contextlib.suppress(*TROUBLE):
-                is_in_time = time.monotonic() + finished.size / _BYTES_A_SECOND < until
-                if is_in_time and self._has_room(finished.size):
+                if time.monotonic() + finished.size / _BYTES_A_SECOND < until:
                     self._write(finished, drafts)
         self._drafts += drafts
 
@@ -140,7 +138,6 @@ class Keeper:
         with self._looking:
             usual = self._shelf.room() / _LOOKS_AT_THE_ROOM
             self._allowance = min(usual, self._allowance)
-            size += _BYTES_OF_A_HEADER
             may_fit = size <= self._shelf.keeping.limit and time.monotonic() > self._full_until
             if size > self._allowance and may_fit:
                 self._allowance = self._shelf.sweep(size)
@@ -161,6 +158,8 @@ class Keeper:
             naming.shape_of(config, task),
             *_grounds_for_reuse(finished),
         )
+        if not self._has_room(entries.size_of(header)):
+            return
         stop = result.remainder.cuts[0] if result.remainder else task.stretch.stop or math.inf
         variant = digest_of(header.circumstances, header.seen)
         version = version_of(header.fingerprint)
