@@ -3,7 +3,8 @@
 python tests/soak.py FIRST_SEED COUNT
 
 A seed fixes the job and the order of the strikes. Where they land is up to the machine. Odd seeds
-take the pipelines in turn, and every other even one a job whose tasks shed work.
+take the pipelines in turn, and every other even one a job whose tasks shed work. After each job of
+either kind, the same is run with reuse on input that grows, while what is kept is struck too.
 """
 
 import contextlib
@@ -33,6 +34,7 @@ STRIKES = (
     "kill_master",
     "damage_bucket",
 )
+STRIKES_WHILE_REUSING = (*STRIKES, "damage_entry", "damage_entry", "clear_entries")
 
 
 @dataclass
@@ -87,6 +89,7 @@ class Soak:
         self.master = daemons.master()
         self.workers = [self.new_worker() for _ in range(3)]
         self.struck = Counter()
+        self.reused_tasks = 0
 
     def new_worker(self):
         return self.daemons.worker("--memory", "64KB", wait=False)
@@ -100,6 +103,8 @@ class Soak:
             self.run_costly_job()
         else:
             self.run_job()
+        if seed % 2 == 0:
+            self.run_reusing(is_costly=bool(seed % 4))
         wait_until(lambda: not leftovers(self.daemons.folder))
 
     def run_pipeline(self, pipeline):
@@ -153,9 +158,33 @@ class Soak:
             for counter in ("lines", "words", "map_input_records", "reduce_input_records"):
                 assert result.counters[counter] == quiet.counters[counter]
 
-    def strike(self, within):
+    def run_reusing(self, is_costly):
+        rng = self.rng
+        settings = rng.choice([{}, {"reducers": 0}, {"partitioner": overhand.RangePartitioner()}])
+        job, quiet_job = (Costly(0.01), Costly(0)) if is_costly else (job_of(1, 0.06), job_of(1, 0))
+        with tempfile.TemporaryDirectory() as name:
+            days, out, quiet_out = (Path(name, one) for one in ("days", "out", "quiet"))
+            days.mkdir()
+            for _ in range(2):
+                for day in rng.sample(range(5), 2):  # New ones, or old ones at the same size.
+                    lines = (f"{rng.randrange(40):02} {rng.randrange(7)}\n" for _ in range(150))
+                    (days / str(day)).write_text("".join(lines))
+                quiet = overhand.run(
+                    quiet_job, days, quiet_out, overwrite=True, inline=True, **settings
+                )
+                handle = self.daemons.client.submit(
+                    job, days, out, overwrite=True, reuse=True, **settings
+                )
+                self.strike(within=0.4, strikes=STRIKES_WHILE_REUSING)
+                result = handle.wait(timeout=120)
+                assert _joined_parts(out) == _joined_parts(quiet_out)
+                for counter in ("lines", "words", "map_input_records", "reduce_input_records"):
+                    assert result.counters[counter] == quiet.counters[counter]
+                self.reused_tasks += result.counters["reused_tasks"]
+
+    def strike(self, within, strikes=STRIKES):
         """Up to three times, each `within` so many seconds of the last."""
-        for strike in self.rng.choices(STRIKES, k=self.rng.randint(1, 3)):
+        for strike in self.rng.choices(strikes, k=self.rng.randint(1, 3)):
             time.sleep(self.rng.random() * within)
             self.struck[strike] += 1
             getattr(self, strike)(self.rng.randrange(len(self.workers)))
@@ -184,8 +213,17 @@ class Soak:
         self.master = self.daemons.master()
 
     def damage_bucket(self, _):
+        self.damage_one_of(self.daemons.scratch.glob("*/*/buckets-*"))
+
+    def damage_entry(self, _):
+        self.damage_one_of(self.daemons.folder.glob("store/kept/*/tasks/*/*"))
+
+    def clear_entries(self, _):
+        self.daemons.client.link.kept(is_clearing=True)
+
+    def damage_one_of(self, paths):
         with contextlib.suppress(FileNotFoundError, IndexError):
-            path = self.rng.choice(sorted(self.daemons.scratch.glob("*/*/buckets-*")))
+            path = self.rng.choice(sorted(paths))
             with path.open("r+b") as file:
                 file.seek(self.rng.randrange(path.stat().st_size))
                 file.write(b"\xa5\x5a")
@@ -205,6 +243,7 @@ def soak(first, count, folder):
                 error.add_note(f"To try it again: python tests/soak.py {seed} 1")
                 raise
         assert "Traceback" not in daemons.log
+    print(f"{runner.reused_tasks} tasks were reused.")
     return runner.struck
 
 

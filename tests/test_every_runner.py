@@ -13,6 +13,7 @@ import lzma
 import random
 import re
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -466,6 +467,22 @@ def test_pipeline(runner, name, request, tmp_path, monkeypatch):
     assert not list(Path().glob(".*")), "a staging folder is left"
 
 
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("runner", ["distant"])
+def test_what_is_reused_is_what_was_made(runner, name, request, tmp_path, monkeypatch):
+    case, run = CASES[name], RUNNERS[runner](request.getfixturevalue)
+    monkeypatch.chdir(tmp_path)
+    write_inputs(case)
+    outcomes, reused = [], 0
+    for _ in range(2):
+        given = case.input(run) if case.input else "in"
+        result = run(case.job, given, reuse=True, **options_of(case))
+        reused = sum(step.pop("reused_tasks", 0) for step in result.steps)
+        pairs = contents("out") if case.writes else list(result)
+        outcomes.append((pairs, result.steps, result.partitions, result.warnings))
+    assert case.is_random or (reused and outcomes[0] == outcomes[1]), result.outcome.reuse
+
+
 class Unhurried(overhand.Job):
     def map(self, key, value):
         time.sleep(0.02)
@@ -552,3 +569,27 @@ def check_skipped(case, result):
         assert [record["input"][:4] for record in records] == ["in/0", "in/1"]
         assert all(BAD_SALE[1] in str(record["record"]) for record in records)
         assert all("ValueError" in record["error"] for record in records)
+
+
+@pytest.mark.parametrize("runner", CLIENTS)
+def test_reuse_and_resume(runner, request, write):
+    client = CLIENTS[runner](request.getfixturevalue)
+    days = [write(day, f"{number}\n") for day, number in (("mon", 1), ("tue", 2), ("wed", "3.0"))]
+
+    def total(paths, parse, **settings):
+        numbers = client.read(paths).map(parse).with_settings(**settings)
+        result = numbers.group_by(bool).aggregate(overhand.agg.sum()).write(out, overwrite=True)
+        return next(out.glob("part-*")).read_text(), result.counters["reused_tasks"]
+
+    out = days[0].parent.with_name("out")
+    if runner == "spark":
+        for name, value in (("reuse", True), ("resume", "0123456789ab")):
+            with pytest.raises(overhand.UsageError, match=f"{name} cannot be honoured on Spark"):
+                total(days, float, **{name: value})
+        return
+    assert total(days[:1], int, reuse=True) == ("true\t1\n", 0)
+    assert total(days[:2], int, reuse=True) == ("true\t3\n", 1)
+    with pytest.raises(ValueError if runner == "inline" else overhand.JobFailed) as raised:
+        total(days, int, reuse=True)
+    (job_id,) = re.findall(r"--resume (\w+)", "".join(traceback.format_exception(raised.value)))
+    assert total(days, float, resume=job_id) == ("true\t6.0\n", 2)

@@ -35,12 +35,12 @@ class KeptWork:
         for check in itertools.count():
             if check % _CHECKS_BETWEEN_SWEEPS == 0:
                 await asyncio.to_thread(self._shelf.drop_expired)
-            await asyncio.sleep(_CHECK_SECONDS)
             async with self._holding:
                 for job in list(running()):
                     is_due = now() - job.submitted_at > SECONDS_OF_A_QUICK_JOB / 2
                     if is_due and job.spec.id not in self._registrar.held:
                         await asyncio.to_thread(self._registrar.hold, job.spec, job.submitted_at)
+            await asyncio.sleep(_CHECK_SECONDS)
 
     async def admitted(self, spec: JobSpec, now: float) -> JobSpec:
         if not (spec.reuse or spec.resume):
