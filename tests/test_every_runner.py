@@ -468,15 +468,13 @@ def test_pipeline(runner, name, request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("runner", ["distant"])
-def test_what_is_reused_is_what_was_made(runner, name, request, tmp_path, monkeypatch):
-    case, run = CASES[name], RUNNERS[runner](request.getfixturevalue)
+def test_what_is_reused_is_what_was_made(name, distant_client, tmp_path, monkeypatch):
+    case, run = CASES[name], distant_client.run
     monkeypatch.chdir(tmp_path)
     write_inputs(case)
-    outcomes, reused = [], 0
+    given, outcomes = case.input(run) if case.input else "in", []
     for _ in range(2):
-        given = case.input(run) if case.input else "in"
-        result = run(case.job, given, reuse=True, **options_of(case))
+        result = run(case.job, given, reuse=True, **options_of(case) | {"overwrite": True})
         reused = sum(step.pop("reused_tasks", 0) for step in result.steps)
         pairs = contents("out") if case.writes else list(result)
         outcomes.append((pairs, result.steps, result.partitions, result.warnings))
@@ -587,9 +585,9 @@ def test_reuse_and_resume(runner, request, write):
             with pytest.raises(overhand.UsageError, match=f"{name} cannot be honoured on Spark"):
                 total(days, float, **{name: value})
         return
-    assert total(days[:1], int, reuse=True) == ("true\t1\n", 0)
-    assert total(days[:2], int, reuse=True) == ("true\t3\n", 1)
+    assert total(days[:1], int, reuse=True) == ("True\t1\n", 0)
+    assert total(days[:2], int, reuse=True) == ("True\t3\n", 1)
     with pytest.raises(ValueError if runner == "inline" else overhand.JobFailed) as raised:
         total(days, int, reuse=True)
     (job_id,) = re.findall(r"--resume (\w+)", "".join(traceback.format_exception(raised.value)))
-    assert total(days, float, resume=job_id) == ("true\t6.0\n", 2)
+    assert total(days, float, resume=job_id) == ("True\t6.0\n", 2)
