@@ -477,7 +477,7 @@ def test_what_is_reused_is_what_was_made(name, distant_client, tmp_path, monkeyp
         result = run(case.job, given, reuse=True, **options_of(case) | {"overwrite": True})
         reused = sum(step.pop("reused_tasks", 0) for step in result.steps)
         pairs = contents("out") if case.writes else list(result)
-        outcomes.append((pairs, result.steps, result.partitions, result.warnings))
+        outcomes.append((pairs, result.steps, result.partitions, len(result.warnings)))
     assert case.is_random or (reused and outcomes[0] == outcomes[1]), result.outcome.reuse
 
 

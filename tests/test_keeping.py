@@ -218,6 +218,13 @@ def test_damage_anywhere_is_a_miss(kept, days, ledger):
         assert "map ran again: what was kept is damaged" in result.outcome.reuse
 
 
+def test_an_entry_under_the_name_of_another_is_a_miss(kept, days, ledger):
+    expected = list(reusing(Unreduced(ledger), folder := days("a", "b")))
+    shutil.copy(*entries_in(kept))
+    result = reusing(Unreduced(ledger), folder)
+    assert (list(result), result.counters["reused_tasks"]) == (expected, 1)
+
+
 def test_it_is_private_and_not_trusted_once_others_could_write_there(kept, days, ledger):
     reusing(Totals(ledger), folder := days("a"))
     assert not any(path.stat().st_mode & 0o077 for path in (kept.parent, *kept.parent.rglob("*")))

@@ -93,6 +93,13 @@ class Worker:
         cuts = range(rng.choice(places[1:]), task.stretch.stop or RECORDS + rng.randrange(2))
         return Remainder(tuple(cuts), rng.randint(1, len(cuts)), 0.5)
 
+    def failure_part_way(self, task):
+        rng, places = self.world.rng, places_in(task.stretch)
+        if task.may_shed and len(places) > 1 and self.world.is_faulty and rng.random() < 0.04:
+            remainder = Remainder((rng.choice(places[1:]),), 1, 0.5)
+            return Failure(FailureKind.ERROR, "A record is bad.", remainder=remainder)
+        return None
+
     def adopt(self, attempt):
         holder = self.world.reachable(self, self.adopting.pop(attempt))
         if is_held := bool(holder and attempt in holder.outputs):
@@ -134,14 +141,19 @@ class Worker:
                 return Failure(FailureKind.ERROR, f"{path} is missing")
             inputs.append(world.files[path])
         chance = world.rng.randrange(2) if attempt.job in world.random_jobs else 0
-        if remainder := self.remainder_of(task):
+        remainder, failure = self.remainder_of(task), None
+        if not remainder and (failure := self.failure_part_way(task)):
+            if world.rng.random() < 0.5:
+                return failure
+            remainder, failure = failure.remainder, replace(failure, remainder=None)
+        if remainder:
             task = replace(task, stretch=Stretch(task.stretch.start, remainder.cuts[0]))
         if task.may_shed and task.stretch.stop and world.is_faulty and world.rng.random() < 0.03:
             return Failure(FailureKind.CARRIED_STATE, "")
         result, lineage = run_task(info.config, task, inputs, world.files, chance)
         if result.map_output:
             self.outputs[attempt] = lineage
-        return replace(result, remainder=remainder)
+        return replace(result, remainder=remainder, stopped_by=failure)
 
 
 def _reads(work, config, stage, index):

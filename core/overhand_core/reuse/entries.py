@@ -32,6 +32,7 @@ class Header(msgspec.Struct, frozen=True):
     fingerprint: dict[str, str] = {}
     circumstances: dict[str, str] = {}  # those that the task turned out to rely on
     seen: Seen | None = None
+    filed_as: str = ""  # so that it is of no use under any other name
 
 
 def size_of(header: Header) -> int:

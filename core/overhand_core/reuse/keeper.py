@@ -14,6 +14,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
+from msgspec.structs import replace
+
 from overhand_core.digests import digest_of
 from overhand_core.files import filesystem
 from overhand_core.plan.graph import Phase
@@ -167,7 +169,7 @@ class Keeper:
         folder = TASKS if version else f"{JOBS}/{task.attempt.job}"
         path = f"{folder}/{naming.slot_of(config, task)}/{name}"
         with self._shelf.folder.drafting(path, drafts) as file:
-            entries.write(file, header, _opened(finished))
+            entries.write(file, replace(header, filed_as=path), _opened(finished))
         self.has_kept = True
 
 

@@ -77,6 +77,8 @@ class Memo:
             try:
                 with filesystem.open_read(found.file.path) as file:
                     reader = Reader(file)
+                    if reader.header.filed_as != self._shelf.folder.name_of(found.file):
+                        raise DamagedData("it has another's name")
                     if objection := self._objection(found, reader.header, config, task):
                         why = why or objection
                     elif found.name.start > start:

@@ -54,7 +54,8 @@ class Records:
             if digest == digest_of(encoded) and self._folder.is_private():
                 record = msgspec.msgpack.decode(encoded, type=Record)
                 is_running = record.is_running and (self._folder.is_remote or _is_locked(path))
-                return msgspec.structs.replace(record, is_running=is_running)
+                if record.resumed[0].id == job:
+                    return msgspec.structs.replace(record, is_running=is_running)
         return None
 
 

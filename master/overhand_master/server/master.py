@@ -30,9 +30,9 @@ class Master(Driver):
         await asyncio.to_thread(validate, spec)
         spec = await self._files.placed(spec)
         try:
-            spec = await self.kept.admitted(spec, self.now())
             await self.make_room()
             await self._files.prepare(spec)
+            spec = await self.kept.admitted(spec, self.now())
             if self._is_winding_down:
                 raise UsageError("The cluster is closing.")
             self.scheduler.submit(spec, self.now())
