@@ -7,6 +7,8 @@ import random
 import sys
 from collections import Counter
 
+import msgspec
+
 from overhand_core.messages import workers as m
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Failure, FailureKind
@@ -134,6 +136,7 @@ class World:
                 task_counts = [len(stage.tasks) for stage in self.scheduler.jobs[job].stages]
                 check_outcome(self.specs[job], outcome, self.files, task_counts)
                 self.check_pieces(self.scheduler.jobs[job].stages)
+                outcome = _without_profile(outcome)
                 assert self.published.setdefault(job, outcome) == outcome, "two were published"
                 self.event("published", job, "")
             case CleanUp(spec):
@@ -254,7 +257,7 @@ class World:
         assert status.id not in self.ended, "a job ended twice"
         self.ended[status.id] = status
         assert (status.state == "succeeded") == (status.id in self.published)
-        assert outcome == self.published.get(status.id)
+        assert _without_profile(outcome) == self.published.get(status.id)
         if status.state == "cancelled":
             assert status.id in self.cancelled
         elif "The disk is full." in status.error:
@@ -412,6 +415,11 @@ class World:
                 for _ in range(rng.choice([2, 5])):
                     self.pass_time(2.5)
         return None
+
+
+def _without_profile(outcome):
+    """The idle time that its advice goes by is not in the journal."""
+    return outcome and msgspec.structs.replace(outcome, profile=())
 
 
 def _records_of(results):
