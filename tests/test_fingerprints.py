@@ -151,6 +151,12 @@ HARMLESS = {
     "reduce's parameter": case("self.m", total="self.n", driver="job.m, job.n = 0, «1|2»"),
     "reduce's module": case(total="h.f()", top="import h", h_dot_py="def f(): return «1|2»"),
     "another job": case(top="class Other(overhand.Job):\n def map(self, k, v): yield «1|2», v"),
+    "a dataclass as the job": case(
+        "self.m",
+        "@dataclasses.dataclass\nclass B(overhand.Job): m: int = 0; n: int = 0",
+        driver="job.n = «1|2»",
+        base="B",
+    ),
     "a new import": case(total="«1|math.pi»", top="«|import math»"),
     "an unchecked combiner": case(
         total="«sum|len»(counts)",

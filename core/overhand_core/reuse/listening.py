@@ -23,7 +23,7 @@ _AUDITED = dict.fromkeys(_STARTING, "start") | {
     "sqlite3.connect": "connect",
     "ctypes.dlopen": "load",
 }
-_PATH_FUNCTIONS = vars(os.path)
+_HANDLING_PATHS = {"posixpath", "genericpath", "os", "pathlib", "pathlib._local"}
 _listeners: list[Listener] = []
 _unwrapping = contextlib.ExitStack()
 _changing = threading.Lock()
@@ -73,7 +73,8 @@ def _asking(original: Callable[..., Any], path: Any, *arguments: Any, **options:
 
 def _tidying(original: Callable[..., Any], path: Any) -> Any:
     # Joining or splitting a path comes here too, perhaps for every record.
-    if (frame := sys._getframe().f_back) and frame.f_globals is not _PATH_FUNCTIONS:
+    frame = sys._getframe().f_back
+    if frame and frame.f_globals.get("__name__") not in _HANDLING_PATHS:
         _tell("tidy", (path,), frame)
     return original(path)
 

@@ -35,7 +35,7 @@ _BY_ANY_NAME = {
         "attrgetter",
         Finds.ATTRIBUTES | Finds.MODULES: "import_module __import__ modules resolve_name locate "
         "run_module",
-        Finds.DEFINITIONS: "__subclasses__ pickle cloudpickle dill joblib shelve torch read_pickle",
+        Finds.DEFINITIONS: "__subclasses__ pickle cloudpickle dill joblib shelve read_pickle",
         Finds.DOCSTRINGS: "__doc__ getdoc getsource doctest",
     }.items()
     for name in names.split()
@@ -94,6 +94,8 @@ def mentions_in(code: CodeType) -> Mentions:
             is_docstring = [one.argval for one in steps[at + 1 : at + 2]] == ["__doc__"]
             if not (is_docstring and steps[at + 1].opname == "STORE_NAME"):
                 _add_texts(found, step.argval)
+    if "torch" in found.names and "load" in found.attributes:
+        found.finds |= Finds.DEFINITIONS
     if "__doc__" in found.words:
         found.finds |= Finds.DOCSTRINGS
     for name in (*found.names, *found.attributes, *found.imports):

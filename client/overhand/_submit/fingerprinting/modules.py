@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -25,7 +26,11 @@ class Modules:
 
     def __init__(self) -> None:
         self.script = running_script()
+        # The functions that are submitting the job, which no task finds but by their own names.
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        self.drivers = {(one.f_globals.get("__name__"), one.f_code.co_qualname) for one in frames}
         self.source = functools.cache(self._source)
+        self._is_local = functools.cache(is_local_module)
         self.package_stamp = functools.cache(_package_stamp)
 
     def _source(self, name: str) -> SourceFile | None:
@@ -51,7 +56,7 @@ class Modules:
 
     def within_reach(self, known: set[str]) -> set[str]:
         """All that a task could import without a witness seeing a file read."""
-        loaded = (name for name in list(sys.modules) if is_local_module(name))
+        loaded = filter(self._is_local, list(sys.modules))
         found = {name for name in loaded if sys.modules[name] is not sys.modules["__main__"]}
         for name in known:
             if source := self.source(name):

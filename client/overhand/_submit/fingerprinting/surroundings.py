@@ -67,7 +67,7 @@ def paths_among(
 ) -> tuple[str, ...]:
     """Those that name a file or a folder, alone or joined to one of `folders` or to each other.
 
-    A folder that holds the job's input or output is left out, since it changes from run to run.
+    A folder that is or holds the job's input or output is left out, since it changes from run to run.
     """
     names = {name for text in texts for name in _names_in(text)}
     present = {name for name in names if os.path.exists(name)}
@@ -78,8 +78,9 @@ def paths_among(
             joined = (os.path.join(folder, name.lstrip("/")) for name in inside)
             present.update(filter(os.path.exists, joined))
     # The workers may have what the client has not.
-    missing = sorted(filter(_LIKE_A_PATH.fullmatch, names - present))[:_MOST_MISSING]
-    changing = {*inputs, *map(os.path.dirname, outputs)}
+    absent = (name for name in names - present if os.path.realpath(name) not in outputs)
+    missing = sorted(filter(_LIKE_A_PATH.fullmatch, absent))[:_MOST_MISSING]
+    changing = {*inputs, *outputs}
     wide = {str(one) for path in changing for one in (Path(path), *Path(path).parents)}
     narrow = (one for one in present if os.path.isfile(one) or os.path.realpath(one) not in wide)
     return (*sorted(narrow), *missing)

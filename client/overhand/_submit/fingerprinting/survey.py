@@ -24,6 +24,7 @@ from .syntax import digest, docstrings_in
 from .values import Examiner, is_library, is_package, members_of
 
 _NEVER_READ = ("reuse", "resume", "_overhand_context")
+_LISTING_FIELDS = ("__dataclass_fields__", "__match_args__", "__annotations__")
 
 
 class Survey:
@@ -131,7 +132,7 @@ class Survey:
             is_job = any(one is job for job in self._examiner.jobs)
             place = self._examiner.jobs.index(one) if is_job else _place_of(one)
             self._take(title, place, one, is_definition=True)
-            for name, member in members_of(one).items() if is_job else ():
+            for name, member in self._members_of_job(one).items() if is_job else ():
                 if self._is_asked_for(name, self._hooks[_place_of(one)]):
                     self._self_is_loose |= _lets_go(name, member)
                     self._take(title, (place, name), member)
@@ -145,6 +146,14 @@ class Survey:
                 is_code = isinstance(space[name], type | FunctionType | ModuleType)
                 title = (is_code and self._modules.title(home)) or f"the global {name}"
                 self._take(title, (home, name), space[name])
+
+    def _members_of_job(self, cls: type) -> dict[str, Any]:
+        """A dataclass lists its fields in several places, which would make them all count."""
+        members = members_of(cls)
+        is_exposed = self._self_is_loose or Finds.ATTRIBUTES in self.mentions.finds
+        if "__dataclass_fields__" in members and not is_exposed:
+            return {name: one for name, one in members.items() if name not in _LISTING_FIELDS}
+        return members
 
     def _patches(self) -> Iterator[tuple[str, str]]:
         """What the program may have put into the libraries that it uses, such as a mock."""
@@ -161,7 +170,7 @@ class Survey:
         for name, value in self._visible_in(home, module).items():
             if (is_held or home != "__main__") and name in self.mentions.attributes:
                 yield name
-            elif name.startswith(("__", "@")):
+            elif name.startswith(("__", "@")) or (home, name) in self._modules.drivers:
                 continue
             elif (
                 Finds.GLOBALS in finds
@@ -211,12 +220,13 @@ class Survey:
 
     def _matters(self, home: str, statement: Statement) -> bool:
         finds = self.mentions.finds
-        return (
-            any(self.mentions.has(name) or name.startswith("__") for name in statement.binds)
-            or Finds.GLOBALS in finds
+        is_named = any(self.mentions.has(name) or name.startswith("__") for name in statement.binds)
+        if is_named or self._modules.has_effects(home, statement):
+            return True
+        return not any((home, name) in self._modules.drivers for name in statement.binds) and (
+            Finds.GLOBALS in finds
             or (Finds.DEFINITIONS in finds and (statement.is_definition or statement.is_import))
             or (Finds.ATTRIBUTES in finds and self._is_held(home, self._modules.loaded(home)))
-            or self._modules.has_effects(home, statement)
         )
 
     def _use(self, home: str, statement: Statement) -> None:

@@ -270,10 +270,13 @@ class _Walk:
                 self._add_all("state", (kind, getattr(value, "__dict__", None)))
             self._write("global", home, reduced)
             return
-        self._add_all("object", reduced)
+        make, *rest = reduced
+        if is_library(home := str(getattr(make, "__module__", ""))) and type(make) is FunctionType:
+            make = home, make.__qualname__  # The program's own code makes no use of that.
+        self._add_all("object", (kind, make, *rest))
         # A worker that makes it by importing its module also has what a pickle would leave out.
         if not is_library(kind.__module__):
-            self._add_all("state", (kind, getattr(value, "__dict__", None)))
+            self.add(getattr(value, "__dict__", None))
 
 
 _DEFINITIONS = (type, FunctionType, CACHED_FUNCTION)
