@@ -67,7 +67,7 @@ def paths_among(
 ) -> tuple[str, ...]:
     """Those that name a file or a folder, alone or joined to one of `folders` or to each other.
 
-    A folder that is or holds the job's input or output is left out, since it changes from run to run.
+    The folders of the job's input and output are left out, with those above, as they keep changing.
     """
     names = {name for text in texts for name in _names_in(text)}
     present = {name for name in names if os.path.exists(name)}
