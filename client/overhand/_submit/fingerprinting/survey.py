@@ -160,6 +160,8 @@ class Survey:
         for home in filter(is_library, self._held_modules):
             space = vars(sys.modules[home])
             for name in space.keys() & self.mentions.attributes:
+                if space[name] is sys.path:  # What it leads to counts, and not all that is in it.
+                    continue
                 found = self._examiner.examine(space[name])
                 if not found.is_opaque or "unittest.mock" in found.homes:
                     yield home, name
