@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import traceback
 from enum import Enum, auto
 from types import FrameType
 
@@ -48,6 +49,12 @@ def caller_of(first: FrameType) -> Caller:
             break
         frame = frame.f_back
     return Caller.PACKAGE if is_in_package else Caller.JOB
+
+
+def is_in_a_task(frame: FrameType) -> bool:
+    """As opposed to another thread of the program that runs the task inline."""
+    modules = (_module_of(one) for one, _ in traceback.walk_stack(frame))
+    return any(module.startswith("overhand_core.") for module in modules)
 
 
 def _is_aside(module: str) -> bool:

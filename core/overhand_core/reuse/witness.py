@@ -22,7 +22,7 @@ from urllib.parse import unquote, urlsplit
 
 from overhand_core.code.origins import is_local
 
-from .callers import Caller, caller_of
+from .callers import Caller, caller_of, is_in_a_task
 from .imported import Imported
 from .listening import listening
 from .looks import MOST_LOOKS, Looks
@@ -104,6 +104,8 @@ class Witness:
     def _note(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         looks, caller = self._looks, caller_of(frame)
         match kind, *arguments:
+            case ("submit",) if is_in_a_task(frame):
+                looks.doubt = "it ran a job of its own, whose files cannot be seen"
             case _ if caller is Caller.NO_MATTER:
                 pass
             case ("open", path, *_) | ("import", _, path, *_) if caller is Caller.IMPORTER:

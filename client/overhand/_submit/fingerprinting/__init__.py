@@ -6,6 +6,7 @@ name is nowhere in what does count. Code that looks things up by a computed name
 kind count. An earlier stage's code counts for the later ones, to which its objects can travel.
 """
 
+import functools
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -61,6 +62,8 @@ class _Program:
     ) -> None:
         self._stages, self._steps, self._is_inline = stages, steps, is_inline
         self._links, self._definitions = Links(tuple(stages)), listing.definitions()
+        self._held_for_libraries = functools.cache(self._texts_and_folders)
+        self._inputs = {file.path for file in listing.files}
         self._modules, self._examiner = Modules(), Examiner(job_classes(steps))
         self._roles = [list(roles_in(stage, steps)) for stage in stages]
         side_files = {path for step in steps for path in step.side_files.values()}
@@ -100,6 +103,8 @@ class _Program:
             packages = (source.filename for source in sources if source.is_package)
             facts["the program's folder"] = sorted(survey.folders)
             facts["a package's data"] = data_in(packages)
+        if matches := self._matches(number):
+            facts["the list of files that fit a name in its code"] = matches
         return survey.digests() | {title: digest(fact) for title, fact in facts.items()}
 
     def _uses_packages(self, survey: Survey) -> bool:
@@ -107,6 +112,15 @@ class _Program:
         return any(is_package(top) and not self._modules.source(top) for top in tops)
 
     def paths(self, number: int, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[str, ...]:
+        if not (held := self._held_for_libraries(number)):
+            return ()
+        return (*surroundings.paths_among(*held, inputs, outputs), *self._matches(number))
+
+    def _matches(self, number: int) -> list[str]:
+        held = self._held_for_libraries(number)
+        return sorted(surroundings.matches_among(*held) - self._inputs) if held else []
+
+    def _texts_and_folders(self, number: int) -> tuple[set[str], set[str]] | None:
         """Only code that is not Python's can open a file without the witness being told."""
         survey = self._survey([number])
         jobs = [self._steps[step].code.job for step in self._stages[number].steps]
@@ -115,6 +129,6 @@ class _Program:
             or survey.homes & _OPENING_UNSEEN
             or any(isinstance(job, BulkJob) for job in jobs)
         ):
-            return ()
-        folders = survey.folders if any(map(survey.mentions.has, _FINDING_DATA)) else ()
-        return surroundings.paths_among(survey.mentions.texts, folders, inputs, outputs)
+            return None
+        finds_data = any(map(survey.mentions.has, _FINDING_DATA))
+        return survey.mentions.texts, survey.folders if finds_data else set()

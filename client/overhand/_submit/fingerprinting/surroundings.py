@@ -1,5 +1,6 @@
 """What a program takes from its process and from the disk, and does not hold itself."""
 
+import glob
 import os
 import pickle
 import random
@@ -21,6 +22,9 @@ _MOST_MISSING = 200
 _PART_OF_TEXT = re.compile(r"""[^\s'"`,;()<>|=]+""")
 _LIKE_A_PATH = re.compile(r"[\w.~/-]*(\w/|/\w|\w\.[a-z]\w{0,10}$)[\w./=-]*")
 _VARYING_PART = re.compile(r"[^/]*[*?{%\[].*", re.S)
+_PATTERN = re.compile(r"[^*?]*[*?].*\.[a-z]\w{0,10}|.*\w[*?]+")
+_GAP = re.compile(r"\{[^{}]*\}|%\d*[sd]")
+_END_OF_A_NAME = re.compile(r"(?:[_-][\w-]*)?(?:\.[a-z]\w{0,10})+")
 
 
 def digest_of_file(path: Path) -> str:
@@ -84,6 +88,21 @@ def paths_among(
     wide = {str(one) for path in changing for one in (Path(path), *Path(path).parents)}
     narrow = (one for one in present if os.path.isfile(one) or os.path.realpath(one) not in wide)
     return (*sorted(narrow), *missing)
+
+
+def matches_among(texts: Iterable[str], folders: Iterable[str]) -> set[str]:
+    """The files that fit a glob, or a name that is put together, as f"rates_{year}.csv" is."""
+    patterns = {pattern for text in texts for pattern in _patterns_in(text)}
+    places = ("", *map(glob.escape, folders))
+    found = (glob.glob(os.path.join(place, one)) for place in places for one in patterns)
+    return {os.path.abspath(path) for paths in found for path in paths if os.path.isfile(path)}
+
+
+def _patterns_in(text: str) -> Iterator[str]:
+    parts = _PART_OF_TEXT.findall(_GAP.sub("*", text))
+    if parts and text.startswith(parts[0]) and _END_OF_A_NAME.fullmatch(parts[0]):
+        yield f"*{parts[0]}"
+    yield from (part for part in parts if part.isprintable() and _PATTERN.fullmatch(part))
 
 
 def _names_in(text: str) -> Iterator[str]:
