@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from overhand_core.audit import SUBMITTING
 from overhand_core.digests import digest_of, digest_of_file
 from overhand_core.files import filesystem
 from overhand_core.files.descriptions import InputFile
-from overhand_core.reuse.listening import SUBMITTING
 
 from .inputs import Listing
 

@@ -8,10 +8,12 @@ import contextlib
 import functools
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
+from overhand_core.audit import FEEDING
 from overhand_core.code.program import StepCode
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import Batch, Unreadable
@@ -72,6 +74,8 @@ class Feeder:
         return _by_origin(batch, own) if is_kept and isinstance(batch, Batch) else [(own, batch)]
 
     def _map(self, origin: _Origin, file: InputFile, batch: Batch | Unreadable) -> int:
+        if isinstance(batch, Batch):
+            sys.audit(FEEDING, batch, file)
         if self._marking and isinstance(batch, Batch):
             # Records have no lines to name, and may be gone when the items are read again.
             is_typed = origin.file is file and isinstance(format_of(file, self._step.code), Records)

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from overhand_core.audit import FEEDING, SUBMITTING
+
 # Takes the kind of thing that is being done, its arguments, and the frame that is doing it.
 Listener = Callable[[str, tuple[Any, ...], FrameType], None]
 
-SUBMITTING = "overhand.submit"  # an audit event of our own
 _STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
 _AUDITED = dict.fromkeys(_STARTING, "start") | {
     SUBMITTING: "submit",
+    FEEDING: "feed",
     "open": "open",
     "os.listdir": "list",
     "os.scandir": "list",

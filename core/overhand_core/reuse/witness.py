@@ -2,8 +2,8 @@
 
 Python tells an audit hook of each file that it opens and each folder that it lists, and `os.stat`
 is wrapped. A compiled library opens files without Python, so those are found in three other ways:
-the paths that the job's code holds, those that the library's Python half tidies up, and the files
-that are open when a task ends.
+the paths that the job's code or its records hold, those that the library's Python half tidies up,
+and the files that are open when a task ends.
 
 A process runs many tasks, and what one of them has loaded may serve the next. So all that the
 process has looked at counts for each task from then on.
@@ -26,6 +26,7 @@ from .callers import Caller, caller_of, is_in_a_task
 from .imported import Imported
 from .listening import listening
 from .looks import MOST_LOOKS, Looks
+from .manifests import files_named_in
 from .seen import How, Seen, current_folder, this_python, what_changed
 
 __all__ = ["Seen", "Witness", "what_changed"]
@@ -42,6 +43,7 @@ class Witness:
         self._folder = current_folder()
         self._busy: set[int] = set()  # the threads on which it is itself looking at files
         self._lock = threading.Lock()
+        self._has_libraries = False  # whether the attempt's code may open files unseen
         self._pid = os.getpid()
         self._open_before = dict(_open_files())
         for path in (path for path, is_read in self._open_before.items() if not is_read):
@@ -67,6 +69,7 @@ class Witness:
             ignored = [_absolute(path) for path in own if path]
             self._looks.ignore(ignored)
             self._wide.update(os.path.dirname(one) for one in ignored if not os.path.isfile(one))
+            self._has_libraries = bool(held := list(held))
             for path in held:
                 self._suspect(_absolute(path))
 
@@ -104,6 +107,9 @@ class Witness:
     def _note(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         looks, caller = self._looks, caller_of(frame)
         match kind, *arguments:
+            case "feed", *_ if self._has_libraries:
+                for named in files_named_in(*arguments):
+                    self._suspect(_absolute(named))
             case ("submit",) if is_in_a_task(frame):
                 looks.doubt = "it ran a job of its own, whose files cannot be seen"
             case _ if caller is Caller.NO_MATTER:

@@ -114,7 +114,8 @@ class _Program:
     def paths(self, number: int, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[str, ...]:
         if not (held := self._held_for_libraries(number)):
             return ()
-        return (*surroundings.paths_among(*held, inputs, outputs), *self._matches(number))
+        # The current folder is never watched whole. It tells the witness that there is such code.
+        return os.curdir, *surroundings.paths_among(*held, inputs, outputs), *self._matches(number)
 
     def _matches(self, number: int) -> list[str]:
         held = self._held_for_libraries(number)

@@ -95,14 +95,18 @@ def matches_among(texts: Iterable[str], folders: Iterable[str]) -> set[str]:
     patterns = {pattern for text in texts for pattern in _patterns_in(text)}
     places = ("", *map(glob.escape, folders))
     found = (glob.glob(os.path.join(place, one)) for place in places for one in patterns)
-    return {os.path.abspath(path) for paths in found for path in paths if os.path.isfile(path)}
+    return {os.path.realpath(path) for paths in found for path in paths if os.path.isfile(path)}
 
 
 def _patterns_in(text: str) -> Iterator[str]:
     parts = _PART_OF_TEXT.findall(_GAP.sub("*", text))
     if parts and text.startswith(parts[0]) and _END_OF_A_NAME.fullmatch(parts[0]):
         yield f"*{parts[0]}"
-    yield from (part for part in parts if part.isprintable() and _PATTERN.fullmatch(part))
+    for part in filter(_PATTERN.fullmatch, parts):
+        # One such as a URL's "/%s/%s/%s.json" would have the whole disk searched.
+        top, is_deep, _ = part.lstrip("/").partition("/")
+        if part.isprintable() and not (is_deep and glob.has_magic(top)):
+            yield part
 
 
 def _names_in(text: str) -> Iterator[str]:

@@ -1,0 +1,50 @@
+"""Files that a step reads with no call of Python's `open` still count for `reuse`."""
+
+import contextlib
+
+import pytest
+
+from support.rerunning import Rerunner
+
+SCRIPT = """
+import json, overhand, duckdb
+YEAR = 2020
+def total(query):
+    return duckdb.sql(query).fetchall()[0][0]
+if __name__ == "__main__":
+    with overhand.Client("inline") as client:
+        result = {}.with_settings(reuse=True).write("out", overwrite=True)
+        print(json.dumps([*client.read("out"), result.counters["reused_tasks"]]))
+"""
+LIST = "client.read('list.txt')"
+OF_A_PATH = """.map(lambda path: total(f"select sum(n) from '{path}'"))"""
+OF_A_GLOB = """.map(lambda _: total("select sum(n) from 'rates_*.csv'"))"""
+
+
+@pytest.fixture(scope="module")
+def rerunner():
+    with contextlib.closing(Rerunner(OVERHAND_CLUSTER="inline")) as rerunner:
+        yield rerunner
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "edited", "total"),
+    [
+        (LIST + OF_A_PATH, "rates_2020.csv", "2"),
+        (LIST + OF_A_GLOB, "rates_2021.csv", "3"),
+        (LIST + """.map(lambda _: total(f"from 'rates_{YEAR}.csv'"))""", "rates_2020.csv", "2"),
+    ],
+    ids=["named by a record", "a new match of a glob", "a name that is put together"],
+)
+def test_a_file_that_compiled_code_opens(rerunner, tmp_path, pipeline, edited, total):
+    listed = "rates_2020.csv" if OF_A_PATH in pipeline else "once"
+    files = {"job.py": SCRIPT.format(pipeline), "list.txt": listed, "rates_2020.csv": "n\n1\n"}
+    assert rerunner.run(tmp_path, files) == ["1", 0]
+    assert rerunner.run(tmp_path, files) == ["1", 1]
+    assert rerunner.run(tmp_path, {edited: "n\n2\n"}) == [total, 0]
+
+
+def test_a_file_that_a_job_within_a_task_reads(rerunner, tmp_path):
+    script = SCRIPT.replace(", duckdb", "").format(f"{LIST}.flat_map(lambda _: overhand.read('n'))")
+    assert rerunner.run(tmp_path, {"job.py": script, "list.txt": "once", "n": "1"}) == ["1", 0]
+    assert rerunner.run(tmp_path, {"n": "2"}) == ["2", 0]
