@@ -165,9 +165,9 @@ class Soak:
         with tempfile.TemporaryDirectory() as name:
             days, out, quiet_out = (Path(name, one) for one in ("days", "out", "quiet"))
             days.mkdir()
-            for _ in range(2):
-                for day in rng.sample(range(5), 2):  # New ones, or old ones at the same size.
-                    lines = (f"{rng.randrange(40):02} {rng.randrange(7)}\n" for _ in range(150))
+            for written in (3, 1):
+                for day in rng.sample(range(5), written):  # New ones, or old ones at the same size.
+                    lines = (f"{rng.randrange(40):02} {rng.randrange(7)}\n" for _ in range(100))
                     (days / str(day)).write_text("".join(lines))
                 quiet = overhand.run(
                     quiet_job, days, quiet_out, overwrite=True, inline=True, **settings

@@ -269,12 +269,9 @@ def test_a_job_that_is_too_large_keeps_what_fits(kept, monkeypatch):
     assert [run.counters["reused_tasks"] for run in runs] == [0, 3, 3]
 
 
-def test_it_leaves_as_much_of_the_disk_free_as_it_takes(kept, monkeypatch):
-    def disk_usage(_):
-        used = sum(path.stat().st_size for path in entries_in(kept))
-        return shutil._ntuple_diskusage(10 << 20, used, (10 << 20) - used)
-
-    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+def test_it_takes_less_of_the_disk_than_is_left_free(kept, monkeypatch):
+    usage = shutil.disk_usage(kept.parents[2])._replace(free=7 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     reusing(overhand.Job(), list(map(noise, range(8))), reducers=0)
     assert len(entries_in(kept)) == 2
 
