@@ -70,6 +70,9 @@ HIDDEN = {
     "globals()": case("globals()['f' + line]()", "def fa(): return «1|2»"),
     "getattr": case("getattr(self, 'f' + line)()", members="def fa(self): return «1|2»"),
     "a docstring that is read": case("f.__doc__", "def f(): '«one|two»'"),
+    "a class in an annotation": case(
+        "O", "class I: n = «1|2»\n@dataclasses.dataclass\nclass O: inner: 'list[I] | None'"
+    ),
     "a method": case("self.f()", members="def f(self): return «1|2»"),
     "a property": case("self.n", members="@property\ndef n(self): return «1|2»"),
     "a private name": case("self.__n", members="__n = «1|2»"),
@@ -241,6 +244,14 @@ def test_what_changed_has_a_name_that_users_know(rerunner, tmp_path, name, title
 def test_inline_a_mock_in_a_library_counts(rerunner, tmp_path):
     patching = "json.load = mock.Mock(return_value=«1|2»)"
     given = case("json.load(0)", "from unittest import mock", driver=patching)
+    _, inline = before_and_after(rerunner, tmp_path, given, GUARD)
+    assert inline[0] != inline[1]
+
+
+@pytest.mark.parametrize("setting", ["LOCAL.n = «1|2»", "VARIABLE.set(«1|2»)"])
+def test_inline_a_threads_or_a_contexts_value_counts(rerunner, tmp_path, setting):
+    top = "import contextvars as c, threading as t\nLOCAL, VARIABLE = t.local(), c.ContextVar('')"
+    given = case("LOCAL, VARIABLE", top, driver=setting)
     _, inline = before_and_after(rerunner, tmp_path, given, GUARD)
     assert inline[0] != inline[1]
 

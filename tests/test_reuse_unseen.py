@@ -48,3 +48,12 @@ def test_a_file_that_a_job_within_a_task_reads(rerunner, tmp_path):
     script = SCRIPT.replace(", duckdb", "").format(f"{LIST}.flat_map(lambda _: overhand.read('n'))")
     assert rerunner.run(tmp_path, {"job.py": script, "list.txt": "once", "n": "1"}) == ["1", 0]
     assert rerunner.run(tmp_path, {"n": "2"}) == ["2", 0]
+
+
+def test_a_file_behind_a_lazy_frame(rerunner, tmp_path):
+    pytest.importorskip("polars")
+    step = ".map(lambda _, rates=polars.scan_csv('rates.csv'): rates.collect()['n'][0])"
+    script = SCRIPT.replace("duckdb", "polars").format(LIST + step)
+    files = {"job.py": script, "list.txt": "once", "rates.csv": "n\n1\n"}
+    assert rerunner.run(tmp_path, files) == ["1", 0]
+    assert rerunner.run(tmp_path, {"rates.csv": "n\n2\n"}) == ["2", 0]

@@ -42,6 +42,7 @@ _BY_ANY_NAME = {
 }
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _DOTTED_NAME = re.compile(r"[\w.:]{1,200}")
+_GENERIC_TYPE = re.compile(r"[\w.]+(\[| \| )[\w.,|\[\] ]{1,200}")  # as in "list[Item] | None"
 # As in "{0.total}", pandas's "n > @LIMIT" and DuckDB's "select * from TABLE".
 _NAME_IN_TEXT = re.compile(r"(?:[@{.]|\b(?:from|join)\s+)([^\W\d]\w*)", re.I)
 
@@ -65,6 +66,8 @@ class Mentions:
 
     def add_text(self, text: str) -> None:
         self.texts.add(text)
+        if _GENERIC_TYPE.fullmatch(text):
+            self.words.update(re.findall(r"\w+", text))
         is_a_name = _DOTTED_NAME.fullmatch(text)
         self.words.update(re.split("[.:]", text) if is_a_name else _NAME_IN_TEXT.findall(text))
 

@@ -10,9 +10,12 @@ import importlib.util
 import io
 import marshal
 import os
+import re
 import sys
+import threading
 import typing
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
@@ -40,6 +43,8 @@ _DERIVED = """
     __pydantic_serializer__ __pydantic_parent_namespace__ __pydantic_decorators__
     __pydantic_setattr_handlers__
 """.split()  # noqa: SIM905
+_LARGEST_PLAN = 100_000
+_FILE_NAME = re.compile(rb"[\w/*][\w./*=-]{0,999}\.[a-z]\w{1,10}")
 _HOLDING_NO_DATA = ("_thread", "threading", "weakref", "_weakrefset", "_contextvars", "logging")
 
 
@@ -197,6 +202,12 @@ class _Walk:
             self._add_mapping({k: v for k, v in vars(value).items() if not k.startswith("__")})
         elif issubclass(kind, PurePath) or kind in (typing.TypeVar, typing.ForwardRef):
             self._add_all("text", (kind, str(value)))
+        elif kind is ContextVar:
+            self._write("in a context")
+            with contextlib.suppress(LookupError):  # It has no value.
+                self.add(value.get())
+        elif issubclass(kind, threading.local):
+            self._add_all("in a thread", (kind, vars(value)))
         else:
             self._add_instance(value)
 
@@ -245,6 +256,11 @@ class _Walk:
             self.add(cls.__doc__)
         if not any(cls is job for job in self._jobs):
             self._add_mapping(members_of(cls))
+        # A library that builds instances looks up the classes that annotations name in text.
+        annotations = vars(cls).get("__annotations__")
+        for annotation in annotations.values() if isinstance(annotations, dict) else ():
+            if isinstance(text := getattr(annotation, "__forward_arg__", annotation), str):
+                self.found.globals.update((cls.__module__, one) for one in re.findall(r"\w+", text))
 
     def _add_instance(self, value: Any) -> None:
         kind = type(value)
@@ -274,6 +290,9 @@ class _Walk:
         if is_library(home := str(getattr(make, "__module__", ""))) and type(make) is FunctionType:
             make = home, make.__qualname__  # The program's own code makes no use of that.
         self._add_all("object", (kind, make, *rest))
+        for state in rest[1:2]:
+            if type(state) is bytes and len(state) < _LARGEST_PLAN:
+                self._note_texts(_paths_in(state))
         # A worker that makes it by importing its module also has what a pickle would leave out.
         if not is_library(kind.__module__):
             self.add(getattr(value, "__dict__", None))
@@ -313,6 +332,11 @@ def _is_in_a_query(word: str, mentions: Mentions) -> bool:
     return not mentions.attributes.isdisjoint(("query", "eval", "sql", "execute")) and any(
         word in text and word != text for text in mentions.texts
     )
+
+
+def _paths_in(state: bytes) -> Iterable[str]:
+    """As a lazy frame's plan has. Before each is its length, which may look like a letter."""
+    return (name[skip:].decode() for name in _FILE_NAME.findall(state) for skip in (0, 1))
 
 
 def _holds_no_data(value: object) -> bool:
