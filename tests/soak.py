@@ -15,15 +15,14 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 import overhand
 from support.daemons import Daemons
-from support.jobs import Positions
 from support.pipelines import PIPELINES, numbers_in, pausing
+from support.soaked_jobs import Costly, job_of
 from support.tools import contents, leftovers, wait_until
 
 STRIKES = (
@@ -35,52 +34,6 @@ STRIKES = (
     "damage_bucket",
 )
 STRIKES_WHILE_REUSING = (*STRIKES, "damage_entry", "damage_entry", "clear_entries")
-
-
-@dataclass
-class Unhurried(Positions):
-    """Its tasks last long enough to be hit."""
-
-    seconds: float
-
-    def setup(self):
-        time.sleep(self.seconds)
-
-
-@dataclass
-class Regroup(overhand.Job):
-    """Its map runs with the reduce before it, so a loss reaches back through two shuffles."""
-
-    seconds: float
-
-    def map(self, word, offsets):
-        yield len(offsets) if isinstance(offsets, list) else 0, (word, offsets)
-
-    def reduce(self, size, words):
-        yield size, list(words)
-
-    def finish_map(self):
-        time.sleep(self.seconds)
-
-
-@dataclass
-class Costly(Positions):
-    """Its small input starts as one task, which is slow enough to shed in both phases."""
-
-    seconds: float
-    reducers = split_size = None
-
-    def map(self, offset, line):
-        time.sleep(self.seconds)
-        return super().map(offset, line)
-
-    def reduce(self, word, offsets):
-        time.sleep(self.seconds)
-        return super().reduce(word, offsets)
-
-
-def job_of(steps, seconds):
-    return overhand.chain(Unhurried(seconds), *[Regroup(seconds)] * (steps - 1))
 
 
 class Soak:
