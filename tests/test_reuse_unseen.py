@@ -1,7 +1,9 @@
-"""Files that a step reads with no call of Python's `open` still count for `reuse`."""
+"""Which of the files that libraries read, with no call of Python's `open`, count for `reuse`."""
 
 import contextlib
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from support.rerunning import Rerunner
@@ -57,3 +59,16 @@ def test_a_file_behind_a_lazy_frame(rerunner, tmp_path):
     files = {"job.py": script, "list.txt": "once", "rates.csv": "n\n1\n"}
     assert rerunner.run(tmp_path, files) == ["1", 0]
     assert rerunner.run(tmp_path, {"rates.csv": "n\n2\n"}) == ["2", 0]
+
+
+def test_a_glob_of_the_jobs_own_output_is_no_change(rerunner, tmp_path):
+    script = SCRIPT.format(f"{LIST}.map(lambda line: duckdb and line + 'out/part*')")
+    files = {"job.py": script, "list.txt": "in "}
+    assert [rerunner.run(tmp_path, files)[1] for _ in range(2)] == [0, 1]
+
+
+def test_a_second_parquet_file_leaves_the_first_as_it_was(rerunner, tmp_path):
+    script = SCRIPT.replace(", duckdb", "").format("client.read('*.parquet').map(len)")
+    for count, name in enumerate(["mon.parquet", "tue.parquet"]):
+        pq.write_table(pa.table({"n": [1]}), tmp_path / name)
+        assert rerunner.run(tmp_path, {"job.py": script})[-1] == count

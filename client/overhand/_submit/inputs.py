@@ -140,8 +140,7 @@ class Listing:
     def _lay_out(self, reader: Parquet, places: list[int]) -> None:
         files = [self.files[at] for at in places]
         folders = (layout.folders_above(self.files[at].name, self._depths[at]) for at in places)
-        columns = footers.column_names(files) if len(files) > 1 else []
-        table = layout.layout_of(columns, dict.fromkeys(folders))
+        table = layout.layout_of(footers.column_names(files), dict.fromkeys(folders))
         numbers: dict[int, int] = {}  # of the format for each depth
         for at in places:
             if (depth := self._depths[at]) not in numbers:

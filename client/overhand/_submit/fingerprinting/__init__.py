@@ -40,7 +40,7 @@ def with_fingerprints(
     is_inline: bool,
 ) -> tuple[Stage, ...]:
     """`outputs` are the client's paths."""
-    program = _Program(stages, steps, listing, is_inline)
+    program = _Program(stages, steps, listing, outputs, is_inline)
     inputs = list({os.path.dirname(file.path) for file in listing.files})
     return tuple(
         replace(
@@ -58,12 +58,14 @@ class _Program:
         stages: Sequence[Stage],
         steps: Sequence[PreparedStep],
         listing: Listing,
+        outputs: Sequence[str],
         is_inline: bool,
     ) -> None:
         self._stages, self._steps, self._is_inline = stages, steps, is_inline
         self._links, self._definitions = Links(tuple(stages)), listing.definitions()
         self._held_for_libraries = functools.cache(self._texts_and_folders)
         self._inputs = {file.path for file in listing.files}
+        self._within_outputs = tuple(os.path.join(output, "") for output in outputs)
         self._modules, self._examiner = Modules(), Examiner(job_classes(steps))
         self._roles = [list(roles_in(stage, steps)) for stage in stages]
         side_files = {path for step in steps for path in step.side_files.values()}
@@ -119,7 +121,8 @@ class _Program:
 
     def _matches(self, number: int) -> list[str]:
         held = self._held_for_libraries(number)
-        return sorted(surroundings.matches_among(*held) - self._inputs) if held else []
+        matches = surroundings.matches_among(*held) - self._inputs if held else set()
+        return sorted(path for path in matches if not path.startswith(self._within_outputs))
 
     def _texts_and_folders(self, number: int) -> tuple[set[str], set[str]] | None:
         """Only code that is not Python's can open a file without the witness being told."""
