@@ -372,6 +372,8 @@ def test_a_chain_recovers_in_its_second_step(daemons, write, tmp_path):
 
 def test_a_result_feeds_the_next_job_without_being_sent_again(client, monkeypatch):
     result, upload, names = client.run(Collect(), Pairs([(1, 2)])), client.link.upload, []
+    # As for a cluster that cannot see the client's files, which has to be sent all that it needs.
+    monkeypatch.setattr(client.link.locator, "sees_what_the_client_sees", False)
     monkeypatch.setattr(
         client.link, "upload", lambda chunks: upload(c for c in chunks if not names.append(c.name))
     )

@@ -92,7 +92,7 @@ def test_no_task_outlives_a_job_that_fails(spark, write, tmp_path):
     with pytest.raises(overhand.JobFailed):
         overhand.spark.run(spark, FailsBesideAnother(gate), write("t", "a\nb\n"), split_size=2)
     ((_, pid),) = gate.arrivals()
-    assert is_gone(pid)
+    wait_until(lambda: is_gone(pid))  # It ends itself on seeing Spark's worker go.
 
 
 def test_a_spark_connect_session_is_refused():
