@@ -34,6 +34,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/engine_costs.py
 	$(BIN)/python benchmarks/costly.py
+	$(BIN)/python benchmarks/reuse.py
 
 simulate: $(VENV)/installed-dev
 	$(BIN)/python tests/simulation.py 0 100000

@@ -327,7 +327,9 @@ def test_a_job_waits_for_workers_and_takes_new_ones(project, client, write, out)
 
 
 @pytest.mark.parametrize("commands", [["restart"], ["down", "up"]], ids="-".join)
-def test_a_job_outlives_its_containers(project, client, write, out, commands):
+def test_a_job_and_kept_work_outlive_their_containers(project, client, write, out, commands):
+    days = [write(f"{day}-{commands[0]}", f"{day} {commands[0]}\n") for day in ("mon", "tue")]
+    before = list(client.run(WordCount(), days, reuse=True))
     handle = held_job(client, write, out, commands[0])
     wait_until(lambda: handle.status().stages[0].done == 2)
     for name in commands:
@@ -335,3 +337,5 @@ def test_a_job_outlives_its_containers(project, client, write, out, commands):
     (project.data / commands[0]).touch()
     assert handle.wait().counters["map_input_records"] == 8
     assert parts(out) == HELD_OUTPUT
+    again = client.run(WordCount(), days, reuse=True)
+    assert (list(again), again.counters["reused_tasks"]) == (before, 3)
