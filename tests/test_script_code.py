@@ -214,3 +214,23 @@ class Pooled(overhand.Job):
 def test_pools_and_managers_on_spark(spark):
     pairs = overhand.Pairs(enumerate(["fork", "spawn", "forkserver"]))
     assert list(overhand.spark.run(spark, Pooled(), pairs)) == [(0, [0]), (1, [2]), (2, [4])]
+
+
+def test_what_the_script_registers_as_it_runs_reaches_the_workers(cluster, tmp_path):
+    (tmp_path / "job.py").write_text("""
+import functools, overhand
+
+@functools.singledispatch
+def kind(thing):
+    return "other"
+
+@kind.register
+def _(thing: float):
+    return "float"
+
+if __name__ == "__main__":
+    kind.register(int, lambda thing: "int")
+    print(*overhand.from_items([1, 0.5, "a"]).map(lambda thing: kind(thing)))
+""")
+    finished = python("job.py", cwd=tmp_path, OVERHAND_CLUSTER=cluster.connection_file)
+    assert finished.stdout == "int float other\n", finished.stderr

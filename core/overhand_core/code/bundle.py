@@ -55,6 +55,9 @@ class Module(msgspec.Struct, frozen=True):
     reads_files: bool = False  # whether it may look for files beside itself
 
 
+REGISTRATION = "<registration>"  # as a Variable's name: a type and function for `singledispatch`
+
+
 class Variable(NamedTuple):
     """A global, or an attribute of one, as it was at submit."""
 

@@ -162,7 +162,9 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for name in filter(None, variable.owner.split(".")):
             owner = owner.__closure__[int(name)] if name.isdecimal() else getattr(owner, name)
         imported = getattr(owner, variable.name, None)
-        if _is_same_container(imported, variable.value):
+        if variable.name == bundles.REGISTRATION:
+            owner.register(*variable.value)
+        elif _is_same_container(imported, variable.value):
             shared = bundles.SHARED
             shared[:] = [imported if one is variable.value else one for one in shared]
             for space in self._copied_globals:

@@ -8,13 +8,14 @@ import contextlib
 import enum
 import functools
 import io
+import linecache
 import pickle
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from overhand_core.code.bundle import Variable
+from overhand_core.code.bundle import REGISTRATION, Variable
 from overhand_core.code.fingerprints import MODEL_BYTES
 from overhand_core.code.reach import globals_read
 from overhand_core.kernel.values import PICKLE_PROTOCOL
@@ -91,6 +92,7 @@ def gather(
                 own.append(variable)
             elif _is_defined_here(key, value, module):
                 own += _members(name, key, value, used)
+                own += _late_registrations(name, key, value, script)
             elif key in imports or ("*" in imports and callable(value)):
                 imported.append(variable)
             elif key in used and not key.startswith("__") and can_be_copied(value):
@@ -123,6 +125,22 @@ def _members(module: str, owner: str, value: Any, used: set[str]) -> Iterator[Va
             yield from _function_state(module, path, member)
         elif name in used and is_class_data(name, member):
             yield Variable(module, owner, name, member)
+
+
+def _late_registrations(
+    module: str, owner: str, value: Any, script: Script | None
+) -> Iterator[Variable]:
+    """Those of a `singledispatch` function that importing its module may not make again."""
+    if isinstance(value, FunctionType) and "dispatch" in vars(value):
+        for kind, function in vars(value).get("registry", {}).items():
+            if not _is_decorated_at_top_level(function) and _can_pickle((kind, function), script):
+                yield Variable(module, owner, REGISTRATION, (kind, function))
+
+
+def _is_decorated_at_top_level(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    line = linecache.getline(code.co_filename, code.co_firstlineno) if code else ""
+    return line.startswith("@")
 
 
 def _function_state(module: str, owner: str, function: FunctionType) -> Iterator[Variable]:
