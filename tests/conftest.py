@@ -55,6 +55,15 @@ def client(cluster):
         yield client
 
 
+@pytest.fixture(params=["inline", "local"])
+def either(request):
+    return (
+        overhand.Client("inline")
+        if request.param == "inline"
+        else request.getfixturevalue("client")
+    )
+
+
 @pytest.fixture(scope="session")
 def project():
     """A Compose cluster of three workers."""

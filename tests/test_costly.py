@@ -20,15 +20,6 @@ from support.transcript import Transcript
 LOADED = {}
 
 
-@pytest.fixture(params=["inline", "local"])
-def either(request):
-    return (
-        overhand.Client("inline")
-        if request.param == "inline"
-        else request.getfixturevalue("client")
-    )
-
-
 def note(path, text):
     with open(path, "a") as file:
         file.write(f"{text}\n")

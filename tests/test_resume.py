@@ -21,15 +21,6 @@ def ledger(tmp_path):
     return Ledger(tmp_path / "calls")
 
 
-@pytest.fixture(params=["inline", "local"])
-def either(request):
-    return (
-        overhand.Client("inline")
-        if request.param == "inline"
-        else request.getfixturevalue("client")
-    )
-
-
 def failed(action, *arguments, **settings):
     """The id that the failure's text says to resume."""
     with pytest.raises((JobFailed, ValueError)) as raised:

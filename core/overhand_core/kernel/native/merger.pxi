@@ -1,242 +1,28 @@
-# Merging sorted runs, and handing each key's values to a hook. The runs meet in a tree of losers:
-# one comparison a level.
-
-cdef struct Cursor:
-    Entry entry
-    Reader reader
-
-# A run's place in the tree. The first 16 bytes of its key settle most comparisons.
-cdef struct Player:
-    uint64_t high
-    uint64_t low
-    uint32_t run
-    uint32_t has_more  # than those 16 bytes
+# Handing each key's values, from all the runs, to a hook or to what stands in for one.
 
 cdef object NO_VALUES = ValuesType()  # Not None, so that an error names the key.
-cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
-
-
-cdef inline void swap_if(bint condition, Player* one, Player* other) noexcept:
-    """By arithmetic, because the processor cannot predict who wins."""
-    cdef uint64_t mask = -<uint64_t>condition
-    cdef uint64_t high = (one.high ^ other.high) & mask, low = (one.low ^ other.low) & mask
-    cdef uint32_t run = (one.run ^ other.run) & mask, more = (one.has_more ^ other.has_more) & mask
-    one[0] = Player(one.high ^ high, one.low ^ low, one.run ^ run, one.has_more ^ more)
-    other[0] = Player(other.high ^ high, other.low ^ low, other.run ^ run, other.has_more ^ more)
-
-
-cdef inline bint are_alike(object items, Py_ssize_t count) except -1:
-    cdef Py_ssize_t index
-    if count < 2:
-        return True
-    first = <object>PyList_GET_ITEM(items, 0)
-    kind = type(first)
-    if kind not in (int, float, str, bytes, bool) and first is not None:
-        return False
-    for index in range(1, count):
-        if PyList_GET_ITEM(items, index) != <PyObject*>first:
-            item = <object>PyList_GET_ITEM(items, index)
-            if type(item) is not kind or item != first:
-                return False
-    return True
 
 
 @cython.final
-cdef class Tripwire:
-    cdef public int64_t keys, varied_keys, records
-    cdef object call
-
-    def __init__(self, call):
-        self.call = call
-
-    cdef inline bint trips(self, object values, Py_ssize_t count) except -1:
-        self.keys -= 1
-        if not are_alike(values, count):
-            self.varied_keys -= 1
-        return self.keys < 0 or self.varied_keys < 0 or count > self.records
-
-
-@cython.final
-cdef class ItemsOf:
-    cdef object function
-
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, key, values, /):
-        return ((None, item) for item in rules.items_of_a_group(self.function(key, values)))
-
-
-@cython.final
-cdef class Tallying:
-    cdef object hook
-
-    def __init__(self, hook):
-        self.hook = hook
-
-    def __call__(self, key, values, /):
-        return self.hook(key, values)
-
-
-@cython.final
-cdef class Merger:
-    cdef readonly int64_t groups, records, lone_spared, lone_kept, lone_changed
+cdef class Merger(Tournament):
+    cdef readonly int64_t lone_spared, lone_kept, lone_changed
     cdef readonly list largest, emptied
+    cdef readonly object values
     cdef public bint spares_lone_values, is_pausing
-    cdef bint has_started
-    cdef int64_t bytes_loaded
     cdef Tripwire tripwire
     cdef int64_t least_large
-    cdef readonly object values
-    cdef object decoded_key
-    cdef bint has_decoded_key, key_is_group
     cdef object spool_folder
-    cdef list runs, current_blocks
-    cdef size_t run_count
-    cdef Cursor* cursors
-    cdef Player* tree  # The winner is at 0.
-    cdef Entry first  # of the key in hand, pointing into `first_bytes`
-    cdef Bytes first_bytes, chunk, lone_value, key_as_value
+    cdef Bytes chunk, lone_value, key_as_value
     cdef State[MOST_FOLDS] states
-    cdef size_t key_length  # of the key, or group, in hand
 
     def __cinit__(self, runs, spool_folder, Tripwire tripwire=None):
         self.tripwire, self.largest, self.emptied = tripwire, [], []
-        self.runs = [iter(run) for run in runs] or [iter(())]
-        self.run_count = len(self.runs)
-        self.current_blocks = [None] * len(self.runs)
         self.spool_folder = spool_folder
-        self.cursors = <Cursor*>calloc(self.run_count, sizeof(Cursor))
-        self.tree = <Player*>calloc(self.run_count, sizeof(Player))
-        if self.cursors == NULL or self.tree == NULL:
-            raise MemoryError
 
     def __dealloc__(self):
-        free(self.cursors)
-        free(self.tree)
-        release(&self.first_bytes)
         release(&self.chunk)
         release(&self.lone_value)
         release(&self.key_as_value)
-
-    @property
-    def key(self):
-        return self.key_in_hand() if self.groups else None
-
-    cdef inline object key_in_hand(self):
-        if not self.has_decoded_key:
-            self.has_decoded_key = True  # If it cannot be, the key before is the best there is.
-            self.decoded_key = decode_key(&self.first, self.key_is_group)
-        return self.decoded_key
-
-    cdef int step(self, Player* player) except -1:
-        """Move a run to its next entry."""
-        cdef Cursor* cursor = &self.cursors[player.run]
-        cdef uint8_t[16] padded
-        while cursor.reader.at == cursor.reader.end:
-            block = self.current_blocks[player.run] = next(self.runs[player.run], None)
-            if block is None:
-                player.high = player.low = EXHAUSTED
-                player.has_more = False
-                return 0
-            cursor.reader = reader_of(span_of(block))
-            self.bytes_loaded += len(block)
-        read_entry(&cursor.reader, &cursor.entry)
-        prefetch(cursor.reader.at + 64)
-        prefetch(cursor.reader.at + 128)
-        cdef Span key = cursor.entry.key
-        if cursor.reader.end - key.data < 16:
-            memcpy(padded, key.data, key.size)
-            key.data = padded
-        player.high = swap_bytes(load_word(key.data, key.size))
-        player.low = swap_bytes(load_second_word(key.data, key.size))
-        player.has_more = key.size > 16
-        if player.high == EXHAUSTED:
-            raise DamagedData("a key has an unknown tag")
-        return 0
-
-    cdef inline bint beats(self, Player one, Player other) noexcept:
-        cdef int order
-        cdef bint is_high_tied = one.high == other.high, is_low_tied = one.low == other.low
-        if is_high_tied & is_low_tied & one.has_more:
-            order = compare(self.cursors[one.run].entry.key, self.cursors[other.run].entry.key)
-            if order:
-                return order < 0
-        return (one.high < other.high) | (
-            is_high_tied & ((one.low < other.low) | (is_low_tied & (one.run < other.run)))
-        )
-
-    cdef int play(self, size_t node, Player* winner) except -1:
-        cdef Player other
-        if node >= self.run_count:
-            winner.run = node - self.run_count
-            return self.step(winner)
-        self.play(2 * node, winner)
-        self.play(2 * node + 1, &other)
-        if self.beats(other, winner[0]):
-            other, winner[0] = winner[0], other
-        self.tree[node] = other
-        return 0
-
-    cdef inline int start(self) except -1:
-        if self.has_started:
-            return 0
-        self.has_started = True
-        return self.play(1, &self.tree[0])
-
-    @property
-    def is_exhausted(self):
-        return self.has_started and self.top() == NULL
-
-    @property
-    def bytes_read(self):
-        cdef int64_t unread = 0
-        cdef size_t run
-        for run in range(self.run_count):
-            unread += self.cursors[run].reader.end - self.cursors[run].reader.at
-        return self.bytes_loaded - unread
-
-    cdef int advance(self) except -1:
-        cdef size_t node = (self.tree[0].run + self.run_count) // 2
-        self.records += self.cursors[self.tree[0].run].entry.records
-        self.step(&self.tree[0])
-        cdef Player winner = self.tree[0]
-        while node:
-            swap_if(self.beats(self.tree[node], winner), &self.tree[node], &winner)
-            node //= 2
-        self.tree[0] = winner
-        return 0
-
-    cdef inline Entry* top(self) noexcept:
-        if self.tree[0].high == EXHAUSTED:
-            return NULL
-        return &self.cursors[self.tree[0].run].entry
-
-    cdef inline bint top_shares(self, size_t length) noexcept:
-        """Whether the next entry starts with the first `length` bytes of the key in hand."""
-        cdef Entry* entry = self.top()
-        return (
-            entry != NULL
-            and entry.key.size >= length
-            and memcmp(entry.key.data, self.first.key.data, length) == 0
-        )
-
-    cdef int take_key(self, bint as_group) except -1:
-        """Take the next key, or group, in hand."""
-        cdef Entry* entry = self.top()
-        self.first_bytes.size = 0
-        put_bytes(&self.first_bytes, entry.key.data, entry.key.size + entry.spelling.size)
-        self.first = entry[0]
-        self.first.key.data = self.first_bytes.data
-        self.first.spelling.data = self.first_bytes.data + entry.key.size
-        self.has_decoded_key, self.key_is_group = False, as_group
-        self.key_length = entry.group_length if as_group and entry.group_length else entry.key.size
-        return 0
-
-    cdef inline int advance_within_key(self) except -1:
-        """Return 0 if the next entry has another key."""
-        self.advance()
-        return self.top_shares(self.key_length)
 
     cdef int fold(self, Folding folding) except -1:
         """Return 1 if all the key's values went into `states`, or else leave the rest unread.
