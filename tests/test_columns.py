@@ -185,7 +185,8 @@ def outcome(action):
         return action()
     except Exception as error:
         lines = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
-        return [line for line in lines if not line.startswith("From:")]  # That names the `map`.
+        # The first of these names the `map`, and the second the job.
+        return [line for line in lines if not line.startswith(("From:", "Its finished tasks"))]
 
 
 def run_seed(seed, folder, as_rows, monkeypatch):
