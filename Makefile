@@ -14,7 +14,7 @@ demo: $(VENV)/installed
 	@sort -k2,2nr build/demo/part-* | sed 5q
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

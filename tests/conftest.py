@@ -34,6 +34,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """When two processes share the tests, a file stays in one, and so does the Compose cluster."""
+    for item in items:
+        name = item.path.stem
+        item.add_marker(pytest.mark.xdist_group("compose" if "compose" in name else name))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
