@@ -194,18 +194,8 @@ class StagePlan(Struct, frozen=True):
                 return sum(file.size for file in files)
 
     def starting_order(self) -> Sequence[int]:
-        """Large reducers first, so that none of them is left to run alone at the end.
-
-        With reuse it is the newest files, since the other tasks are likely to be done already.
-        """
+        """Large reducers first, so that none of them is left to run alone at the end."""
         indices = range(len(self.tasks))
         if self.config.phase is Phase.REDUCE:
             return sorted(indices, key=self.size_of, reverse=True)
-        if self.config.phase is Phase.MAP and self.config.fingerprint:
-            return sorted(indices, key=self._newest_stamp)[::-1]
         return indices
-
-    def _newest_stamp(self, index: int) -> int:
-        work = self.tasks[index]
-        ranges = work.ranges if isinstance(work, Split) else ()
-        return max((one.file.stamp for one in ranges), default=0)
