@@ -17,7 +17,9 @@ os.environ.update(
     OVERHAND_CLUSTER="local", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1"
 )
 
-# Jobs keep their work here, and not in the user's own folder.
+# Jobs keep their work in a folder of the tests' own, and models stay where they were downloaded.
+users_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+os.environ.setdefault("HF_HOME", f"{users_cache}/huggingface")
 os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="cache-of-tests-")
 atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 
