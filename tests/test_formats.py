@@ -98,7 +98,7 @@ def test_values_that_were_spooled_are_written_whole(daemons, out, output_format)
         ("a.json", "[1, 2]\n"),
         ("a.jsonl", "[1, 2]"),
         ("a.jsonl", '\ufeff\n[{"n": 1}, {"n": 2}]\r\n\n'),
-        ("a.json.gz", gzip.compress(b"[1, 2]\n")),
+        ("a.json.gz", gzip.compress(b"[1, 2]\n", mtime=0)),
         ("a", json.dumps([{"n": 1}, 2], indent=1)),
         ("a", '[{"n": 1},\n{"n": 2}\n]'),
     ],
