@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 _LONGEST_HEADER = 255
+_LARGEST_BYTES = 64 << 10  # A larger array is as quick to pickle, which copies it fewer times.
 
 
 def pack(value: Any) -> bytes | None:
@@ -15,7 +16,9 @@ def pack(value: Any) -> bytes | None:
     numpy = sys.modules.get("numpy")
     if not numpy or type(value) is not numpy.ndarray or not value.flags.c_contiguous:
         return None
-    header = None if value.dtype.metadata else _header(value.dtype, value.shape)
+    if value.nbytes > _LARGEST_BYTES or value.dtype.metadata:
+        return None
+    header = _header(value.dtype, value.shape)
     return header and header + value.tobytes()
 
 
