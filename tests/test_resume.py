@@ -312,16 +312,18 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("arguments", [["in", "-o", "out", "--overwrite", "--inline"], []])
 def test_the_command_line_resumes_a_pipeline_or_a_script(tmp_path, write, ledger, arguments):
+    cache = tmp_path / "cache"  # Beside the script, its overhand folder would hide the package.
+
     def run(bad, *more):
         (tmp_path / "job.py").write_text(SCRIPT.format(bad=bad))
-        return command("run", "job.py", *arguments, *more, cwd=tmp_path, XDG_CACHE_HOME=tmp_path)
+        return command("run", "job.py", *arguments, *more, cwd=tmp_path, XDG_CACHE_HOME=cache)
 
     for name in "abcd":
         write(name, f"{name}\n")
     (job_id,) = re.findall(r"--resume (\w+)", run("d").stderr)
-    assert f"--resume {job_id}" in command("cache", XDG_CACHE_HOME=tmp_path).stdout
+    assert f"--resume {job_id}" in command("cache", XDG_CACHE_HOME=cache).stdout
     ledger.take()
     assert run("none", "--resume", job_id).returncode == 0
     assert "a" not in ledger.take()
-    assert "Nothing is kept" in command("cache", "clear", XDG_CACHE_HOME=tmp_path).stdout
+    assert "Nothing is kept" in command("cache", "clear", XDG_CACHE_HOME=cache).stdout
     assert "nothing of it is kept" in run("none", "--resume", job_id).stderr
