@@ -1,6 +1,7 @@
 """The profile puts time where it was spent, whatever kind of function spent it."""
 
 import asyncio
+import gc
 import linecache
 import math
 import os
@@ -18,6 +19,7 @@ import pytest
 
 import overhand
 from overhand._results.summary import profile_lines
+from overhand_core.kernel import Buffer
 from overhand_core.profile import threads
 from overhand_core.profile.meters import MemoryGauge
 from overhand_core.profile.model import Frame, HotLine, StageProfile
@@ -108,6 +110,18 @@ class Hoards(overhand.Job):
 def test_a_peak_of_memory_is_seen_though_it_has_passed(client):
     mapping, reducing = client.run(Hoards(), overhand.Pairs([(1, 1)])).profile
     assert mapping.peak_memory < 200 << 20 < reducing.peak_memory
+
+
+def test_an_attempts_buffer_is_gone_before_the_next_attempt():
+    class CountsBuffers(overhand.Job):
+        def map(self, key, value):
+            yield os.getpid(), value
+
+        def reduce(self, pid, values):
+            yield pid == os.getpid(), sum(type(one) is Buffer for one in gc.get_objects())
+
+    with overhand.LocalCluster(workers=1, slots=1) as cluster, overhand.Client(cluster) as client:
+        assert list(client.run(CountsBuffers(), overhand.Pairs([(1, 1)]))) == [(True, 0)]
 
 
 def test_inline_on_another_thread_leaves_the_process_as_it_was(out):

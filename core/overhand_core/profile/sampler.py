@@ -65,7 +65,6 @@ class Sampler:
                 self._totals.add(Path((stacks.FETCHING,), False), 0, seconds_to_fetch)
             if stage != self._stage:
                 self._stage, self._unsampled, self._kernels_due = stage, 0, 0
-            self._reader.expect(())
             self._clock.restart()
             self._memory.restart()
             self._began = self._sampled_at = monotonic()
@@ -83,6 +82,7 @@ class Sampler:
         """An attempt too short to be sampled leaves its time to the next one that is."""
         with self._lock:
             self._root = self._subject = None
+            self._reader = stacks.StackReader()  # The old one would keep the attempt's buffers.
             self._unsampled += monotonic() - self._sampled_at
             if self._latest:
                 self._count(0)
