@@ -10,11 +10,16 @@ def copied_lightly(item: Any) -> Any:
     return item.copy() if type(item) in (list, dict, set, bytearray) else item
 
 
+def copied_by_encoding(item: Any) -> Any:
+    """It fails if the item could not be shuffled or kept."""
+    return decode_values(encode_values([item]))[0]
+
+
 def copied_wholly(item: Any) -> Any:
     """A generator may fill one object again for each item."""
     if type(item) in (str, int, float, bytes):
         return item
     try:
-        return decode_values(encode_values([item]))[0]
+        return copied_by_encoding(item)
     except Exception:  # Within a task, an item need not pickle.
         return item

@@ -13,11 +13,12 @@ from overhand_core.errors import Error
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import jsonable
-from overhand_core.kernel import Holding, Sink, decode_values, encode_values
+from overhand_core.kernel import Holding, Sink
 from overhand_core.pipeline.operator import Enough, Operator
 from overhand_core.plan.outcome import MOST_NAMED
 
 from .activity import Place
+from .copying import copied_by_encoding
 from .held_records import HeldRecords
 from .step import RunningStep
 
@@ -119,7 +120,7 @@ class Skipper:
     ) -> Callable[[Any, Any], Any]:
         """A `map` that holds a record's pairs and counts back until the record is through."""
 
-        held = Holding(_copy_of, self._checks_keys)
+        held = Holding(copied_by_encoding, self._checks_keys)
 
         def guarded_map(key: Any, value: Any) -> Any:
             if self._held:
@@ -134,10 +135,6 @@ class Skipper:
             return None
 
         return guarded_map
-
-
-def _copy_of(thing: Any) -> Any:
-    return decode_values(encode_values([thing]))[0]
 
 
 def _one_line(error: Exception) -> str:
