@@ -1,16 +1,15 @@
 """Running the steps of a pipeline, and saying which item was at fault."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from overhand_core.api.job import Job
 from overhand_core.code.lasting import Lasting
 from overhand_core.errors import Error, ask_for_origin, short, step_at_fault
 from overhand_core.kernel import CallSink, Holding, Merger, Sink, encode_values
 from overhand_core.pipeline.batches import MapBatches
-from overhand_core.pipeline.grouping import Keyed, Limit, Reduce
-from overhand_core.pipeline.items import Calling, FlatMap, FromPairs, Map
+from overhand_core.pipeline.grouping import Keyed, Limit
+from overhand_core.pipeline.items import Calling, FlatMap
 from overhand_core.pipeline.operator import Enough, Operator
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
@@ -21,31 +20,27 @@ from .calling import Caller
 from .copying import copied_lightly, copied_wholly
 from .skipping import Skipper
 from .step import RunningStep
-
-_MAKERS = (Map, FlatMap, MapBatches, Reduce)  # whose functions make new items
+from .upstream import Upstream
 
 
 class Pipe:
-    """`earlier` are the steps before this one in its task."""
-
     def __init__(
         self,
         step: RunningStep,
-        earlier: Sequence[Job],
+        upstream: Upstream,
         out: Sink,
         skipper: Skipper | None,
         activity: Activity,
         lasting: Lasting,
     ) -> None:
         assert isinstance(step.job, Operator)
-        self._step, self._operator, self._earlier, self._out = step, step.job, earlier, out
+        self._step, self._operator, self._upstream, self._out = step, step.job, upstream, out
         self._skipper, self._activity, self._lasting = skipper, activity, lasting
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Sink]:
         operator = self._operator
-        may_yield = any(isinstance(job, FlatMap | Reduce | FromPairs) for job in self._earlier)
-        copied = copied_wholly if may_yield else copied_lightly
+        copied = copied_wholly if self._upstream.may_yield else copied_lightly
         step, out, skipper, activity = self._step, self._out, self._skipper, self._activity
         if isinstance(operator, Calling) and operator.calls_apart:
             caller = Caller(step, out, copied, self._explain, skipper, activity, self._lasting)
@@ -74,9 +69,9 @@ class Pipe:
             error.add_note(advice)
         self._step.blame(error)
         error.add_note(f"Item:   {short(item)}")
-        makers = [job for job in self._earlier if isinstance(job, _MAKERS)]
-        if is_refused and makers and not isinstance(self._operator, Calling):
-            error.add_note(f"From:   {makers[-1].label}, added at {makers[-1].place}")
+        maker = self._upstream.maker
+        if is_refused and maker and not isinstance(self._operator, Calling):
+            error.add_note(f"From:   {maker.label}, added at {maker.place}")
         ask_for_origin(error)
 
     def _guarded(self, skipper: Skipper) -> Sink:

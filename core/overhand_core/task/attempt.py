@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand_core.api.job import Context
 from overhand_core.code.program import PartStyle, Program
 from overhand_core.errors import StateWasCarried
 from overhand_core.formats.records import Unshuffled
@@ -64,7 +63,7 @@ class Attempt:
             if config.enters is None or config.enters in self._program.lasting.entered:
                 continue
             code = self._program.fresh_step(config.step)
-            context = Context(files=self._assignment.side_files[config.step], job_id=self._id.job)
+            context = self._assignment.new_context(config.step)
             step = RunningStep(config, code, context, self.activity)
             with step.at_work():
                 self._program.enter(config.enters, vars(code.job)["function"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand_core.api.job import Context, Job, TaskInfo
+from overhand_core.api.job import TaskInfo
 from overhand_core.code.program import Program
 from overhand_core.errors import UnreadableRecord
 from overhand_core.inspection import code_called_by
@@ -21,7 +21,7 @@ from overhand_core.operators.reduce import Reducer, table_of
 from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.skipping import Skipper
 from overhand_core.operators.step import RunningStep
-from overhand_core.pipeline.batches import MapBatches
+from overhand_core.operators.upstream import upstreams_of
 from overhand_core.pipeline.grouping import Keyed, Reduce
 from overhand_core.pipeline.items import Calling, Read
 from overhand_core.pipeline.joins import Lookup
@@ -49,28 +49,17 @@ class Chain:
         self._records: dict[RunningStep, int] = {}  # that each had passed on, after `rewind`
         self.circumstances = Circumstances(program) if self._config.fingerprint else None
         self.steps = list(map(self._start, self._config.steps))
+        self._grouping_here = {step for step in self.steps[1:-1] if isinstance(step.job, Keyed)}
+        self._upstreams = upstreams_of(self.steps)
         if self.circumstances:
             self.circumstances.begin()
 
     def _start(self, config: StepConfig) -> RunningStep:
         is_first = config is self._config.steps[0]
-        phase = self._config.phase if is_first else Phase.MAP
-        info = TaskInfo(
-            "reduce" if phase is Phase.REDUCE else "map", self._id.index, self._id.serial
-        )
-        if self.circumstances:
-            work = self._assignment.task.work
-            reads_parts = isinstance(work, Split) and any(
-                r.file.format is None for r in work.ranges
-            )
-            info = self.circumstances.task_info(info, is_first and not reads_parts)
-        context = Context(
-            info,
-            Counter(config.earlier_counters) if is_first else None,
-            self._assignment.side_files[config.step],
-            counts={},
-            job_id=self._id.job,
-        )
+        context = self._assignment.new_context(config.step)
+        context.task = self._task_info(is_first)
+        context.counters = Counter(config.earlier_counters) if is_first else None
+        context.counts = {}
         code = self._program.fresh_step(config.step)
         if config.enters is not None:
             own = vars(code.job)
@@ -87,6 +76,15 @@ class Chain:
         if self.circumstances:
             self.circumstances.follow(context)
         return step
+
+    def _task_info(self, is_first: bool) -> TaskInfo:
+        reduces = is_first and self._config.phase is Phase.REDUCE
+        info = TaskInfo("reduce" if reduces else "map", self._id.index, self._id.serial)
+        if not self.circumstances:
+            return info
+        work = self._assignment.task.work
+        reads_parts = isinstance(work, Split) and any(r.file.format is None for r in work.ranges)
+        return self.circumstances.task_info(info, is_first and not reads_parts)
 
     def feeder(self, sink: Sink, stack: contextlib.ExitStack) -> Feeder:
         """For the task's input. Closing `stack` finishes the later steps."""
@@ -130,17 +128,13 @@ class Chain:
             step.job.table = self._table(step)
         if step in self._grouping_here:
             sink = stack.enter_context(grouped_here(step, sink, self.scratch(step)))
-        earlier = [one.job for one in self.steps[: self.steps.index(step)]]
+        upstream = self._upstreams[step]
         skipper = self._skipper(step, stack)
-        pipe = Pipe(step, earlier, sink, skipper, self._activity, self._program.lasting)
+        pipe = Pipe(step, upstream, sink, skipper, self._activity, self._program.lasting)
         sink = stack.enter_context(pipe.open())
-        if isinstance(sink, Marking) and all(map(_passes_items_on_at_once, earlier)):
+        if isinstance(sink, Marking) and not upstream.may_hold_items:
             self._marking = sink
         return sink
-
-    @property
-    def _grouping_here(self) -> list[RunningStep]:
-        return [step for step in self.steps[1:-1] if isinstance(step.job, Keyed)]
 
     def _table(self, step: RunningStep) -> dict[bytes, list[bytes]]:
         """Made once in each process, for all the tasks of the stage."""
@@ -228,8 +222,3 @@ class Chain:
         if skipper := self._skippers.get(step):
             return replace(tally, skipped=tuple(skipper.named), skipped_file=skipper.file)
         return tally
-
-
-def _passes_items_on_at_once(job: Job) -> bool:
-    holds_items = isinstance(job, MapBatches) or (isinstance(job, Calling) and job.calls_apart)
-    return isinstance(job, Operator) and not holds_items
