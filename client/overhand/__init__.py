@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from ._cluster.client import Client
     from ._cluster.handle import JobHandle
     from ._cluster.local import LocalCluster
-    from ._dataset.dataset import Dataset, Groups
+    from ._dataset.dataset import Dataset
+    from ._dataset.groups import Groups
     from ._dataset.writing import write_all
     from ._results.result import Result
     from ._run import from_items, read, run
@@ -76,7 +77,7 @@ __all__ = [
 _LOADED_ON_USE = {
     "Client": "_cluster.client",
     "Dataset": "_dataset.dataset",
-    "Groups": "_dataset.dataset",
+    "Groups": "_dataset.groups",
     "Input": "_submit.inputs",
     "JobHandle": "_cluster.handle",
     "LocalCluster": "_cluster.local",

@@ -1,6 +1,5 @@
 """`Dataset`: the steps and actions of a pipeline."""
 
-import inspect
 import itertools
 import os
 from collections.abc import (
@@ -14,7 +13,7 @@ from collections.abc import (
 )
 from html import escape
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Generic, Literal, Never, NoReturn, TypeVar, overload
+from typing import Any, Generic, Literal, Never, NoReturn, TypeVar, overload
 
 from overhand import agg
 from overhand._results.result import Result
@@ -23,7 +22,7 @@ from overhand._submit.chains import Chain, chain
 from overhand._submit.submission import PathLike
 from overhand_core import limits
 from overhand_core.api.aggregates import Aggregate
-from overhand_core.api.arguments import as_in_this_round, checked_field
+from overhand_core.api.arguments import checked_field
 from overhand_core.api.job import Job
 from overhand_core.api.partitioners import HashPartitioner, Partitioner
 from overhand_core.errors import Error, UsageError, short
@@ -37,25 +36,25 @@ from overhand_core.terminal import printable_errors
 
 from . import actions, recipe
 from .actions import Action, Destination, Runner
+from .arguments import (
+    Aggregates,
+    checked_aggregates,
+    checked_concurrency,
+    checked_function,
+    checked_partition_by,
+    label_of,
+)
 from .explaining import explain
+from .groups import Groups, K, V
 from .recipe import Call, Node
 from .writing import LazyWrite, write_all
 
 T = TypeVar("T")
 U = TypeVar("U")
-if TYPE_CHECKING:  # A field that is not a function leaves its type unknown.
-    import typing_extensions
-
-    K = typing_extensions.TypeVar("K", default=Any)
-    V = typing_extensions.TypeVar("V", default=Any)
-else:
-    K, V = TypeVar("K"), TypeVar("V")
 Named = str | int | Sequence[Any]  # a field that is not a function
 Order = Named | Descending | None
-Aggregates = Mapping[str, Aggregate[Any]]
 
 _JOINS = ("inner", "left", "right", "outer", "semi", "anti")
-_OF_VALUES_ALONE = ("sum", "min", "max", "len", "list")
 _MOST = 10**18
 
 
@@ -101,7 +100,10 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(["1", "2"]).map(int))
         [1, 2]
         """
-        return self._then(Call.to("map", f), items.Map(_function("map", f), _limit(concurrency)))
+        return self._then(
+            Call.to("map", f),
+            items.Map(checked_function("map", f), checked_concurrency(concurrency)),
+        )
 
     def flat_map(
         self,
@@ -114,7 +116,7 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(["to be", "or"]).flat_map(str.split))
         ['to', 'be', 'or']
         """
-        operator = items.FlatMap(_function("flat_map", f), _limit(concurrency))
+        operator = items.FlatMap(checked_function("flat_map", f), checked_concurrency(concurrency))
         return self._then(Call.to("flat_map", f), operator)
 
     def filter(self, f: Callable[[T], object], *, concurrency: int | None = None) -> "Dataset[T]":
@@ -123,8 +125,10 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(range(5)).filter(lambda n: n % 2))
         [1, 3]
         """
-        test = _function("filter", bool if f is None else f)
-        return self._then(Call.to("filter", f), items.Filter(test, _limit(concurrency)))
+        test = checked_function("filter", bool if f is None else f)
+        return self._then(
+            Call.to("filter", f), items.Filter(test, checked_concurrency(concurrency))
+        )
 
     @overload
     def map_batches(
@@ -158,7 +162,7 @@ class Dataset(Generic[T]):
         size = settings.whole_number(
             "size", batches.usual_size(format) if size is None else size, 1, _MOST
         )
-        operator = batches.MapBatches(_function("map_batches", f, ["batch"]), size, format)
+        operator = batches.MapBatches(checked_function("map_batches", f, ["batch"]), size, format)
         return self._then(Call.to("map_batches", f), operator)
 
     @overload
@@ -210,7 +214,8 @@ class Dataset(Generic[T]):
         settings.shuffle_of(Job(), partitioner, reducers)
         order = [] if order_by is None else [checked_field("order_by", order_by, may_descend=True)]
         key, value = checked_field("key", key), checked_field("value", value)
-        return Groups(self, Call.to("group_by", key), key, value, order, reducers, partitioner)
+        call = Call.to("group_by", key)
+        return Groups(self._node, self._with, call, key, value, order, reducers, partitioner)
 
     @overload
     def join(
@@ -395,11 +400,11 @@ class Dataset(Generic[T]):
         >>> overhand.from_items([1, 2, 6]).aggregate(mean=agg.mean(), most=agg.max())
         {'mean': 3.0, 'most': 6}
         """
-        return self._summed_up(Call(_label_of(one, named), Call.to("").place), one, named)
+        return self._summed_up(Call(label_of(one, named), Call.to("").place), one, named)
 
     def _summed_up(self, call: Call, one: Aggregate[Any] | None, named: Aggregates) -> Any:
         key = fields.Constant(None)
-        operator = grouping.Aggregating(key, None, [], _aggregates(one, named), list(named))
+        operator = grouping.Aggregating(key, None, [], checked_aggregates(one, named), list(named))
         node = recipe.Grouping(
             call, (self._node,), call.of(operator), key, (), 1, HashPartitioner()
         )
@@ -467,17 +472,7 @@ class Dataset(Generic[T]):
         >>> [path.name for path in Path("days").glob("day=*")]
         ['day=mon']
         """
-        names = [partition_by] if isinstance(partition_by, str) else partition_by or []
-        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-            raise UsageError(
-                f"partition_by must be a name or a list of names, not {short(partition_by)}."
-            )
-        if len(set(names)) < len(names):
-            raise UsageError(f"partition_by names a field twice: {short(names)}.")
-        if overwrite not in (False, True, "partitions") or (
-            overwrite == "partitions" and not names
-        ):
-            raise UsageError('overwrite must be True, False or, with partition_by, "partitions".')
+        names = checked_partition_by(partition_by, overwrite)
         if format is not None:
             settings.checked_format("format", format, is_input=False)
         place = Destination(output, format, compression, names, overwrite)
@@ -523,124 +518,6 @@ class Dataset(Generic[T]):
             "A dataset cannot be used inside a function of a pipeline. Join with it, or take its "
             "items first, as in list(dataset)."
         )
-
-
-class Groups(Generic[K, V]):
-    """What `group_by` gives."""
-
-    def __init__(
-        self,
-        dataset: Dataset[Any],
-        call: Call,
-        key: Any,
-        value: Any,
-        order: list[Any],
-        reducers: int | None,
-        partitioner: Partitioner | None,
-    ) -> None:
-        self._dataset, self._call, self._placing = dataset, call, (reducers, partitioner)
-        self._key, self._value, self._order = key, value, order
-
-    def _grouped(self, call: Call, operator: grouping.Keyed, key_in_result: Any) -> Dataset[Any]:
-        call = Call(f"{self._call.label}.{call.label}", self._call.place)
-        parents = (self._dataset._node,)
-        node = recipe.Grouping(
-            call, parents, call.of(operator), self._key, key_in_result, *self._placing
-        )
-        return self._dataset._with(node)
-
-    def reduce(self, f: Callable[[K, Sequence[V]], Iterable[U] | None]) -> Dataset[U]:
-        """All the items that `f(key, values)` yields, or returns in a list, for each group.
-
-        >>> visits = overhand.from_items([("ann", 9), ("ann", 3)])
-        >>> times = visits.group_by(0, value=1, order_by=1)
-        >>> list(times.reduce(lambda name, times: [(name, times[-1] - times[0])]))
-        [('ann', 6)]
-        """
-        if getattr(f, "__module__", "") == "builtins" and f.__name__ in _OF_VALUES_ALONE:
-            raise UsageError(
-                "reduce calls its function with (key, values). Write aggregate(agg.sum()) or the "
-                f"like, or reduce(lambda key, values: [(key, {f.__name__}(values))])."
-            )
-        f = _function("reduce", f, ["key", "values"])
-        operator = grouping.Reduce(self._key, self._value, self._order, f)
-        return self._grouped(Call.to("reduce", f), operator, ())
-
-    @overload
-    def aggregate(self, one: Aggregate[U], /) -> Dataset[tuple[K, U]]: ...
-    @overload
-    def aggregate(self, /, **named: Aggregate[Any]) -> Dataset[dict[str, Any]]: ...
-    def aggregate(
-        self, one: Aggregate[Any] | None = None, /, **named: Aggregate[Any]
-    ) -> Dataset[Any]:
-        """`(key, result)` for each group or, with names, a dict of its key and its results.
-
-        >>> sales = overhand.from_items([{"shop": "A", "n": 2}, {"shop": "A", "n": 3}])
-        >>> list(sales.group_by("shop").aggregate(sold=agg.sum("n"), sales=agg.count()))
-        [{'shop': 'A', 'sold': 5, 'sales': 2}]
-        """
-        key = self._key
-        is_named = all(isinstance(part, str) for part in (key if isinstance(key, list) else [key]))
-        key_names = key if is_named else "key"
-        for name in named.keys() & ([key_names] if isinstance(key_names, str) else key_names):
-            raise UsageError(f"The key is already called {name!r}. Give the result another name.")
-        operator = grouping.Aggregating(
-            self._key, self._value, self._order, _aggregates(one, named), list(named), key_names
-        )
-        return self._grouped(Call(_label_of(one, named), ""), operator, key_names if named else 0)
-
-    def __iter__(self) -> NoReturn:
-        raise UsageError(
-            "Groups have no items yet. Follow group_by with .aggregate() or .reduce()."
-        )
-
-    def __repr__(self) -> str:
-        return f"<Groups: {self._call.label}>"
-
-
-def _aggregates(one: Aggregate[Any] | None, named: Aggregates) -> list[Aggregate[Any]]:
-    if (one is None) == (not named):
-        raise UsageError("Write aggregate(agg.count()) for one, or aggregate(n=agg.count(), ...).")
-    aggregates = list(named.values()) if one is None else [one]
-    for each in aggregates:
-        if not isinstance(each, Aggregate):
-            name = each.__name__ if getattr(each, "__name__", "") in agg.__all__ else "sum"
-            raise UsageError(f"{short(each)} is not an aggregate. Write one such as agg.{name}().")
-    return aggregates
-
-
-def _label_of(one: Aggregate[Any] | None, named: Aggregates) -> str:
-    return f"aggregate({', '.join(named) or one})"
-
-
-def _function(step: str, f: Any, arguments: Sequence[str] = ("item",)) -> Any:
-    if not callable(f):
-        advice = f" For a field, write {step}(lambda item: item[{f!r}])." * isinstance(f, str | int)
-        raise UsageError(f"{step} needs a function, not {short(f)}.{advice}")
-    if step not in ("map", "flat_map", "filter") and items.is_async(f):
-        raise UsageError(
-            f"{step} cannot await {fields.label(f)}. Only map, flat_map and filter can. "
-            "Use one of those, or call it with asyncio.run in a plain function."
-        )
-    if inspect.isfunction(f):
-        signature = inspect.signature(f, follow_wrapped=False)
-        try:
-            signature.bind(*arguments)
-        except TypeError:
-            advice = " A pair is one item: its parts are item[0] and item[1]." * (
-                "item" in arguments and len(signature.parameters) == 2
-            )
-            raise UsageError(
-                f"{step} calls its function with ({', '.join(arguments)}), but "
-                f"{fields.label(f)} takes ({', '.join(signature.parameters)}).{advice}"
-            ) from None
-    return as_in_this_round(f)
-
-
-def _limit(concurrency: int | None) -> int:
-    if concurrency is None:
-        return 0
-    return settings.whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
 
 
 def _dataset(step: str, other: Any) -> Dataset[Any]:

@@ -1,0 +1,76 @@
+"""Checking what a pipeline's calls are given, at the line that makes them."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from overhand import agg
+from overhand._submit import settings
+from overhand_core import limits
+from overhand_core.api.aggregates import Aggregate
+from overhand_core.api.arguments import as_in_this_round
+from overhand_core.errors import UsageError, short
+from overhand_core.kernel import fields
+from overhand_core.pipeline import items
+
+Aggregates = Mapping[str, Aggregate[Any]]
+
+
+def checked_aggregates(one: Aggregate[Any] | None, named: Aggregates) -> list[Aggregate[Any]]:
+    if (one is None) == (not named):
+        raise UsageError("Write aggregate(agg.count()) for one, or aggregate(n=agg.count(), ...).")
+    aggregates = list(named.values()) if one is None else [one]
+    for each in aggregates:
+        if not isinstance(each, Aggregate):
+            name = each.__name__ if getattr(each, "__name__", "") in agg.__all__ else "sum"
+            raise UsageError(f"{short(each)} is not an aggregate. Write one such as agg.{name}().")
+    return aggregates
+
+
+def label_of(one: Aggregate[Any] | None, named: Aggregates) -> str:
+    return f"aggregate({', '.join(named) or one})"
+
+
+def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) -> Any:
+    if not callable(f):
+        advice = f" For a field, write {step}(lambda item: item[{f!r}])." * isinstance(f, str | int)
+        raise UsageError(f"{step} needs a function, not {short(f)}.{advice}")
+    if step not in ("map", "flat_map", "filter") and items.is_async(f):
+        raise UsageError(
+            f"{step} cannot await {fields.label(f)}. Only map, flat_map and filter can. "
+            "Use one of those, or call it with asyncio.run in a plain function."
+        )
+    if inspect.isfunction(f):
+        signature = inspect.signature(f, follow_wrapped=False)
+        try:
+            signature.bind(*arguments)
+        except TypeError:
+            advice = " A pair is one item: its parts are item[0] and item[1]." * (
+                "item" in arguments and len(signature.parameters) == 2
+            )
+            raise UsageError(
+                f"{step} calls its function with ({', '.join(arguments)}), but "
+                f"{fields.label(f)} takes ({', '.join(signature.parameters)}).{advice}"
+            ) from None
+    return as_in_this_round(f)
+
+
+def checked_concurrency(concurrency: int | None) -> int:
+    if concurrency is None:
+        return 0
+    return settings.whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
+
+
+def checked_partition_by(
+    partition_by: str | Sequence[str] | None, overwrite: bool | str
+) -> Sequence[str]:
+    names = [partition_by] if isinstance(partition_by, str) else partition_by or []
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f"partition_by must be a name or a list of names, not {short(partition_by)}."
+        )
+    if len(set(names)) < len(names):
+        raise UsageError(f"partition_by names a field twice: {short(names)}.")
+    if overwrite not in (False, True, "partitions") or (overwrite == "partitions" and not names):
+        raise UsageError('overwrite must be True, False or, with partition_by, "partitions".')
+    return names

@@ -1,0 +1,106 @@
+"""`Groups`: a `group_by` that waits to be told what to make of each group."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+
+import overhand  # for the type of what it gives, since a Dataset gives Groups in turn
+from overhand_core.api.aggregates import Aggregate
+from overhand_core.api.partitioners import Partitioner
+from overhand_core.errors import UsageError
+from overhand_core.pipeline import grouping
+
+from . import recipe
+from .arguments import checked_aggregates, checked_function, label_of
+from .recipe import Call, Node
+
+U = TypeVar("U")
+if TYPE_CHECKING:  # A field that is not a function leaves its type unknown.
+    import typing_extensions
+
+    K = typing_extensions.TypeVar("K", default=Any)
+    V = typing_extensions.TypeVar("V", default=Any)
+else:
+    K, V = TypeVar("K"), TypeVar("V")
+
+_OF_VALUES_ALONE = ("sum", "min", "max", "len", "list")
+
+
+class Groups(Generic[K, V]):
+    """What `group_by` gives."""
+
+    def __init__(
+        self,
+        parent: Node,
+        dataset_of: Callable[[Node], "overhand.Dataset[Any]"],
+        call: Call,
+        key: Any,
+        value: Any,
+        order: list[Any],
+        reducers: int | None,
+        partitioner: Partitioner | None,
+    ) -> None:
+        self._parent, self._dataset_of = parent, dataset_of
+        self._call, self._placing = call, (reducers, partitioner)
+        self._key, self._value, self._order = key, value, order
+
+    def _grouped(
+        self, call: Call, operator: grouping.Keyed, key_in_result: Any
+    ) -> "overhand.Dataset[Any]":
+        call = Call(f"{self._call.label}.{call.label}", self._call.place)
+        node = recipe.Grouping(
+            call, (self._parent,), call.of(operator), self._key, key_in_result, *self._placing
+        )
+        return self._dataset_of(node)
+
+    def reduce(self, f: Callable[[K, Sequence[V]], Iterable[U] | None]) -> "overhand.Dataset[U]":
+        """All the items that `f(key, values)` yields, or returns in a list, for each group.
+
+        >>> visits = overhand.from_items([("ann", 9), ("ann", 3)])
+        >>> times = visits.group_by(0, value=1, order_by=1)
+        >>> list(times.reduce(lambda name, times: [(name, times[-1] - times[0])]))
+        [('ann', 6)]
+        """
+        if getattr(f, "__module__", "") == "builtins" and f.__name__ in _OF_VALUES_ALONE:
+            raise UsageError(
+                "reduce calls its function with (key, values). Write aggregate(agg.sum()) or the "
+                f"like, or reduce(lambda key, values: [(key, {f.__name__}(values))])."
+            )
+        f = checked_function("reduce", f, ["key", "values"])
+        operator = grouping.Reduce(self._key, self._value, self._order, f)
+        return self._grouped(Call.to("reduce", f), operator, ())
+
+    @overload
+    def aggregate(self, one: Aggregate[U], /) -> "overhand.Dataset[tuple[K, U]]": ...
+    @overload
+    def aggregate(self, /, **named: Aggregate[Any]) -> "overhand.Dataset[dict[str, Any]]": ...
+    def aggregate(
+        self, one: Aggregate[Any] | None = None, /, **named: Aggregate[Any]
+    ) -> "overhand.Dataset[Any]":
+        """`(key, result)` for each group or, with names, a dict of its key and its results.
+
+        >>> sales = overhand.from_items([{"shop": "A", "n": 2}, {"shop": "A", "n": 3}])
+        >>> list(sales.group_by("shop").aggregate(sold=agg.sum("n"), sales=agg.count()))
+        [{'shop': 'A', 'sold': 5, 'sales': 2}]
+        """
+        key = self._key
+        is_named = all(isinstance(part, str) for part in (key if isinstance(key, list) else [key]))
+        key_names = key if is_named else "key"
+        for name in named.keys() & ([key_names] if isinstance(key_names, str) else key_names):
+            raise UsageError(f"The key is already called {name!r}. Give the result another name.")
+        operator = grouping.Aggregating(
+            self._key,
+            self._value,
+            self._order,
+            checked_aggregates(one, named),
+            list(named),
+            key_names,
+        )
+        return self._grouped(Call(label_of(one, named), ""), operator, key_names if named else 0)
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError(
+            "Groups have no items yet. Follow group_by with .aggregate() or .reduce()."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Groups: {self._call.label}>"
