@@ -30,10 +30,10 @@ Failures
     stage in which a piece changes the job's state, this time without shedding. A piece that keeps
     failing ends the job only once those before it have shown that they carry no such state.
 
-`outputs` owns the map outputs, `failures` has the rules above, `ending` a job's last states,
-`standing` sets bad workers aside, `shedding` finds work for idle slots, `allowances` shares out a
-step's `concurrency`, `backups` overtakes stragglers, and `handover` lets a worker leave without
-loss.
+`task_table` owns a stage's tasks and their pieces, `outputs` the map outputs, `failures` has the
+rules above, `ending` a job's last states, `standing` sets bad workers aside, `shedding` finds work
+for idle slots, `allowances` shares out a step's `concurrency`, `backups` overtakes stragglers, and
+`handover` lets a worker leave without loss.
 """
 
 from .scheduler import Scheduler

@@ -80,8 +80,9 @@ def _task_failed(
     if is_hopeless and not task.running:
         error = _error_of(job, attempt, cause, failure.step)
         # It may have failed for lack of state that an earlier piece will turn out to carry.
-        if failure.kind in _FAULTS_OF_THE_JOB and stage.follows_unfinished_piece(attempt.index):
-            stage.doom(attempt.index, error)
+        is_the_jobs_fault = failure.kind in _FAULTS_OF_THE_JOB
+        if is_the_jobs_fault and stage.tasks.follows_unfinished_piece(attempt.index):
+            stage.tasks.doom(attempt.index, error)
         else:
             job.end(State.FAILED, error, now)
     stage.queue(attempt.index, now, is_urgent=failure.kind is FailureKind.SETUP)
@@ -100,7 +101,7 @@ def _outputs_lost(job: JobRun, reader: Running, lost: LostOutputs, why: str, now
     if is_unreachable and not job.standing.blames_holder(reader.worker, lost.holder, now):
         return
     for attempt in blamed:
-        task = job.stages[attempt.stage].changing(attempt.index)
+        task = job.stages[attempt.stage].tasks.changing(attempt.index)
         job.effects.send(lost.holder, Receipt(attempt, keep=False))
         task.lost_buckets += 1
         if at_fault:  # An unreachable holder is avoided by its standing, and only for a while.
@@ -127,7 +128,7 @@ def _error_of(job: JobRun, attempt: AttemptId, cause: str, step: int | None) -> 
     phase = stage.spec.phase if step == first else Phase.MAP
     place = f"step {step + 1} ({steps[step].name}), " if len(steps) > 1 else ""
     history = "".join(f"\n  {line}" for line in stage.tasks[attempt.index].history)
-    index = stage.piece(attempt.index).of
+    index = stage.tasks.piece(attempt.index).of
     return (
         f"{job.spec.name} failed in {place}{phase} task {index}.\n\n{cause}\n\n"
         f"The task's history:{history}"

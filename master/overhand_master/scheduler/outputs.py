@@ -44,7 +44,7 @@ class MapOutputs:
                     yield self._stages[number].attempt_id(index, held.serial)
 
     def add(self, attempt: AttemptId, worker: str, now: float) -> None:
-        task = self._stages[attempt.stage].changing(attempt.index)
+        task = self._stages[attempt.stage].tasks.changing(attempt.index)
         task.held = Held(worker, attempt.serial, now)
         self._held[attempt.stage].setdefault(worker, set()).add(attempt.index)
         self._locations.pop(attempt.stage, None)
@@ -58,7 +58,7 @@ class MapOutputs:
         self._stages[attempt.stage].undo(attempt.index, now)
 
     def _remove(self, attempt: AttemptId) -> None:
-        task = self._stages[attempt.stage].changing(attempt.index)
+        task = self._stages[attempt.stage].tasks.changing(attempt.index)
         by_worker = self._held[attempt.stage]
         assert task.held
         by_worker[task.held.worker].remove(attempt.index)

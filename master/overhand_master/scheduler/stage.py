@@ -12,7 +12,7 @@ from overhand_core.messages.workers import Kill
 from overhand_core.plan import outcome, placement
 from overhand_core.plan.graph import Stage
 from overhand_core.plan.results import FailureKind, FinishedStage, Outlook, Remainder, TaskResult
-from overhand_core.plan.tasks import AttemptId, StagePlan, Stretch, Task
+from overhand_core.plan.tasks import AttemptId, StagePlan, Task
 
 from .effects import Effects
 from .profiles import StageProfiler
@@ -21,13 +21,13 @@ from .rows import (
     PROGRESS,
     AttemptRow,
     Key,
-    Piece,
     PlanRow,
     Running,
     StageRow,
     TaskRow,
     Winner,
 )
+from .task_table import TaskTable
 from .workers import Worker, Workers
 
 MOST_TASKS_THAT_SHED = limits.REDUCERS  # in a stage
@@ -56,7 +56,7 @@ class StageRun:
         self.row = StageRow()
         self.profiler = StageProfiler(spec)
         self._plan: PlanRow | None = None
-        self.tasks: list[TaskRow] = []
+        self.tasks = TaskTable(0, self._save_task)
         self.wants_backup = False  # whether a straggler is waiting for lost input to be made again
         self._dying: list[tuple[float, dict[int, int]]] = []  # until when, and the calls
         self.reindex(0)
@@ -98,24 +98,18 @@ class StageRun:
 
     def restore_plan(self, row: PlanRow) -> None:
         self._plan = row
-        self.tasks = [TaskRow() for _ in row.plan.tasks]
+        self.tasks = TaskTable(len(row.plan.tasks), self._save_task)
 
     def restore_task(self, index: int, row: TaskRow) -> None:
-        """In the order of their indices. Those that were shed come after the plan's."""
-        if index == len(self.tasks):
-            self.tasks.append(row)
-        self.tasks[index] = row
-
-    def piece(self, index: int) -> Piece:
-        return self.tasks[index].piece or Piece(index, Stretch(), 1)
+        self.tasks.restore(index, row)
 
     def size_of(self, index: int) -> float:
-        piece = self.piece(index)
+        piece = self.tasks.piece(index)
         return self.plan.size_of(piece.of) * piece.share
 
     def task_for(self, attempt: AttemptId) -> Task:
         """One that has won before must do just the same again, so it cannot shed."""
-        piece, is_new = self.piece(attempt.index), not self.tasks[attempt.index].winner
+        piece, is_new = self.tasks.piece(attempt.index), not self.tasks[attempt.index].winner
         may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
         work, calls = self.plan.tasks[piece.of], self.running[attempt].calls
         sheds_often = may_shed and len(self.tasks) < MOST_TASKS_THAT_SHED
@@ -128,7 +122,6 @@ class StageRun:
         self.running: dict[AttemptId, Running] = {}
         self.outlooks: dict[AttemptId, Outlook] = {}  # of those that have work to shed
         self.asks: dict[AttemptId, Ask] = {}
-        self._doomed: list[int] = []  # the tasks that have an `error`
         self.done = self.failures = 0
         self._share_done = 0.0  # in tasks of the plan
         self.counters: Counter[str] = Counter()
@@ -140,8 +133,6 @@ class StageRun:
             self.failures += task.failures
             if task.is_done:
                 self._count_done(index, 1)
-            if task.error:
-                self._doomed.append(index)
             for serial, running in task.running.items():
                 self.running[self.attempt_id(index, serial)] = running
             if task.winner:
@@ -156,7 +147,8 @@ class StageRun:
         self._effects.forget_stage(self.job, self.number)
         row = StageRow(self.row.epoch + 1, self.row.first_serial + used)
         self._save(replace(row, keeps_tasks_whole=self.row.keeps_tasks_whole))
-        self._plan, self.tasks, self.wants_backup = None, [], False
+        self._plan, self.wants_backup = None, False
+        self.tasks = TaskTable(0, self._save_task)
         self.reindex(now)
 
     def keep_tasks_whole(self) -> None:
@@ -184,7 +176,7 @@ class StageRun:
         return self._fresh.popleft() if self._fresh and may_start else None
 
     def start(self, index: int, worker: Worker, calls: dict[int, int], now: float) -> AttemptId:
-        task = self.changing(index)
+        task = self.tasks.changing(index)
         attempt = self.attempt_id(index, self.row.first_serial + task.attempts)
         task.attempts += 1
         running = Running(worker.id, now, 0, now, is_backup=bool(task.running), calls=calls)
@@ -203,7 +195,7 @@ class StageRun:
         self.profiler.stopped(attempt)
         self.expect(attempt, None)
         running = self.running.pop(attempt)
-        del self.changing(attempt.index).running[attempt.serial]
+        del self.tasks.changing(attempt.index).running[attempt.serial]
         self._workers.stopped(running.worker, attempt)
         if running.calls and ending in _SECONDS_TO_DIE:
             self._dying.append((now + _SECONDS_TO_DIE[ending], running.calls))
@@ -218,48 +210,24 @@ class StageRun:
 
     def shed(self, index: int, remainder: Remainder, slots: int, now: float) -> None:
         """Shorten a task to what it has done, and make the rest into tasks for so many slots."""
-        whole = self.piece(index)
         count = max(min(slots, remainder.pieces), 1)
-        share = whole.share * remainder.share
-        done = Stretch(whole.stretch.start, remainder.cuts[0])
-        self.changing(index).piece = Piece(whole.of, done, whole.share - share)
-        for stretch in remainder.cut(count, whole.stretch.stop):
-            self._add(Piece(whole.of, stretch, share / count), now)
+        for piece in self.tasks.cut_off_rest(index, remainder, count):
+            self.queue(piece, now)
+        self._effects.has_new_tasks = True
 
     def set_apart(self, index: int, remainder: Remainder, now: float) -> None:
         """Make a task of the records before the one that failed, so they run only once more."""
-        whole, (place,) = self.piece(index), remainder.cuts
-        share = whole.share * remainder.share
-        self.changing(index).piece = Piece(whole.of, Stretch(place, whole.stretch.stop), share)
-        self._add(Piece(whole.of, Stretch(whole.stretch.start, place), whole.share - share), now)
-
-    def _add(self, piece: Piece, now: float) -> None:
-        self.tasks.append(TaskRow(piece=piece))
-        self.changing(len(self.tasks) - 1)
-        self.queue(len(self.tasks) - 1, now)
+        self.queue(self.tasks.cut_off_start(index, remainder), now)
         self._effects.has_new_tasks = True
 
     def hand_on(self, index: int) -> int:
         """Have the piece that a task has just shed carry on its attempts. Return it, unqueued."""
-        task, heir = self.tasks[index], self.changing(self._fresh.pop())
+        task, heir = self.tasks[index], self.tasks.changing(self._fresh.pop())
         heir.attempts, heir.history = task.attempts, task.history
         return len(self.tasks) - 1
 
-    def follows_unfinished_piece(self, index: int) -> bool:
-        own = self.piece(index)
-        if not own.stretch.start:
-            return False
-        pieces = (task.piece for task in self.tasks if task.piece and not task.winner)
-        return any(one.of == own.of and one.stretch.start < own.stretch.start for one in pieces)
-
-    def doom(self, index: int, error: str) -> None:
-        self.changing(index).error = error
-        self._doomed.append(index)
-
     def error(self) -> str:
-        """That of a doomed task which has nothing left to wait for."""
-        ready = (index for index in self._doomed if not self.follows_unfinished_piece(index))
-        return next((self.tasks[index].error for index in ready), "")
+        return self.tasks.error()
 
     def kill(self, attempt: AttemptId, now: float) -> None:
         self._effects.send(self.stop(attempt, now, FailureKind.CANCELLED).worker, Kill(attempt))
@@ -314,21 +282,19 @@ class StageRun:
 
     def _count_done(self, index: int, change: int) -> None:
         self.done += change
-        self._share_done += change * self.piece(index).share
+        self._share_done += change * self.tasks.piece(index).share
 
     def undo(self, index: int, now: float) -> None:
         """The task's map output has gone."""
-        self.changing(index).is_done = False
+        self.tasks.changing(index).is_done = False
         self._count_done(index, -1)
         self.queue(index, now)
 
     def set_finished(self, at: float | None) -> None:
         self._save(replace(self.row, finished_at=at, profile=self.profiler.totals().profile()))
 
-    def changing(self, index: int) -> TaskRow:
-        """The task's row, which will be journalled as it stands when the event is over."""
-        task = self._effects.changes[Key(self.job, self.number, index)] = self.tasks[index]
-        return task
+    def _save_task(self, index: int, row: TaskRow) -> None:
+        self._effects.changes[Key(self.job, self.number, index)] = row
 
     def _save(self, row: StageRow) -> None:
         self.row = self._effects.changes[Key(self.job, self.number, PROGRESS)] = row
@@ -341,8 +307,7 @@ class StageRun:
         if len(self.tasks) == len(self.plan.tasks):
             return FinishedStage(self.plan, results, loads)
         # With its results in input order and its parts numbered so, it is like any other stage.
-        starts = [(one.of, one.stretch.start) for one in map(self.piece, range(len(results)))]
-        order = sorted(range(len(results)), key=starts.__getitem__)
+        order = self.tasks.in_input_order()
         positions = sorted(range(len(results)), key=order.__getitem__)
         results = [
             outcome.with_parts_numbered(results[index], at) for at, index in enumerate(order)
@@ -357,7 +322,7 @@ class StageRun:
         under_way: dict[int, float] = {}
         for attempt, running in self.running.items():
             under_way[attempt.index] = max(running.fraction, under_way.get(attempt.index, 0))
-        shares = (fraction * self.piece(index).share for index, fraction in under_way.items())
+        shares = (fraction * self.tasks.piece(index).share for index, fraction in under_way.items())
         fraction = (self._share_done + sum(shares)) / len(self.plan.tasks)
         return StageStatus(
             self.spec.steps[0],

@@ -1,0 +1,89 @@
+"""The rows of one stage's tasks, and which part of the planned work each of them does.
+
+The plan's tasks come first. Cutting one shortens it and adds its other pieces at the end, so an
+index never changes its meaning, and the pieces of a task always cover it exactly.
+"""
+
+from collections.abc import Callable, Iterator
+
+from overhand_core.plan.results import Remainder
+from overhand_core.plan.tasks import Stretch
+
+from .rows import Piece, TaskRow
+
+
+class TaskTable:
+    """`save` is given each row that changes, with its index."""
+
+    def __init__(self, planned: int, save: Callable[[int, TaskRow], None]) -> None:
+        self._rows = [TaskRow() for _ in range(planned)]
+        self._doomed: list[int] = []  # the tasks that have an `error`
+        self._save = save
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[TaskRow]:
+        return iter(self._rows)
+
+    def __getitem__(self, index: int) -> TaskRow:
+        return self._rows[index]
+
+    def changing(self, index: int) -> TaskRow:
+        """The task's row, which will be journalled as it stands when the event is over."""
+        self._save(index, self._rows[index])
+        return self._rows[index]
+
+    def restore(self, index: int, row: TaskRow) -> None:
+        """In the order of their indices."""
+        if index == len(self._rows):
+            self._rows.append(row)
+        self._rows[index] = row
+        if row.error:
+            self._doomed.append(index)
+
+    def piece(self, index: int) -> Piece:
+        return self._rows[index].piece or Piece(index, Stretch(), 1)
+
+    def in_input_order(self) -> list[int]:
+        starts = [(one.of, one.stretch.start) for one in map(self.piece, range(len(self)))]
+        return sorted(range(len(self)), key=starts.__getitem__)
+
+    def cut_off_rest(self, index: int, remainder: Remainder, count: int) -> list[int]:
+        """Shorten a task to what it has done. Return the new tasks that share the rest."""
+        whole = self.piece(index)
+        share = whole.share * remainder.share
+        done = Stretch(whole.stretch.start, remainder.cuts[0])
+        self.changing(index).piece = Piece(whole.of, done, whole.share - share)
+        stretches = remainder.cut(count, whole.stretch.stop)
+        return [self._add(Piece(whole.of, stretch, share / count)) for stretch in stretches]
+
+    def cut_off_start(self, index: int, remainder: Remainder) -> int:
+        """Shorten a task to its remainder. Return the new task for the records before that."""
+        whole, (place,) = self.piece(index), remainder.cuts
+        share = whole.share * remainder.share
+        self.changing(index).piece = Piece(whole.of, Stretch(place, whole.stretch.stop), share)
+        return self._add(Piece(whole.of, Stretch(whole.stretch.start, place), whole.share - share))
+
+    def _add(self, piece: Piece) -> int:
+        index = len(self._rows)
+        self._rows.append(TaskRow(piece=piece))
+        self._save(index, self._rows[index])
+        return index
+
+    def follows_unfinished_piece(self, index: int) -> bool:
+        own = self.piece(index)
+        if not own.stretch.start:
+            return False
+        pieces = (task.piece for task in self._rows if task.piece and not task.winner)
+        return any(one.of == own.of and one.stretch.start < own.stretch.start for one in pieces)
+
+    def doom(self, index: int, error: str) -> None:
+        """The task will fail the job, once the pieces before it have winners."""
+        self.changing(index).error = error
+        self._doomed.append(index)
+
+    def error(self) -> str:
+        """That of a doomed task which has nothing left to wait for."""
+        ready = (index for index in self._doomed if not self.follows_unfinished_piece(index))
+        return next((self._rows[index].error for index in ready), "")
