@@ -176,3 +176,12 @@ def test_a_slow_pipeline_that_moves_does_not_time_out(client):
     total = agg.fold(int, lambda total, n: total + slowly(n), int.__add__)
     found = numbers.flat_map(lambda ns: map(slowly, ns)).aggregate(total=total, n=agg.count())
     assert found == {"total": 21, "n": 7}
+
+
+@pytest.mark.parametrize("name", ["keep", "pairs", "items"])
+def test_a_job_may_have_the_name_of_a_step_that_the_compiler_adds(name, out):
+    job = type(name, (overhand.Job,), {"reduce": agg.sum()})()
+    totals = from_items([("a", 1), ("a", 2)]).apply(job)
+    assert f"    {name}" in totals.explain().splitlines()
+    steps = [(node.name, node.records) for node in totals.write(out).outcome.flow]
+    assert steps[1:-1] == [(name, 1)]

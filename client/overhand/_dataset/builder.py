@@ -11,7 +11,7 @@ from overhand._submit.inputs import Listing
 from overhand._submit.settings import PreparedStep
 from overhand_core.api.job import Job
 from overhand_core.code.program import PartStyle
-from overhand_core.pipeline.items import KeepMarked
+from overhand_core.pipeline.items import FromPairs, KeepMarked, ToPairs
 from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import (
     BucketsOf,
@@ -20,6 +20,7 @@ from overhand_core.plan.graph import (
     Placement,
     Source,
     Stage,
+    StepOrigin,
     Target,
     ToBuckets,
     ToParts,
@@ -30,6 +31,7 @@ from .recipe import Call
 
 # A sample runs the steps before it again, on all of a small input and little of a large one.
 _WORTH_SAMPLING_BYTES = 64 << 20
+_PLUMBING = (KeepMarked, ToPairs, FromPairs)  # which no call of the user's stands for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Builder:
 
     def step(self, operator: Operator, **code: Any) -> int:
         code = {"job": operator, "input_formats": (), "output": PartStyle()} | code
-        named = replace(self.defaults.settings, name=operator.label)
+        origin = StepOrigin.COMPILER if type(operator) in _PLUMBING else StepOrigin.CALL
+        named = replace(self.defaults.settings, name=operator.label, origin=origin)
         return self.add(dataclasses.replace(self.defaults.with_code(**code), settings=named))
 
     def add(self, step: PreparedStep) -> int:

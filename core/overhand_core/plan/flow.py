@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from .graph import BucketsOf, InputFiles, JobSpec, Phase, Stage
+from .graph import BucketsOf, InputFiles, JobSpec, Phase, Stage, StepOrigin
 
-_PLUMBING = ("keep", "pairs", "items")  # steps that the compiler adds
 _LONGEST_TITLE = 64
 
 Maker = tuple[int, int]  # a stage, and a step in it
@@ -26,13 +25,12 @@ class FlowNode(Struct, frozen=True):
 
 
 def is_pipeline(spec: JobSpec) -> bool:
-    """Its steps are named after calls, and a job's after classes."""
-    return any(step.name.endswith(")") for step in spec.steps)
+    return any(step.origin is StepOrigin.CALL for step in spec.steps)
 
 
 def is_own(spec: JobSpec, step: int) -> bool:
     """Whether the user wrote the step."""
-    return spec.steps[step].name not in _PLUMBING
+    return spec.steps[step].origin is not StepOrigin.COMPILER
 
 
 def own_steps(spec: JobSpec, stage: Stage) -> list[str]:

@@ -14,6 +14,14 @@ from msgspec import Struct
 from overhand_core.files.descriptions import InputFile, Output, SideFile
 
 
+class StepOrigin(StrEnum):
+    """Who made a step. Its name cannot tell, since users choose some names."""
+
+    JOB = "job"  # the user's, perhaps applied within a pipeline
+    CALL = "call"  # of a pipeline, such as map(parse)
+    COMPILER = "compiler"  # which adds it between two of those
+
+
 class Step(Struct, frozen=True):
     """One of the user's jobs. Its map and its reduce are in different stages."""
 
@@ -29,6 +37,7 @@ class Step(Struct, frozen=True):
     enters: int | None = None  # if its function is a context manager, the first step that has it
     reuse: bool = False
     outline: str = ""  # a digest of what kind of step it is, which mending its code leaves alone
+    origin: StepOrigin = StepOrigin.JOB
 
 
 class Phase(StrEnum):

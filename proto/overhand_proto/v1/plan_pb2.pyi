@@ -19,6 +19,32 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _StepOrigin:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StepOriginEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StepOrigin.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STEP_ORIGIN_UNSPECIFIED: _StepOrigin.ValueType  # 0
+    STEP_ORIGIN_JOB: _StepOrigin.ValueType  # 1
+    """the user's, perhaps applied within a pipeline"""
+    STEP_ORIGIN_CALL: _StepOrigin.ValueType  # 2
+    """of a pipeline, such as map(parse)"""
+    STEP_ORIGIN_COMPILER: _StepOrigin.ValueType  # 3
+    """which adds it between two of those"""
+
+class StepOrigin(_StepOrigin, metaclass=_StepOriginEnumTypeWrapper):
+    """Who made a step. Its name cannot tell, since users choose some names."""
+
+STEP_ORIGIN_UNSPECIFIED: StepOrigin.ValueType  # 0
+STEP_ORIGIN_JOB: StepOrigin.ValueType  # 1
+"""the user's, perhaps applied within a pipeline"""
+STEP_ORIGIN_CALL: StepOrigin.ValueType  # 2
+"""of a pipeline, such as map(parse)"""
+STEP_ORIGIN_COMPILER: StepOrigin.ValueType  # 3
+"""which adds it between two of those"""
+Global___StepOrigin: _TypeAlias = StepOrigin  # noqa: Y015
+
 class _Side:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -280,6 +306,7 @@ class Step(_message.Message):
     ENTERS_FIELD_NUMBER: _builtins.int
     REUSE_FIELD_NUMBER: _builtins.int
     OUTLINE_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     max_attempts: _builtins.int
     """of each task; at least 1"""
@@ -298,6 +325,7 @@ class Step(_message.Message):
     reuse: _builtins.bool
     outline: _builtins.str
     """a digest of what kind of step it is, which mending its code leaves alone"""
+    origin: Global___StepOrigin.ValueType
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
     def __init__(
@@ -315,10 +343,11 @@ class Step(_message.Message):
         enters: _builtins.int | None = ...,
         reuse: _builtins.bool = ...,
         outline: _builtins.str = ...,
+        origin: Global___StepOrigin.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "concurrency", b"concurrency", "enters", b"enters", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "outline", b"outline", "reuse", b"reuse", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "concurrency", b"concurrency", "enters", b"enters", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "origin", b"origin", "outline", b"outline", "reuse", b"reuse", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
