@@ -1,5 +1,6 @@
 import functools
 import gzip
+import re
 import shlex
 import tarfile
 import zipfile
@@ -17,6 +18,8 @@ from support.streaming import IN_TWO_PARTS, MAPPER, REDUCER, TEXT, WORD_COUNTS
 from support.tools import command, contents
 
 LIBRARY = "org.apache.hadoop.mapred.lib"
+BY_FIELDS = f"""-D mapred.output.key.comparator.class={LIBRARY}.KeyFieldBasedComparator
+    -D mapred.text.key.comparator.options"""
 
 
 @pytest.fixture
@@ -51,6 +54,24 @@ def test_word_count(stream, out, language):
     )
     assert contents(out).items() > IN_TWO_PARTS.items()
     assert ("saved 2 records" in stream.said) == (language == "python")
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "maps"),
+    [
+        ("", "", 1),
+        ("--inline", "--inline", 1),
+        (f"{BY_FIELDS}=-r", f"{BY_FIELDS}=-nr", 2),
+    ],
+    ids=["on a cluster", "inline", "in another order"],
+)
+def test_a_failed_job_is_resumed_as_it_says(stream, tmp_path, first, then, maps):
+    options = f"""-mapper "sh -c 'echo >> {tmp_path}/maps; cat'" -D mapred.reduce.max.attempts=1
+        -D 'mapreduce.job.name=sort (daily)'"""
+    stream(f"{options} -reducer false {first}", "9\n10\n", status=1)
+    (advice,) = re.findall(r"run it again with (.*)", stream.said)
+    assert stream(f"{options} -reducer cat {then} {advice}") == [b"10\t\n9\t\n"]
+    assert (tmp_path / "maps").read_text().count("\n") == maps
 
 
 def test_key_fields_partition_and_sort(stream):

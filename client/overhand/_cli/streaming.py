@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from overhand._hadoop import shipping, translation
 from overhand._hadoop.job import StreamingJob
 from overhand._hadoop.lines import Deflated
-from overhand._results.failures import how_to_resume
+from overhand._results.failures import RUN_AGAIN_WITH, how_to_resume
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import Error, JobCancelled, JobFailed, UsageError
 
@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("-verbose", "-debug", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
     parser.add_argument("--reuse", action="store_true", help="run only the tasks that have changed")
+    parser.add_argument("--resume", metavar="ID", help="go on from a job that failed")
     parser.add_argument("--inline", action="store_true", help="run without a cluster")
     add_cluster_argument(parser)
     parser.set_defaults(json=False, spark=None)
@@ -85,15 +86,21 @@ def main(arguments: list[str]) -> None:
             else:
                 run_to_the_end(submission, options)
     except Error as error:
-        advice = how_to_resume(
-            getattr(error, "id", ""), is_pipeline=False
-        )  # It has no such option.
-        print(f"overhand: {str(error).replace(advice, '').rstrip()}", file=sys.stderr)
+        print(f"overhand: {_message_of(error)}", file=sys.stderr)
         sys.exit(WRONG_USAGE_OR_FAILED if isinstance(error, JobFailed | JobCancelled) else status)
 
 
+def _message_of(error: Error) -> str:
+    """A failure's own advice is for a job that is written in Python."""
+    if not isinstance(error, JobFailed):
+        return str(error)
+    advice = how_to_resume(error.id, is_pipeline=False)
+    return str(error).replace(advice, f"{RUN_AGAIN_WITH} --resume {error.id}")
+
+
 def _prepare(job: StreamingJob, inputs: list[str], options: argparse.Namespace) -> Submission:
-    output, settings = shipping.local_path(options.output), {"reuse": options.reuse}
+    output = shipping.local_path(options.output)
+    settings = {"reuse": options.reuse, "resume": options.resume}
     submission = prepare(job, inputs, output, options.overwrite, settings)
     for file in submission.input.files:
         if file.name.endswith(_UNREADABLE_CODECS):

@@ -98,9 +98,12 @@ def _number(text: bytes) -> int | Decimal:
 
 
 class HadoopPartitioner(HashPartitioner):
-    def __init__(self, hash_of: Callable[[Any], int]) -> None:
+    """Resume compares two partitioners' data but not their functions. So `rules` has, as data,
+    all that decides where a key goes and in what order."""
+
+    def __init__(self, hash_of: Callable[[Any], int], rules: object) -> None:
         super().__init__()
-        self.hash_of = hash_of
+        self.hash_of, self.rules = hash_of, rules
 
     def placer(self, reducers: int) -> Callable[[Any], int] | None:
         @functools.lru_cache(1 << 16)

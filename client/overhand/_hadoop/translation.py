@@ -24,6 +24,15 @@ _JAVA_CLASS = re.compile(r"([a-z_]\w*\.){2,}[A-Z]\w*(\$\w+)*")
 _COMPRESS = "mapreduce.output.fileoutputformat.compress"
 _COMPARATOR = "mapreduce.job.output.key.comparator.class"
 _KEY_FIELD_SEPARATOR = "mapreduce.map.output.key.field.separator"
+_RULES_FOR_KEYS = (
+    _COMPARATOR,
+    _KEY_FIELD_SEPARATOR,
+    "mapreduce.partition.keycomparator.options",
+    "mapreduce.partition.keypartitioner.options",
+    "num.key.fields.for.partition",
+    "stream.map.output.field.separator",
+    "stream.num.map.output.key.fields",
+)
 
 
 def inputs_of(options: argparse.Namespace) -> list[str]:
@@ -176,14 +185,15 @@ def _partitioner(config: Configuration, given: str | None) -> key_fields.HadoopP
         "-partitioner", given or configured, "HashPartitioner", "KeyFieldBasedPartitioner"
     )
     specs = key_fields.parse_specs(config.text("mapreduce.partition.keypartitioner.options"))
+    rules = [name, *map(config.values.get, _RULES_FOR_KEYS)]
     if name == "HashPartitioner":
-        return key_fields.HadoopPartitioner(key_fields.text_hash)
+        return key_fields.HadoopPartitioner(key_fields.text_hash, rules)
     if "num.key.fields.for.partition" in config.values:
         count = config.number("num.key.fields.for.partition", 0)
         specs = [key_fields.KeySpec(last_field=count)] if count else []
     separator = config.separator(_KEY_FIELD_SEPARATOR)
     return key_fields.HadoopPartitioner(
-        functools.partial(key_fields.key_field_hash, separator, specs)
+        functools.partial(key_fields.key_field_hash, separator, specs), rules
     )
 
 
