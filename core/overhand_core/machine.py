@@ -35,3 +35,10 @@ def _numbers(*names: str) -> list[int]:
     except OSError:
         return []
     return list(map(int, words)) if all(map(str.isdecimal, words)) else []
+
+
+def users_cache() -> str:
+    """Overhand's folder among this user's caches."""
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    home = home if os.path.isabs(home) else os.path.abspath(os.path.expanduser("~/.cache"))
+    return os.path.join(home, "overhand")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from overhand_core.code.bundle import PYTHON
+from overhand_core.errors import SetupError
 from overhand_core.files import commit, filesystem
 from overhand_core.files.filesystem import durable
 from overhand_core.messages.workers import (
@@ -23,6 +24,8 @@ from overhand_core.messages.workers import (
     FromWorker,
     Heartbeat,
     Hello,
+    Install,
+    Installed,
     Kill,
     Leaving,
     Receipt,
@@ -37,6 +40,7 @@ from overhand_core.plan.tasks import AttemptId, Task
 from overhand_core.profile.model import Sighting
 
 from .keeping import JobKeeping
+from .packages import Packages
 from .runner import Runner
 from .sandbox.messages import Pulse
 from .scratch import JobFolder, remove_all
@@ -50,10 +54,13 @@ _SECONDS_TO_KEEP_AT_EXIT = 1
 
 
 class Agent:
-    def __init__(self, slots: int, memory: int, scratch: Path, is_temporary: bool) -> None:
+    def __init__(
+        self, slots: int, memory: int, scratch: Path, package_bytes: int, is_temporary: bool
+    ) -> None:
         self.id = ""  # The master gives it one.
         self.slots, self.memory = slots, memory
-        self.runner = Runner(slots, memory, scratch)
+        self._packages = Packages(scratch / "packages", package_bytes)
+        self.runner = Runner(slots, memory, scratch, self._packages)
         self.folders: dict[str, JobFolder] = {}
         self.send: Callable[[FromWorker], object] = lambda message: None
         self.is_leaving = False
@@ -85,6 +92,7 @@ class Agent:
                 outputs,
                 jobs,
                 self.is_leaving,
+                None if self._is_temporary else self._packages.announce(),
             )
         )
         self.send(self.heartbeat())
@@ -105,6 +113,10 @@ class Agent:
 
     def handle(self, message: ToWorker) -> None:
         match message:
+            case Install(job, shipments):
+                self.folders.setdefault(job, JobFolder(self._scratch, job))
+                self._packages.expect(job, shipments)
+                self._in_background(self._install(job))
             case StageInfo(job, stage):
                 folder = self.folders.setdefault(job, JobFolder(self._scratch, job))
                 if message.config.keeping and not folder.keeping:
@@ -153,6 +165,14 @@ class Agent:
             if seconds_left <= 0 or (is_lost and attempt not in self._shedding):
                 self._kill(attempt)
                 self._report(Report(attempt, _GIVEN_BACK))
+
+    async def _install(self, job: str) -> None:
+        try:
+            await self._packages.sites_of(job)
+        except (SetupError, OSError) as error:  # Its first task tries again, and reports it.
+            log.warning("job=%s has no packages: %s", job, error)
+        finally:
+            self.send(Installed(job))
 
     async def _adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> None:
         is_held = await self.runner.adopt(folder, message, attempt)
@@ -246,6 +266,7 @@ class Agent:
             await asyncio.to_thread(shutil.rmtree, self._scratch / job, ignore_errors=True)
             with contextlib.suppress(OSError):
                 await asyncio.to_thread(remove_all, late)
+            await self._packages.forget(job)
             self.send(Forgotten(job, warnings))
 
         self._in_background(clear_away())

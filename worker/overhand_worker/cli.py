@@ -39,6 +39,13 @@ def main() -> None:
         help="where to keep spills and buckets (default: %(default)s)",
     )
     parser.add_argument(
+        "--packages",
+        type=daemon.size,
+        default="10GB",
+        metavar="SIZE",
+        help="how much of the packages that came with earlier jobs to keep (default: %(default)s)",
+    )
+    parser.add_argument(
         "--advertise",
         metavar="HOST[:PORT]",
         help="where other workers find this one (default: its address facing the master)",
@@ -64,7 +71,7 @@ def main() -> None:
 async def _work(options: argparse.Namespace) -> None:
     slots = options.slots or machine.cores()
     memory = options.memory or machine.default_memory(slots)
-    agent = Agent(slots, memory, claim_folder(options.scratch), options.temporary)
+    agent = Agent(slots, memory, claim_folder(options.scratch), options.packages, options.temporary)
     try:
         session = Session(agent, options.cluster, options.listen, options.advertise)
         keeping = asyncio.create_task(session.keep())

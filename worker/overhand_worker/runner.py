@@ -12,8 +12,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from overhand_core.errors import SetupError
 from overhand_core.files import filesystem
 from overhand_core.messages.workers import Adopt, BucketRequest, Location, Printed, StageInfo
+from overhand_core.packages.sites import Sites
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
@@ -30,8 +32,11 @@ from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
+from .packages import Packages
+from .sandbox.forker import Preloads
 from .sandbox.messages import Hold, Pulse
-from .sandbox.processes import ProcessPool, TaskProcess
+from .sandbox.pool import ProcessPool
+from .sandbox.processes import TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
 
@@ -43,8 +48,8 @@ class Runner:
     fetcher: Fetcher
     worker_id: str
 
-    def __init__(self, slots: int, memory: int, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, slots: int, memory: int, scratch: Path, packages: Packages) -> None:
+        self._scratch, self._packages = scratch, packages
         self._slots = asyncio.Semaphore(slots)
         self._slot_memory = memory // slots
         self.pool = ProcessPool(str(scratch), slots)
@@ -68,12 +73,15 @@ class Runner:
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         try:
+            sites = await self._packages.sites_of(info.job)
             recall = await self._recall(folder, info.config, task)
+        except SetupError as error:
+            return Failure(FailureKind.SETUP, str(error))
         except OSError as error:
             return self._disk_failure(error)
         if recall.result:
             return recall.result
-        ending, basis = await self._run(folder, info, recall.task, on_progress, on_print)
+        ending, basis = await self._run(folder, info, recall.task, sites, on_progress, on_print)
         return recall.completed(task, ending, basis) if isinstance(ending, TaskResult) else ending
 
     async def _recall(self, folder: JobFolder, config: StageConfig, task: Task) -> Recall:
@@ -92,6 +100,7 @@ class Runner:
         folder: JobFolder,
         info: StageInfo,
         task: Task,
+        sites: Sites,
         on_progress: Callable[[Pulse | Sighting], object],
         on_print: Callable[[Printed], object],
     ) -> tuple[TaskResult | Failure, Basis | None]:
@@ -105,7 +114,8 @@ class Runner:
         basis = None
         scratch = ""
         async with self._slots:
-            process = self._processes[attempt] = self.pool.take(attempt.job, config.uses_tables)
+            preloads = Preloads(sites.libraries, config.uses_tables)
+            process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
             try:
                 scratch = folder.lend_folder()
                 bundle = await folder.copy_of(config.bundle, "bundle")
@@ -122,7 +132,7 @@ class Runner:
                 ]
                 path, seconds = f"{scratch}/buckets", time.monotonic() - began
                 assignment = Assignment(
-                    config, task, scratch, self._slot_memory, side_files, path, runs, seconds
+                    config, task, scratch, self._slot_memory, side_files, path, runs, seconds, sites
                 )
                 outcome = await process.run(str(bundle), assignment, on_progress, printed)
                 if isinstance(outcome, TaskResult) and outcome.map_output:

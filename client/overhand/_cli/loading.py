@@ -5,6 +5,8 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
+import re
 import sys
 import types
 import typing
@@ -14,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from overhand._submit import requirements
 from overhand._submit.bundling.sources import name_for_script
 from overhand._submit.chains import Chain
 from overhand._submit.settings import SETTINGS
@@ -33,6 +36,7 @@ def load_file(target: str) -> tuple[types.ModuleType, str, str]:
         filename, name = target, ""
     if not Path(filename).is_file():
         raise UsageError(f"The job file {filename} does not exist.")
+    requirements.note_file_run(os.path.abspath(filename))
     with users_code(f"{filename} cannot be imported."), bundle.importing():
         return _import(Path(filename).resolve()), filename, name
 
@@ -180,6 +184,8 @@ def convert(name: str, text: str, kind: Any) -> Any:
     try:
         if name == "files":
             return text.split(",")
+        if name == "requirements":  # A comma also joins the bounds on one version.
+            return re.split(r",(?![ <>=!~]*[<>=!~])(?![^\[]*\])", text)
         if type(None) in options and text == "None":
             return None
         if bool in options:

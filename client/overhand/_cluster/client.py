@@ -6,16 +6,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from overhand import _display as displays
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display
+from overhand._packages import parcels_for
 from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, WorkerStatus, public
+from overhand._submit import requirements
 from overhand._submit.bundling import build_bundle
 from overhand._submit.chains import Chain
 from overhand._submit.submission import PathLike, Submission, prepare
@@ -23,6 +24,7 @@ from overhand_core import machine
 from overhand_core.api.job import Job
 from overhand_core.code import bundle
 from overhand_core.errors import ClusterError, UsageError, short
+from overhand_core.files import filesystem
 from overhand_core.formats.base import Format
 from overhand_core.terminal import printable_errors
 
@@ -158,15 +160,22 @@ class Client:
     def submit_prepared(self, submission: Submission, display: Display) -> JobHandle:
         info = self.link.describe()
         submission = self._stored_results.holding(submission.identified())
-        code = build_bundle(submission.code, submission.input.definitions())
+        code, imports = build_bundle(submission.code, submission.input.definitions())
         if code.python not in ("", info.python):
             problem = bundle.other_python(code.python, info.python)
             remedy = self.link.locator.how_to_get_python(code.python)
             raise UsageError(f"{problem} Or {remedy}")
-        delivery = Delivery(self.link, info, submission.id)
+        parcels = parcels_for(
+            imports,
+            [*submission.requirements, *requirements.of_the_script()],
+            self.link.environments,
+            self.link.locator.sees_what_the_client_sees,
+            any(map(filesystem.is_remote, (info.store, *submission.paths))),
+            self.link.locator.how_to_get_python,
+        )
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
-            (path := Path(folder, "bundle")).write_bytes(code.to_bytes())
-            self.link.submit(spec := delivery.spec(submission, str(path), display.uploading))
+            delivery = Delivery(self.link, info, submission.id, folder)
+            self.link.submit(spec := delivery.spec(submission, code, parcels, display.uploading))
         handle = JobHandle(self.link, submission.id)
         handle.needs_collecting = any(output.is_in_store for output in spec.outputs)
         handle.stored_results = self._stored_results

@@ -15,6 +15,7 @@ from overhand_core import VERSION, retry
 from overhand_core.errors import ClusterError, WaitTimeout
 from overhand_core.files.descriptions import InputFile
 from overhand_core.messages.status import ClusterInfo, JobStatus, Kept, Update, WorkerStatus
+from overhand_core.packages.environment import Environment
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
 from overhand_proto import channels
@@ -149,6 +150,10 @@ class Link:
     def describe(self, patience: float = _RESTART_SECONDS) -> ClusterInfo:
         info = self.persist(lambda: self._invoke(lambda stub: stub.Describe, Empty(), 5), patience)
         return from_message(info, ClusterInfo)
+
+    def environments(self) -> list[Environment]:
+        kinds = self._call(lambda stub: stub.ListEnvironments, Empty()).environments
+        return [from_message(kind, Environment) for kind in kinds]
 
     def stored(self, job_id: str, sizes: dict[str, int]) -> set[str]:
         """The names of those entries that the store has whole. It keeps them for the job."""

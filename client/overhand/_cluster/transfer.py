@@ -14,7 +14,9 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
+from overhand._packages.parcels import Archive, Parcels, with_packages
 from overhand._submit.submission import Submission
+from overhand_core.code.bundle import Bundle
 from overhand_core.errors import ClusterError, Error, UsageError
 from overhand_core.files import commit, filesystem, store
 from overhand_core.files.descriptions import InputFile, Output, OutputFile, SideFile, output_id
@@ -34,13 +36,16 @@ _CACHE_VERSION = 2  # An entry is synced before it gets a name of this version.
 class Delivery:
     """One job's files on their way to the cluster."""
 
-    def __init__(self, link: Link, info: ClusterInfo, job_id: str) -> None:
-        self._link, self._info, self._job_id = link, info, job_id
+    def __init__(self, link: Link, info: ClusterInfo, job_id: str, folder: str) -> None:
+        """`folder` is for temporary files."""
+        self._link, self._info, self._job_id, self._folder = link, info, job_id, Path(folder)
         self._paths = link.locator.path_map(info)
         self._workspace = store.workspace_of(job_id)
         self._uploads: dict[str, filesystem.FileInfo] = {}  # by name in the store
 
-    def spec(self, submission: Submission, bundle_path: str, on_bytes: OnBytes) -> JobSpec:
+    def spec(
+        self, submission: Submission, code: Bundle, parcels: list[Parcels], on_bytes: OnBytes
+    ) -> JobSpec:
         """Upload what the cluster lacks, and describe the job in the cluster's paths."""
         listing = submission.input
         results = {
@@ -61,14 +66,24 @@ class Delivery:
         side_files = [
             tuple(map(self._side_file, step.side_files.items())) for step in submission.steps
         ]
-        bundle = self._send(bundle_path, f"{self._workspace}/bundle")
+        (bundle_path := self._folder / "bundle").write_bytes(code.to_bytes())
+        bundle = self._send(str(bundle_path), f"{self._workspace}/bundle")
+        self._send_packages([archive for one in parcels for archive in one.archives])
         self._link.persist(lambda: self._upload(on_bytes))
         outputs = map(self._output, submission.outputs)
         spec = submission.spec(files, *outputs)
         steps = (
             replace(one, side_files=own) for one, own in zip(spec.steps, side_files, strict=True)
         )
-        return replace(spec, steps=tuple(steps), bundle=bundle)
+        spec = replace(spec, steps=tuple(steps), bundle=bundle)
+        return with_packages(spec, parcels, self._info.store)
+
+    def _send_packages(self, archives: list[Archive]) -> None:
+        """Only those that the store lacks are built."""
+        by_name = {archive.name: archive for archive in archives}
+        for name in by_name.keys() - self._link.stored(self._job_id, dict.fromkeys(by_name, 0)):
+            by_name[name].write(path := str(self._folder / os.path.basename(name)))
+            self._send(path, name)
 
     def _output(self, output: Output) -> Output:
         path = self._paths.for_writing(output.path)

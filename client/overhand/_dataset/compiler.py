@@ -187,7 +187,9 @@ class _Compiler:
             overrides["reducers"] = self._reducers
         prepared = settings.resolve(job, overrides).with_code(input_formats=(), output=PartStyle())
         prepared = dataclasses.replace(
-            prepared, side_files=builder.defaults.side_files | prepared.side_files
+            prepared,
+            side_files=builder.defaults.side_files | prepared.side_files,
+            requirements=builder.defaults.requirements + prepared.requirements,
         )
         pairing = Call("pairs", node.call.place).of(ToPairs())
         is_sampled = prepared.shuffle and prepared.shuffle.placement is Placement.SAMPLED

@@ -14,6 +14,7 @@ from overhand._display import warn
 from overhand._results.failures import of_job
 from overhand._results.outputs import result_of
 from overhand._results.result import Result
+from overhand._submit import requirements
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed
 from overhand_core.files import commit, filesystem
@@ -36,7 +37,9 @@ def run_directly(
 ) -> Result:
     """Everything goes beside the output, which tasks can reach even if they are spread out."""
     started = time.monotonic()
-    submission = dataclasses.replace(submission, is_inline=not is_spread)
+    unmet = requirements.unmet_here(requirements.of_the_script())
+    warnings = tuple(f"The script's block was not followed: {phrase}." for phrase in unmet)
+    submission = dataclasses.replace(submission, is_inline=not is_spread, warnings=warnings)
     for earlier in submission.input.earlier_results.values():
         earlier.fetch()
     with contextlib.ExitStack() as cleaning:

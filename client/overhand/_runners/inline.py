@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from overhand._results.result import Result
+from overhand._submit import requirements
 from overhand._submit.bundling.refusals import refusal
 from overhand._submit.bundling.seeds import take_seeds
 from overhand._submit.bundling.sources import is_local_module
@@ -35,6 +36,11 @@ def run_inline(
     is_a_trial: bool = False,
 ) -> Result:
     """A trial neither keeps its work nor looks for any."""
+    if unmet := next(requirements.unmet_here(submission.requirements), None):
+        raise UsageError(
+            f"Inline, a job has this process's packages, and {unmet}. Install what its "
+            "`requirements` say, or run it on a cluster, to which they are sent."
+        )
     submission = submission if is_a_trial else submission.identified()
     program = _program(submission.code)
     generators = [*random_streams.global_generators().values(), *program.snapshot.generators]

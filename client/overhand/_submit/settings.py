@@ -28,6 +28,7 @@ from overhand_core.formats.base import Format
 from overhand_core.plan.graph import Placement, Step, ToBuckets
 from overhand_core.sizes import parse_size
 
+from . import requirements
 from .bundling.state import is_class_data
 from .side_files import SideFiles
 from .spelling import check_spelling
@@ -47,6 +48,7 @@ class PreparedStep:
     split_size: int | None
     packs_files: bool = True
     resume: str = ""
+    requirements: tuple[str, ...] = ()
 
     def with_code(self, **changes: Any) -> "PreparedStep":
         return replace(self, code=replace(self.code, **changes))
@@ -78,7 +80,10 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
     code = StepCode(job, chosen["partitioner"], (input_format,), style)
     split_size = None if chosen["split_size"] is None else _split_size(chosen["split_size"])
     side_files, resume = SideFiles(chosen["files"]), checked_resume(chosen["resume"])
-    return PreparedStep(code, settings, shuffle, side_files, split_size, resume=resume)
+    wanted = requirements.checked(chosen["requirements"])
+    return PreparedStep(
+        code, settings, shuffle, side_files, split_size, resume=resume, requirements=wanted
+    )
 
 
 def _sets_reuse(job: Job) -> bool:
@@ -146,6 +151,8 @@ def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
         if is_class_data(name, value := inspect.getattr_static(job, name)):
             vars(job)[name] = value
     for name, value in overrides.items():
+        if name == "requirements":  # They are the client's business, and may have addresses.
+            continue
         with contextlib.suppress(AttributeError):  # a property
             object.__setattr__(job, name, value)
     return job

@@ -55,10 +55,17 @@ class Submission:
     published: tuple[PartsOf, ...] = ()
     other_outputs: tuple[Output, ...] = ()
     is_inline: bool = False  # whether its tasks use this process's own objects
+    warnings: tuple[str, ...] = ()
 
     @property
     def outputs(self) -> tuple[Output, ...]:
         return self.output, *self.other_outputs
+
+    @property
+    def paths(self) -> Iterator[str]:
+        """Of all that it reads and writes."""
+        yield from (file.path for file in self.input.files)
+        yield from (output.path for output in self.outputs)
 
     @property
     def formats(self) -> list[Format]:
@@ -79,6 +86,10 @@ class Submission:
     @property
     def resume(self) -> str:
         return next((step.resume for step in self.steps if step.resume), "")
+
+    @property
+    def requirements(self) -> list[str]:
+        return sorted({one for step in self.steps for one in step.requirements})
 
     def identified(self) -> "Submission":
         """With the identity that each input file has at this moment."""
@@ -101,6 +112,7 @@ class Submission:
             spec,
             other_outputs=others or self.other_outputs,
             uses_tables=uses_tables,
+            warnings=self.warnings,
             reuse=self.reuse,
             resume=self.resume or os.environ.get(RESUME_VARIABLE, ""),
             may_be_another=not self.resume,

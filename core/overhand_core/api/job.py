@@ -90,6 +90,7 @@ class Job:
     output_format: Format = Text()
     compression: str | None = None
     files: Sequence[str | PathLike[str]] = ()
+    requirements: Sequence[str | PathLike[str]] = ()
     split_size: int | str | None = None
     max_attempts: int = 4
     task_timeout: float = 600

@@ -3,10 +3,8 @@
 import contextlib
 import importlib
 import importlib.abc
-import io
 import linecache
 import os
-import pickle
 import sys
 import tempfile
 import threading
@@ -18,6 +16,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from overhand_core.errors import SetupError
+from overhand_core.packages import sites
 
 from . import bundle as bundles
 from . import package_data, subprocesses
@@ -29,11 +28,11 @@ from .snapshot import Snapshot, has_code
 def load(bundle_path: str, folder: str) -> Program:
     """`folder` is for temporary files, and has to last as long as this process."""
     subprocesses.keep_sockets_in(folder)
-    return _Loader(bundle_path, folder).program()
+    return _Loader(bundle_path, folder, sites.active()).program()
 
 
 class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, bundle_path: str, folder: str) -> None:
+    def __init__(self, bundle_path: str, folder: str, sent: Sequence[str]) -> None:
         self._bundle = bundle = Bundle.from_bytes(Path(bundle_path).read_bytes())
         if bundle.python not in ("", PYTHON):
             raise SetupError(bundles.other_python(bundle.python, PYTHON))
@@ -46,8 +45,8 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.argv = list(map(os.fsdecode, bundle.arguments))
         for filename, source in bundle.listings.items():
             _remember_source(filename, source)
-        self._unpacked = self._unpack_data()
-        subprocesses.start_children_with(_Loader, bundle_path, folder)
+        self._unpacked = self._unpack_data(sent)
+        subprocesses.start_children_with(_Loader, bundle_path, folder, sent)
         sys.meta_path.insert(0, self)
         with bundles.importing():
             self._import_everything()
@@ -63,7 +62,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return self._program
 
     def _copy_step(self, number: int) -> tuple[StepCode, Collection[Any]]:
-        unpickler = pickle.Unpickler(io.BytesIO(self._bundle.steps[number]))
+        unpickler = sites.unpickler(self._bundle.steps[number])
         return unpickler.load(), unpickler.memo.copy().values()
 
     def _is_program(self, name: str) -> bool:
@@ -80,7 +79,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         name = self._bundle.main
         main = importlib.import_module(name) if name else ModuleType("__main__")
         sys.modules["__main__"] = main
-        unpickler = pickle.Unpickler(io.BytesIO(self._bundle.state))
+        unpickler = sites.unpickler(self._bundle.state)
         bundles.SHARED[:], variables = unpickler.load()
         # With a name to be found under, they and their instances can be pickled by name.
         vars(main).update(unpickler.load())
@@ -89,7 +88,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         spaces = {id(function.__globals__): function.__globals__ for function in functions}
         self._copied_globals = list(spaces.values())
         for step in self._bundle.steps:
-            homes = bundles.homes_of(pickle.loads(step).job)
+            homes = bundles.homes_of(sites.unpickler(step).load().job)
             installed = homes - self._bundle.modules.keys() - {"__main__"}
             self._job_packages.update(home.partition(".")[0] for home in installed)
         # Last, because modules change each other's variables as they are imported.
@@ -97,11 +96,19 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for imported in self._bundle.modules.keys() & sys.modules.keys():
             self._set_variables(sys.modules[imported])
 
-    def _unpack_data(self) -> dict[str, str]:
-        """For each package folder that is only on the client, the folder that stands in for it."""
+    def _unpack_data(self, sent: Sequence[str]) -> dict[str, str]:
+        """For each package folder that is only on the client, the folder that stands in for it.
+
+        `sent` are the sites of the job's packages, where it may be whole.
+        """
         unpacked = {}
+        for name, module in self._bundle.modules.items() if sent else ():
+            folder = os.path.dirname(module.filename)
+            for copy in (os.path.join(site, *name.split(".")) for site in sent):
+                if module.is_package and os.path.isdir(copy) and not os.path.isdir(folder):
+                    unpacked[folder] = copy
         for folder, files in self._bundle.data.items():
-            if not os.path.isdir(folder):
+            if not os.path.isdir(folder) and folder not in unpacked:
                 unpacked[folder] = os.path.join(tempfile.mkdtemp(), os.path.basename(folder))
                 package_data.unpack(files, unpacked[folder])
         modules = self._bundle.modules.values()

@@ -21,6 +21,11 @@ def _library_folders() -> tuple[str, ...]:
     return tuple(os.path.join(os.path.realpath(f), "") for f in folders + site.getsitepackages())
 
 
+def is_in_the_installation(path: str) -> bool:
+    """Whether any process of this Python would find it, however it was started."""
+    return os.path.realpath(path).startswith(_library_folders())
+
+
 def is_local(path: str) -> bool:
     real = os.path.realpath(path)
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))

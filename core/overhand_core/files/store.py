@@ -1,6 +1,7 @@
 """The names of things in a cluster's store, which the master and every worker can reach.
 
 cache/KEY         an uploaded input or side file, kept while there is room
+cache/package-KEY an archive of one package, which has checksums of its own
 cache/result-JOB  a result that a client has to fetch, or a cache; further outputs end in _1, _2...
 jobs/JOB/         a job's code, its Pairs and the data between its steps, removed when it ends
 kept/             finished tasks, for reuse and resume; see `overhand_core.reuse.shelf`
@@ -18,6 +19,14 @@ ID_FILE = "cluster-id"  # A client that can read this shares the cluster's file 
 
 def cached(key: str) -> str:
     return f"{CACHE}/{key}"
+
+
+def package(key: str) -> str:
+    return cached(f"package-{key}")
+
+
+def is_package(name: str) -> bool:
+    return name.startswith(package(""))
 
 
 def result_of(job: str) -> str:
@@ -48,7 +57,7 @@ def owner_of(root: str) -> str | None:
 
 def is_entry(name: str) -> bool:
     """Whether Overhand makes such a name in CACHE or JOBS. With a dot, it is a partial upload."""
-    return re.fullmatch(r"(result-|\.)?[0-9a-f]{8,32}(_\d+)?", name) is not None
+    return re.fullmatch(r"(result-|package-|\.)?[0-9a-f]{8,32}(_\d+)?", name) is not None
 
 
 def check_name(name: str) -> None:

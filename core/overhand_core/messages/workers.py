@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from overhand_core.packages.environment import Environment
+from overhand_core.plan.graph import Shipment
 from overhand_core.plan.results import Failure, Outlook, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task
 from overhand_core.profile.model import Sighting
@@ -21,6 +23,7 @@ class Hello(Struct, frozen=True):
     outputs: tuple[AttemptId, ...] = ()  # the attempts whose buckets it holds
     jobs: tuple[str, ...] = ()
     is_leaving: bool = False
+    environment: Environment | None = None  # None if it is the master's own
 
 
 class Report(Struct, frozen=True):
@@ -53,6 +56,12 @@ class Forgotten(Struct, frozen=True):
     warnings: tuple[str, ...] = ()  # about functions that failed as they were left
 
 
+class Installed(Struct, frozen=True):
+    """It can be given the job's tasks. If the packages could not be installed, those say why."""
+
+    job: str
+
+
 class Leaving(Struct, frozen=True):
     """The worker wants no more tasks, and waits for Dismiss."""
 
@@ -73,6 +82,13 @@ class Location(Struct, frozen=True):
     address: str
     maps: tuple[int, ...]
     serials: tuple[int, ...]  # of the attempt that made each
+
+
+class Install(Struct, frozen=True):
+    """Comes before all else of a job that has shipments, and is answered with Installed."""
+
+    job: str
+    shipments: tuple[Shipment, ...]
 
 
 class StageInfo(Struct, frozen=True):
@@ -127,9 +143,9 @@ class Dismiss(Struct, frozen=True):
     """Nothing more is needed from a worker that is leaving."""
 
 
-News = Report | Heartbeat | Forgotten | Leaving | Adopted
+News = Report | Heartbeat | Forgotten | Leaving | Adopted | Installed
 FromWorker = Hello | Printed | News
-ToWorker = StageInfo | Task | Receipt | Kill | Shed | Release | Forget | Adopt | Dismiss
+ToWorker = Install | StageInfo | Task | Receipt | Kill | Shed | Release | Forget | Adopt | Dismiss
 
 # Between workers.
 

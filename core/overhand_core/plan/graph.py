@@ -188,6 +188,17 @@ class Keeping(Struct, frozen=True):
     is_watched: bool = False  # whether some stage has a fingerprint, and so needs a witness
 
 
+class Shipment(Struct, frozen=True):
+    """A job's packages, for one kind of worker. See `overhand_core.packages`."""
+
+    chosen_for: tuple[str, ...]  # the ids of their environments
+    # Another worker can use it too, if it has this system and these versions of its own.
+    system: str
+    relies_on: dict[str, str] = {}
+    libraries: tuple[str, ...] = ()  # the paths of archives in the store
+    own: tuple[str, ...] = ()
+
+
 class JobSpec(Struct, frozen=True):
     id: str
     name: str
@@ -204,6 +215,8 @@ class JobSpec(Struct, frozen=True):
     resume: str = ""  # the id of a job that failed
     may_be_another: bool = False  # If its steps are not that job's, it runs as if it had no resume.
     keeping: Keeping | None = None
+    shipments: tuple[Shipment, ...] = ()
+    warnings: tuple[str, ...] = ()  # from the client, for the summary
 
     @property
     def outputs(self) -> tuple[Output, ...]:

@@ -136,6 +136,7 @@ class Progress:
             yield from self._combining.get(stage.steps[0], ())
 
     def warnings(self) -> Iterator[str]:
+        yield from self.spec.warnings
         for step, reason in self.dropped_combiners.items():
             yield (
                 f"{self.spec.steps[step].name} ran without its combiner, which could have changed "

@@ -1,4 +1,7 @@
-"""The installed packages that this process has imported."""
+"""The installed packages that this process has imported.
+
+Those that came with the job are left out, since its fingerprints cover them.
+"""
 
 import os
 import sys
@@ -6,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from overhand_core.code.origins import OUR_PACKAGES, is_local
+from overhand_core.packages import sites
 
 from .seen import Package, stamp_of_files
 
@@ -40,6 +44,8 @@ class Imported:
                 path = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
                 written_ns = os.stat(path).st_ctime_ns
             except (AttributeError, KeyError, OSError, TypeError):
+                continue
+            if path.startswith(sites.active()):
                 continue
             folder, found, rest = path.rpartition(f"/{top}/")
             if not found:

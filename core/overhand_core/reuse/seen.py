@@ -14,6 +14,7 @@ from overhand_core import VERSION
 # A larger file goes by its identity, which is quicker but holds only on one machine.
 LARGEST_HASHED = 1 << 20
 MISSING = "missing"
+_SEARCH_PATH = os.environ.get("PYTHONPATH", "")  # as it was before a job's packages were added
 
 
 class How(StrEnum):
@@ -61,8 +62,7 @@ def what_changed(seen: Seen) -> str | None:
 
 def this_python() -> str:
     """With what decides where it finds its packages."""
-    search_path = os.environ.get("PYTHONPATH", "")
-    return _digest(ascii((VERSION, sys.version, sys.prefix, search_path, sys.flags.optimize)))
+    return _digest(ascii((VERSION, sys.version, sys.prefix, _SEARCH_PATH, sys.flags.optimize)))
 
 
 def current_folder() -> bytes:

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from overhand_core import machine
 from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files import filesystem
@@ -40,9 +41,7 @@ _CLOCK_SLACK_SECONDS = 2
 
 def users_folder() -> str:
     """For jobs whose cluster, if they have one, does not last."""
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    home = home if os.path.isabs(home) else os.path.abspath(os.path.expanduser("~/.cache"))
-    return os.path.join(home, "overhand", "kept")
+    return os.path.join(machine.users_cache(), "kept")
 
 
 def parse_limit(text: str | None = None) -> int:

@@ -13,6 +13,7 @@ def prepare(witness: Witness, assignment: Assignment) -> None:
     """A worker's copies of the side files are in the job's folder, as its scratch folder is."""
     config = assignment.config
     witness.expect(config.paths, [os.path.dirname(assignment.scratch), *config.folders])
+    witness.expect_packages(assignment.sites)
 
 
 def basis_of(witness: Witness, attempt: Attempt) -> Basis:

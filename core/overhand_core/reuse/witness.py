@@ -21,6 +21,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from overhand_core.code.origins import is_local
+from overhand_core.packages.sites import Sites
 
 from .callers import Caller, caller_of, is_in_a_task
 from .imported import Imported
@@ -44,6 +45,7 @@ class Witness:
         self._busy: set[int] = set()  # the threads on which it is itself looking at files
         self._lock = threading.Lock()
         self._has_libraries = False  # whether the attempt's code may open files unseen
+        self._own_site = ""
         self._pid = os.getpid()
         self._open_before = dict(_open_files())
         for path in (path for path, is_read in self._open_before.items() if not is_read):
@@ -72,6 +74,11 @@ class Witness:
             self._has_libraries = bool(held := list(held))
             for path in held:
                 self._suspect(_absolute(path))
+
+    def expect_packages(self, sites: Sites) -> None:
+        """Fingerprints cover all that came with the job, but for its own unimported modules."""
+        self._looks.ignore(map(os.fsencode, filter(None, sites)))
+        self._own_site = sites.own
 
     def seen(self) -> Seen | str:
         """After an attempt. Text is the reason why its work cannot be kept."""
@@ -141,6 +148,7 @@ class Witness:
                 looks.note(_absolute(path), How.READ)
 
     def _note_open(self, path: bytes, flags: int) -> None:
+        self._note_module(os.fsdecode(path))
         if flags & (os.O_TRUNC | os.O_EXCL):
             self._looks.note_making(path)
         elif flags & os.O_ACCMODE == os.O_WRONLY:
@@ -152,8 +160,14 @@ class Witness:
         """Of a module of the user's that was not sent, but is found on the disk."""
         if path.endswith(".pyc") and "__pycache__" in path:
             path = importlib.util.source_from_cache(path)
+        self._note_module(path)
         if ".pyc" not in path and is_local(path):
             self._looks.note(_absolute(path), How.READ)
+
+    def _note_module(self, path: str) -> None:
+        if self._own_site and path.startswith(self._own_site) and path.endswith(".py"):
+            name = os.path.relpath(path, self._own_site)
+            self._looks.doubt = f"it loaded {name}, which no import statement names"
 
     def _note_database(self, name: str) -> None:
         if name.startswith("file:"):

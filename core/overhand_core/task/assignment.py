@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from overhand_core.api.job import Context
+from overhand_core.packages.sites import Sites
 from overhand_core.plan.tasks import StageConfig, Task
 from overhand_core.shuffle.buckets import Run
 
@@ -20,6 +21,7 @@ class Assignment(NamedTuple):
     buckets_path: str  # where to leave the map output, if the stage makes one
     runs: Sequence[Sequence[Run]] = ()  # for each of the config's bucket inputs, in map order
     seconds_to_fetch: float = 0  # those runs
+    sites: Sites = Sites()  # of the packages that came with the job
 
     def new_context(self, step: int) -> Context:
         """It has only what is the same for all of the step's tasks, and counts nothing."""

@@ -43,8 +43,10 @@ def _by_kind(error: BaseException, folders: list[str]) -> Failure:
         return Failure(FailureKind.CARRIED_STATE, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return no_space(error, folders)
-    if isinstance(error, ModuleNotFoundError):
-        return Failure(FailureKind.SETUP, f"{explain(error)}\n\n{_how_to_install(error)}")
+    # A library that misses an optional dependency often raises an ImportError of its own.
+    for cause in with_causes(error) if isinstance(error, ImportError) else ():
+        if isinstance(cause, ModuleNotFoundError):
+            return Failure(FailureKind.SETUP, f"{explain(error)}\n\n{_how_to_install(cause)}")
     if isinstance(error, SetupError):
         return Failure(FailureKind.SETUP, explain(error))
     kind = FailureKind.REFUSED if _cannot_change(error) else FailureKind.ERROR
@@ -69,13 +71,13 @@ def _is_the_machines(error: BaseException) -> bool:
 
 
 def _how_to_install(error: ModuleNotFoundError) -> str:
-    remedy = "Install it in their Python environment"
+    otherwise = "install it in their Python environment"
     if os.environ.get("OVERHAND_IMAGE"):
-        remedy = (
-            "Add its package to worker-requirements.txt and run `docker compose up -d --build`, "
-            "with any --scale that you use"
-        )
-    return f"The workers do not have {error.name or 'that module'}. {remedy}."
+        otherwise = "list it in worker-requirements.txt and run `overhand up`"
+    return (
+        f"The workers do not have {error.name or 'that module'}. Name its package in the job's "
+        f"`requirements`, or {otherwise}."
+    )
 
 
 def no_space(error: OSError, folders: list[str]) -> Failure:

@@ -17,6 +17,7 @@ Invariants
     The pieces of a task cover it exactly, and a piece that has a winner never changes again. Tasks
     are indexed in the order of their making, and a finished stage shows them in input order.
     The running attempts' shares of a step's `concurrency` never add up to more than that.
+    A worker gets none of a job's tasks while it installs that job's packages.
     Effects are carried out only after the changes that came with them are in the journal.
 
 Failures

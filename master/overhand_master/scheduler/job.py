@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from overhand_core.api import counters
 from overhand_core.errors import Error
 from overhand_core.messages.status import JobStatus, State
-from overhand_core.messages.workers import Location, StageInfo
+from overhand_core.messages.workers import Install, Location, StageInfo
 from overhand_core.plan.flow import flow_of, stage_title
 from overhand_core.plan.graph import reachable
 from overhand_core.plan.outcome import stage_name
@@ -97,6 +97,13 @@ class JobRun:
         for holder in self.outputs.holders():
             self.workers.expect(holder, now)
         self.review(now)
+
+    def send_packages(self, worker: Worker) -> None:
+        """When the job is submitted, and whenever a worker connects."""
+        if self.spec.shipments and worker.is_connected and not (self.ending or worker.is_leaving):
+            self.standing.installing.add(worker.id)
+            worker.stage_infos.setdefault(self.id, {})  # so that it is told to forget the job
+            self.effects.send(worker.id, Install(self.id, self.spec.shipments))
 
     def review(self, now: float) -> None:
         for error in filter(None, map(StageRun.error, self._open or self.stages)):
@@ -283,8 +290,14 @@ class JobRun:
         stages = (stage for stage in self.stages if stage.tasks)
         return tuple(one.profiler.summary(stage_name(self.spec, one.number)) for one in stages)
 
+    def _waiting_for(self) -> str:
+        if not any(self.workers.staying()):
+            return "a worker: the cluster has none"
+        if all(worker.id in self.standing.installing for worker in self.workers.staying()):
+            return "the workers to install its packages"
+        return ""
+
     def status(self, now: float) -> JobStatus:
-        has_workers = self.ending or any(self.workers.staying())
         outcome = self.ending.outcome if self.ending else None
         return JobStatus(
             self.id,
@@ -293,7 +306,7 @@ class JobRun:
             self.submitted_at,
             now - self.submitted_at,
             tuple(s.status(now, stage_title(self.spec, s.spec)) for s in self.stages if s.tasks),
-            waiting_for="" if has_workers else "a worker: the cluster has none",
+            waiting_for="" if self.ending else self._waiting_for(),
             counters=counters.within_limits(counters.total(s.counters for s in self.stages)),
             warnings=outcome.warnings if outcome else tuple(self._progress.warnings()),
             flow=flow_of(self.spec, lambda stage, step: self.stages[stage].records[step]),

@@ -18,6 +18,7 @@ from overhand_core.messages.workers import (
     Forgotten,
     Heartbeat,
     Hello,
+    Installed,
     Kill,
     Leaving,
     News,
@@ -97,6 +98,8 @@ class Scheduler:
         job.plan_first_stages()
         self._effects.changes[Key(spec.id, JOB_WIDE, DEFINITION)] = row
         self.jobs[spec.id] = job
+        for worker in self.workers:
+            job.send_packages(worker)
         self._stirred[spec.id] = None
         self._effects.log.append(f"job={spec.id} submitted: {spec.name!r}")
 
@@ -130,6 +133,8 @@ class Scheduler:
                 worker.stage_infos[job_id] = {}
             else:
                 self._effects.send(worker.id, Forget(job_id, is_over=job_id not in self.jobs))
+        for job in self.jobs.values():
+            job.send_packages(worker)
         attempts, outputs = set(hello.attempts), set(hello.outputs)
         for attempt in [attempt for attempt in worker.running if attempt not in attempts]:
             why = "The connection dropped before the worker was told of the task."
@@ -166,6 +171,8 @@ class Scheduler:
                 self.workers.refresh(worker)
             case Adopted(attempt):
                 adopted(worker, message, self.jobs.get(attempt.job), self._effects, now)
+            case Installed(job_id) if job_id in self.jobs:
+                self.jobs[job_id].standing.installing.discard(worker_id)
             case Forgotten(job_id, warnings):
                 if (job := self.jobs.get(job_id)) and job.ending:
                     job.ending.warn(warnings)

@@ -17,6 +17,7 @@ class Standing:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self.unfit: set[str] = set()  # They cannot load the job.
+        self.installing: set[str] = set()  # They get no task, and so lose no slot, until done.
         self._unreachable_until: dict[str, float] = {}  # Their peers could not fetch from them.
         self._times_unreachable: Counter[str] = Counter()
         self._failed_tasks: dict[str, set[tuple[int, int]]] = {}  # since each one's last success
@@ -51,7 +52,7 @@ class Standing:
         return now < self._unreachable_until.get(worker, 0)
 
     def is_good(self, worker: Worker, now: float) -> bool:
-        return not any(self._faults(worker, (), now))
+        return worker.id not in self.installing and not any(self._faults(worker, (), now))
 
     def may_start(self, worker: Worker, now: float) -> bool:
         return self._is_among_the_best(worker, lambda other: self._faults(other, (), now))
@@ -69,5 +70,7 @@ class Standing:
     def _is_among_the_best(
         self, worker: Worker, faults: Callable[[Worker], tuple[bool, ...]]
     ) -> bool:
+        if worker.id in self.installing:
+            return False
         own = faults(worker)
         return not any(own) or all(own <= faults(other) for other in self._workers.staying())

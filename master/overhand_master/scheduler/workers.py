@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from overhand_core.messages.status import WorkerState, WorkerStatus
 from overhand_core.messages.workers import Hello, StageInfo
+from overhand_core.packages.environment import Environment
 from overhand_core.plan.tasks import AttemptId
 
 _STRIKES = 5
@@ -63,6 +64,7 @@ class Workers:
         self.idle: dict[str, Worker] = {}  # those with a free slot, longest without a task first
         self._departed: deque[WorkerStatus] = deque(maxlen=10)
         self.leaving: dict[str, Worker] = {}
+        self._last_to_go: Worker | None = None
 
     def __iter__(self) -> Iterator[Worker]:
         return iter(self.by_id.values())
@@ -76,6 +78,7 @@ class Workers:
         worker = self.by_id.pop(worker_id, None)
         if worker and (status := worker.status(state)):
             self._departed.append(status)
+            self._last_to_go = worker
         return worker
 
     @property
@@ -87,6 +90,12 @@ class Workers:
     def staying(self) -> Iterator[Worker]:
         """Those that can be given tasks, when they have a free slot and a connection."""
         return (worker for worker in self if not worker.is_leaving)
+
+    def environments(self) -> list[Environment]:
+        """With no workers, the next is likely to be as the last one was."""
+        workers = list(self.staying()) or filter(None, [self._last_to_go])
+        hellos = (worker.hello for worker in workers if worker.hello)
+        return [hello.environment for hello in hellos if hello.environment]
 
     def idle_for(self, job_id: str) -> Iterator[Worker]:
         """One that has just run out of this job's tasks goes before one that must load it."""

@@ -20,6 +20,7 @@ from overhand_core.files.descriptions import InputFile
 from overhand_core.formats.base import Source
 from overhand_core.formats.records import Records
 from overhand_core.messages.status import ClusterInfo
+from overhand_core.packages import environment
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
 from overhand_master.dashboard import Dashboard
@@ -80,6 +81,7 @@ def _spec_of(request: plan_pb2.JobSpec) -> JobSpec:
     spec = from_message(request, JobSpec)
     paths = [spec.bundle, *(file.path for file in spec.files)]
     paths += [file.path for step in spec.steps for file in step.side_files]
+    paths += [path for one in spec.shipments for path in (*one.libraries, *one.own)]
     paths += [output.path for output in spec.outputs if output.path or not output.is_in_store]
     for path in paths:
         if "\0" in path or not (path.startswith("/") or filesystem.is_remote(path)):
@@ -101,6 +103,12 @@ class JobsService(JobsServicer):
         store = self._master.store.root
         info = ClusterInfo(self._identity.cluster_id, VERSION, store, self._shared, python)
         return to_message(info, pb.ClusterInfo)
+
+    async def ListEnvironments(self, request: Empty, context: Context) -> pb.Environments:
+        every = self._master.scheduler.workers.environments()
+        every = every or [await asyncio.to_thread(environment.here)]
+        messages = (to_message(one, plan_pb2.Environment) for one in every)
+        return pb.Environments(environments=messages)
 
     async def Stored(self, request: pb.Entries, context: Context) -> pb.Names:
         async with _explaining(context):

@@ -91,7 +91,8 @@ class Store:
             marker = f"{path}/{commit.MARKER}"
             return sum(f.size for f in _files_in(path) if f.path != marker) == size
         try:
-            return filesystem.describe(path).size == size
+            # A client would have to build an archive to know its size. Workers check them instead.
+            return filesystem.describe(path).size == size or store.is_package(name)
         except (FileNotFoundError, UsageError):
             return False
 

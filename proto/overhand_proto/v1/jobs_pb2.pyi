@@ -110,6 +110,26 @@ class ClusterInfo(_message.Message):
 Global___ClusterInfo: _TypeAlias = ClusterInfo  # noqa: Y015
 
 @_typing.final
+class Environments(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENVIRONMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def environments(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.Environment]: ...
+    def __init__(
+        self,
+        *,
+        environments: _abc.Iterable[_plan_pb2.Environment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environments", b"environments"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Environments: _TypeAlias = Environments  # noqa: Y015
+
+@_typing.final
 class Holder(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -179,7 +199,7 @@ class Entries(_message.Message):
     """the id that the job will be submitted with"""
     @_builtins.property
     def sizes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """by name within the store"""
+        """by name within the store; that of a package is ignored"""
 
     def __init__(
         self,

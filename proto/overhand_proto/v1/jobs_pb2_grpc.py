@@ -41,6 +41,11 @@ class JobsStub:
                 request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
                 response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.ClusterInfo.FromString,
                 _registered_method=True)
+        self.ListEnvironments = channel.unary_unary(
+                '/overhand.v1.Jobs/ListEnvironments',
+                request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.Environments.FromString,
+                _registered_method=True)
         self.Stored = channel.unary_unary(
                 '/overhand.v1.Jobs/Stored',
                 request_serializer=overhand__proto_dot_v1_dot_jobs__pb2.Entries.SerializeToString,
@@ -128,6 +133,13 @@ class JobsServicer:
 
     def Describe(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEnvironments(self, request, context):
+        """Those of the workers, or the master's own until one joins.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -249,6 +261,11 @@ def add_JobsServicer_to_server(servicer, server):
                     request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                     response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.ClusterInfo.SerializeToString,
             ),
+            'ListEnvironments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEnvironments,
+                    request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                    response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.Environments.SerializeToString,
+            ),
             'Stored': grpc.unary_unary_rpc_method_handler(
                     servicer.Stored,
                     request_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.Entries.FromString,
@@ -357,6 +374,33 @@ class Jobs:
             '/overhand.v1.Jobs/Describe',
             google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             overhand__proto_dot_v1_dot_jobs__pb2.ClusterInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEnvironments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/overhand.v1.Jobs/ListEnvironments',
+            google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            overhand__proto_dot_v1_dot_jobs__pb2.Environments.FromString,
             options,
             channel_credentials,
             insecure,

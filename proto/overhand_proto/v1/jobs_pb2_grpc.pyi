@@ -34,6 +34,8 @@ class JobsStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> JobsAsyncStub: ...
     Describe: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.ClusterInfo]
+    ListEnvironments: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Environments]
+    """Those of the workers, or the master's own until one joins."""
     Stored: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.Entries, _jobs_pb2.Names]
     """Which of these entries the store has, at the given sizes. All are then kept for the job."""
     Readable: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.FileList, _jobs_pb2.Names]
@@ -68,6 +70,8 @@ class JobsStub:
 class JobsAsyncStub(JobsStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Describe: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.ClusterInfo]  # type: ignore[assignment]
+    ListEnvironments: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Environments]  # type: ignore[assignment]
+    """Those of the workers, or the master's own until one joins."""
     Stored: _aio.UnaryUnaryMultiCallable[_jobs_pb2.Entries, _jobs_pb2.Names]  # type: ignore[assignment]
     """Which of these entries the store has, at the given sizes. All are then kept for the job."""
     Readable: _aio.UnaryUnaryMultiCallable[_jobs_pb2.FileList, _jobs_pb2.Names]  # type: ignore[assignment]
@@ -105,6 +109,14 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         request: _empty_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.ClusterInfo, _abc.Awaitable[_jobs_pb2.ClusterInfo]]: ...
+
+    @_abc_1.abstractmethod
+    def ListEnvironments(
+        self,
+        request: _empty_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Environments, _abc.Awaitable[_jobs_pb2.Environments]]:
+        """Those of the workers, or the master's own until one joins."""
 
     @_abc_1.abstractmethod
     def Stored(

@@ -160,6 +160,8 @@ class JobSpec(_message.Message):
     RESUME_FIELD_NUMBER: _builtins.int
     MAY_BE_ANOTHER_FIELD_NUMBER: _builtins.int
     KEEPING_FIELD_NUMBER: _builtins.int
+    SHIPMENTS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """8 to 32 lower-case hexadecimal digits, chosen by the client"""
     name: _builtins.str
@@ -197,6 +199,12 @@ class JobSpec(_message.Message):
     def keeping(self) -> Global___Keeping:
         """The master sets it."""
 
+    @_builtins.property
+    def shipments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shipment]: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """from the client, for the summary"""
+
     def __init__(
         self,
         *,
@@ -215,16 +223,178 @@ class JobSpec(_message.Message):
         resume: _builtins.str = ...,
         may_be_another: _builtins.bool = ...,
         keeping: Global___Keeping | None = ...,
+        shipments: _abc.Iterable[Global___Shipment] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bundle", b"bundle", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "resume", b"resume", "reuse", b"reuse", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bundle", b"bundle", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "resume", b"resume", "reuse", b"reuse", "shipments", b"shipments", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "warnings", b"warnings", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keeping) -> _WhichOneofReturnType__keeping | None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class Shipment(_message.Message):
+    """A job's packages, for one kind of worker."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReliesOnEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CHOSEN_FOR_FIELD_NUMBER: _builtins.int
+    SYSTEM_FIELD_NUMBER: _builtins.int
+    RELIES_ON_FIELD_NUMBER: _builtins.int
+    LIBRARIES_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    system: _builtins.str
+    """Another worker can use it too, if it has this system and these versions of its own.
+    an ABI and the best platform, as in cp313-manylinux_2_41_x86_64
+    """
+    @_builtins.property
+    def chosen_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the ids of their environments"""
+
+    @_builtins.property
+    def relies_on(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def libraries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """zip files in the store, which unpack into one site-packages"""
+
+    @_builtins.property
+    def own(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """and into another, which comes first"""
+
+    def __init__(
+        self,
+        *,
+        chosen_for: _abc.Iterable[_builtins.str] | None = ...,
+        system: _builtins.str = ...,
+        relies_on: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        libraries: _abc.Iterable[_builtins.str] | None = ...,
+        own: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen_for", b"chosen_for", "libraries", b"libraries", "own", b"own", "relies_on", b"relies_on", "system", b"system"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shipment: _TypeAlias = Shipment  # noqa: Y015
+
+@_typing.final
+class Environment(_message.Message):
+    """A worker's Python installation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MarkersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class PackagesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PYTHON_FIELD_NUMBER: _builtins.int
+    ABI_FIELD_NUMBER: _builtins.int
+    PLATFORMS_FIELD_NUMBER: _builtins.int
+    MARKERS_FIELD_NUMBER: _builtins.int
+    PACKAGES_FIELD_NUMBER: _builtins.int
+    HOME_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    python: _builtins.str
+    """its minor version"""
+    abi: _builtins.str
+    """as in a wheel's name"""
+    home: _builtins.str
+    """the machine, and the installation on it"""
+    @_builtins.property
+    def platforms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """all that a wheel's name may have"""
+
+    @_builtins.property
+    def markers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """as in PEP 508"""
+
+    @_builtins.property
+    def packages(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """versions, by normalised name"""
+
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """where it looks for modules"""
+
+    def __init__(
+        self,
+        *,
+        python: _builtins.str = ...,
+        abi: _builtins.str = ...,
+        platforms: _abc.Iterable[_builtins.str] | None = ...,
+        markers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        packages: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        home: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "home", b"home", "markers", b"markers", "packages", b"packages", "paths", b"paths", "platforms", b"platforms", "python", b"python"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Environment: _TypeAlias = Environment  # noqa: Y015
 
 @_typing.final
 class Keeping(_message.Message):

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from overhand_proto.v1 import plan_pb2 as _plan_pb2
 from overhand_proto.v1 import profile_pb2 as _profile_pb2
 from overhand_proto.v1 import tasks_pb2 as _tasks_pb2
 import builtins as _builtins
@@ -113,6 +114,7 @@ class FromWorker(_message.Message):
     FORGOTTEN_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
     ADOPTED_FIELD_NUMBER: _builtins.int
+    INSTALLED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -127,6 +129,8 @@ class FromWorker(_message.Message):
     def leaving(self) -> Global___Leaving: ...
     @_builtins.property
     def adopted(self) -> Global___Adopted: ...
+    @_builtins.property
+    def installed(self) -> Global___Installed: ...
     def __init__(
         self,
         *,
@@ -137,12 +141,13 @@ class FromWorker(_message.Message):
         forgotten: Global___Forgotten | None = ...,
         leaving: Global___Leaving | None = ...,
         adopted: Global___Adopted | None = ...,
+        installed: Global___Installed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "kind", b"kind", "leaving", b"leaving", "printed", b"printed", "report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "installed", b"installed", "kind", b"kind", "leaving", b"leaving", "printed", b"printed", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "kind", b"kind", "leaving", b"leaving", "printed", b"printed", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "forgotten", b"forgotten", "heartbeat", b"heartbeat", "hello", b"hello", "installed", b"installed", "kind", b"kind", "leaving", b"leaving", "printed", b"printed", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "report", "heartbeat", "printed", "forgotten", "leaving", "adopted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "report", "heartbeat", "printed", "forgotten", "leaving", "adopted", "installed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -163,6 +168,7 @@ class Hello(_message.Message):
     OUTPUTS_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     IS_LEAVING_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """the id from its Enrolment"""
     address: _builtins.str
@@ -186,6 +192,10 @@ class Hello(_message.Message):
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """those of which it has anything"""
 
+    @_builtins.property
+    def environment(self) -> _plan_pb2.Environment:
+        """unless it is the master's own"""
+
     def __init__(
         self,
         *,
@@ -198,12 +208,15 @@ class Hello(_message.Message):
         outputs: _abc.Iterable[_tasks_pb2.AttemptId] | None = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
         is_leaving: _builtins.bool = ...,
+        environment: _plan_pb2.Environment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_environment", b"_environment", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "attempts", b"attempts", "is_leaving", b"is_leaving", "jobs", b"jobs", "memory", b"memory", "outputs", b"outputs", "python", b"python", "slots", b"slots", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_environment", b"_environment", "address", b"address", "attempts", b"attempts", "environment", b"environment", "is_leaving", b"is_leaving", "jobs", b"jobs", "memory", b"memory", "outputs", b"outputs", "python", b"python", "slots", b"slots", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__environment: _TypeAlias = _typing.Literal["environment"]  # noqa: Y015
+    _WhichOneofArgType__environment: _TypeAlias = _typing.Literal["_environment", b"_environment"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__environment) -> _WhichOneofReturnType__environment | None: ...
 
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
 
@@ -366,6 +379,27 @@ class Forgotten(_message.Message):
 Global___Forgotten: _TypeAlias = Forgotten  # noqa: Y015
 
 @_typing.final
+class Installed(_message.Message):
+    """It can be given the job's tasks. If the packages could not be installed, those say why."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Installed: _TypeAlias = Installed  # noqa: Y015
+
+@_typing.final
 class Leaving(_message.Message):
     """The worker wants no more tasks, and waits for Dismiss."""
 
@@ -441,6 +475,7 @@ class ToWorker(_message.Message):
     ADOPT_FIELD_NUMBER: _builtins.int
     DISMISS_FIELD_NUMBER: _builtins.int
     SHED_FIELD_NUMBER: _builtins.int
+    INSTALL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def stage_info(self) -> Global___StageInfo: ...
     @_builtins.property
@@ -459,6 +494,8 @@ class ToWorker(_message.Message):
     def dismiss(self) -> Global___Dismiss: ...
     @_builtins.property
     def shed(self) -> Global___Shed: ...
+    @_builtins.property
+    def install(self) -> Global___Install: ...
     def __init__(
         self,
         *,
@@ -471,16 +508,42 @@ class ToWorker(_message.Message):
         adopt: Global___Adopt | None = ...,
         dismiss: Global___Dismiss | None = ...,
         shed: Global___Shed | None = ...,
+        install: Global___Install | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "shed", b"shed", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "install", b"install", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "shed", b"shed", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "shed", b"shed", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "dismiss", b"dismiss", "forget", b"forget", "install", b"install", "kill", b"kill", "kind", b"kind", "receipt", b"receipt", "release", b"release", "shed", b"shed", "stage_info", b"stage_info", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["stage_info", "task", "receipt", "kill", "release", "forget", "adopt", "dismiss", "shed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["stage_info", "task", "receipt", "kill", "release", "forget", "adopt", "dismiss", "shed", "install"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___ToWorker: _TypeAlias = ToWorker  # noqa: Y015
+
+@_typing.final
+class Install(_message.Message):
+    """Comes before all else of a job that has shipments, and is answered with Installed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    SHIPMENTS_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    @_builtins.property
+    def shipments(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.Shipment]: ...
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        shipments: _abc.Iterable[_plan_pb2.Shipment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "shipments", b"shipments"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Install: _TypeAlias = Install  # noqa: Y015
 
 @_typing.final
 class StageInfo(_message.Message):

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from overhand_core.code.loading import load
 from overhand_core.code.program import Program
+from overhand_core.packages import sites
 from overhand_core.plan.results import Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import Sighting
@@ -136,6 +137,7 @@ class _TaskProcess:
         try:
             if not self._program:
                 answer_probes(assignment.scratch)
+                sites.activate(assignment.sites.own)
             self._prepare_witness(assignment)
             if not self._program:
                 # What a killed task leaves in that folder is removed with the rest of the job.

@@ -7,15 +7,21 @@ import socket
 import subprocess
 import sys
 from collections import deque
+from typing import NamedTuple
 
 from . import forkserver
 
 
-class Forker:
-    """With `has_tables`, its processes start with the libraries for tables already imported."""
+class Preloads(NamedTuple):
+    """What a fork server's processes start with, besides the engine."""
 
-    def __init__(self, scratch: str, slots: int, has_tables: bool) -> None:
-        self._arguments = [scratch, str(slots), "tables" * has_tables]
+    libraries: str = ""  # the site of those that came with a job
+    has_tables: bool = False  # whether pyarrow and pandas are imported
+
+
+class Forker:
+    def __init__(self, scratch: str, slots: int, preloads: Preloads) -> None:
+        self._arguments = [scratch, str(slots), preloads.libraries, "tables" * preloads.has_tables]
         self._loop = asyncio.get_running_loop()
         self._in_transit: deque[list[int]] = deque()  # the descriptors of unanswered requests
         self._start_server()
@@ -35,7 +41,7 @@ class Forker:
         return ours, readers
 
     def close(self) -> None:
-        """The server stops every task process, and removes the scratch folder."""
+        """The server stops its task processes. The plain one also removes the scratch folder."""
         self._hang_up()
         self._server.wait()
 

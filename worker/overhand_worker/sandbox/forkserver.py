@@ -23,6 +23,8 @@ import warnings
 from pathlib import Path
 from typing import NoReturn
 
+from overhand_core.packages import sites
+
 from . import child
 from .killing import kill_descendants, kill_group
 from .threads import fit_threads
@@ -30,18 +32,21 @@ from .threads import fit_threads
 NUMBER = struct.Struct("q")
 
 
-def import_tables(scratch: str, slots: int) -> None:
+def preload(scratch: str, slots: int, libraries: str, has_tables: bool) -> None:
     """They take longer to import than a small job takes. pyarrow imports pandas on first use."""
+    names = ["pyarrow.compute", "pyarrow.parquet", "pandas"] if has_tables else []
+    if libraries:
+        sites.activate(libraries)
+        names += (name for name in ("numpy", "pandas") if os.path.isdir(f"{libraries}/{name}"))
     fit_threads(Path(scratch), slots)
-    for name in ("pyarrow.compute", "pyarrow.parquet", "pandas"):
-        with contextlib.suppress(ImportError):
+    for name in names:
+        with contextlib.suppress(Exception):  # A task that needs it will say what is wrong.
             importlib.import_module(name)
     # Their threads are idle, and the libraries start new ones after a fork.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", module="__main__")
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:
-    importlib.import_module("overhand")  # Every job's code does, so it is done once for all.
     gc.freeze()
     wake_reader, wake_writer = os.pipe()
     os.set_blocking(wake_writer, False)
@@ -73,7 +78,6 @@ def serve(agent: socket.socket, scratch: str, slots: int) -> None:
         kill_descendants(pid)
         kill_group(pid)
         os.waitpid(pid, 0)
-    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _next_request(agent: socket.socket) -> list[int]:
@@ -117,8 +121,11 @@ def _become_task(task_fds: list[int], server_fds: list[int], scratch: str, slots
 
 
 if __name__ == "__main__":
-    _, descriptor, folder, slot_count, has_tables = sys.argv
-    if has_tables:
-        import_tables(folder, int(slot_count))
+    _, descriptor, folder, slot_count, site, tables = sys.argv
+    importlib.import_module("overhand")  # Every job's code does, so it is done once for all.
+    if site or tables:
+        preload(folder, int(slot_count), site, bool(tables))
     serve(socket.socket(fileno=int(descriptor)), folder, int(slot_count))
+    if not site:  # One that has a site may be ended while its worker goes on.
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

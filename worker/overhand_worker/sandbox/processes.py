@@ -17,7 +17,6 @@ from overhand_core.reuse.keeper import Basis
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
-from .forker import Forker
 from .killing import kill_descendants, kill_group
 from .messages import LENGTH, Ending, Hold, Leave, Pulse, framed
 from .printing import Printing
@@ -209,55 +208,3 @@ def _describe_exit(code: int | None) -> str:
     if -code == signal.SIGKILL:
         return f"The task's process was killed by {name}, most likely because memory ran out."
     return f"The task's process crashed with {name} ({signal.strsignal(-code)})."
-
-
-class ProcessPool:
-    """A process serves one job, so that no job sees what another has imported or changed."""
-
-    def __init__(self, scratch: str, slots: int) -> None:
-        self._scratch, self._slots = scratch, slots
-        self._idle: list[TaskProcess] = []
-        self._warnings: dict[str, list[str]] = {}
-        self._servers = {False: Forker(scratch, slots, has_tables=False)}
-
-    def take(self, job: str, uses_tables: bool = False) -> TaskProcess:
-        for process in self._idle:
-            if process.job == job and process.is_alive:
-                self._idle.remove(process)
-                return process
-        if uses_tables not in self._servers:
-            self._servers[uses_tables] = Forker(self._scratch, self._slots, uses_tables)
-        control, readers = self._servers[uses_tables].fork()
-        return TaskProcess(job, control, *readers)
-
-    async def give_back(self, process: TaskProcess) -> None:
-        if not process.is_fresh:
-            await self.discard(process)
-            return
-        self._idle.append(process)
-        # One that has loaded a model does not make way for every small job that comes between.
-        alike = [one for one in self._idle if one.has_entered == process.has_entered]
-        if len(alike) > self._slots:
-            self._idle.remove(alike[0])
-            await self.discard(alike[0])
-
-    async def discard(self, process: TaskProcess) -> None:
-        async def kill_and_close() -> None:
-            if problem := await process.leave():
-                warning = "A function failed as it was left, so what it held may be lost."
-                self._warnings.setdefault(process.job, []).append(f"{warning}\n{problem}")
-            await process.kill()
-            process.close()
-
-        await asyncio.shield(kill_and_close())
-
-    async def forget(self, job: str) -> tuple[str, ...]:
-        """Return any warnings about the job's processes."""
-        leaving = [process for process in self._idle if process.job == job]
-        self._idle = [process for process in self._idle if process.job != job]
-        await asyncio.gather(*map(self.discard, leaving))
-        return tuple(dict.fromkeys(self._warnings.pop(job, ())))
-
-    def close(self) -> None:
-        for server in self._servers.values():
-            server.close()

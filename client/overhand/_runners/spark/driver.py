@@ -59,8 +59,10 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     side_files = [step.side_files for step in submission.steps]
     paths = {path for files in side_files for path in files.values()}
     contents = {path: path.read_bytes() for path in paths}
-    code = build_bundle(submission.code, submission.input.definitions())
-    shipment = executor.Shipment(VERSION, code.to_bytes(), list(map(dict, side_files)), contents)
+    code, _ = build_bundle(submission.code, submission.input.definitions())
+    shipment = executor.Shipment(
+        VERSION, code.to_bytes(), list(map(dict, side_files)), contents, submission.requirements
+    )
     with contextlib.closing(_Runner(context, shipment)) as runner:
         return run_directly(submission, runner, os.fspath(workspace or ""), is_spread=True)
 

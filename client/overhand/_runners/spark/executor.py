@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from overhand._submit.requirements import unmet_here
 from overhand_core import VERSION
 from overhand_core.code.loading import load
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
@@ -35,6 +36,7 @@ class Shipment(NamedTuple):
     bundle: bytes
     side_files: list[dict[str, Path]]  # of each step, with their paths on the driver
     contents: dict[Path, bytes]
+    requirements: list[str]
 
 
 class Chunk(NamedTuple):
@@ -90,6 +92,11 @@ def run_task(
         raise _failure(
             f"to start.\n\nThe driver has Overhand {shipment.version} and an executor has "
             f"{VERSION}. Install the same version on both."
+        )
+    if unmet := next(unmet_here(shipment.requirements), None):
+        raise _failure(
+            f"to start.\n\nOn an executor, {unmet}. Overhand sends no packages to Spark, so "
+            "install what the job's `requirements` say there."
         )
     index = spark_task.partitionId()
     attempt = AttemptId(job, stage, spark_task.taskAttemptId(), index, spark_task.attemptNumber())

@@ -6,9 +6,10 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
+from overhand._submit.requirements import without_block
 from overhand_core import limits
 from overhand_core.code.bundle import PYTHON, Bundle, Module
 from overhand_core.code.log_levels import LogLevels
@@ -20,22 +21,26 @@ from overhand_core.sizes import format_size
 
 from . import state
 from .data import package_data
+from .imports import Imports
 from .pickling import CodePickler
 from .refusals import cannot_travel, refusal
 from .script import running_script
 from .seeds import is_seeded, take_seeds
-from .sources import SourceFile, as_imported, find_local, is_local_module
+from .sources import SourceFile, as_imported, find_local, is_local_module, modules_behind
 
 
-def build_bundle(steps: Sequence[StepCode], definitions: Iterable[tuple[str, str]]) -> Bundle:
+def build_bundle(
+    steps: Sequence[StepCode], definitions: Iterable[tuple[str, str]]
+) -> tuple[Bundle, Imports]:
     """`definitions` are the module and name of each class that the input needs."""
-    bundle = _Builder().build(steps, definitions)
+    builder = _Builder()
+    bundle = builder.build(steps, definitions)
     if (size := len(bundle.to_bytes())) > limits.BUNDLE_BYTES:
         raise UsageError(
             f"The job's code, parameters and globals come to {format_size(size)}; the limit is "
             f"{format_size(limits.BUNDLE_BYTES)}. Pass large data as a side file or as input."
         )
-    return bundle
+    return bundle, builder.imports(steps)
 
 
 class _Builder:
@@ -61,7 +66,9 @@ class _Builder:
         if operators := [step.job for step in steps if isinstance(step.job, Operator)]:
             self._check_pipeline(operators)
         modules = {
-            name: Module(source.filename, source.text, source.is_package, source.reads_files)
+            name: Module(
+                source.filename, without_block(source.text), source.is_package, source.reads_files
+            )
             for name, source in self._sources.items()
         }
         loaded = list(filter(None, map(self._loaded, self._sources)))
@@ -71,13 +78,17 @@ class _Builder:
             modules,
             self._script.name if self._script and self._script.name in modules else "",
             PYTHON if self.pickler.needs_same_python else "",
-            self.pickler.listings,
+            {name: without_block(text) for name, text in self.pickler.listings.items()},
             tuple(map(os.fsencode, sys.argv)),
             package_data(modules),
             take_seeds(steps, loaded),
             LogLevels.here(),
             is_seeded=is_seeded(steps, loaded),
         )
+
+    def imports(self, steps: Sequence[StepCode]) -> Imports:
+        jobs, script = [step.job for step in steps], self._script.name if self._script else ""
+        return Imports(jobs, self.pickler, self._sources, self._visited, script, self._loaded)
 
     def _refusal(self, steps: Sequence[StepCode], error: Exception) -> UsageError:
         jobs = [step.job for step in steps]
@@ -156,7 +167,7 @@ class _Builder:
             self._sources[name] = source
             waiting += [name.rpartition(".")[0], *source.imports(name)]
             if module := self._loaded(name):
-                waiting += _modules_behind(module)
+                waiting += modules_behind(module)
 
     def _as_imported(self, name: str, source: SourceFile) -> SourceFile:
         module = self._loaded(name)
@@ -166,14 +177,3 @@ class _Builder:
 
     def _loaded(self, name: str) -> ModuleType | None:
         return sys.modules.get("__main__" if self._script and name == self._script.name else name)
-
-
-def _modules_behind(module: ModuleType) -> list[str]:
-    """Where its globals come from, which covers imports that the source does not spell out."""
-    names = []
-    for value in list(vars(module).values()):
-        if isinstance(value, ModuleType):
-            names.append(value.__name__)
-        elif isinstance(value, type | FunctionType) and value.__module__ not in (None, "__main__"):
-            names.append(value.__module__)
-    return names

@@ -128,7 +128,7 @@ class CodePickler:
         return "<locals>" not in function.__qualname__
 
     def _reduce_code(self, code: CodeType) -> Any:
-        self.modules.update(_imports_in(code))
+        self.modules.update(imports_in(code))
         if (filename := code.co_filename) not in self._files:
             self._files.add(filename)
             if is_local(filename) and (lines := linecache.getlines(filename)):
@@ -140,7 +140,7 @@ class CodePickler:
 
 
 @functools.lru_cache(4096)
-def _imports_in(code: CodeType) -> list[str]:
+def imports_in(code: CodeType) -> list[str]:
     names = []
     for part in (code, *code_objects(code)):
         module = ""

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -39,8 +39,11 @@ class SourceFile:
 
     def imports(self, name: str) -> Iterator[str]:
         """What the module called `name` may import, even inside a function."""
+        return self.resolved(name, _imports(self.tree))
+
+    def resolved(self, name: str, imports: Iterable[str]) -> Iterator[str]:
         package = name if self.is_package else name.rpartition(".")[0]
-        for imported in _imports(self.tree):
+        for imported in imports:
             try:
                 yield importlib.util.resolve_name(imported, package)
             except ImportError:
@@ -49,8 +52,12 @@ class SourceFile:
 
 @functools.lru_cache(512)
 def _imports(tree: ast.Module) -> list[str]:
+    return imports_among(ast.walk(tree))
+
+
+def imports_among(nodes: Iterable[ast.AST]) -> list[str]:
     names = []
-    for node in ast.walk(tree):
+    for node in nodes:
         match node:
             case ast.Import():
                 names += [alias.name for alias in node.names]
@@ -131,7 +138,7 @@ def find_local(name: str) -> SourceFile | None:
     top = name.partition(".")[0]
     if top in OUR_PACKAGES or top == "__main__":
         return None
-    filename, folders = _locate(name)
+    filename, folders = locate(name)
     if filename:
         is_source = filename.endswith(".py") and is_local(filename) and not _is_compiled(top)
         return read_source(filename) if is_source else None
@@ -140,12 +147,13 @@ def find_local(name: str) -> SourceFile | None:
     return None
 
 
-def _locate(name: str) -> tuple[str | None, list[str]]:
+def locate(name: str) -> tuple[str | None, list[str]]:
+    """A module's file and a package's folders, found without importing anything."""
     if module := sys.modules.get(name):
         return vars(module).get("__file__"), list(vars(module).get("__path__", ()))
     parent, _, child = name.rpartition(".")
     if parent:
-        spec = importlib.machinery.PathFinder.find_spec(child, _locate(parent)[1])
+        spec = importlib.machinery.PathFinder.find_spec(child, locate(parent)[1])
     else:
         spec = importlib.util.find_spec(name) if name else None
     if spec is None:
@@ -154,9 +162,9 @@ def _locate(name: str) -> tuple[str | None, list[str]]:
 
 
 def _is_compiled(package: str) -> bool:
-    """A package with extension modules has to be installed on the workers."""
+    """A package with extension modules is sent as a library is, and not as source."""
     suffixes = tuple(importlib.machinery.EXTENSION_SUFFIXES)
-    return bool(_locate(package)[1]) and any(
+    return bool(locate(package)[1]) and any(
         str(getattr(module, "__file__", "")).endswith(suffixes)
         for name, module in list(sys.modules.items())
         if name.startswith(f"{package}.")
@@ -174,9 +182,20 @@ def name_for_script(path: str) -> str:
 def _is_other_module(name: str, path: str) -> bool:
     if name in sys.modules:
         return sys.modules[name] is not sys.modules["__main__"] or name == "__main__"
-    filename, folders = _locate(name)
+    filename, folders = locate(name)
     return (
         not os.path.samefile(filename, path)
         if filename and os.path.exists(filename)
         else bool(filename or folders)
     )
+
+
+def modules_behind(module: ModuleType) -> list[str]:
+    """Where its globals come from, which covers imports that the source does not spell out."""
+    names = []
+    for value in list(vars(module).values()):
+        if isinstance(value, ModuleType):
+            names.append(value.__name__)
+        elif isinstance(value, type | FunctionType) and value.__module__ not in (None, "__main__"):
+            names.append(value.__module__)
+    return names

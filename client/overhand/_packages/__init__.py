@@ -1,0 +1,47 @@
+"""Choosing the packages that follow a job. `overhand_core.packages` has the workers' side.
+
+    what the job imports, and its `requirements`  >  a version of each, with its dependencies
+    (`wants`)                                        (`choosing`, `resolving`)
+
+Each version comes from the workers, if they have it; or else from the client's own installed files
+(`installed`, `own`), if those will run there (`fitting`); or else from the user's index (`index`).
+So between machines of one kind nothing is looked up at all. Two rules hold throughout:
+
+- A package that did not come from an index is never looked up in one, where a stranger may have
+  published another of that name.
+- Only wheels are fetched, so no setup.py runs, and only the client fetches them.
+"""
+
+from collections.abc import Callable, Sequence
+
+from overhand._submit.bundling.imports import Imports
+from overhand_core.code.origins import is_in_the_installation
+from overhand_core.packages.environment import Environment, home
+
+from .parcels import Parcels
+
+
+def parcels_for(
+    imports: Imports,
+    requirements: Sequence[str],
+    environments: Callable[[], list[Environment]],
+    is_local_cluster: bool,
+    uses_remote_files: bool,
+    how_to_get_python: Callable[[str], str],
+) -> list[Parcels]:
+    """For each kind of worker, with the most complete first. Empty if no package matters."""
+    if not requirements:
+        if is_local_cluster and all(map(is_in_the_installation, imports.files.values())):
+            return []
+        if not imports.files and not imports.own_modules:
+            return []
+    from .choosing import Chooser  # Its libraries take longer to import than a small job takes.
+
+    kinds: dict[object, Parcels] = {}
+    for workers in environments():
+        kind = workers.system, workers.home == home(), *workers.packages.items()
+        if kind not in kinds:
+            chooser = Chooser(imports, workers, uses_remote_files, how_to_get_python)
+            kinds[kind] = chooser.parcels(requirements)
+        kinds[kind].chosen_for.append(workers.id)
+    return sorted(kinds.values(), key=lambda parcels: -len(parcels.archives))

@@ -1,0 +1,107 @@
+"""Whether the files that the client has of a package will run on the workers."""
+
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from overhand_core.packages import environment
+from overhand_core.packages.environment import Environment
+
+from .installed import Installed, Origin
+
+_COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
+# What a manylinux wheel may expect of any system, less the graphical ones that slim images lack.
+_ON_ANY_LINUX = re.compile(
+    r"(linux-vdso|ld-linux.*|lib(c|m|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|z))\.so.*"
+)
+_OLDEST_GLIBC = 17
+
+
+class Fitting:
+    """Each method gives the reason why not, or nothing if they will."""
+
+    def __init__(self, workers: Environment) -> None:
+        self._workers = workers
+
+    def objection(self, package: Installed) -> str:
+        pythons = package.headers.get("Requires-Python", "")
+        if not _allows(pythons, self._workers.markers["python_full_version"]):
+            return f"it needs Python {pythons}, and the workers have {self._workers.python}"
+        lines = re.findall(r"(?m)^Tag: *(\S+)", package.text_of("WHEEL"))
+        made_for = {tag for line in lines for tag in tags.parse_tag(line)}
+        # One whose platform says no more than "linux" was built here, with what is here.
+        portable = {tag for tag in made_for if not tag.platform.startswith(("any", "linux_"))}
+        if package.origin is Origin.SYSTEM and _compiled(package.files):
+            return "it has compiled code, and came from conda or with the system"
+        if portable and not package.project:
+            return "" if portable & self._tags else self._is_for_another
+        return self.objection_to_files(package.files)
+
+    def objection_to_files(self, files: Mapping[str, str]) -> str:
+        if not (compiled := _compiled(files)):
+            return ""
+        ours, theirs = self._client, self._workers
+        same = "platform_machine", "sys_platform"
+        if ours.abi != theirs.abi or any(ours.markers[one] != theirs.markers[one] for one in same):
+            return self._is_for_another
+        if ours.markers["sys_platform"] != "linux":
+            return "" if ours.system == theirs.system else self._is_for_another
+        if ours.system != theirs.system:
+            needed = f"manylinux_2_{_glibc_for(compiled)}_{ours.markers['platform_machine']}"
+            if needed not in theirs.platforms:
+                return "it was built with another C library than the workers have"
+        if missing := _libraries_for(compiled) - set(map(os.path.basename, files)):
+            return f"it was built here, and needs {', '.join(sorted(missing))}"
+        return ""
+
+    @property
+    def _is_for_another(self) -> str:
+        ours, theirs = self._client.description, self._workers.description
+        if ours == theirs:
+            ours, theirs = self._client.system, self._workers.system
+        return f"it is compiled for {ours}, and the workers have {theirs}"
+
+    @functools.cached_property
+    def _client(self) -> Environment:
+        return environment.here()
+
+    @functools.cached_property
+    def _tags(self) -> set[tags.Tag]:
+        workers = self._workers
+        version = tuple(map(int, workers.python.split(".")))
+        return {
+            *tags.cpython_tags(version, [workers.abi], workers.platforms),
+            *tags.compatible_tags(version, platforms=workers.platforms),
+        }
+
+
+def _allows(specifier: str, version: str) -> bool:
+    try:
+        return SpecifierSet(specifier).contains(version.rstrip("+"), prereleases=True)
+    except InvalidSpecifier:
+        return True
+
+
+def _compiled(files: Mapping[str, str]) -> list[str]:
+    return [path for name, path in files.items() if _COMPILED.search(name) and os.path.isfile(path)]
+
+
+def _glibc_for(paths: Iterable[str]) -> int:
+    """The newest minor version whose symbols they use."""
+    found = (re.findall(rb"\0GLIBC_2\.(\d+)", Path(path).read_bytes()) for path in paths)
+    return max([_OLDEST_GLIBC, *(int(minor) for minors in found for minor in minors)])
+
+
+def _libraries_for(paths: list[str]) -> set[str]:
+    """Those that the system provides here, and that the workers' may lack."""
+    listing = subprocess.run(["ldd", *paths], capture_output=True, text=True, errors="replace")
+    # One that is not found belongs to another package, which loads it first.
+    found = re.findall(r"(?m)^\s+(\S+) => (/.*) \(", listing.stdout)
+    outside = (name for name, path in found if "site-packages" not in path)
+    return {name for name in outside if not _ON_ANY_LINUX.fullmatch(name)}

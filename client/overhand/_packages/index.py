@@ -1,0 +1,103 @@
+"""Fetching one wheel for the workers' platform, with the user's own installer and its settings."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from overhand._display import say_on_terminal
+from overhand_core import machine
+from overhand_core.digests import digest_of
+from overhand_core.packages import environment
+from overhand_core.packages.environment import Environment
+from overhand_core.packages.folders import FolderCache
+
+from .installed import Installed
+
+_FORMAT = 1
+_MOST_BYTES = 10 << 30
+_SECONDS_IN_USE = 3600  # by another process, which may still be sending it
+_SETTINGS = re.compile(r"(PIP|UV)_.*(INDEX|LINKS|CONFIG).*")
+_UVS_GLIBCS = (*range(40, 30, -1), 28, 17)
+
+
+class NotFetched(Exception):
+    pass
+
+
+def cache_folder() -> Path:
+    return Path(machine.users_cache(), "packages")
+
+
+class Index:
+    def __init__(self, workers: Environment, uses_uv: bool) -> None:
+        """uv and pip each have settings of their own, so the one that the user has used is."""
+        self._workers, self._uv = workers, shutil.which("uv") if uses_uv else None
+        self._cache = FolderCache(cache_folder(), _MOST_BYTES)
+
+    def fetch(self, request: str, url: str | None = None) -> Installed:
+        """`request` is a name with any specifier. The same one gets the same wheel next time."""
+        settings = {name: value for name, value in os.environ.items() if _SETTINGS.fullmatch(name)}
+        facts = _FORMAT, request, url, _stamp_of(url), self._workers.system, sys.prefix, settings
+        if not (folder := self._cache.find(name := digest_of(ascii(facts)))):
+            say_on_terminal(f"Fetching {request} for the workers.")
+            folder = self._cache.make(name, lambda draft: self._install(url or request, draft))
+            with contextlib.suppress(OSError):
+                for spare in self._cache.spare([name], _SECONDS_IN_USE):
+                    shutil.rmtree(self._cache.withdraw(spare))
+        (metadata,) = environment.metadata_in([str(folder)]).values()
+        return Installed(metadata)
+
+    def _install(self, request: str, folder: Path) -> None:
+        workers = self._workers
+        if self._uv:
+            command = [self._uv, "pip", "install", "--python", sys.executable, "--link-mode=copy"]
+            command += ["--python-platform", self._platform_for_uv()]
+        else:
+            command = [sys.executable, "-P", "-m", "pip", "install", "--no-input", "--no-user"]
+            command += ["--no-compile", "--disable-pip-version-check", "--abi", workers.abi]
+            command += [f"--platform={platform}" for platform in workers.platforms]
+        command += ["--python-version", workers.markers["python_full_version"].rstrip("+")]
+        command += ["--quiet", "--no-deps", "--only-binary", ":all:", "--target", str(folder)]
+        ended = subprocess.run(
+            [*command, "--", request],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if ended.returncode or not environment.metadata_in([str(folder)]):
+            lines = [line.strip()[:300] for line in ended.stderr.splitlines() if line.strip()]
+            said = re.sub(r"://[^/\s]*@", "://****@", "\n    ".join(lines[-4:]))
+            raise NotFetched(f"{'uv' if self._uv else 'pip'} said:\n    {said}")
+
+    def _platform_for_uv(self) -> str:
+        workers = self._workers
+        processor = workers.markers["platform_machine"].replace("arm64", "aarch64")
+        if workers.markers["sys_platform"] == "darwin":
+            return f"{processor}-apple-darwin"
+        for minor in _UVS_GLIBCS:
+            if f"manylinux_2_{minor}_{processor}" in workers.platforms:
+                return f"{processor}-manylinux_2_{minor}"
+        return f"{processor}-unknown-linux-musl"
+
+
+def _stamp_of(url: str | None) -> object:
+    """A wheel on the disk may be built again under the same name."""
+    with contextlib.suppress(OSError):
+        if url and url.startswith("file:"):
+            status = os.stat(unquote(urlsplit(url).path))
+            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+def is_same_project(ours: Installed, fetched: Installed) -> bool:
+    """pip does not note which index, or which folder of wheels, a package came from."""
+    modules = [name for name in ours.record if name.endswith(".py")]
+    alike = [name for name in modules if fetched.record.get(name) == ours.record[name]]
+    summaries = {one.headers.get("Summary") for one in (ours, fetched)}
+    return len(summaries) == 1 and 2 * len(alike) >= len(modules)

@@ -1,0 +1,128 @@
+"""Packages as they travel: a zip file for each, named after the files that go into it."""
+
+import functools
+import os
+import socket
+import sys
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from overhand_core.digests import digest_of
+from overhand_core.errors import UsageError
+from overhand_core.files import store
+from overhand_core.plan.graph import JobSpec, Shipment
+
+_FORMAT = 1
+_LEFT_BEHIND = (".pyc", "/direct_url.json")  # The last can have an address with a password.
+_ANY_PYTHON = b"#!/usr/bin/env python3\n"
+
+
+class Archive:
+    def __init__(self, title: str, files: Mapping[str, str], is_program: bool = False) -> None:
+        """`files` has the client's path for each name within a site.
+
+        With `is_program`, the modules in use are in the bundle too, whose fingerprints cover them.
+        """
+        self.title, self._is_program = title, is_program
+        self._files = {name: path for name, path in sorted(files.items()) if _travels(name)}
+
+    @functools.cached_property
+    def _stamps(self) -> dict[str, tuple[int, ...]]:
+        return dict(_stamps_of(self._files))
+
+    @functools.cached_property
+    def name(self) -> str:
+        """In the store. It changes whenever a file does, so it is known without reading any."""
+        first = next(iter(self._files.values()), "")
+        return store.package(digest_of(_FORMAT, ascii([socket.gethostname(), first]), self._stamps))
+
+    @property
+    def fingerprint(self) -> str:
+        if not self._is_program:
+            return self.name
+        stamps = self._stamps.items()
+        return digest_of({name: () if name.endswith(".py") else stamp for name, stamp in stamps})
+
+    def write(self, path: str) -> None:
+        """Without compression, which would take longer than the upload."""
+        try:
+            with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+                for name in self._stamps:
+                    _add(archive, name, self._files[name])
+        except OSError as error:
+            raise UsageError(f"The package {self.title} cannot be sent: {error}.") from None
+        if dict(_stamps_of(self._files)) != self._stamps:
+            raise UsageError(f"The package {self.title} changed while it was being sent.")
+
+
+def _travels(name: str) -> bool:
+    """An old backport, such as `typing` or `enum`, would hide the standard library on a worker."""
+    top = name.partition("/")[0].removesuffix(".py")
+    is_standard = top in sys.stdlib_module_names
+    return name.isprintable() and not (is_standard or name.endswith(_LEFT_BEHIND))
+
+
+def _stamps_of(files: Mapping[str, str]) -> Iterable[tuple[str, tuple[int, ...]]]:
+    for name, path in files.items():
+        try:
+            status = os.stat(path)
+        except FileNotFoundError:  # People remove a package's tests to save room.
+            continue
+        yield name, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _add(archive: zipfile.ZipFile, name: str, path: str) -> None:
+    if name.startswith("bin/"):
+        with open(path, "rb") as file:
+            if (first := file.readline(1000)).startswith(b"#!") and b"python" in first:
+                member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
+                archive.writestr(member, _ANY_PYTHON + file.read())
+                return
+    archive.write(path, name)
+
+
+@dataclass
+class Parcels:
+    """What one kind of worker needs. It becomes a `Shipment` once it is in the store."""
+
+    chosen_for: list[str]
+    system: str
+    relies_on: dict[str, str] = field(default_factory=dict)
+    libraries: list[Archive] = field(default_factory=list)
+    own: list[Archive] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    has_pins: bool = False  # whether a worker with other versions than `relies_on` will not do
+
+    @property
+    def archives(self) -> list[Archive]:
+        return self.libraries + self.own
+
+
+def with_packages(spec: JobSpec, every: Sequence[Parcels], store_root: str) -> JobSpec:
+    """The job with its shipments, which also count in whether its tasks can be reused."""
+    warnings = tuple(dict.fromkeys(line for parcels in every for line in parcels.warnings))
+    spec = replace(spec, warnings=spec.warnings + warnings)
+    if not any(parcels.archives or parcels.has_pins for parcels in every):
+        return spec
+
+    def paths(archives: list[Archive]) -> tuple[str, ...]:
+        return tuple(f"{store_root}/{archive.name}" for archive in archives)
+
+    shipments = (
+        Shipment(
+            tuple(one.chosen_for), one.system, one.relies_on, paths(one.libraries), paths(one.own)
+        )
+        for one in every
+    )
+    sent: dict[str, str] = {}
+    for archive in (archive for parcels in every for archive in parcels.archives):
+        title = f"the package {archive.title}"
+        sent[title] = digest_of(sent.get(title), archive.fingerprint)
+    stages = (
+        replace(stage, fingerprint=stage.fingerprint and stage.fingerprint | sent)
+        for stage in spec.stages
+    )
+    return replace(spec, shipments=tuple(shipments), stages=tuple(stages))

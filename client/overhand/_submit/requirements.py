@@ -1,0 +1,109 @@
+"""The packages that a user asks for by name: in `requirements`, or in a script's PEP 723 block."""
+
+import inspect
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from overhand_core.errors import UsageError, short
+from overhand_core.packages import environment
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+_BLOCK = re.compile(r"^# /// script\r?\n((?:#(?: .*)?\r?\n)+)# ///\r?$", re.MULTILINE)
+# `overhand run` imports the file that it is given, which is thus not __main__.
+_files_run: list[str] = []
+
+
+def checked(given: Any, title: str = "requirements") -> tuple[str, ...]:
+    """Each as PEP 508 writes it. Overhand itself is left out, since the workers are that."""
+    if given is None or given == () or inspect.isroutine(given):
+        return ()
+    if isinstance(given, str | bytes) or not isinstance(given, list | tuple | set | frozenset):
+        raise UsageError(f'{title} must be a list such as ["numpy==2.4.6"], not {short(given)}.')
+    parsed = (_parsed(one, title) for one in given)
+    return tuple(sorted(str(one) for one in parsed if environment.normal(one.name) != "overhand"))
+
+
+def _parsed(given: Any, title: str) -> "Requirement":
+    from packaging.requirements import Requirement  # It is slow to import.
+    from packaging.utils import parse_wheel_filename
+
+    try:
+        text = os.fspath(given)
+        if text.endswith(".whl") and not re.search(r"@\s*\w+:|://", text):
+            path = Path(text).expanduser().absolute()
+            text = f"{parse_wheel_filename(path.name)[0]} @ {path.as_uri()}"
+        requirement = Requirement(text)
+        has_password = "@" in urlsplit(requirement.url or "").netloc
+    except (TypeError, ValueError):
+        shown = re.sub(r"://[^/]*@", "://****@", short(given))
+        raise UsageError(
+            f'{title} has {shown}, which is neither a name with any version, as in "numpy==2.4.6", '
+            'nor a wheel, as in "dist/tools-1.0-py3-none-any.whl" or "tools @ https://...whl".'
+        ) from None
+    if has_password and is_wheel(requirement.url or ""):
+        raise UsageError(
+            f"In {title}, the address of {requirement.name} has a user's name or password, which "
+            "would go to the workers with the job's code. Put those in ~/.netrc."
+        )
+    return requirement
+
+
+def is_wheel(url: str) -> bool:
+    return urlsplit(url).path.endswith(".whl")
+
+
+def note_file_run(path: str) -> None:
+    _files_run.append(path)
+
+
+def of_the_script() -> tuple[str, ...]:
+    main = getattr(sys.modules["__main__"], "__file__", None)
+    paths = [path for path in (main, *_files_run) if path and os.path.isfile(path)]
+    return tuple(one for path in paths for one in _declared_in(path))
+
+
+def _declared_in(path: str) -> tuple[str, ...]:
+    if not (block := _BLOCK.search(Path(path).read_text("utf-8-sig", "replace"))):
+        return ()
+    import tomllib
+
+    title = f"the script block of {os.path.basename(path)}"
+    try:
+        declared = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1]))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{title[0].upper()}{title[1:]} is not TOML: {error}.") from None
+    # uv takes these from elsewhere than an index, so only the installed ones will do.
+    sources = declared.get("tool", {}).get("uv", {}).get("sources", {})
+    elsewhere = {environment.normal(name) for name, how in sources.items() if "index" not in how}
+    parsed = [_parsed(one, title) for one in checked(declared.get("dependencies"), title)]
+    for one in parsed:
+        if environment.normal(one.name) in elsewhere:
+            one.url = "uv:source"
+    return tuple(map(str, parsed))
+
+
+def without_block(source: str) -> str:
+    """The block can hold an index's password, and is of no use to a worker."""
+    if "# /// script" not in source:
+        return source
+    return _BLOCK.sub(lambda block: re.sub(r".+", "#", block[0]), source)
+
+
+def unmet_here(requirements: Iterable[str]) -> Iterator[str]:
+    """A phrase for each that this process's own packages do not satisfy."""
+    for requirement in (_parsed(one, "requirements") for one in requirements):
+        if requirement.marker and not requirement.marker.evaluate():
+            continue
+        wanted = f"{requirement.name}{requirement.specifier}"
+        metadata = environment.metadata_in(sys.path).get(environment.normal(requirement.name))
+        if not metadata:
+            yield f"{wanted} is not installed"
+        elif not requirement.specifier.contains(version := environment.version_at(metadata), True):
+            yield f"{wanted} is wanted and {version} is installed"

@@ -1,0 +1,85 @@
+"""A Python installation, as far as it decides which packages it lacks and which it can run."""
+
+import contextlib
+import os
+import re
+import socket
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from overhand_core.digests import digest_of
+
+
+class Environment(Struct, frozen=True):
+    python: str  # such as 3.13
+    abi: str  # as in a wheel's name, such as cp313
+    platforms: tuple[str, ...]  # all that a wheel's name may have
+    markers: dict[str, str]  # by which a requirement applies or not
+    packages: dict[str, str]  # versions, by normal name
+    home: str  # the machine, and the installation on it
+    paths: tuple[str, ...]  # where it looks for modules
+
+    @property
+    def id(self) -> str:
+        return digest_of(self.home, self.system, self.packages)
+
+    @property
+    def system(self) -> str:
+        """Two environments that agree on this can run the same compiled code."""
+        specific = (one for one in self.platforms if not one.startswith("linux_"))
+        return f"{self.abi}-{next(specific, self.platforms[0])}"
+
+    @property
+    def description(self) -> str:
+        machine = self.markers["platform_system"], self.markers["platform_machine"]
+        return f"Python {self.python} on {' '.join(machine)}"
+
+
+def here() -> Environment:
+    from packaging import markers, tags  # They are slow to import, and most jobs have no need.
+
+    facts = {name: str(value) for name, value in markers.default_environment().items()}
+    abi, platforms = next(iter(tags.sys_tags())).abi, tuple(tags.platform_tags())
+    paths = tuple(filter(str.isprintable, sys.path))
+    return Environment(
+        facts["python_version"], abi, platforms, facts, versions_in(paths), home(), paths
+    )
+
+
+def home() -> str:
+    return ascii(f"{socket.gethostname()}:{sys.prefix}")
+
+
+def normal(name: str) -> str:
+    """The one spelling of a package's name."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def metadata_in(folders: Iterable[str]) -> dict[str, Path]:
+    """Where each installed package has its metadata, by normal name. Earlier folders win.
+
+    This goes by the names of files alone, because parsing them all would take longer than a job.
+    """
+    found: dict[str, Path] = {}
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            for entry in sorted(os.listdir(folder or ".")):
+                stem, suffix = os.path.splitext(entry)
+                if suffix in (".dist-info", ".egg-info") and entry.isprintable():
+                    found.setdefault(normal(stem.partition("-")[0]), Path(folder, entry).absolute())
+    return found
+
+
+def version_at(metadata: Path) -> str:
+    if version := metadata.stem.partition("-")[2].partition("-")[0]:
+        return version
+    from importlib.metadata import PathDistribution
+
+    return PathDistribution(metadata).version or "0"
+
+
+def versions_in(folders: Iterable[str]) -> dict[str, str]:
+    return {name: version_at(metadata) for name, metadata in metadata_in(folders).items()}

@@ -1,0 +1,66 @@
+"""A worker's idle task processes, and the fork servers that make new ones."""
+
+import asyncio
+
+from .forker import Forker, Preloads
+from .processes import TaskProcess
+
+_MOST_IDLE_SERVERS = 2  # of those that have a job's libraries
+
+
+class ProcessPool:
+    """A process serves one job, so that no job sees what another has imported or changed."""
+
+    def __init__(self, scratch: str, slots: int) -> None:
+        self._scratch, self._slots = scratch, slots
+        self._idle: list[TaskProcess] = []
+        self._warnings: dict[str, list[str]] = {}
+        self._servers = {Preloads(): Forker(scratch, slots, Preloads())}  # the latest used last
+        self._preloads: dict[str, Preloads] = {}  # by job
+
+    def take(self, job: str, preloads: Preloads) -> TaskProcess:
+        for process in self._idle:
+            if process.job == job and process.is_alive:
+                self._idle.remove(process)
+                return process
+        server = self._servers.pop(preloads, None) or Forker(self._scratch, self._slots, preloads)
+        self._servers[preloads], self._preloads[job] = server, preloads
+        control, readers = server.fork()
+        return TaskProcess(job, control, *readers)
+
+    async def give_back(self, process: TaskProcess) -> None:
+        if not process.is_fresh:
+            await self.discard(process)
+            return
+        self._idle.append(process)
+        # One that has loaded a model does not make way for every small job that comes between.
+        alike = [one for one in self._idle if one.has_entered == process.has_entered]
+        if len(alike) > self._slots:
+            self._idle.remove(alike[0])
+            await self.discard(alike[0])
+
+    async def discard(self, process: TaskProcess) -> None:
+        async def kill_and_close() -> None:
+            if problem := await process.leave():
+                warning = "A function failed as it was left, so what it held may be lost."
+                self._warnings.setdefault(process.job, []).append(f"{warning}\n{problem}")
+            await process.kill()
+            process.close()
+
+        await asyncio.shield(kill_and_close())
+
+    async def forget(self, job: str) -> tuple[str, ...]:
+        """Return any warnings about the job's processes."""
+        leaving = [process for process in self._idle if process.job == job]
+        self._idle = [process for process in self._idle if process.job != job]
+        await asyncio.gather(*map(self.discard, leaving))
+        self._preloads.pop(job, None)
+        in_use = set(self._preloads.values())
+        idle = [one for one in self._servers if one.libraries and one not in in_use]
+        for preloads in idle[:-_MOST_IDLE_SERVERS]:
+            self._servers.pop(preloads).close()
+        return tuple(dict.fromkeys(self._warnings.pop(job, ())))
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
