@@ -10,7 +10,7 @@ from collections import Counter
 import msgspec
 
 from overhand_core.messages import workers as m
-from overhand_core.plan.graph import Phase
+from overhand_core.plan.graph import Phase, Shipment
 from overhand_core.plan.results import Failure, FailureKind
 from overhand_core.plan.tasks import Partition, Stretch, Task
 from overhand_master.journal import Journal
@@ -299,6 +299,9 @@ class World:
     def submit(self):
         name = f"{len(self.specs):08}"
         self.specs[name] = random_job(self.rng, name, self.rng.choice([3, 6, 9]))
+        if self.rng.random() < 0.3:
+            shipments = (Shipment((), "any"),)
+            self.specs[name] = msgspec.structs.replace(self.specs[name], shipments=shipments)
         self.random_jobs += [name] * (self.rng.random() < 0.5)
         self.unpublishable += [name] * (self.rng.random() < 0.05)
         while not self.event("submit", self.specs[name]):
@@ -320,6 +323,8 @@ class World:
                 choices.append((worker.finish, attempt))
             if any(task.may_shed for task, _ in worker.running.values()):
                 choices.append((worker.offer_to_shed,))
+            if worker.installing:
+                choices.append((worker.finish_installing,))
             for attempt in worker.adopting:
                 choices.append((worker.adopt, attempt))
         if not choices or self.rng.random() < 0.02:

@@ -27,6 +27,7 @@ import overhand.spark
 from overhand import Csv, JsonLines, Pairs, Parquet, Records, Text, WholeFiles, chain
 from support import sales, sales_pipelines
 from support.daemons import Daemons
+from support.packages import Python, add_worker
 from support.tools import contents
 
 # The data, and the answers
@@ -231,6 +232,9 @@ CASES = {
         writes=TEXT,
         counters={"map_input_records": 60, "reduce_input_records": 60, "reduce_input_groups": 4},
     ),
+    "packages that are imported and required": Case(
+        sales.WithPackages(), for_each_city(sum), settings={"requirements": ["iniconfig>=1"]}
+    ),
     "whole files": Case(
         sales.Sizes(),
         [
@@ -384,10 +388,10 @@ PIPELINES = {  # Each is given a client and the sales, of which two more are bad
 
 @pytest.fixture(scope="module")
 def distant_client(tmp_path_factory):
-    """Of a cluster that, as on Compose, has neither the input's folder nor the output's."""
+    """Of a cluster that, as on Compose, lacks the user's folders and packages."""
     with Daemons(tmp_path_factory.mktemp("distant") / "daemons") as daemons:
         daemons.master("--share", tmp_path_factory.mktemp("shared"))
-        daemons.worker("--slots", 2)
+        add_worker(daemons, Python(tmp_path_factory.mktemp("venv")), "--slots", 2)
         yield daemons.client
 
 
@@ -591,3 +595,13 @@ def test_reuse_and_resume(runner, request, write):
         total(days, int, reuse=True)
     (job_id,) = re.findall(r"--resume (\w+)", "".join(traceback.format_exception(raised.value)))
     assert total(days, float, resume=job_id) == ("True\t6.0\n", 2)
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_requirement_that_cannot_be_met_is_named(runner, request, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    run = RUNNERS[runner](request.getfixturevalue)
+    with pytest.raises(overhand.JobFailed if runner == "spark" else overhand.UsageError) as caught:
+        run(sales.Totals(), Pairs(enumerate(SALES)), requirements=["iniconfig==0.0.1"])
+    assert "iniconfig==0.0.1" in str(caught.value)

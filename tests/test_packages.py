@@ -11,7 +11,15 @@ import pytest
 
 from support.daemons import Daemons
 from support.jobs import Gate
-from support.packages import A_MAC, THIS_PLATFORM, Index, Python, make_wheel, write_files
+from support.packages import (
+    A_MAC,
+    THIS_PLATFORM,
+    Index,
+    Python,
+    add_worker,
+    make_wheel,
+    write_files,
+)
 from support.tools import contents, wait_until
 
 FROM_A_FOLDER = json.dumps({"url": "file:///somewhere", "dir_info": {}})
@@ -35,13 +43,6 @@ def workers_python(tmp_path_factory):
     python = Python(tmp_path_factory.mktemp("workers") / "venv")
     python.install("baked", "1.0")
     return python
-
-
-def add_worker(daemons, python, *options):
-    program = [python.program, "-P", "-m", "overhand_worker"]
-    # Nothing answers at that address, so a worker that tried to fetch would fail.
-    variables = python.variables(PIP_INDEX_URL="http://127.0.0.1:9")
-    return daemons.worker(*options, program=program, env=variables)
 
 
 @pytest.fixture(scope="module")

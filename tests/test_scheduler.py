@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.messages import workers as m
-from overhand_core.plan.graph import InputFiles
+from overhand_core.plan.graph import InputFiles, Shipment
 from overhand_core.plan.results import FailureKind, MapOutput, TaskResult
 from support.graphs import OUTPUT
 from support.transcript import Transcript, buckets, chain, graph, mapping, reducing, spec
@@ -36,6 +36,19 @@ def test_a_new_job_gets_its_share_of_slots():
     for _ in range(10):
         cluster.finish("a")
     assert sorted(attempt.job for attempt in cluster.attempts("a")) == ["new", "new", "old", "old"]
+
+
+def test_a_worker_that_is_installing_a_jobs_packages_serves_other_jobs():
+    cluster = Transcript("a")
+    cluster.event("submit", replace(spec("big", 2, 1), shipments=(Shipment((), "any"),)))
+    waiting_for = cluster.scheduler.jobs["big"].status(cluster.now).waiting_for
+    assert waiting_for == "the workers to install its packages"
+    cluster.submit("small", maps=1, reducers=1)
+    cluster.join("late")
+    assert cluster.running() == {"a": ["small map 0"]}
+    assert [install.job for install in cluster.messages(m.Install, "late")] == ["big"]
+    cluster.event("heard", "late", m.Installed("big"))
+    assert cluster.running() == {"a": ["small map 0"], "late": ["big map 0"]}
 
 
 def test_a_failed_task_moves_on_and_at_last_fails_the_job():

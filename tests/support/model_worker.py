@@ -34,6 +34,7 @@ class Worker:
         self.is_frozen = self.is_leaving = False
         self.stage_infos, self.running, self.unreceipted = {}, {}, {}
         self.asked_to_shed = set()
+        self.installing, self.installed = [], set()  # the jobs whose packages those are
         self.adopting = {}  # from whom, by attempt
         self.outputs = {}  # the lineage of each, by attempt
 
@@ -56,7 +57,11 @@ class Worker:
             case Task(attempt) if self.is_leaving:
                 self.report(attempt, Failure(FailureKind.CANCELLED, ""))
             case Task(attempt) if attempt not in self.running and attempt not in self.unreceipted:
+                assert attempt.job in self.installed or not self.world.specs[attempt.job].shipments
                 self.running[attempt] = message, self.stage_infos[attempt.job][attempt.stage]
+            case m.Install(job):
+                self.stage_infos.setdefault(job, {})
+                self.installing.append(job)
             case m.StageInfo(job, stage):
                 self.stage_infos.setdefault(job, {})[stage] = message
             case m.Kill(attempt):
@@ -77,6 +82,10 @@ class Worker:
                     self.adopting[attempt] = leaver
             case m.Dismiss():
                 self.world.kill(self)
+
+    def finish_installing(self):
+        self.installed.add(job := self.installing.pop(0))
+        self.send(m.Installed(job))
 
     def offer_to_shed(self):
         tasks = (task for task, _ in self.running.values() if task.may_shed)

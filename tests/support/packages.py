@@ -104,6 +104,13 @@ class Python:
         )
 
 
+def add_worker(daemons, python, *options):
+    program = [python.program, "-P", "-m", "overhand_worker"]
+    # Nothing answers at that address, so a worker that tried to fetch would fail.
+    variables = python.variables(PIP_INDEX_URL="http://127.0.0.1:9")
+    return daemons.worker(*options, program=program, env=variables)
+
+
 class Index(http.server.ThreadingHTTPServer):
     """Serves a folder of wheels to those who have its password, and notes what they ask for."""
 

@@ -1,5 +1,6 @@
 """The jobs of test_every_runner.py. They are apart from it so that tasks import little."""
 
+import importlib.metadata
 import json
 import random
 from collections import Counter
@@ -37,6 +38,14 @@ class Totals(Sales):
     def reduce(self, city, amounts):
         self.count("cities")
         yield city, sum(amounts)
+
+
+class WithPackages(Sales):
+    def reduce(self, city, amounts):
+        import numpy
+
+        assert importlib.metadata.version("iniconfig")  # Only `requirements` leads to this one.
+        yield city, int(numpy.fromiter(amounts, int).sum())
 
 
 class CombinedTotals(Totals):

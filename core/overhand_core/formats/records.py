@@ -16,6 +16,7 @@ from overhand_core.errors import DamagedData, Error
 from overhand_core.kernel import (
     PairSink,
     Sink,
+    arrays,
     decode_values,
     encode_values,
     list_header,
@@ -83,9 +84,16 @@ class Records(Format):
         """The module and name of each class that the file's pairs need."""
         with _naming_damage(source):
             starts, end_of_blocks = _read_index(source)
-            source.file.seek(starts[-1])
-            names = blocks.read_block(source.file, end_of_blocks - starts[-1])[0]
-        return [(module, name) for module, name in json.loads(names)]
+
+            def block_at(start: int) -> bytes:
+                source.file.seek(start)
+                return blocks.read_block(source.file, end_of_blocks - start)[0]
+
+            names = [(module, name) for module, name in json.loads(block_at(starts[-1]))]
+            # Small arrays are not pickled, and so not noted. The first block is a small one.
+            if len(starts) > 1 and arrays.may_be_in(block_at(starts[0])):
+                names.append(("numpy", "ndarray"))
+        return names
 
     def locate(self, source: Source, mark: int) -> str:
         return super().locate(source, self.number_of(source, mark))

@@ -4,11 +4,18 @@ The header is the type's name and each dimension's length, with spaces between t
 """
 
 import functools
+import re
 import sys
 from typing import Any
 
 _LONGEST_HEADER = 255
 _LARGEST_BYTES = 64 << 10  # A larger array is as quick to pickle, which copies it fewer times.
+_HEADER = re.compile(rb"[\x03-\x20][<>|][biufc]\d\d? \d")
+
+
+def may_be_in(encoded: bytes) -> bool:
+    """Whether encoded values seem to hold an array. To decode them would need NumPy."""
+    return _HEADER.search(encoded) is not None
 
 
 def pack(value: Any) -> bytes | None:
