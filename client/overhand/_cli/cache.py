@@ -24,7 +24,10 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         epilog="example: overhand cache clear",
     )
     parser.add_argument(
-        "action", nargs="?", choices=["clear"], help="drop all that no running job is using"
+        "action",
+        nargs="?",
+        choices=["clear"],
+        help="drop all that no running job is using, and the wheels that were fetched for workers",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     add_cluster_argument(parser)
@@ -33,6 +36,10 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 def _cache(options: argparse.Namespace) -> None:
     kept = _kept(options.cluster or os.environ.get("OVERHAND_CLUSTER"), bool(options.action))
+    if options.action:
+        from overhand._packages import index
+
+        index.clear_cache()
     if options.json:
         display.print_json(kept)
         return

@@ -29,15 +29,19 @@ class NotFetched(Exception):
     pass
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     return Path(machine.users_cache(), "packages")
+
+
+def clear_cache() -> None:
+    shutil.rmtree(_cache_folder(), ignore_errors=True)
 
 
 class Index:
     def __init__(self, workers: Environment, uses_uv: bool) -> None:
         """uv and pip each have settings of their own, so the one that the user has used is."""
         self._workers, self._uv = workers, shutil.which("uv") if uses_uv else None
-        self._cache = FolderCache(cache_folder(), _MOST_BYTES)
+        self._cache = FolderCache(_cache_folder(), _MOST_BYTES)
 
     def fetch(self, request: str, url: str | None = None) -> Installed:
         """`request` is a name with any specifier. The same one gets the same wheel next time."""
