@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 
+import overhand
 from support.daemons import Daemons
 from support.jobs import Gate
 from support.packages import (
@@ -20,7 +21,7 @@ from support.packages import (
     make_wheel,
     write_files,
 )
-from support.tools import contents, wait_until
+from support.tools import ROOT, command, contents, wait_until
 
 FROM_A_FOLDER = json.dumps({"url": "file:///somewhere", "dir_info": {}})
 PROGRAM = """
@@ -220,7 +221,7 @@ def test_a_version_that_differs_is_said_and_can_be_pinned(user):
     user.install("baked", "2.0")
     finished = user.run(version_of("baked"))
     assert finished.stdout == '"1.0"\n'
-    assert "The workers ran baked 1.0, and this program has 2.0." in finished.stderr
+    assert "The workers ran baked 1.0 (you have 2.0)." in finished.stderr
     assert user.answer(version_of("baked"), requirements=["baked==2.0"]) == "2.0"
     user.install("needy", "1.0", ["baked>=2"], code="from baked import VERSION")
     assert user.answer(version_of("needy")) == "2.0"
@@ -239,6 +240,14 @@ def test_pins_are_resolved_together(user):
     refusal = user.refusal("pass", requirements=["base==1.0", "top==2.0"])
     assert "the job needs base==1.0 and top 2.0 needs base>=2" in refusal
     assert "Overhand, which uses it" in user.refusal("pass", requirements=["pyarrow==1.0"])
+
+
+def test_numpy_1_brings_a_pyarrow_that_accepts_it(user):
+    user.install("numpy", "1.26.4")
+    user.publish("pyarrow", "25.0.0")
+    user.publish("pyarrow", "26.0.0")
+    body = "import importlib.metadata, numpy, pyarrow\nreturn importlib.metadata.version('pyarrow')"
+    assert int(json.loads(user.run(body).stdout).partition(".")[0]) < 26
 
 
 def test_a_scripts_block_and_a_wheels_path(user, bare):
@@ -440,7 +449,7 @@ def test_a_local_cluster_takes_pins_and_nothing_else(user):
     assert user.answer(version_of("mine"), variables=local) == "1.0"
     finished = user.run(version_of("mine"), variables=local, requirements=["mine==2.0"])
     assert finished.stdout == '"2.0"\n'
-    assert "The workers ran mine 2.0, and this program has 1.0." in finished.stderr
+    assert "The workers ran mine 2.0 (you have 1.0)." in finished.stderr
 
 
 def test_one_who_uses_uv_gets_its_settings(user):
@@ -455,3 +464,27 @@ def test_one_who_uses_uv_gets_its_settings(user):
         "PIP_INDEX_URL": "http://127.0.0.1:9",
     }
     assert user.answer(version_of("viauv"), variables=variables, requirements=["viauv"]) == "1.0"
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ("numpy", "must be a list"),
+        (["--index-url=http://127.0.0.1:9"], "neither a name"),
+        (["numpy 2"], "neither a name"),
+        ([3], "neither a name"),
+        (["./tools"], "neither a name"),
+        (["tools @ https://ada:secret@127.0.0.1/tools-1-py3-none-any.whl"], "~/.netrc"),
+        (["tools @ git+https://ada:secret@127.0.0.1/tools"], "~/.netrc"),
+    ],
+)
+def test_what_is_no_requirement_is_refused(given, problem):
+    with pytest.raises(overhand.UsageError, match=problem) as caught:
+        overhand.run(overhand.Job(), overhand.Pairs([]), requirements=given, inline=True)
+    assert "secret" not in str(caught.value)
+
+
+def test_requirements_on_the_command_line(write, out):
+    arguments = "run", ROOT / "examples/wordcount.py", write("a", "b"), "-o", out, "--inline"
+    finished = command(*arguments, "-p", "requirements=pytest[a,b]>=1,<99,absent==1")
+    assert "absent==1 is not installed" in finished.stderr

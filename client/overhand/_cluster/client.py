@@ -12,11 +12,10 @@ from overhand import _display as displays
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display
-from overhand._packages import parcels_for
+from overhand._packages import Cluster, parcels_for
 from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, WorkerStatus, public
-from overhand._submit import requirements
 from overhand._submit.bundling import build_bundle
 from overhand._submit.chains import Chain
 from overhand._submit.submission import PathLike, Submission, prepare
@@ -24,7 +23,6 @@ from overhand_core import machine
 from overhand_core.api.job import Job
 from overhand_core.code import bundle
 from overhand_core.errors import ClusterError, UsageError, short
-from overhand_core.files import filesystem
 from overhand_core.formats.base import Format
 from overhand_core.terminal import printable_errors
 
@@ -158,21 +156,20 @@ class Client:
             raise
 
     def submit_prepared(self, submission: Submission, display: Display) -> JobHandle:
-        info = self.link.describe()
+        info, locator = self.link.describe(), self.link.locator
         submission = self._stored_results.holding(submission.identified())
         code, imports = build_bundle(submission.code, submission.input.definitions())
         if code.python not in ("", info.python):
             problem = bundle.other_python(code.python, info.python)
-            remedy = self.link.locator.how_to_get_python(code.python)
+            remedy = locator.how_to_get_python(code.python)
             raise UsageError(f"{problem} Or {remedy}")
-        parcels = parcels_for(
-            imports,
-            [*submission.requirements, *requirements.of_the_script()],
+        cluster = Cluster(
             self.link.environments,
-            self.link.locator.sees_what_the_client_sees,
-            any(map(filesystem.is_remote, (info.store, *submission.paths))),
-            self.link.locator.how_to_get_python,
+            locator.sees_what_the_client_sees,
+            info.store,
+            locator.how_to_get_python,
         )
+        parcels = parcels_for(submission, imports, cluster)
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             delivery = Delivery(self.link, info, submission.id, folder)
             self.link.submit(spec := delivery.spec(submission, code, parcels, display.uploading))

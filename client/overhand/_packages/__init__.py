@@ -12,36 +12,42 @@ So between machines of one kind nothing is looked up at all. Two rules hold thro
 - Only wheels are fetched, so no setup.py runs, and only the client fetches them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 from overhand._submit.bundling.imports import Imports
+from overhand._submit.requirements import of_the_script
+from overhand._submit.submission import Submission
 from overhand_core.code.origins import is_in_the_installation
+from overhand_core.files import filesystem
 from overhand_core.packages.environment import Environment, home
 
 from .parcels import Parcels
 
 
-def parcels_for(
-    imports: Imports,
-    requirements: Sequence[str],
-    environments: Callable[[], list[Environment]],
-    is_local_cluster: bool,
-    uses_remote_files: bool,
-    how_to_get_python: Callable[[str], str],
-) -> list[Parcels]:
+class Cluster(NamedTuple):
+    environments: Callable[[], list[Environment]]  # It costs a call to the master.
+    is_local: bool  # whether this process started it, with its own Python
+    store: str
+    how_to_get_python: Callable[[str], str]
+
+
+def parcels_for(submission: Submission, imports: Imports, cluster: Cluster) -> list[Parcels]:
     """For each kind of worker, with the most complete first. Empty if no package matters."""
+    requirements = [*submission.requirements, *of_the_script()]
     if not requirements:
-        if is_local_cluster and all(map(is_in_the_installation, imports.files.values())):
+        if cluster.is_local and all(map(is_in_the_installation, imports.files.values())):
             return []
         if not imports.files and not imports.own_modules:
             return []
     from .choosing import Chooser  # Its libraries take longer to import than a small job takes.
 
+    uses_remote_files = any(map(filesystem.is_remote, (cluster.store, *submission.paths)))
     kinds: dict[object, Parcels] = {}
-    for workers in environments():
+    for workers in cluster.environments():
         kind = workers.system, workers.home == home(), *workers.packages.items()
         if kind not in kinds:
-            chooser = Chooser(imports, workers, uses_remote_files, how_to_get_python)
-            kinds[kind] = chooser.parcels(requirements)
+            chooser = Chooser(imports, workers, uses_remote_files, cluster.how_to_get_python)
+            kinds[kind] = chooser.parcels(requirements, submission.uses_tables)
         kinds[kind].chosen_for.append(workers.id)
     return sorted(kinds.values(), key=lambda parcels: -len(parcels.archives))

@@ -1,8 +1,10 @@
 """From what a job wants to the archives that one kind of worker needs, or to a refusal."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from overhand._submit.bundling.imports import Imports
 from overhand_core.code.bundle import PYTHON
@@ -20,6 +22,8 @@ from .wants import Unlisted, Wants
 # any other, each can have its own version: see `overhand_core.packages.sites`.
 _SHARED = {"pyarrow", "backports-zstd"}
 _SHARED_FOR_REMOTE_FILES = {"fsspec", "s3fs"}
+# Later ones refuse to be imported beside NumPy 1, and their metadata does not say so.
+_PYARROW_FOR_NUMPY_1 = Need("pyarrow", SpecifierSet("<26"))
 
 
 class Chooser:
@@ -42,10 +46,15 @@ class Chooser:
             if normal(requirement.name) in names:
                 yield Need(normal(requirement.name), requirement.specifier)
 
-    def parcels(self, requirements: Sequence[str]) -> Parcels:
+    def parcels(self, requirements: Sequence[str], uses_tables: bool) -> Parcels:
         named = list(self._named(requirements))
-        for choice in self._resolve(named):
-            self._take(choice, any(need.name == choice.name for need in named))
+        choices = self._resolve(named)
+        versions = {choice.name: choice.version for choice in choices}
+        if versions.get("numpy", "").startswith("1.") and (uses_tables or "pyarrow" in versions):
+            choices = self._resolve([*named, _PYARROW_FOR_NUMPY_1])
+        for choice in choices:
+            self._take(choice)
+        self._say_differences(choices, {need.name for need in named})
         for unlisted in self._wants.unlisted.values():
             self._take_unlisted(unlisted)
         self._parcels.own, self._parcels.has_pins = self._wants.programs, bool(named)
@@ -79,7 +88,7 @@ class Chooser:
                 self._left_out(name, error.reason if is_its_own else f"it needs {error.name}")
         return choices
 
-    def _take(self, choice: Choice, is_named: bool) -> None:
+    def _take(self, choice: Choice) -> None:
         name, package, ours = choice.name, choice.to_send, self._client.by_name.get(choice.name)
         if not package:
             self._parcels.relies_on[name] = choice.version
@@ -87,13 +96,19 @@ class Chooser:
             self._wants.add_editable(package)
         else:
             self._parcels.libraries.append(Archive(name, package.files))
-        if ours and ours.version != choice.version:
-            line = f"The workers ran {name} {choice.version}, and this program has {ours.version}."
-            if not (package or is_named) and ours.origin is Origin.INDEX:
-                line += f' To send yours, set requirements=["{name}=={ours.version}"].'
-            self._parcels.warnings.append(line)
-        elif ours and not package and (objection := self._resolver.why_not_ours(ours)):
+        if ours and not package and (objection := self._resolver.why_not_ours(ours)):
             self._passed_over(name, objection)
+
+    def _say_differences(self, choices: list[Choice], named: set[str]) -> None:
+        differences, pins = [], []
+        for choice in choices:
+            if (ours := self._client.by_name.get(choice.name)) and ours.version != choice.version:
+                differences.append(f"{ours.name} {choice.version} (you have {ours.version})")
+                if not (choice.to_send or ours.name in named) and ours.origin is Origin.INDEX:
+                    pins.append(f"{ours.name}=={ours.version}")
+        if differences:
+            advice = f" To send yours, set requirements={json.dumps(pins)}." if pins else ""
+            self._parcels.warnings.append(f"The workers ran {', '.join(differences)}.{advice}")
 
     def _take_unlisted(self, unlisted: Unlisted) -> None:
         try:

@@ -31,7 +31,7 @@ class Origin(Enum):
 class Installed:
     def __init__(self, metadata: Path) -> None:
         self.metadata, self.site = metadata, str(metadata.parent)
-        self.name = environment.normal(metadata.stem.partition("-")[0])
+        self.name = environment.name_in(metadata.stem)
         self.version = environment.version_at(metadata)
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ import resolvelib
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from overhand._submit.requirements import is_wheel
+from overhand._submit.requirements import allows, is_wheel
 from overhand_core.packages.environment import Environment, home, normal
 
 from .fitting import Fitting
@@ -103,7 +103,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
         return name not in self._named, name not in self._imported, identifier
 
     def is_satisfied_by(self, requirement: Need, candidate: Choice) -> bool:
-        return requirement.specifier.contains(candidate.version, prereleases=True)
+        return allows(requirement.specifier, candidate.version)
 
     def find_matches(
         self,
@@ -134,7 +134,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
         there = self._on_workers(name)
         if ours and self._are_workers_as_good(ours, there):
             yield from there
-        if ours and wanted.contains(ours.version, prereleases=True):
+        if ours and allows(wanted, ours.version):
             yield from self._as_on_the_client(ours)
         yield from there
         if url:
@@ -189,7 +189,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
         known = list(self._fetched.get(name, ()))
         for package in known:
             yield from _to_send(package)
-        tried = [one for one in known if wanted.contains(one.version, prereleases=True)]
+        tried = [one for one in known if allows(wanted, one.version)]
         is_exact = any(one.operator in ("==", "===") and "*" not in one.version for one in wanted)
         while len(tried) < (1 if is_exact else _MOST_VERSIONS_FETCHED):
             others = wanted & ",".join(f"!={one.version}" for one in tried)
@@ -232,7 +232,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
         if ours := self._client.get(normal(requirement.name)):
             requirement = copy.copy(requirement)
             requirement.url = None
-            if not requirement.specifier.contains(ours.version, prereleases=True):
+            if not allows(requirement.specifier, ours.version):
                 requirement.specifier = SpecifierSet(f"==={ours.version}")
             return needs_in(requirement)
         is_only_for_workers = requirement.marker and not requirement.marker.evaluate({"extra": ""})

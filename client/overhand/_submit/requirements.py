@@ -14,6 +14,7 @@ from overhand_core.packages import environment
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
 
 _BLOCK = re.compile(r"^# /// script\r?\n((?:#(?: .*)?\r?\n)+)# ///\r?$", re.MULTILINE)
 # `overhand run` imports the file that it is given, which is thus not __main__.
@@ -40,19 +41,27 @@ def _parsed(given: Any, title: str) -> "Requirement":
             path = Path(text).expanduser().absolute()
             text = f"{parse_wheel_filename(path.name)[0]} @ {path.as_uri()}"
         requirement = Requirement(text)
-        has_password = "@" in urlsplit(requirement.url or "").netloc
+        address = urlsplit(requirement.url or "")
     except (TypeError, ValueError):
         shown = re.sub(r"://[^/]*@", "://****@", short(given))
         raise UsageError(
             f'{title} has {shown}, which is neither a name with any version, as in "numpy==2.4.6", '
             'nor a wheel, as in "dist/tools-1.0-py3-none-any.whl" or "tools @ https://...whl".'
         ) from None
-    if has_password and is_wheel(requirement.url or ""):
+    if "@" in address.netloc and "http" in address.scheme:
         raise UsageError(
             f"In {title}, the address of {requirement.name} has a user's name or password, which "
             "would go to the workers with the job's code. Put those in ~/.netrc."
         )
     return requirement
+
+
+def allows(specifier: "SpecifierSet", version: str) -> bool:
+    """A pre-release will do, since it is installed already. So will a system's odd version."""
+    try:
+        return not specifier or specifier.contains(version, prereleases=True)
+    except ValueError:
+        return True
 
 
 def is_wheel(url: str) -> bool:
@@ -105,5 +114,5 @@ def unmet_here(requirements: Iterable[str]) -> Iterator[str]:
         metadata = environment.metadata_in(sys.path).get(environment.normal(requirement.name))
         if not metadata:
             yield f"{wanted} is not installed"
-        elif not requirement.specifier.contains(version := environment.version_at(metadata), True):
+        elif not allows(requirement.specifier, version := environment.version_at(metadata)):
             yield f"{wanted} is wanted and {version} is installed"

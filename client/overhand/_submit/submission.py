@@ -88,6 +88,10 @@ class Submission:
         return next((step.resume for step in self.steps if step.resume), "")
 
     @property
+    def uses_tables(self) -> bool:
+        return any(map(_uses_tables, self.code))
+
+    @property
     def requirements(self) -> list[str]:
         return sorted({one for step in self.steps for one in step.requirements})
 
@@ -107,11 +111,10 @@ class Submission:
         stages = with_layouts(stages, self.code)
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
-        uses_tables = any(map(_uses_tables, self.code))
         return replace(
             spec,
             other_outputs=others or self.other_outputs,
-            uses_tables=uses_tables,
+            uses_tables=self.uses_tables,
             warnings=self.warnings,
             reuse=self.reuse,
             resume=self.resume or os.environ.get(RESUME_VARIABLE, ""),

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from overhand_core.digests import digest_of
 
+_VERSION = re.compile(r"-(\d[^-]*)")  # in the name of a folder of metadata
+
 
 class Environment(Struct, frozen=True):
     python: str  # such as 3.13
@@ -69,13 +71,17 @@ def metadata_in(folders: Iterable[str]) -> dict[str, Path]:
             for entry in sorted(os.listdir(folder or ".")):
                 stem, suffix = os.path.splitext(entry)
                 if suffix in (".dist-info", ".egg-info") and entry.isprintable():
-                    found.setdefault(normal(stem.partition("-")[0]), Path(folder, entry).absolute())
+                    found.setdefault(name_in(stem), Path(folder, entry).absolute())
     return found
 
 
+def name_in(stem: str) -> str:
+    return normal(_VERSION.split(stem)[0])
+
+
 def version_at(metadata: Path) -> str:
-    if version := metadata.stem.partition("-")[2].partition("-")[0]:
-        return version
+    if found := _VERSION.search(metadata.stem):
+        return found[1]
     from importlib.metadata import PathDistribution
 
     return PathDistribution(metadata).version or "0"
