@@ -74,6 +74,17 @@ class Scales(Adds):
     def __call__(self, n):
         return super().__call__(n) * (lambda: self.__factor)()
 
+def annotating(kind):
+    def annotated(n):
+        same: kind = n
+        class Holder:
+            value: kind = same
+        return Holder.value
+    def declaring(n):
+        same: kind = annotated(n)
+        return same
+    return declaring
+
 late = 0
 cases = [
     (lambda n: "é" * n, ["é", "éé", "ééé"]), (lambda n: -n, [-1, -2, -3]), (lambda n: 7, [7] * 3),
@@ -88,6 +99,7 @@ cases = [
     (is_even, [False, True, False]),
     (within, [(n, "a\\n  b") for n in (1, 2, 3)]),
     (Scales(), [6, 9, 12]),
+    (annotating(int), [1, 2, 3]),
     (lambda n: sys.version_info[:2], [WORKERS] * 3),
 ]
 functions = [function for function, _ in cases]

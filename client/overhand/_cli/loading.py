@@ -20,6 +20,7 @@ from overhand._submit import requirements
 from overhand._submit.bundling.sources import name_for_script
 from overhand._submit.chains import Chain
 from overhand._submit.settings import SETTINGS
+from overhand_core.annotations import signature_of
 from overhand_core.api.job import HELPERS, HOOKS, Job
 from overhand_core.code import bundle
 from overhand_core.errors import UsageError
@@ -125,7 +126,7 @@ def _choose(module: types.ModuleType, filename: str, name: str) -> type[Job] | J
 
 def _instantiate(chosen: type[Job] | Job, assignments: list[str]) -> tuple[Job, dict[str, Any]]:
     kind = chosen if isinstance(chosen, type) else type(chosen)
-    signature = inspect.signature(kind).parameters.values() if chosen is kind else []
+    signature = signature_of(kind).parameters.values() if chosen is kind else []
     arguments = {p.name: p for p in signature if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     hints = hints_of(kind) | hints_of(kind.__init__)
     defaults = {name: None for name in hints if name != "return"} | {

@@ -17,6 +17,7 @@ from overhand._dataset.dataset import Dataset
 from overhand._dataset.recipe import Call, parents_first
 from overhand._submit.settings import SETTINGS
 from overhand._submit.submission import Submission
+from overhand_core.annotations import annotations_of, signature_of
 from overhand_core.api.job import Job
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.formats.base import Format
@@ -100,7 +101,7 @@ def _functions(module: types.ModuleType) -> list[str]:
     return [
         name
         for name, function in own.items()
-        if name == "pipeline" or (name[0] != "_" and "Dataset" in str(function.__annotations__))
+        if name == "pipeline" or (name[0] != "_" and "Dataset" in str(annotations_of(function)))
     ]
 
 
@@ -145,7 +146,7 @@ def _built(
     function: Callable[..., Any], options: argparse.Namespace
 ) -> tuple[Dataset[Any], dict[str, Any]]:
     """Each parameter that has no value takes one input, or the only such takes them all."""
-    name, signature = function.__name__, inspect.signature(function).parameters
+    name, signature = function.__name__, signature_of(function).parameters
     named = {n: p for n, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     hints = loading.hints_of(function)
     values, settings = _parameters(options, named, hints)

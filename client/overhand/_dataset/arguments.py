@@ -7,6 +7,7 @@ from typing import Any
 from overhand import agg
 from overhand._submit import settings
 from overhand_core import limits
+from overhand_core.annotations import signature_of
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.arguments import as_in_this_round
 from overhand_core.errors import UsageError, short
@@ -41,7 +42,7 @@ def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) ->
             "Use one of those, or call it with asyncio.run in a plain function."
         )
     if inspect.isfunction(f):
-        signature = inspect.signature(f, follow_wrapped=False)
+        signature = signature_of(f, follow_wrapped=False)
         try:
             signature.bind(*arguments)
         except TypeError:

@@ -66,7 +66,7 @@ def _layout(stage: Stage, codes: Sequence[StepCode]) -> Iterator[tuple[str, obje
 def _described(thing: Any, depth: int = 0) -> object:
     """Plain data and Overhand's own objects in full, and a user's code by nothing."""
     kind = type(thing)
-    if thing is None or kind in (bool, int, float, str, bytes, re.Pattern):
+    if thing is None or kind in (bool, int, float, str, bytes, slice, re.Pattern):
         return ascii(thing)
     if depth == _DEEPEST:
         return ""

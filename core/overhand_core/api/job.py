@@ -1,7 +1,6 @@
 """The class that users subclass, and what its hooks can ask of the running task."""
 
 import dataclasses
-import inspect
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from overhand_core.annotations import annotations_of
 from overhand_core.errors import Error, short
 from overhand_core.files.descriptions import FileRange
 from overhand_core.formats.base import Format
@@ -108,7 +108,7 @@ class Job:
         super().__init_subclass__(**options)
         # @dataclass would take an inherited hook for the default of a field of the same name,
         # and then fail with a puzzling message before submit could give a clear one.
-        for name in inspect.get_annotations(cls).keys() & {*HOOKS, *HELPERS} - vars(cls).keys():
+        for name in annotations_of(cls).keys() & {*HOOKS, *HELPERS} - vars(cls).keys():
             setattr(cls, name, dataclasses.field())
 
     def setup(self) -> None:

@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
-import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
+
+from overhand_core.annotations import annotations_of
 
 SetState = Callable[[type, Any], object]
 _MARKS = {"_FIELD_CLASSVAR": ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
@@ -23,7 +24,7 @@ def finish_dataclass(cls: Any, given: tuple[SetState, Any, dict[str, bool], list
     """Each field is its name, its kind, its type and the arguments of `dataclasses.field`."""
     set_state, state, options, fields = given
     set_state(cls, state)
-    attributes, annotations = dict(vars(cls)), inspect.get_annotations(cls)
+    attributes, annotations = dict(vars(cls)), annotations_of(cls)
     # An annotation that is a string could not be looked up here.
     cls.__annotations__ = {name: _MARKS.get(kind, Any) for name, kind, _, _ in fields}
     for name, _, _, arguments in fields:

@@ -26,7 +26,12 @@ def compiled(excerpt: Excerpt) -> CodeType:
         scope = scope.body[0]
     if excerpt.name.isidentifier() and excerpt.name not in excerpt.free:
         scope.body += ast.parse(f"global {excerpt.name}").body  # in case it calls itself
-    scope.body += statement.body if isinstance(statement, ast.If) else [statement]
+    definition = statement.body[0] if isinstance(statement, ast.If) else statement
+    if excerpt.free and isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
+        # From Python 3.14, a name that is only in a local variable's annotation would not be free.
+        place = int(ast.get_docstring(definition) is not None)
+        definition.body.insert(place, ast.copy_location(ast.Nonlocal([*excerpt.free]), definition))
+    scope.body.append(definition)
     code = compile(tree, excerpt.filename, "exec", excerpt.flags, dont_inherit=True)
     for name in filter(None, (excerpt.owner, "_scope", excerpt.name)):
         code = _last_within(code, name)

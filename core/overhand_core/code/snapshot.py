@@ -23,6 +23,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from overhand_core.annotations import DEFERRING
 from overhand_core.inspection import code_objects, instructions_in
 
 from . import containers, random_streams
@@ -52,6 +53,7 @@ _BOOKKEEPING = {
     "__warningregistry__",
     "__slotnames__",
     "__annotations__",
+    *DEFERRING,
     "__builtins__",
     "_inverted_",
 }
@@ -298,7 +300,8 @@ class Snapshot:
         self._follow(
             (f"{cls.__name__}.{name}", value)
             for name, value in vars(cls).items()
-            if isinstance(value, FunctionType) or not _is_special(cls, name)
+            if name not in DEFERRING
+            and (isinstance(value, FunctionType) or not _is_special(cls, name))
         )
 
     def _visit_function(self, function: FunctionType) -> None:

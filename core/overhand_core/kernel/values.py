@@ -1,5 +1,6 @@
 """Pickles, for the values that are not of Python's common types. native/values.pxi has those."""
 
+import io
 import pathlib
 import pickle
 import sys
@@ -26,10 +27,10 @@ def dump(value: Any) -> bytes:
 
 def dump_with_definitions(value: Any) -> bytes:
     """For instances of classes that cannot be imported, such as one defined in a function."""
-    import cloudpickle
+    from overhand_core.by_value import Pickler  # It is slow to import, and seldom needed.
 
     try:
-        data: bytes = cloudpickle.dumps(value, PICKLE_PROTOCOL)
+        Pickler(file := io.BytesIO(), PICKLE_PROTOCOL).dump(value)
     except (pickle.PicklingError, TypeError) as error:
         raise Error(f"The value {short(value)} cannot be pickled: {error}") from None
-    return data
+    return file.getvalue()

@@ -39,11 +39,13 @@ from .watch import Watch
 
 _PULSE_SECONDS = 0.1
 _SECONDS_BETWEEN_SIGHTINGS = 1
+# Python's own C functions would crowd the job's lines out of a crash's report.
+_NO_C_STACK: dict[str, Any] = {"c_stack": False} if sys.version_info >= (3, 14) else {}
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:
     fit_threads(Path(scratch), slots)
-    faulthandler.enable(all_threads=False)
+    faulthandler.enable(all_threads=False, **_NO_C_STACK)
     faulthandler.register(signal.SIGUSR2, all_threads=False, chain=True)
     with contextlib.suppress(OSError):  # When memory runs out, Linux should spare the agent.
         Path("/proc/self/oom_score_adj").write_text("500")

@@ -6,14 +6,12 @@ import io
 import linecache
 import marshal
 import pickle
-import typing
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
+from overhand_core import by_value
 from overhand_core.code.bundle import cached, path_of, shared
 from overhand_core.code.excerpts import compiled
 from overhand_core.code.origins import is_local
@@ -78,8 +76,6 @@ class CodePickler:
     def _reduce(self, obj: Any, cloudpickle_reduce: Any) -> Any:
         if is_the_clients_own(obj):
             raise pickle.PicklingError(f"a {type(obj).__name__} is of use only to the client")
-        if isinstance(obj, typing.ForwardRef):  # It holds bytecode.
-            return typing.ForwardRef, (obj.__forward_arg__,)
         if isinstance(obj, ModuleType):
             self.modules.add(obj.__name__)
         if isinstance(obj, CodeType):
@@ -152,7 +148,7 @@ def imports_in(code: CodeType) -> list[str]:
     return names
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(by_value.Pickler):
     reduce: Callable[[Any, Any], Any]
 
     def reducer_override(self, obj: Any) -> Any:

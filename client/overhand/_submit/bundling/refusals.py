@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
+from overhand_core.annotations import DEFERRING
 from overhand_core.api.job import Job
 from overhand_core.code.reach import callables_in, variables_of
 from overhand_core.code.snapshot import CACHED_FUNCTION
@@ -112,7 +113,7 @@ def _parts(name: str, value: Any) -> Iterable[tuple[str, Any]] | None:
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
-    own = getattr(value, "__dict__", {}).items()
+    own = (item for item in getattr(value, "__dict__", {}).items() if item[0] not in DEFERRING)
     return [
         (key, part) for key, part in own if callable(part) or not key.startswith(("__", "_abc"))
     ]

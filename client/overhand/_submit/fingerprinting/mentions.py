@@ -41,6 +41,7 @@ _BY_ANY_NAME = {
     for name in names.split()
 }
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_PLAIN_LOADS = {"LOAD_FAST_BORROW": "LOAD_FAST", "LOAD_SMALL_INT": "LOAD_CONST"}  # of Python 3.14
 _DOTTED_NAME = re.compile(r"[\w.:]{1,200}")
 _GENERIC_TYPE = re.compile(r"[\w.]+(\[| \| )[\w.,|\[\] ]{1,200}")  # as in "list[Item] | None"
 # As in "{0.total}", pandas's "n > @LIMIT" and DuckDB's "select * from TABLE".
@@ -128,7 +129,7 @@ def _steps_of(code: CodeType) -> list[dis.Instruction]:
 
 def _spells_the_attribute(steps: Sequence[dis.Instruction]) -> bool:
     """As `getattr(row, "name")` does, with or without a constant default."""
-    kinds = [step.opname.removesuffix("_BORROW") for step in steps[1:]]
+    kinds = [_PLAIN_LOADS.get(step.opname, step.opname) for step in steps[1:]]
     return (
         steps[0].argval in ("getattr", "hasattr")
         and kinds[:2] == ["LOAD_FAST", "LOAD_CONST"]

@@ -4,6 +4,7 @@ It is taken twice over. The live objects have the values that the program has gi
 what runs inline. The source is what workers import, with all that its statements do on the way.
 """
 
+import functools
 import os
 import secrets
 import sys
@@ -43,6 +44,7 @@ class Survey:
         self._statements: set[Statement] = set()
         self._hooks = defaultdict[tuple[str, str], set[str]](set)  # by a job class's place
         self._job_places = set(map(_place_of, examiner.jobs))
+        self._members_of = functools.cache(members_of)  # What is taken goes by its id.
         self._self_is_loose = False  # whether a job may be in the hands of other code
 
     def follow(self, roles: Iterable[Role], definitions: Iterable[tuple[str, str]]) -> None:
@@ -149,7 +151,7 @@ class Survey:
 
     def _members_of_job(self, cls: type) -> dict[str, Any]:
         """A dataclass lists its fields in several places, which would make them all count."""
-        members = members_of(cls)
+        members = self._members_of(cls)
         is_exposed = self._self_is_loose or Finds.ATTRIBUTES in self.mentions.finds
         if "__dataclass_fields__" in members and not is_exposed:
             return {name: one for name, one in members.items() if name not in _LISTING_FIELDS}
@@ -256,5 +258,8 @@ def _lets_go(name: str, member: object) -> bool:
         is_plain = isinstance(member, staticmethod | type) or not hasattr(member, "__get__")
         return not is_plain and callable(member)
     code = function.__code__
-    is_generated = code.co_qualname.startswith("__create_fn__") or name == "__repr__"
+    is_generated = code.co_qualname.startswith("__create_fn__") or name in (
+        "__repr__",
+        "__replace__",
+    )
     return not is_generated and lets_go_of_self(code)

@@ -26,6 +26,7 @@ import xxhash
 
 from overhand._submit.bundling.refusals import is_the_clients_own
 from overhand._submit.bundling.sources import is_local_module
+from overhand_core.annotations import with_plain_annotations
 from overhand_core.code import random_streams
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.code.snapshot import CACHED_FUNCTION
@@ -39,7 +40,7 @@ _MOST_TEXTS = 1000  # A longer collection is data, and no list of names or paths
 # Python and pydantic work these out from the rest of a class, some of them only when asked.
 _DERIVED = """
     __dict__ __weakref__ __doc__ __module__ __slotnames__ __firstlineno__ __static_attributes__
-    _abc_impl __signature__ __annotations_cache__ __pydantic_core_schema__ __pydantic_validator__
+    _abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__
     __pydantic_serializer__ __pydantic_parent_namespace__ __pydantic_decorators__
     __pydantic_setattr_handlers__
 """.split()  # noqa: SIM905
@@ -63,7 +64,8 @@ class Finding:
 
 
 def members_of(cls: type) -> dict[str, Any]:
-    members = {name: value for name, value in vars(cls).items() if name not in _DERIVED}
+    attributes = with_plain_annotations(cls, vars(cls))
+    members = {name: value for name, value in attributes.items() if name not in _DERIVED}
     if not members.get("__annotations__"):
         members.pop("__annotations__", None)
     return members
@@ -257,7 +259,7 @@ class _Walk:
         if not any(cls is job for job in self._jobs):
             self._add_mapping(members_of(cls))
         # A library that builds instances looks up the classes that annotations name in text.
-        annotations = vars(cls).get("__annotations__")
+        annotations = members_of(cls).get("__annotations__")
         for annotation in annotations.values() if isinstance(annotations, dict) else ():
             if isinstance(text := getattr(annotation, "__forward_arg__", annotation), str):
                 self.found.globals.update((cls.__module__, one) for one in re.findall(r"\w+", text))
