@@ -157,7 +157,7 @@ def test_an_emptied_upload_is_sent_again(apart, write):
 
 @pytest.mark.parametrize("runner", ["inline", "in place", "delivered"])
 def test_an_output_folder_keeps_its_permissions(apart, client, out, runner):
-    group = max(os.getgroups() if os.getuid() else [4321])
+    group = max([os.getgid(), *os.getgroups()]) if os.getuid() else 4321
     out.mkdir()
     os.chown(out, -1, group)
     out.chmod(0o2750)

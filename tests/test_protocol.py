@@ -44,9 +44,9 @@ SCALARS = {
 def reachable(hints):
     for hint in hints:
         yield from reachable(typing.get_args(hint))
-        if isinstance(hint, enum.EnumType | msgspec.StructMeta):
+        if isinstance(hint, enum.EnumType | type(msgspec.Struct)):
             yield hint
-        if isinstance(hint, msgspec.StructMeta):
+        if isinstance(hint, type(msgspec.Struct)):
             yield from reachable(typing.get_type_hints(hint).values())
 
 
