@@ -16,23 +16,25 @@ RUN python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb
 extras = project['optional-dependencies']; \
 print(*project['dependencies'], *extras['s3'], sep='\n')" > dependencies.txt \
     && pip install -r dependencies.txt
-COPY setup.py README.md ./
-COPY core core
-COPY proto proto
-COPY master master
-COPY worker worker
-COPY client client
-# CPPFLAGS adds to the flags that Python was built with, where CFLAGS would replace them.
-RUN CPPFLAGS="-g0" pip install --no-deps .
-COPY worker-requirements.txt .
-RUN pip install -r worker-requirements.txt -r dependencies.txt
+COPY setup.py .
+COPY core/overhand_core/kernel core/overhand_core/kernel
+# The kernel alone. CPPFLAGS adds to the flags that Python was built with; CFLAGS would replace them.
+RUN mkdir client master proto worker && touch README.md \
+    && echo 'VERSION = "0"' > core/overhand_core/__init__.py \
+    && CPPFLAGS="-g0" pip install --no-deps --target /kernel . && rm -r build
+COPY . .
+RUN rm setup.py && pip install --no-deps . \
+    && cp /kernel/overhand_core/kernel/*.so /opt/overhand/lib/python3*/site-packages/overhand_core/kernel \
+    && pip install -r worker-requirements.txt -r dependencies.txt
+# By these, `overhand up` tells whether to build, and which of a cluster's images are old.
+ARG PROJECT DIGEST
+LABEL overhand.project=$PROJECT overhand.digest=$DIGEST
 
 FROM ${BASE_IMAGE}
 USER root
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --create-home overhand \
     && install -d -o overhand -g overhand /state /cluster /scratch
-COPY --from=build /opt/overhand /opt/overhand
 ENV PATH=/opt/overhand/bin:$PATH OVERHAND_IMAGE=1
 USER overhand
 WORKDIR /home/overhand
@@ -42,3 +44,6 @@ HEALTHCHECK --interval=5s --start-period=30s \
     CMD ! grep -q -e --health-file /proc/1/cmdline \
     || find /tmp/healthy -newermt '10 seconds ago' | grep -q .
 CMD ["overhand", "--help"]
+ARG PROJECT DIGEST
+COPY --from=build /opt/overhand /opt/overhand
+LABEL overhand.project=$PROJECT overhand.digest=$DIGEST

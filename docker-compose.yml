@@ -1,13 +1,9 @@
-# docker compose up -d --scale worker=3
-# docs/compose.md explains the variables, which can also go in a .env file here.
+# `overhand up` runs this file from any folder. In a clone, so does `docker compose up -d`.
+# docs/compose.md explains the variables.
 
 x-daemon: &daemon
-  build:
-    context: .
-    args:
-      PYTHON_VERSION: ${OVERHAND_PYTHON:-3.13}
-      BASE_IMAGE:  # These two come from the environment, if it has them.
-      BUILD_IMAGE:
+  image: ${COMPOSE_PROJECT_NAME:-overhand}-daemon
+  pull_policy: never  # The master's service builds it for both.
   environment:
     - OVERHAND_CPUS=${OVERHAND_WORKER_CPUS:-1}  # A worker has a slot for each.
     # These are passed on if they are set, for s3:// paths.
@@ -32,11 +28,25 @@ x-daemon: &daemon
     options: {max-size: 10m, max-file: "3"}
 
 # Read-only: output goes back through the client, so that it belongs to the user.
-x-data: &data "${OVERHAND_DATA:-./data}:/data:ro"
+# Without --data, `overhand up` leaves out the lines that refer to this.
+x-data: &data
+  type: bind
+  source: ${OVERHAND_DATA:-./data}
+  target: /data
+  read_only: true
+  bind: {propagation: rprivate}  # The default. To say it lets the path have a colon.
 
 services:
   master:
     <<: *daemon
+    build:
+      context: .
+      args:
+        PYTHON_VERSION: ${OVERHAND_PYTHON:-3.13}
+        BASE_IMAGE:  # These two come from the environment, if it has them.
+        BUILD_IMAGE:
+        PROJECT: ${COMPOSE_PROJECT_NAME:-overhand}
+        DIGEST: ${OVERHAND_DIGEST:-}
     command: >-
       overhand-master --state /state --listen 0.0.0.0:7737 --advertise master
       --store /cluster/store --announce /cluster/cluster.json --share /data
@@ -44,6 +54,7 @@ services:
       --health-file /tmp/healthy
     labels:
       overhand.role: master
+      overhand.settings: ${OVERHAND_SETTINGS:-}  # what `overhand up` remembers
     ports:
       - "127.0.0.1::7737"  # on any free port, which clients learn from the engine
       - "127.0.0.1:${OVERHAND_DASHBOARD_PORT:-}:7738"
@@ -68,8 +79,9 @@ services:
     volumes:
       - cluster:/cluster
       - *data
-      - /scratch  # a volume for each worker, because a container's own layer is slow
+      - scratch:/scratch  # A container's own layer is slow. Each worker takes a folder here.
 
 volumes:
   state:
   cluster:
+  scratch:

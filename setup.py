@@ -1,4 +1,4 @@
-"""The one part of the build that pyproject.toml cannot express: the compiled kernel."""
+"""What pyproject.toml cannot express: the compiled kernel, and the files for `overhand up`."""
 
 import os
 import shlex
@@ -10,6 +10,7 @@ from glob import glob
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 KERNEL = "core/overhand_core/kernel"
 
@@ -41,6 +42,16 @@ class BuildKernel(build_ext):
         super().build_extensions()
 
 
+class BuildPackages(build_py):
+    def run(self) -> None:
+        super().run()
+        # The image compiles the kernel before it has the other packages.
+        if "overhand" in self.packages and not self.editable_mode:
+            self.mkpath(folder := f"{self.build_lib}/overhand/_compose/files")
+            for name in ("Dockerfile", "docker-compose.yml", "pyproject.toml", "setup.py"):
+                shutil.copy(name, folder)
+
+
 kernel = Extension(
     "overhand_core.kernel.compiled",
     [f"{KERNEL}/compiled.pyx"],
@@ -53,6 +64,6 @@ kernel = Extension(
 
 setup(
     ext_modules=cythonize(kernel, build_dir="build"),
-    cmdclass={"build_ext": BuildKernel},
+    cmdclass={"build_ext": BuildKernel, "build_py": BuildPackages},
     setup_requires=[] if has_compiler() else ["ziglang>=0.13"],
 )

@@ -81,7 +81,6 @@ def project():
         os.chmod(folder, 0o755)  # One test is another user.
         project = Project(Path(folder))
         try:
-            project.compose("build", "master")  # The worker's build then finds every layer cached.
             project.scale(3)
             yield project
         finally:

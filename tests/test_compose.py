@@ -13,6 +13,7 @@ import pytest
 import overhand
 from overhand import Pairs
 from support import streaming
+from support.compose import not_root
 from support.faults import Paused
 from support.jobs import Hosts, Imports, Paths, WordCount
 from support.other_python import OTHER_PYTHON, copy_for_other_python
@@ -96,7 +97,7 @@ def test_a_cpu_limit_is_set_when_it_is_asked_for(project, monkeypatch):
 )
 def test_the_health_of_a_worker_that_is_started_by_hand(project, client, options, health):
     worker = project.engine.containers.run(
-        f"{project.name}-worker",
+        f"{project.name}-daemon",
         f"overhand-worker {options}",
         network=f"{project.name}_default",
         volumes=[f"{project.name}_cluster:/cluster"],
@@ -204,11 +205,7 @@ def stranger(project, strangers_path):
     """Runs a client on another Python than the image's, as a user who is not root."""
     home = project.folder / "home"
     home.mkdir(exist_ok=True)
-    who = {}
-    if os.getuid() == 0:
-        engine_group = os.stat(project.engine.api._custom_adapter.socket_path).st_gid
-        who = {"user": 4321, "group": 4321, "extra_groups": [engine_group]}
-        os.chown(home, 4321, 4321)
+    who = not_root(project.engine, home)
     variables = {
         "PYTHONPATH": strangers_path,
         "OVERHAND_CLUSTER": project.cluster,
@@ -264,7 +261,7 @@ def test_code_without_source_on_another_python_is_refused_at_once(project, clien
     cell = "import overhand; overhand.from_items([1]).map(lambda n: n).count()"
     message = stranger("-c", cell).stderr
     assert "Python 3.12 and the workers have 3.11" in message
-    assert f"OVERHAND_PYTHON=3.12 docker compose -p {project.name} up -d --build" in message
+    assert f"OVERHAND_PYTHON=3.12 overhand up --cluster {project.cluster}" in message
     assert jobs_run(client) == before
 
 

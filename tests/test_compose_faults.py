@@ -3,8 +3,9 @@
 import pytest
 
 import overhand
+from support.compose import COMPOSE
 from support.faults import MAPS, Trial
-from support.tools import wait_until
+from support.tools import command, wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -50,7 +51,8 @@ def test_network_disconnect(project, client, trial):
     wait_until(lambda: len(client.workers()) == 3)
 
 
-def test_scaling_down(project, trial, capsys):
-    project.scale(1)
+def test_scaling_down(project, client, trial, capsys):
+    scaled = command("scale", 1, "--cluster", project.cluster, PATH=COMPOSE.parent)
+    assert (scaled.returncode, len(client.workers())) == (0, 1), scaled.stderr
     trial.finish()
     assert capsys.readouterr().out.count("map") == MAPS

@@ -70,7 +70,7 @@ def test_an_engine_that_denies_access_is_not_passed_over(address):
         os.chmod(address, 0)
         os.seteuid(user or 4321)  # Nothing is denied to root.
         try:
-            with pytest.raises(overhand.ClusterError, match="Permission denied"):
+            with pytest.raises(overhand.ClusterError, match="(?s)Permission denied.*usermod"):
                 compose.find()
         finally:
             os.seteuid(user)

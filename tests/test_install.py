@@ -1,20 +1,16 @@
 """The distribution as others get it: a wheel built from the sdist, away from this checkout."""
 
-import shutil
 import zipfile
 
 import pytest
 
 from support.tools import ROOT, parts, python
+from support.wheels import COMPILERS, wheel_from_sdist
 
 
-@pytest.mark.parametrize("compiler", [{"CFLAGS": "-g0"}, {"CC": "no-such-compiler"}], ids=str)
-def test_a_wheel_from_the_sdist_runs_a_job(tmp_path, write, out, compiler):
-    left_out = shutil.ignore_patterns(".*", "build", "dist", "data", "*.so", "*.egg-info")
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=left_out)
-    built = python("-m", "build", "--no-isolation", source, cwd=tmp_path, **compiler)
-    assert built.returncode == 0, built.stdout + built.stderr
-    (wheel,) = (source / "dist").glob("*.whl")
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_wheel_from_the_sdist_runs_a_job(tmp_path_factory, tmp_path, write, out, compiler):
+    wheel = wheel_from_sdist(tmp_path_factory, compiler)
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
 
     # -S keeps this checkout's editable install out of the way.

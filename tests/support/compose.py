@@ -13,14 +13,9 @@ from .tools import ROOT, TOOLS, wait_until
 
 COMPOSE = TOOLS / "conda/bin/docker-compose"
 SOURCES = ("client", "core", "master", "proto", "worker")
-BUILD_FILES = (
-    "Dockerfile",
-    ".dockerignore",
-    "docker-compose.yml",
-    "pyproject.toml",
-    "setup.py",
-    "README.md",
-)
+BUILD_FILES = ("Dockerfile", ".dockerignore", "docker-compose.yml", "pyproject.toml", "setup.py")
+IMAGES = {"BASE_IMAGE": "overhand-test-base", "BUILD_IMAGE": "overhand-test-build"}
+REQUIREMENTS = "inflection\n"  # Images that have the same ones share their layers.
 
 
 def engine_or_skip():
@@ -36,14 +31,46 @@ def engine_or_skip():
     return engine
 
 
-class Project:
+def not_root(engine, home):
+    """Keywords for subprocess.run, for a user who owns `home` and may use the engine."""
+    if os.getuid() != 0:
+        return {}
+    os.chown(home, 4321, 4321)
+    engine_group = os.stat(engine.api._custom_adapter.socket_path).st_gid
+    return {"user": 4321, "group": 4321, "extra_groups": [engine_group]}
+
+
+class OnEngine:
+    """A Compose project with a name of its own."""
+
+    def __init__(self):
+        self.engine = engine_or_skip()
+        self.name = f"overhand-test-{secrets.token_hex(3)}"
+        self.cluster = f"compose:{self.name}"
+        self.label = f"com.docker.compose.project={self.name}"
+
+    def containers(self, role):
+        labels = [self.label, f"overhand.role={role}"]
+        found = self.engine.containers.list(filters={"label": labels})
+        return sorted(found, key=lambda container: container.name)
+
+    def remove(self):
+        for container in self.engine.containers.list(all=True, filters={"label": self.label}):
+            container.remove(force=True)
+        for kind in (self.engine.volumes, self.engine.networks):
+            for one in kind.list(filters={"label": self.label}):
+                one.remove()
+        with contextlib.suppress(docker.errors.ImageNotFound):
+            self.engine.images.remove(f"{self.name}-daemon", noprune=True)  # Keep the cache.
+        self.engine.close()
+
+
+class Project(OnEngine):
     """A copy of this repository, with a Compose cluster of its own."""
 
     def __init__(self, folder):
-        self.engine = engine_or_skip()
+        super().__init__()
         self.folder = folder
-        self.name = f"overhand-test-{secrets.token_hex(3)}"
-        self.cluster = f"compose:{self.name}"
         self.data = folder / "data"
         self.data.mkdir()
         left_out = shutil.ignore_patterns("*.so", "__pycache__", "*.egg-info")
@@ -51,14 +78,13 @@ class Project:
             shutil.copytree(ROOT / name, folder / name, ignore=left_out)
         for name in BUILD_FILES:
             shutil.copy(ROOT / name, folder)
-        (folder / "worker-requirements.txt").write_text("inflection\n")
+        (folder / "worker-requirements.txt").write_text(REQUIREMENTS)
 
     def compose(self, *arguments):
-        variables = {"BASE_IMAGE": "overhand-test-base", "BUILD_IMAGE": "overhand-test-build"}
         finished = subprocess.run(
             [COMPOSE, "--project-name", self.name, *arguments],
             cwd=self.folder,
-            env={**os.environ, **variables, "DOCKER_BUILDKIT": "0"},
+            env={**os.environ, **IMAGES},
             capture_output=True,
             text=True,
         )
@@ -69,15 +95,3 @@ class Project:
         self.compose("up", "-d", "--scale", f"worker={workers}")
         with overhand.Client(self.cluster) as client:
             wait_until(lambda: len(client.workers()) == workers)
-
-    def containers(self, role):
-        labels = [f"com.docker.compose.project={self.name}", f"overhand.role={role}"]
-        found = self.engine.containers.list(filters={"label": labels})
-        return sorted(found, key=lambda container: container.name)
-
-    def remove(self):
-        self.compose("down", "--volumes", "--timeout", "1")
-        for role in ("master", "worker"):
-            with contextlib.suppress(docker.errors.ImageNotFound):
-                self.engine.images.remove(f"{self.name}-{role}", noprune=True)  # Keep the cache.
-        self.engine.close()

@@ -9,7 +9,7 @@ from overhand._display import say
 from overhand_core import VERSION
 from overhand_core.errors import Error, SetupError, UsageError
 
-from . import cache, check, jobs, run, streaming
+from . import cache, check, cluster, jobs, run, streaming
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="overhand", description="MapReduce for Python.")
     parser.add_argument("--version", action="version", version=f"overhand {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, check, jobs, cache):
+    for command in (run, check, cluster, jobs, cache):
         command.add_to(commands.add_parser)
     commands.add_parser("streaming", help=streaming.SUMMARY)
     try:

@@ -229,8 +229,8 @@ def _locate(cluster: object, resources: contextlib.ExitStack | None) -> Locator:
     if cluster == "local":
         if resources is None:
             raise ClusterError(
-                "This needs a cluster that is already running. Start one with `docker compose up "
-                "-d`, or name a master's connection file with --cluster or $OVERHAND_CLUSTER."
+                "This needs a cluster that is already running. Start one with `overhand up`, "
+                "or name a master's connection file with --cluster or $OVERHAND_CLUSTER."
             )
         # One worker starts soonest, and its slots shuffle without a network.
         temporary = LocalCluster(workers=1, slots=max(machine.cores(), 2))

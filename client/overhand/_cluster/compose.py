@@ -2,8 +2,8 @@
 
 import contextlib
 import io
+import os
 import re
-import shlex
 import tarfile
 from collections.abc import Iterator
 from typing import Any
@@ -20,8 +20,10 @@ from overhand_proto.connection import Connection
 
 from .locators import Locator, NotYet
 
-_MASTER = "overhand.role=master"
-_PROJECT = "com.docker.compose.project"
+ROLE_LABEL = "overhand.role"
+SETTINGS_LABEL = "overhand.settings"  # empty, unless `overhand up` started the cluster
+PROJECT_LABEL = "com.docker.compose.project"
+_MASTER = f"{ROLE_LABEL}=master"
 _CONNECTION_FILE = "/state/cluster.json"
 _ENGINE_SECONDS = 10
 _DESKTOP_BIND = re.compile(r"(desktop\.docker\.io/binds/\d+)/Target")
@@ -34,49 +36,78 @@ class _NoEngine(ClusterError):
 
 
 @contextlib.contextmanager
-def _engine() -> Iterator[Any]:
+def engine(seconds: int | None = None) -> Iterator[Any]:
     try:
-        with contextlib.closing(docker.from_env(timeout=_ENGINE_SECONDS)) as client:
+        with contextlib.closing(docker.from_env(timeout=seconds or _ENGINE_SECONDS)) as client:
             yield client.api
     except (docker.errors.DockerException, OSError, ValueError) as error:
         problem = f"The Docker engine cannot be asked for the cluster: {error}"
+        remedy = "Mend the engine or your access to it"
         for cause in with_causes(error):
             if isinstance(cause, FileNotFoundError | ConnectionRefusedError):
-                raise _NoEngine(problem) from None
+                raise _NoEngine(_no_engine()) from None
+            if isinstance(cause, PermissionError):
+                problem = "You may not use the Docker engine: Permission denied."
+                remedy = "Run `sudo usermod -aG docker $USER` and log in again"
         raise ClusterError(
-            f"{problem}\nA Compose cluster may be running there. Mend the engine or your access "
-            "to it, or set OVERHAND_CLUSTER=local for a temporary cluster."
+            f"{problem}\nA Compose cluster may be running there. {remedy}, "
+            "or set OVERHAND_CLUSTER=local to give jobs a temporary cluster."
         ) from None
+
+
+def _no_engine() -> str:
+    place = f" at DOCKER_HOST, {host}" if (host := os.environ.get("DOCKER_HOST")) else ""
+    return (
+        f"No Docker engine is running{place}. Start it with `sudo systemctl start docker` or by "
+        "opening Docker Desktop, or install it: https://docs.docker.com/engine/install/"
+    )
+
+
+def _masters() -> dict[str, dict[str, str]]:
+    """The labels of those that are running, by project."""
+    with engine() as api:
+        masters = api.containers(filters={"label": [_MASTER, PROJECT_LABEL]})
+    return {master["Labels"][PROJECT_LABEL]: master["Labels"] for master in masters}
+
+
+def is_the_default(project: str) -> bool:
+    """Whether `Client()` would use this running cluster."""
+    chosen = os.environ.get("OVERHAND_CLUSTER")
+    return chosen == f"compose:{project}" if chosen else len(_masters()) == 1
 
 
 def find(project: str | None = None) -> "ComposeLocator | None":
     """The named cluster, or the only one. None if there is no engine, or no cluster on it."""
     try:
-        with _engine() as engine:
-            masters = engine.containers(filters={"label": [_MASTER, _PROJECT]})
+        running = _masters()
     except _NoEngine:
         if project:
             raise
         return None
-    running = {master["Labels"][_PROJECT]: master["Labels"] for master in masters}
     if project is None and len(running) <= 1:
-        return next(map(ComposeLocator, running.values()), None)
+        return next(map(ComposeLocator, running), None)
     if project in running:
-        return ComposeLocator(running[project])
+        return ComposeLocator(project)
     choices = "".join(
-        f"\n  OVERHAND_CLUSTER=compose:{name}    (in {labels.get(f'{_PROJECT}.working_dir')})"
+        f"\n  OVERHAND_CLUSTER=compose:{name}    ({_origin(labels)})"
         for name, labels in sorted(running.items())
     )
     problem = "Several clusters are running. Choose one"
     if project:
         problem = (
             f"No Compose cluster called {project} is running. "
-            "Start it with `docker compose up -d`, or choose another"
+            f"Start it with `overhand up --cluster compose:{project}`, or choose another"
         )
     raise ClusterError(
         f"{problem} by setting this variable, or give the same value to "
         f"Client() or --cluster:{choices}\n  OVERHAND_CLUSTER=local    (a temporary one)"
     )
+
+
+def _origin(labels: dict[str, str]) -> str:
+    if labels.get(SETTINGS_LABEL):
+        return "from `overhand up`"
+    return f"in {labels.get(f'{PROJECT_LABEL}.working_dir')}"
 
 
 def host_path(mount: dict[str, str], labels: dict[str, str]) -> str:
@@ -95,26 +126,25 @@ def host_path(mount: dict[str, str], labels: dict[str, str]) -> str:
 class ComposeLocator(Locator):
     seconds_to_start = 30  # `docker compose up -d` returns before the master listens.
 
-    def __init__(self, labels: dict[str, str]) -> None:
-        self._project = labels[_PROJECT]
-        self._folder = labels.get(f"{_PROJECT}.working_dir", ".")
+    def __init__(self, project: str) -> None:
+        self.project = project
         self._mounts: dict[str, str] = {}
         self._ports: dict[int, int] = {}
-        self.name = f"compose:{self._project}"
-        self.description = f"the Compose cluster {self._project}"
+        self.name = f"compose:{self.project}"
+        self.description = f"the Compose cluster {self.project}"
 
     def connection(self) -> Connection:
-        with _engine() as engine:
-            labels = [_MASTER, f"{_PROJECT}={self._project}"]
-            masters = engine.containers(filters={"label": labels})
+        with engine() as api:
+            labels = [_MASTER, f"{PROJECT_LABEL}={self.project}"]
+            masters = api.containers(filters={"label": labels})
             if not masters:
                 raise NotYet(f"The master of {self.description} is not running.")
             try:
-                archive = b"".join(engine.get_archive(masters[0], _CONNECTION_FILE)[0])
+                archive = b"".join(api.get_archive(masters[0], _CONNECTION_FILE)[0])
             except docker.errors.APIError:
                 raise NotYet(
                     f"The master of {self.description} has not started. "
-                    "See `docker compose logs master`."
+                    f"See `docker logs {masters[0]['Names'][0].lstrip('/')}`."
                 ) from None
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             file = tar.extractfile(tar.getmembers()[0])
@@ -142,8 +172,7 @@ class ComposeLocator(Locator):
         return PathMap(shared, is_writable=False)
 
     def how_to_get_python(self, version: str) -> str:
-        folder, project = shlex.quote(self._folder), shlex.quote(self._project)
         return (
-            f"rebuild the cluster, adding any --scale that you use:\n  cd {folder} && "
-            f"OVERHAND_PYTHON={version} docker compose -p {project} up -d --build"
+            "give the cluster your Python:\n"
+            f"  OVERHAND_PYTHON={version} overhand up --cluster {self.name}"
         )

@@ -1,0 +1,1 @@
+"""Starting, scaling and stopping the Compose cluster, from any folder."""

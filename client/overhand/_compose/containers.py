@@ -1,0 +1,93 @@
+"""What the engine holds for one Compose project."""
+
+import contextlib
+import re
+from pathlib import Path
+from typing import Any
+
+import docker.errors
+
+from overhand._cluster.compose import PROJECT_LABEL, ROLE_LABEL, engine
+from overhand_core.errors import UsageError
+
+Container = dict[str, Any]  # as `docker inspect` gives it
+
+_LASTING_VOLUMES = {"state", "cluster"}
+_TIDYING_SECONDS = 120
+
+
+class Containers:
+    """As they are at one moment, running or not."""
+
+    def __init__(self, project: str) -> None:
+        self._project = project
+        ours = {"label": f"{PROJECT_LABEL}={project}"}
+        self._all: list[Container] = []
+        with engine() as api:
+            for listed in api.containers(all=True, filters=ours):
+                with contextlib.suppress(docker.errors.NotFound):
+                    self._all.append(api.inspect_container(listed))
+            volumes = api.volumes(filters=ours)["Volumes"] or []
+        self.volumes = {
+            one["Labels"].get("com.docker.compose.volume"): one["Name"] for one in volumes
+        }
+        self.workers = self._with_role("worker")
+        self.master = next(iter(self._with_role("master")), None)
+        self.daemons = self._with_role("master") + self.workers
+
+    def _with_role(self, role: str) -> list[Container]:
+        wanted = {ROLE_LABEL: role, "com.docker.compose.oneoff": "False"}.items()
+        return [one for one in self._all if wanted <= one["Config"]["Labels"].items()]
+
+    @property
+    def folder(self) -> Path:
+        """Where Compose was run."""
+        return Path(self._masters_label("working_dir"))
+
+    @property
+    def compose_files(self) -> list[str]:
+        return self._masters_label("config_files").split(",")
+
+    def _masters_label(self, name: str) -> str:
+        assert self.master
+        return str(self.master["Config"]["Labels"].get(f"{PROJECT_LABEL}.{name}", ""))
+
+    def check_are_overhands(self) -> None:
+        """Compose would replace or delete another program's `worker` and `state` as readily."""
+        lasting = self.volumes.keys() - {"scratch"}
+        is_unused = not self._all and lasting in (set(), _LASTING_VOLUMES)
+        if not (self.daemons or is_unused):
+            raise UsageError(
+                f"The Compose project {self._project} is not an Overhand cluster. "
+                "Choose another name with --cluster compose:NAME."
+            )
+
+    def remove_leftovers(self, digest: str | None = None) -> None:
+        """Once these are replaced or gone. The engine refuses to remove whatever is still in use.
+
+        Given the digest of the image that is wanted, the project's other images go too.
+        """
+        with engine(_TIDYING_SECONDS) as api:
+            for volume in self._scratch_volumes():
+                with contextlib.suppress(docker.errors.APIError):
+                    api.remove_volume(volume)
+            for image in self._old_images(api, digest) if digest else ():
+                with contextlib.suppress(docker.errors.APIError):
+                    api.remove_image(image)
+
+    def _scratch_volumes(self) -> set[str]:
+        """The one that workers share, and the nameless one of each worker of version 0.1.0."""
+        shared = {name for kind, name in self.volumes.items() if kind == "scratch"}
+        mounts = (mount for worker in self.workers for mount in worker["Mounts"])
+        names = (mount.get("Name", "") for mount in mounts if mount["Destination"] == "/scratch")
+        return shared | {name for name in names if re.fullmatch(r"[0-9a-f]{64}", name)}
+
+    def _old_images(self, api: Any, digest: str) -> list[str]:
+        built = api.images(filters={"label": f"overhand.project={self._project}", "dangling": True})
+        # Compose names an image after its project and service, unless the file gives a name.
+        named = rf"{self._project}[-_](master|worker)"
+        used = {one["Config"]["Image"] for one in self.daemons}
+        return [
+            *(one["Id"] for one in built if one["Labels"].get("overhand.digest") != digest),
+            *(name for name in used if re.fullmatch(named, name)),
+        ]

@@ -1,0 +1,135 @@
+"""docker-compose.yml's variables: what the user says now, over what was said before."""
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import dotenv
+import msgspec
+from msgspec.structs import replace
+
+from overhand._cluster.compose import SETTINGS_LABEL, host_path
+from overhand_core.errors import UsageError
+from overhand_core.sizes import parse_size
+
+from . import sources
+from .containers import Container, Containers
+
+DATA, PYTHON = "OVERHAND_DATA", "OVERHAND_PYTHON"
+IMAGES = "BASE_IMAGE", "BUILD_IMAGE"
+_CPUS, _MEMORY = "OVERHAND_WORKER_CPUS", "OVERHAND_WORKER_MEMORY"
+_CACHE, _KEEP, _PORT = "OVERHAND_CACHE", "OVERHAND_KEEP", "OVERHAND_DASHBOARD_PORT"
+_REMEMBERED = {DATA, *IMAGES, _CPUS, _MEMORY, _CACHE, _KEEP, _PORT}
+_KEYS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
+_MASTERS_MEMORY = 512 << 20
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """They last as long as the cluster, in a label of its master. So they hold no secret."""
+
+    variables: dict[str, str] = {}
+    env_file: str = ""
+    in_env_file: dict[str, str] = {}  # when it was last read
+    requirements: str = ""  # the file's path
+    version: int = 1
+
+    def label(self) -> str:
+        return msgspec.json.encode(self, order="sorted").decode()
+
+
+def is_one(name: str) -> bool:
+    return name in _REMEMBERED or name.startswith("AWS_")
+
+
+def in_file(path: Path) -> dict[str, str]:
+    try:
+        values = dotenv.dotenv_values(path) if path.is_file() else {}  # It may be a virtualenv.
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as that.") from None
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def given() -> dict[str, str]:
+    """Every variable that the user sets here and now."""
+    return in_file(Path.cwd() / ".env") | dict(os.environ)
+
+
+def of(containers: Containers) -> Settings:
+    if not containers.master:
+        return Settings()
+    if label := containers.master["Config"]["Labels"].get(SETTINGS_LABEL):
+        return msgspec.json.decode(label, type=Settings)
+    return _of_a_clone(containers.master, containers.workers, containers.folder)
+
+
+def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Settings:
+    """The shell that started it may have set anything, so the containers know best."""
+    filed = _remembered(in_file(folder / ".env"), folder)
+    command = master["Config"]["Cmd"]
+    options = dict(itertools.pairwise(command))
+    seen = {_CACHE: options.get("--cache"), _KEEP: options.get("--keep")}
+    for binding in (master["HostConfig"]["PortBindings"] or {}).get("7738/tcp", ()):
+        seen[_PORT] = binding["HostPort"]
+    for mount in master["Mounts"]:
+        if (mount["Type"], mount["Destination"]) == ("bind", "/data"):
+            seen[DATA] = host_path(mount, master["Config"]["Labels"])
+    for limits in (worker["HostConfig"] for worker in workers[:1]):
+        seen[_MEMORY] = str(limits["Memory"])
+        seen[_CPUS] = limits["NanoCpus"] and f"{limits['NanoCpus'] / 1e9:g}"
+    variables = filed | {name: value for name, value in seen.items() if value}
+    return Settings(variables, str(folder / ".env"), filed, str(folder / sources.REQUIREMENTS))
+
+
+def updated(earlier: Settings, data: str | None) -> Settings:
+    """With this folder's files, the environment and --data. An empty value means the default."""
+    here = Path.cwd()
+    variables = dict(earlier.variables)
+    filed = _remembered(in_file(here / ".env"), here)
+    if is_same_file := earlier.env_file == str(here / ".env"):
+        variables |= dict.fromkeys(earlier.in_env_file.keys() - filed.keys(), "")
+    # A line that was there last time does not undo what has been said since.
+    variables |= filed.items() - (earlier.in_env_file.items() if is_same_file else set())
+    variables |= _remembered({**os.environ} | ({} if data is None else {DATA: data}), here)
+
+    settings = replace(earlier, variables={name: one for name, one in variables.items() if one})
+    if filed or is_same_file:
+        settings = replace(settings, env_file=str(here / ".env"), in_env_file=filed)
+    if (here / sources.REQUIREMENTS).is_file():
+        settings = replace(settings, requirements=str(here / sources.REQUIREMENTS))
+    if DATA in settings.variables and not os.path.isdir(settings.variables[DATA]):
+        raise UsageError(
+            f"There is no folder {settings.variables[DATA]}. "
+            "Make it, name another with --data, or share none with --data ''."
+        )
+    return settings
+
+
+def _remembered(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
+    chosen = {name: value for name, value in variables.items() if name in _REMEMBERED}
+    if chosen.get(DATA):
+        chosen[DATA] = os.path.abspath(folder / os.path.expanduser(chosen[DATA]))
+    return chosen
+
+
+def aws(containers: Containers, now: Mapping[str, str]) -> dict[str, str]:
+    """These are kept only where they are used: in the containers' environment."""
+    lines = containers.master["Config"]["Env"] if containers.master else []
+    earlier = dict(line.partition("=")[::2] for line in lines)
+    if _KEYS & now.keys():  # A new key does not go with an old token.
+        earlier |= dict.fromkeys(_KEYS, "")
+    both = {**earlier, **now}
+    return {name: value for name, value in both.items() if name.startswith("AWS_") and value}
+
+
+def workers_that_fit(variables: dict[str, str], cores: int, memory: int) -> int:
+    text = sources.top_file("docker-compose.yml").read_text()
+    limit = variables.get(_MEMORY) or re.findall(rf"{_MEMORY}:-(\w+)", text)[0]
+    try:
+        by_cores = cores // max(math.ceil(float(variables.get(_CPUS, 1))), 1)
+    except (ValueError, OverflowError):
+        raise UsageError(f"{_CPUS} must be a number, such as 2 or 0.5.") from None
+    by_memory = by_cores if limit == "0" else (memory - _MASTERS_MEMORY) // parse_size(limit)
+    return max(min(by_cores, by_memory), 1)
