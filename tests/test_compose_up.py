@@ -19,11 +19,11 @@ pytestmark = pytest.mark.timeout(900)
 SYSTEM_PYTHON = "/usr/bin/python3"  # Any user may run it.
 DATA = "my data: $HOME, 'too'"
 JOB = """
-import sys, inflection, overhand
+import sys, inflection, numpy, overhand
 from my_package import doubled
 
 numbers = overhand.read(sys.argv[1]).map(int)
-print(list(numbers.map(lambda n: (inflection.ordinalize(n), doubled(n)))))
+print(list(numbers.map(lambda n: (inflection.ordinalize(n), doubled(int(numpy.abs(n)))))))
 """
 
 
@@ -80,7 +80,7 @@ def user(tmp_path_factory):
         try:
             if sys.version_info[:2] != (3, 11):
                 pytest.skip("the wheels from .ci/prepare are for Python 3.11")
-            user.install(wheel_from_sdist(tmp_path_factory), "inflection")
+            user.install(wheel_from_sdist(tmp_path_factory), "inflection", "numpy")
             yield user
         finally:
             user.remove()

@@ -37,9 +37,9 @@ class Compose:
         others = {name: value for name, value in os.environ.items() if not settings.is_one(name)}
         own = {"COMPOSE_PROJECT_NAME": self._project, "COMPOSE_REMOVE_ORPHANS": "false"}
         finished = subprocess.run(
-            [*self._program, *arguments],
+            [*self._program, "--project-name", self._project, *arguments],
             cwd=folder,
-            env=others | variables | own,
+            env=others | own | variables,
             input=stdin.encode(),
             stdout=sys.stderr,
         )

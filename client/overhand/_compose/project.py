@@ -84,6 +84,9 @@ class Project:
         try:
             if self._is_a_clones():
                 folder, files = before.folder, before.compose_files
+                # Compose 1 may have named the image without knowing the project's name.
+                image = before.master["Config"]["Image"]
+                variables["COMPOSE_PROJECT_NAME"] = image.removesuffix("-daemon")
                 self._compose.run_in_clone(
                     *arguments, variables=variables, folder=folder, files=files
                 )
