@@ -5,7 +5,16 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard core/overhand_core/kernel/*.p
 PROTOS := $(wildcard proto/overhand_proto/v1/*.proto)
 PROTOC := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto
 
-.PHONY: demo test lint proto bench simulate soak fuzz clean
+PYTEST := -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+# The short suite is what depends on Python's insides, or on libraries, with a few whole jobs.
+NEWEST_PYTHON ?= 3.14
+SHORT := packages annotations protocol services
+SHORT_FOR_PYTHON := $(SHORT) bad_input fingerprints fresh_start graphs kernel_shortcuts keys \
+	loop_variables profile shipping spelling travelling_functions witness
+SHORT_FOR_LIBRARIES := $(SHORT) cli columns docker_engine parquet remote security values_as_data
+
+.PHONY: demo test test-newest test-lowest lint proto bench simulate soak fuzz clean
 
 demo: $(VENV)/installed
 	OVERHAND_CLUSTER=local $(BIN)/overhand run examples/wordcount.py examples/data/harbour.txt \
@@ -13,8 +22,16 @@ demo: $(VENV)/installed
 	@echo "The most frequent words, from build/demo:"
 	@sort -k2,2nr build/demo/part-* | sed 5q
 
+# The tests start thousands of Pythons, and none should have to compile Overhand again.
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m compileall -q client core master proto worker tests/support
+	$(BIN)/python $(PYTEST)
+
+test-newest: build/newest/installed
+	PYTHONDONTWRITEBYTECODE= build/newest/bin/python $(PYTEST) $(SHORT_FOR_PYTHON:%=tests/test_%.py)
+
+test-lowest: build/lowest/installed
+	PYTHONDONTWRITEBYTECODE= build/lowest/bin/python $(PYTEST) $(SHORT_FOR_LIBRARIES:%=tests/test_%.py)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
@@ -62,3 +79,18 @@ $(VENV)/installed: $(BUILD_INPUTS) | $(BIN)/python
 $(VENV)/installed-dev: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ $(VENV)/installed
+
+build/newest/installed: $(VENV)/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[test]'
+	touch $@
+
+# Overhand itself is copied from the main environment, so that the kernel is not built again.
+build/lowest/installed: $(VENV)/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip compile --quiet --python $(@D) --resolution lowest-direct pyproject.toml --extra s3 \
+		--output-file $(@D)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --constraints $(@D)/lowest.txt \
+		--requirements pyproject.toml --extra test
+	cp -R $(VENV)/lib/python*/site-packages/*overhand* $(@D)/lib/python*/site-packages
+	touch $@

@@ -23,6 +23,7 @@ def copy_for_other_python(folder):
     for name in SOURCES:
         shutil.copytree(ROOT / name, folder / name, ignore=left_out)
     shutil.copy(_kernel(), folder / KERNEL)
+    subprocess.run([OTHER_PYTHON, "-m", "compileall", "-q", folder], check=True)
     return os.pathsep.join(str(folder / name) for name in SOURCES)
 
 
