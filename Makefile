@@ -5,7 +5,8 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard core/overhand_core/kernel/*.p
 PROTOS := $(wildcard proto/overhand_proto/v1/*.proto)
 PROTOC := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto
 
-PYTEST := -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# Many tests mostly wait, so it takes three processes to keep two cores busy.
+PYTEST := -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 # The short suite is what depends on Python's insides, or on libraries, with a few whole jobs.
 NEWEST_PYTHON ?= 3.14

@@ -35,7 +35,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# These start first, so that neither process is left with one of them at the end.
+# These start first, so that no process is left with one of them at the end.
 LONG_GROUPS = """
     compose install every_runner master_faults packages randomised s3 spark whole_jobs worker_faults
 """.split()  # noqa: SIM905
@@ -43,7 +43,7 @@ LONG_GROUPS = """
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """When two processes share the tests, a file stays in one, and so does the Compose cluster."""
+    """When several processes share the tests, a file stays in one, and so does the Compose cluster."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
     items.sort(key=lambda item: group_of(item) not in LONG_GROUPS)

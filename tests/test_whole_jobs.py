@@ -31,6 +31,12 @@ class Combined(Unpack):
     combine = Unpack.reduce
 
 
+class Unchecked(Combined):
+    """The check forks the tests' large process many times, and is the same for any partitioner."""
+
+    check_combiner = False
+
+
 class Grouped(Combined):
     def group(self, key):
         return key[0]
@@ -74,7 +80,7 @@ def test_secondary_sort(pairs, memory, split_size):
 @given(pair_lists(), st.sampled_from([None, 2, 5]), memories, split_sizes)
 def test_ranges_are_sorted_throughout(pairs, reducers, memory, split_size):
     options = {"partitioner": overhand.RangePartitioner(), "split_size": split_size}
-    result = run(Combined(), pairs, memory, reducers=reducers, **options)
+    result = run(Unchecked(), pairs, memory, reducers=reducers, **options)
     assert repr(list(result)) == repr(naive(pairs, 1))
 
 
