@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 
+from support.edits import version
 from support.rerunning import Rerunner
 
 # It prints the fingerprint of the first stage, as workers would run it and as it would run inline.
@@ -186,15 +187,6 @@ HARMLESS = {
     "a moved lambda": case(driver=f"«|\n\n»{LINES}.map(lambda «a: a| a :(a)»)"),
     "a group's function": case(driver=f"{LINES}.group_by(len).reduce(lambda k, v: [«1|2»])"),
 }
-
-
-def version(files, side):
-    def chosen(text):
-        first, *edits = text.split("«")
-        pairs = (edit.split("»") for edit in edits)
-        return first + "".join(both.split("|")[side] + rest for both, rest in pairs)
-
-    return {name: chosen(text) for name, text in files.items()}
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,10 @@
 """A job that has failed goes on from its finished tasks."""
 
 import asyncio
+import contextlib
 import os
 import re
+import textwrap
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,8 +13,10 @@ import pytest
 import overhand
 from overhand import JobFailed, Pairs, UsageError, agg
 from overhand_core.operators import shedding
+from support.edits import version
 from support.jobs import Gate
 from support.ledger import Ledger, entries_in
+from support.rerunning import Rerunner
 from support.tools import command, wait_until
 
 
@@ -238,6 +242,179 @@ def test_it_is_refused_unless_the_input_and_the_steps_are_the_same(either, ledge
     os.utime(second, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(UsageError, match="b.txt has changed"):
         resume()
+
+
+# Its last map fails. Given that job's id it goes on, and compares itself with a run from nothing.
+PLACING = """
+import dataclasses, functools, json, operator, os, pathlib, sys
+import overhand
+from overhand import HashPartitioner, RangePartitioner, stable_hash
+
+{top}
+
+class Count(overhand.Job):
+    reducers, split_size, max_attempts = 4, 1, 1
+
+    def map(self, _, word):
+        assert word != "«last|»"
+        yield word, {value}
+
+    def reduce(self, word, counts):
+        yield word, {total}
+
+{members}
+
+if __name__ == "__main__":
+    job, run = Count(), overhand.Client("inline").run
+{driver}
+    try:
+        resumed = run(job, "in", "resumed", resume=sys.argv[1] or None)
+    except AssertionError as error:
+        print(json.dumps(error.__notes__[-1].split('"')[1]))
+    else:
+        run(job, "in", "whole")
+        parts = [sorted(pathlib.Path(name).glob("part*")) for name in ("resumed", "whole")]
+        texts = [[part.read_text() for part in one] for one in parts]
+        print(json.dumps([*texts, resumed.counters.get("reused_tasks", 0)]))
+"""
+
+
+def mend(*members, place="", top="", driver="", value="1", total="sum(counts)", files=None):
+    """Each «one|other» in it is the edit. `place` is what `partition` takes the hash of."""
+    if place:
+        members += (f"def partition(self, key, _, n): return stable_hash({place}) % n",)
+    members, driver = (textwrap.indent(text, "    ") for text in ("\n".join(members), driver))
+    script = PLACING.format(top=top, members=members, driver=driver, value=value, total=total)
+    words = [first + second for first in "abcd" for second in "ab"]
+    inputs = {f"in/{number}": "\n".join(words) for number in range(2)}
+    return {"job.py": script, **inputs, "in/2": "\n".join([*words, "last"]), **(files or {})}
+
+
+CUT = "def cut(key, n=«1|2»): return key[:n]"
+READS = "def setup(self): self.n = int({}.read_text())"
+WRITES = "def write(self, file, key, value): file.write(f'{key}«,|;»{value}'.encode())"
+MOVES_KEYS = {
+    "the hook": mend(place="key[:«1|2»]"),
+    "an attribute": mend("n = «1|2»", place="key[:self.n]"),
+    "a parameter": mend(place="key[:self.n]", driver="job.n = «1|2»"),
+    "a slot": mend("__slots__ = ['n']", place="key[:self.n]", driver="job.n = «1|2»"),
+    "a property": mend("@property", "def n(self): return «1|2»", place="key[:self.n]"),
+    "a job that is handed on": mend(
+        place="key[:n_of(self)]", top="n_of = lambda job: vars(job)['n']", driver="job.n = «1|2»"
+    ),
+    "an overridden method": mend(
+        "def n(self): return 1",
+        place="key[:self.n()]",
+        driver="class Mended(Count):\n def n(self): return 2\njob = «Count|Mended»()",
+    ),
+    "setup": mend("def setup(self): self.n = «1|2»", place="key[:self.n]"),
+    "setattr": mend("def setup(self): setattr(self, 'n', «1|2»)", place="key[:self.n]"),
+    "a table that setup fills": mend(
+        "def setup(self): SAME.update(n=«1|2»)", place="key[:T['n']]", top="T = SAME = {}"
+    ),
+    "a global that setup sets": mend(
+        "def setup(self): load()", place="key[:N]", top="N = 0\ndef load(): global N; N = «1|2»"
+    ),
+    "what map leaves": mend(
+        "def note(self): self.n = «1|2»", value="self.note() or 1", place="key[:self.n]"
+    ),
+    "a global": mend(place="key[:N]", driver="N = «1|2»"),
+    "a closure": mend(place="f(key)", top="f = (lambda n: lambda key: key[:n])(«1|2»)"),
+    "a default": mend(place="cut(key)", top=CUT),
+    "another module": mend(place="h.cut(key)", top="import h", files={"h.py": CUT}),
+    "a late import": mend(
+        "def group(self, key):\n from h import cut\n return cut(key)", files={"h.py": CUT}
+    ),
+    "group": mend("def group(self, key): return key[:self.n]", driver="job.n = «1|2»"),
+    "on": mend("partitioner = HashPartitioner(on=lambda key: cut(key))", top=CUT),
+    "a partial": mend(
+        "partitioner = HashPartitioner(on=functools.partial(cut, n=«1|2»))",
+        top="def cut(key, n): return key[:n]",
+    ),
+    "an itemgetter": mend("partitioner = HashPartitioner(on=operator.itemgetter(«0|1»))"),
+    "a partitioner's class": mend(
+        "partitioner = Own()",
+        top="class Own(HashPartitioner):\n def placer(self, n): return lambda key: «0|1»",
+    ),
+    "a side file": mend(
+        "files = ['n']", READS.format("self.file('n')"), place="key[:self.n]", files={"n": "«1|2»"}
+    ),
+    "a side file by another name": mend(
+        "files = ['n']",
+        place="key[:int(side('n').read_text())]",
+        top="from overhand import file as side",
+        files={"n": "«1|2»"},
+    ),
+    "a file": mend(
+        READS.format("pathlib.Path('n.txt')"), place="key[:self.n]", files={"n.txt": "«1|02»"}
+    ),
+    "the environment": mend(place="key[:int(os.environ['N'])]", driver="os.environ['N'] = '«1|2»'"),
+    "an output format's code": mend(
+        "reducers, output_format = 0, Own()", top=f"class Own(overhand.Format):\n {WRITES}"
+    ),
+    "an input format's setting": mend(
+        "input_format = Own(encoding='«utf-8|latin-1»')", top="class Own(overhand.Text): pass"
+    ),
+}
+PLACED = "n = 1", "def group(self, key): return cut(key, self.n)"
+HELPER = "def cut(key, n): return key[:n]\n"
+LEAVES_KEYS = {
+    "map and reduce": mend(
+        *PLACED, top=HELPER, value="«self.n|+self.n»", total="«sum|len»(counts)"
+    ),
+    "their helper": mend(*PLACED, top=HELPER + "def f(): return «1|2 - 1»", value="f()"),
+    "their helper in the same module": mend(
+        place="h.cut(key, 1)",
+        top="import h",
+        value="h.f()",
+        files={"h.py": HELPER + "def f(): return «1|2 // len('ab')»"},
+    ),
+    "their method and parameter": mend(
+        *PLACED, "def __init__(self): self.m = «1|2»", "def f(self): «1|2»", top=HELPER
+    ),
+    "a new import and a new table": mend(
+        *PLACED, top=HELPER + "«|import msgspec; T = sorted('a')»"
+    ),
+    "their part of setup": mend("n = 1", "def setup(self): self.m = «1|2»", place="key[:self.n]"),
+    "their side file": mend(*PLACED, "files = ['n']", top=HELPER, files={"n": "«1|2»"}),
+    "a comment": mend("«|# Why.\n»" + PLACED[0], PLACED[1], top="«|\n\n»" + HELPER),
+    "map, beside setup": mend("def setup(self): self.n = 1", place="key[:self.n]", value="«1|+1»"),
+    "map, beside on": mend("partitioner = HashPartitioner(on=lambda k: k[0])", value="«1|+1»"),
+    "a subclass": mend(
+        *PLACED,
+        top=HELPER,
+        driver="class Mended(Count):\n def map(s, _, w): yield w, 1\njob = «Count|Mended»()",
+    ),
+    "an input format's code": mend(
+        "input_format = Own()",
+        top="class Own(overhand.Format):\n def read(self, file):\n"
+        "  return enumerate(file.read().decode(«|'ascii'»).split())",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def rerunner():
+    with contextlib.closing(Rerunner()) as rerunner:
+        yield rerunner
+
+
+@pytest.mark.parametrize("name", MOVES_KEYS | LEAVES_KEYS)
+def test_maps_are_kept_only_if_they_fit_with_the_new_ones(rerunner, tmp_path, name):
+    files = (MOVES_KEYS | LEAVES_KEYS)[name]
+    job_id = rerunner.run(tmp_path, version(files, 0), "")
+    resumed, whole, kept = rerunner.run(tmp_path, version(files, 1), job_id)
+    assert resumed == whole
+    assert bool(kept) == (name in LEAVES_KEYS)
+
+
+def test_a_subclass_in_another_script_keeps_the_maps(rerunner, tmp_path):
+    files = mend(*PLACED, top=HELPER)
+    job_id = rerunner.run(tmp_path, old := version(files, 0), "")
+    mending = "class Mended(old.Count):\n def map(s, _, w): yield w, 1\njob = Mended()"
+    files = version(mend(top="import old", driver=mending), 1)
+    resumed, whole, kept = rerunner.run(tmp_path, files | {"old.py": old["job.py"]}, job_id)
+    assert resumed == whole and kept
 
 
 def test_a_pipeline_may_have_other_functions_but_not_other_aggregates(client, ledger):

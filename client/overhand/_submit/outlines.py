@@ -4,9 +4,9 @@ A step's *outline* is what kind of step it is. If that differs, resume is refuse
 *layout* is what decides how its tasks' outputs fit together. If that differs, they run again.
 """
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
-from types import CodeType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,10 +16,12 @@ from overhand_core.api.job import Job, hook
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.code.program import StepCode
 from overhand_core.digests import digest_of
-from overhand_core.inspection import code_called_by
+from overhand_core.formats.base import Format
 from overhand_core.pipeline.items import Keep, Write
 from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
+
+from .fingerprinting.reach import digest_of_reach
 
 _NO_MATTER = ("label", "_label", "place")
 _MAY_BE_MENDED = ("function", "concurrency", "size", "form")
@@ -40,31 +42,54 @@ def outline_of(job: Job) -> str:
 
 def with_layouts(stages: Sequence[Stage], codes: Sequence[StepCode]) -> tuple[Stage, ...]:
     """`codes` are those of the steps."""
+    placing = functools.cache(lambda step: _placing(codes[step]))
+    layouts = (_layout(stage, codes, placing) for stage in stages)
     return tuple(
-        replace(stage, layout={name: digest_of(facts) for name, facts in _layout(stage, codes)})
-        for stage in stages
+        replace(stage, layout={name: digest_of(facts) for name, facts in layout})
+        for stage, layout in zip(stages, layouts, strict=True)
     )
 
 
-def _layout(stage: Stage, codes: Sequence[StepCode]) -> Iterator[tuple[str, object]]:
+def _layout(
+    stage: Stage, codes: Sequence[StepCode], placing: Callable[[int], object]
+) -> Iterator[tuple[str, object]]:
     first, last = codes[stage.steps[0]], codes[stage.steps[-1]]
     if any(isinstance(source, InputFiles) for source in stage.inputs):
         yield "the input's format", _described(first.input_formats)
     if any(isinstance(target, ToParts) and target.is_output for target in stage.outputs):
         ending = last.job if isinstance(last.job, Operator) else None
-        yield "the output's format", _described([last.output, ending])
+        # Parts are read as one output, so here the code counts, which for the input it does not.
+        is_own = not _is_ours(type(last.output.format))
+        writing = is_own and digest_of_reach(last.job, (), last.output.format)
+        yield "the output's format", (_described([last.output, ending]), writing)
+    # A reducer's pieces begin and end at groups, even if its input comes out as it was.
+    if stage.phase is Phase.REDUCE and "group" in _placing_hooks(first.job):
+        yield "the grouping of keys", placing(stage.steps[0])
     if stage.makes_buckets or stage.phase is Phase.SAMPLE:
-        placing = [getattr(last.partitioner, "on", None)]
-        if not isinstance(last.job, Operator):
-            placing += hook(last.job, "partition"), hook(last.job, "group")
-            if isinstance(aggregate := hook(last.job, "reduce"), Aggregate):
-                yield "the aggregate", _described(aggregate)
-        instructions = [_instructions(code_called_by(function)) for function in placing]
-        yield "the placing of keys", (_described(last.partitioner), instructions)
+        if isinstance(aggregate := hook(last.job, "reduce"), Aggregate):
+            yield "the aggregate", _described(aggregate)
+        yield "the placing of keys", placing(stage.steps[-1])
+
+
+def _placing_hooks(job: Job) -> list[str]:
+    """A pipeline's are Overhand's own, and follow from its outline."""
+    names = () if isinstance(job, Operator) else ("partition", "group")
+    return [name for name in names if hook(job, name)]
+
+
+def _placing(code: StepCode) -> object:
+    hooks, kind = _placing_hooks(code.job), type(code.partitioner)
+    if code.partitioner and not _is_ours(kind):
+        return hooks, digest_of_reach(code.job, hooks, code.partitioner)
+    state = vars(code.partitioner) if code.partitioner else {}
+    # As tuples, since nothing changes Overhand's own lists.
+    given = tuple(tuple(one) if isinstance(one, list) else one for one in state.values())
+    has_more = hooks or any(one not in (None, ()) for one in given)
+    return hooks, kind.__name__, has_more and digest_of_reach(code.job, hooks, given)
 
 
 def _described(thing: Any, depth: int = 0) -> object:
-    """Plain data and Overhand's own objects in full, and a user's code by nothing."""
+    """Plain data, formats and Overhand's own objects in full, and a user's code by nothing."""
     kind = type(thing)
     if thing is None or kind in (bool, int, float, str, bytes, slice, re.Pattern):
         return ascii(thing)
@@ -76,18 +101,12 @@ def _described(thing: Any, depth: int = 0) -> object:
         return sorted(str(_described(one, depth + 1)) for one in thing)
     if isinstance(thing, dict):
         return _described([item for item in thing.items() if item[0] not in _NO_MATTER], depth)
-    if _is_ours(kind):
+    if _is_ours(kind) or isinstance(thing, Format):
         own = getattr(thing, "__dict__", None) or getattr(thing, "value", None)
         return kind.__name__, _described(own, depth + 1)
     if callable(thing):
         return "code"
     return ascii(thing) if kind.__module__ in _WITH_TRUE_REPRS else kind.__name__
-
-
-def _instructions(code: Any) -> object:
-    if not isinstance(code, CodeType):
-        return _described(code)
-    return code.co_code, code.co_names, list(map(_instructions, code.co_consts))
 
 
 def _is_ours(kind: type) -> bool:

@@ -52,6 +52,7 @@ _NAME_IN_TEXT = re.compile(r"(?:[@{.]|\b(?:from|join)\s+)([^\W\d]\w*)", re.I)
 class Mentions:
     names: set[str] = field(default_factory=set)  # of globals
     attributes: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)  # globals and attributes
     texts: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)  # in those texts, that a library may look up
     imports: set[str] = field(default_factory=set)  # A relative one starts with dots.
@@ -60,6 +61,7 @@ class Mentions:
     def add(self, other: "Mentions") -> None:
         self.names |= other.names
         self.attributes |= other.attributes
+        self.assigned |= other.assigned
         self.texts |= other.texts
         self.words |= other.words
         self.imports |= other.imports
@@ -90,6 +92,8 @@ def mentions_in(code: CodeType) -> Mentions:
                 found.finds |= _BY_BUILTIN[step.argval]
         elif step.opname in _ATTRIBUTE_LOADS:
             found.attributes.add(step.argval)
+        elif step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            found.assigned.add(step.argval)
         elif step.opname == "IMPORT_NAME":
             module = "." * steps[at - 2].argval + step.argval
             within = module + "." * bool(step.argval)

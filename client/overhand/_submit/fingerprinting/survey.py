@@ -35,6 +35,7 @@ class Survey:
         self.homes: set[str] = set()  # of what the steps use
         self.imported: set[str] = set()  # those, and what their modules import
         self.caches: list[Any] = []
+        self.holds_changeable = False
         self._digests = defaultdict[str, set[str]](set)  # by what the user calls each thing
         self._taken: set[object] = set()
         self._docstrings: set[str] = set()
@@ -64,7 +65,7 @@ class Survey:
             for position, role in enumerate(roles):
                 for name, value in role.parameters.items():
                     if self._is_asked_for(name, role.hooks):
-                        self._take(f"the parameter {name}", (position, name), value)
+                        self._take_parameter(name, position, value)
             self._follow_objects()
             self._follow_source()
 
@@ -96,6 +97,9 @@ class Survey:
         sources = filter(None, map(self._modules.source, self.imported))
         return {os.path.dirname(os.path.abspath(source.filename)) for source in sources}
 
+    def _take_parameter(self, name: str, position: int, value: Any) -> None:
+        self._take(f"the parameter {name}", (position, name), value)
+
     def _take(self, title: str, place: object, value: object, is_definition: bool = False) -> None:
         """`place` tells it from others that have this title."""
         if (key := (title, place, id(value), is_definition)) in self._taken:
@@ -110,6 +114,7 @@ class Survey:
         self.homes |= found.homes
         self.imported |= found.homes
         self.caches += found.caches
+        self.holds_changeable |= found.is_changeable
         self._held_modules |= found.held_modules
         self._globals |= found.globals
         self._docstrings.add(digest(place, found.docstrings))
@@ -132,11 +137,11 @@ class Survey:
             kind = "class" if isinstance(one, type) else "function"
             title = self._modules.title(one.__module__) or f"the {kind} {one.__name__}"
             is_job = any(one is job for job in self._examiner.jobs)
-            place = self._examiner.jobs.index(one) if is_job else _place_of(one)
+            place = self._examiner.jobs.index(one) if is_job else self._called(*_place_of(one))
             self._take(title, place, one, is_definition=True)
             for name, member in self._members_of_job(one).items() if is_job else ():
                 if self._is_asked_for(name, self._hooks[_place_of(one)]):
-                    self._self_is_loose |= _lets_go(name, member)
+                    self._self_is_loose |= lets_go(name, member)
                     self._take(title, (place, name), member)
         for home in list(self.imported):
             if module := self._modules.loaded(home):
@@ -147,7 +152,10 @@ class Survey:
             if name in (space := getattr(sys.modules.get(home), "__dict__", {})):
                 is_code = isinstance(space[name], type | FunctionType | ModuleType)
                 title = (is_code and self._modules.title(home)) or f"the global {name}"
-                self._take(title, (home, name), space[name])
+                self._take(title, self._called(home, name), space[name])
+
+    def _called(self, home: str, name: str) -> tuple[str, str]:
+        return "" if home == self._examiner.unnamed else home, name
 
     def _members_of_job(self, cls: type) -> dict[str, Any]:
         """A dataclass lists its fields in several places, which would make them all count."""
@@ -204,7 +212,7 @@ class Survey:
         if self.mentions.finds & (Finds.MODULES | Finds.DEFINITIONS):
             self.imported |= self._modules.within_reach(self.imported)
         self.imported.update([one for name in self.imported for one in with_parents(name)])
-        for home in list(self.imported):
+        for home in self._homes_to_read():
             source = self._modules.source(home)
             for statement in statements_in(source.tree) if source else ():
                 if statement in self._statements or not self._matters(home, statement):
@@ -221,6 +229,9 @@ class Survey:
                         self._use(home, member)
                         if not member.is_definition:  # as in `combine = reduce`
                             hooks |= member.mentions.names
+
+    def _homes_to_read(self) -> list[str]:
+        return list(self.imported)
 
     def _matters(self, home: str, statement: Statement) -> bool:
         finds = self.mentions.finds
@@ -249,7 +260,7 @@ def _place_of(definition: Any) -> tuple[str, str]:
     return definition.__module__, definition.__qualname__
 
 
-def _lets_go(name: str, member: object) -> bool:
+def lets_go(name: str, member: object) -> bool:
     """Whether this member of a job's class may hand the job to other code."""
     function = getattr(member, "fget", None) or getattr(member, "func", member)
     if isinstance(member, classmethod):

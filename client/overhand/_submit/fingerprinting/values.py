@@ -27,6 +27,7 @@ import xxhash
 from overhand._submit.bundling.refusals import is_the_clients_own
 from overhand._submit.bundling.sources import is_local_module
 from overhand_core.annotations import with_plain_annotations
+from overhand_core.api import helpers
 from overhand_core.code import random_streams
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.code.snapshot import CACHED_FUNCTION
@@ -61,6 +62,7 @@ class Finding:
     caches: list[Any] = field(default_factory=list)
     is_opaque: bool = False  # Part of it, such as a connection, does not show what it holds.
     is_unfinished: bool = False
+    is_changeable: bool = False  # Part of it, such as a list, can be changed in place.
 
 
 def members_of(cls: type) -> dict[str, Any]:
@@ -76,16 +78,19 @@ def is_library(module: str) -> bool:
 
 
 class Examiner:
-    """`jobs` are classes that always go by name, since their members are taken one by one."""
+    """`jobs` are classes that always go by name, since their members are taken one by one.
 
-    def __init__(self, jobs: list[type]) -> None:
-        self.jobs = jobs
+    `unnamed` is a module whose name makes no difference.
+    """
+
+    def __init__(self, jobs: list[type], unnamed: str = "") -> None:
+        self.jobs, self.unnamed = jobs, unnamed
         self._found: dict[tuple[int, bool], tuple[object, Finding]] = {}
 
     def examine(self, value: object, is_definition: bool = False) -> Finding:
         """Of a definition, what it is and not only its name."""
         if (key := (id(value), is_definition)) not in self._found:
-            walk = _Walk(self.jobs, value if is_definition else None)
+            walk = _Walk(self.jobs, self.unnamed, value if is_definition else None)
             try:
                 walk.add(value)
             except Exception:  # It is nested too deeply, say.
@@ -96,9 +101,9 @@ class Examiner:
 
 
 class _Walk:
-    def __init__(self, jobs: list[type], definition: object) -> None:
+    def __init__(self, jobs: list[type], unnamed: str, definition: object) -> None:
         self.found, self.hash = Finding(), xxhash.xxh3_128()
-        self._jobs, self._definition = jobs, definition
+        self._jobs, self._unnamed, self._definition = jobs, unnamed, definition
         self._met: dict[int, tuple[int, object]] = {}  # held, so that no id is used twice
         self._generators = list(map(id, random_streams.global_generators().values()))
 
@@ -119,6 +124,9 @@ class _Walk:
 
     def _write(self, *facts: Any) -> None:
         self.hash.update(marshal.dumps(facts, _WITHOUT_REFERENCES))
+
+    def _write_from(self, kind: str, home: str, name: str) -> None:
+        self._write(kind, "" if home == self._unnamed else home, name)
 
     def _note_texts(self, values: Iterable[object]) -> None:
         for value in values:
@@ -173,13 +181,17 @@ class _Walk:
             else:
                 found.mentions.add_name(value.__module__.partition(".")[0])
                 found.mentions.add_name(value.__qualname__)
-            self._write("name", value.__module__, value.__qualname__)
+            if value is helpers.file:  # whatever the code calls it
+                found.mentions.names.add("file")
+            self._write_from("name", value.__module__, value.__qualname__)
         else:
             return False
         return True
 
     def _add_contents(self, value: Any) -> None:
         kind = type(value)
+        is_function = callable(value) and hasattr(kind, "__get__")  # perhaps a compiled one
+        self.found.is_changeable |= not (is_function or issubclass(kind, _UNCHANGING))
         if kind is list:
             self._add_all("list", value)
         elif kind is set:
@@ -224,9 +236,9 @@ class _Walk:
         if is_a_modules:
             found.homes.add(home)
         if is_a_modules and is_library(home):
-            self._write("function", home, digest_of_bytecode(code))
+            self._write_from("function", home, digest_of_bytecode(code))
         else:
-            self._write("function", home, digest_of_code(code))
+            self._write_from("function", home, digest_of_code(code))
             found.docstrings.append(function.__doc__)
             names = self._note_mentions(code, space)
             if is_a_modules:
@@ -234,7 +246,7 @@ class _Walk:
             else:
                 self._add_mapping({name: space[name] for name in sorted(names & space.keys())})
         parts = function.__defaults__, function.__kwdefaults__, function.__closure__
-        self._add_all("state", (*parts, vars(function)))
+        self._add_all("state", (*parts, vars(function) or None))
 
     def _note_mentions(self, code: CodeType, space: dict[str, Any]) -> set[str]:
         """Return the globals that it reads."""
@@ -251,7 +263,7 @@ class _Walk:
     def _add_class(self, cls: type) -> None:
         self.found.homes.add(str(cls.__module__))
         self.found.docstrings.append(cls.__doc__)
-        self._write("class", str(cls.__module__), cls.__qualname__)
+        self._write_from("class", str(cls.__module__), cls.__qualname__)
         self._add_all("bases", (type(cls), *cls.__bases__))
         # A package may put the docstrings of its subclasses to use, as in a prompt or a schema.
         if any(is_package(base.__module__) and is_library(base.__module__) for base in cls.__mro__):
@@ -286,7 +298,7 @@ class _Walk:
             self.found.mentions.add_name(home.lstrip("_"))
             if kind is not BuiltinFunctionType and not is_library(home):
                 self._add_all("state", (kind, getattr(value, "__dict__", None)))
-            self._write("global", home, reduced)
+            self._write_from("global", home, reduced)
             return
         make, *rest = reduced
         if is_library(home := str(getattr(make, "__module__", ""))) and type(make) is FunctionType:
@@ -301,6 +313,7 @@ class _Walk:
 
 
 _DEFINITIONS = (type, FunctionType, CACHED_FUNCTION)
+_UNCHANGING = (BuiltinFunctionType, CodeType, property, re.Pattern, PurePath)
 
 
 def is_package(module: str) -> bool:
