@@ -248,6 +248,20 @@ def test_inline_a_threads_or_a_contexts_value_counts(rerunner, tmp_path, setting
     assert inline[0] != inline[1]
 
 
+@pytest.mark.parametrize(
+    ("library", "setting"),
+    [
+        ("csv", "csv.register_dialect('own', delimiter='«,|;»')"),
+        ("numpy", "numpy.set_printoptions(precision=«1|2»)"),
+        ("pandas", "pandas.set_option('display.precision', «1|2»)"),
+    ],
+)
+def test_inline_a_librarys_setting_counts(rerunner, tmp_path, library, setting):
+    given = case(library, f"import {library}", driver=setting)
+    _, (before, after) = before_and_after(rerunner, tmp_path, given, GUARD)
+    assert {title for title, _ in before.items() ^ after.items()} == {f"a setting of {library}"}
+
+
 def test_inline_what_cannot_be_compared_is_never_the_same(rerunner, tmp_path):
     given = case("DB", "import sqlite3\nDB = sqlite3.connect(':memory:')")
     on_workers, inline = before_and_after(rerunner, tmp_path, given, GUARD)

@@ -22,6 +22,7 @@ from overhand_core.code.decimal_context import DecimalContext
 from overhand_core.plan.graph import Links, Stage, reachable
 
 from . import surroundings
+from .library_settings import settings_of
 from .modules import Modules
 from .roles import job_classes, roles_in
 from .survey import Survey
@@ -98,6 +99,10 @@ class _Program:
                 facts[title] = facts.get(title), position, self._side_files[path]
         if surroundings.reads_arguments(survey.mentions):
             facts["the command line"] = sys.argv
+        if self._is_inline:
+            tops = {home.partition(".")[0].lstrip("_") for home in survey.homes}
+            for name, settings in settings_of(tops).items():
+                facts[f"a setting of {name}"] = self._examiner.examine(settings).digest
         if seeds := surroundings.seeds(survey.mentions, self._uses_packages(survey)):
             facts["the random seed"] = seeds
         if any(map(survey.mentions.has, _FINDING_DATA)):
