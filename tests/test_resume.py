@@ -408,6 +408,14 @@ def test_maps_are_kept_only_if_they_fit_with_the_new_ones(rerunner, tmp_path, na
     assert bool(kept) == (name in LEAVES_KEYS)
 
 
+def test_inline_maps_that_go_by_hash_run_again_in_another_process(rerunner, tmp_path):
+    files = mend(place="hash(key)")
+    job_id = rerunner.run(tmp_path, version(files, 0), "")
+    with contextlib.closing(Rerunner(PYTHONHASHSEED="1234")) as other:
+        resumed, whole, _ = other.run(tmp_path, version(files, 1), job_id)
+    assert resumed == whole
+
+
 def test_a_subclass_in_another_script_keeps_the_maps(rerunner, tmp_path):
     files = mend(*PLACED, top=HELPER)
     job_id = rerunner.run(tmp_path, old := version(files, 0), "")

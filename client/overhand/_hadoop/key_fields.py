@@ -98,8 +98,7 @@ def _number(text: bytes) -> int | Decimal:
 
 
 class HadoopPartitioner(HashPartitioner):
-    """Resume compares two partitioners' data but not their functions. So `rules` has, as data,
-    all that decides where a key goes and in what order."""
+    """`rules` has all that decides where a key goes and in what order, for resume to compare."""
 
     def __init__(self, hash_of: Callable[[Any], int], rules: object) -> None:
         super().__init__()

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.job import Job, hook
 from overhand_core.code.origins import OUR_PACKAGES
-from overhand_core.code.program import StepCode
 from overhand_core.digests import digest_of
 from overhand_core.formats.base import Format
 from overhand_core.pipeline.items import Keep, Write
@@ -22,6 +21,7 @@ from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
 
 from .fingerprinting.reach import digest_of_reach
+from .settings import PreparedStep
 
 _NO_MATTER = ("label", "_label", "place")
 _MAY_BE_MENDED = ("function", "concurrency", "size", "form")
@@ -40,10 +40,11 @@ def outline_of(job: Job) -> str:
     return next((one.__name__ for one in classes if not _is_ours(one)), type(job).__name__)
 
 
-def with_layouts(stages: Sequence[Stage], codes: Sequence[StepCode]) -> tuple[Stage, ...]:
-    """`codes` are those of the steps."""
-    placing = functools.cache(lambda step: _placing(codes[step]))
-    layouts = (_layout(stage, codes, placing) for stage in stages)
+def with_layouts(
+    stages: Sequence[Stage], steps: Sequence[PreparedStep], is_inline: bool
+) -> tuple[Stage, ...]:
+    placing = functools.cache(lambda step: _placing(steps[step], is_inline))
+    layouts = (_layout(stage, steps, placing, is_inline) for stage in stages)
     return tuple(
         replace(stage, layout={name: digest_of(facts) for name, facts in layout})
         for stage, layout in zip(stages, layouts, strict=True)
@@ -51,16 +52,17 @@ def with_layouts(stages: Sequence[Stage], codes: Sequence[StepCode]) -> tuple[St
 
 
 def _layout(
-    stage: Stage, codes: Sequence[StepCode], placing: Callable[[int], object]
+    stage: Stage, steps: Sequence[PreparedStep], placing: Callable[[int], object], is_inline: bool
 ) -> Iterator[tuple[str, object]]:
-    first, last = codes[stage.steps[0]], codes[stage.steps[-1]]
+    final = steps[stage.steps[-1]]
+    first, last = steps[stage.steps[0]].code, final.code
     if any(isinstance(source, InputFiles) for source in stage.inputs):
         yield "the input's format", _described(first.input_formats)
     if any(isinstance(target, ToParts) and target.is_output for target in stage.outputs):
         ending = last.job if isinstance(last.job, Operator) else None
         # Parts are read as one output, so here the code counts, which for the input it does not.
         is_own = not _is_ours(type(last.output.format))
-        writing = is_own and digest_of_reach(last.job, (), last.output.format)
+        writing = is_own and digest_of_reach(final, (), last.output.format, is_inline)
         yield "the output's format", (_described([last.output, ending]), writing)
     # A reducer's pieces begin and end at groups, even if its input comes out as it was.
     if stage.phase is Phase.REDUCE and "group" in _placing_hooks(first.job):
@@ -77,15 +79,16 @@ def _placing_hooks(job: Job) -> list[str]:
     return [name for name in names if hook(job, name)]
 
 
-def _placing(code: StepCode) -> object:
+def _placing(step: PreparedStep, is_inline: bool) -> object:
+    code = step.code
     hooks, kind = _placing_hooks(code.job), type(code.partitioner)
     if code.partitioner and not _is_ours(kind):
-        return hooks, digest_of_reach(code.job, hooks, code.partitioner)
+        return hooks, digest_of_reach(step, hooks, code.partitioner, is_inline)
     state = vars(code.partitioner) if code.partitioner else {}
     # As tuples, since nothing changes Overhand's own lists.
     given = tuple(tuple(one) if isinstance(one, list) else one for one in state.values())
     has_more = hooks or any(one not in (None, ()) for one in given)
-    return hooks, kind.__name__, has_more and digest_of_reach(code.job, hooks, given)
+    return hooks, kind.__name__, has_more and digest_of_reach(step, hooks, given, is_inline)
 
 
 def _described(thing: Any, depth: int = 0) -> object:

@@ -108,7 +108,7 @@ class Submission:
         if self.reuse:
             paths = [one.path for one in self.outputs if one.path]
             stages = with_fingerprints(stages, self.steps, self.input, paths, self.is_inline)
-        stages = with_layouts(stages, self.code)
+        stages = with_layouts(stages, self.steps, self.is_inline)
         published = self.published or (PartsOf(len(stages) - 1),)
         spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
         return replace(

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from overhand._submit.side_files import SideFiles
+from overhand._submit.settings import PreparedStep
 from overhand_core.api.job import HOOKS, BuiltInJob, Job
 from overhand_core.reuse.seen import stamp_of_files
 
@@ -28,14 +28,16 @@ _RUN_BY_THE_CLIENT = ("__init__", "__post_init__")  # What they did is in the jo
 _RUN_UNASKED = ("__getattr__", "__getattribute__", "__getstate__", "__setstate__", "__reduce__")
 
 
-def digest_of_reach(job: Job, hooks: Collection[str], used: object) -> str:
+def digest_of_reach(
+    step: PreparedStep, hooks: Collection[str], used: object, is_inline: bool
+) -> str:
     """Of these hooks of the job, and of an object that is `used` beside them."""
-    parts = _Parts(job)
+    parts = _Parts(step.code.job)
     reach = parts.survey(hooks, used)
     if feeding := set(parts.that_feed(reach)):
         reach = parts.survey({*hooks, *feeding}, used)
     # Not the titles, which have the script's name in them.
-    return digest(sorted(reach.digests().values()), list(_from_outside(reach, job)))
+    return digest(sorted(reach.digests().values()), list(_from_outside(reach, step, is_inline)))
 
 
 class _Parts:
@@ -123,11 +125,13 @@ class _Reach(Survey):
         return [home for home in self.imported if home not in sys.modules]
 
 
-def _from_outside(reach: _Reach, job: Job) -> Iterator[object]:
+def _from_outside(reach: _Reach, step: PreparedStep, is_inline: bool) -> Iterator[object]:
     """No witness watches a job that has no `reuse`, so this goes by the names in its code."""
     mentions = reach.mentions
     if mentions.has("file"):
-        yield {name: surroundings.digest_of_file(one) for name, one in SideFiles(job.files).items()}
+        yield {name: surroundings.digest_of_file(one) for name, one in step.side_files.items()}
+    if is_inline and mentions.has("hash"):  # Workers all have one seed for it, in every job.
+        yield hash("text")
     if mentions.has("environ") or mentions.has("getenv"):
         yield sorted(item for item in os.environ.items() if item[0] in mentions.texts)
     if surroundings.reads_arguments(mentions):
