@@ -6,7 +6,7 @@ PROTOS := $(wildcard proto/overhand_proto/v1/*.proto)
 PROTOC := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto
 
 # Many tests mostly wait, so it takes three processes to keep two cores busy.
-PYTEST := -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+PYTEST := -P -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 # The short suite is what depends on Python's insides, or on libraries, with a few whole jobs.
 NEWEST_PYTHON ?= 3.14
@@ -31,8 +31,10 @@ test: $(VENV)/installed-dev
 test-newest: build/newest/installed
 	PYTHONDONTWRITEBYTECODE= build/newest/bin/python $(PYTEST) $(SHORT_FOR_PYTHON:%=tests/test_%.py)
 
+# The one test that is left out has a dummy NumPy, beside which an old pyarrow cannot be imported.
 test-lowest: build/lowest/installed
-	PYTHONDONTWRITEBYTECODE= build/lowest/bin/python $(PYTEST) $(SHORT_FOR_LIBRARIES:%=tests/test_%.py)
+	PYTHONDONTWRITEBYTECODE= build/lowest/bin/python $(PYTEST) -k 'not numpy_1' \
+		$(SHORT_FOR_LIBRARIES:%=tests/test_%.py)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -48,11 +48,14 @@ def stage(**changes):
     return fields | changes
 
 
+STEP = {"name": "step", "origin": "STEP_ORIGIN_JOB", "max_attempts": 1, "task_timeout": 60}
+
+
 def spec(**changes):
     fields = {
         "id": "0badc0de",
         "name": "by hand",
-        "steps": [{"name": "step", "max_attempts": 1, "task_timeout": 60}],
+        "steps": [STEP],
         "stages": [stage()],
         "files": [{"path": "/in", "size": 1}],
         "published": [{}],
@@ -67,7 +70,7 @@ def spec(**changes):
     [
         ({"id": "../up"}, "its id"),
         ({"stages": []}, "stages"),
-        ({"steps": [{}]}, "allows no attempt"),
+        ({"steps": [STEP | {"max_attempts": 0}]}, "allows no attempt"),
         ({"stages": [stage(phase=0)]}, "not a Phase"),
         ({"stages": [stage(outputs=[{}])]}, "Target.kind is not set"),
         ({"stages": [stage(inputs=[{"parts": {"stage": 0}}])]}, "stage 0 reads"),
