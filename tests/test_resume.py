@@ -203,7 +203,8 @@ def test_a_resumed_job_that_fails_is_resumed_in_its_turn(either, ledger, write, 
     result = either.run(Paid(ledger), folder, resume=job_id, **settings)
     assert [(key, sorted(numbers)) for key, numbers in result] == by_remainder(12)
     calls = ledger.take()
-    assert "0" not in calls and "5" in calls
+    # The other worker may have had one of the first tasks in hand, and another waiting.
+    assert len(set("01234").intersection(calls)) <= 2 and "5" in calls
     assert result.counters["reused_tasks"] >= 12 - len(calls)
 
 
