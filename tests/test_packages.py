@@ -10,6 +10,7 @@ import textwrap
 import pytest
 
 import overhand
+from overhand_core import limits
 from support.daemons import Daemons
 from support.jobs import Gate
 from support.packages import (
@@ -42,13 +43,14 @@ if __name__ == "__main__":
 @pytest.fixture(scope="module")
 def workers_python(tmp_path_factory):
     python = Python(tmp_path_factory.mktemp("workers") / "venv")
-    python.install("baked", "1.0")
+    python.install("baked", "1.0", ["beneath"])
+    python.install("beneath", "1.0")
     return python
 
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory, workers_python):
-    """A cluster whose one worker has Overhand and `baked`."""
+    """A cluster whose one worker has Overhand, `baked` and `beneath`."""
     with Daemons(tmp_path_factory.mktemp("bare") / "daemons") as daemons:
         daemons.master()
         daemons.first_worker = add_worker(daemons, workers_python, "--slots", 2)
@@ -177,9 +179,10 @@ def test_compiled_code_for_another_platform_is_fetched_for_the_workers(user, bar
     assert not any(Index.PASSWORD.encode() in data for data in contents(bare.folder).values())
 
 
+CONDAS = {"installer": "conda", "more": {"odd/a.so": ""}}
 CANNOT_BE_SENT = {
     "the user's own": ({"url": FROM_A_FOLDER}, "did not come from an index"),
-    "conda's": ({"installer": "conda", "more": {"odd/a.so": ""}}, 'requirements=["odd==1.0"]'),
+    "conda's": (CONDAS | {"requires": ["under"]}, 'requirements=["odd==1.0", "under==2.0"]'),
     "one of an unknown installer": ({"installer": ""}, "did not come from an index"),
 }
 
@@ -188,6 +191,7 @@ CANNOT_BE_SENT = {
 def test_what_did_not_come_from_an_index_is_not_looked_up(user, kind):
     how, fix = CANNOT_BE_SENT[kind]
     user.install("odd", "1.0", tag=A_MAC, **how)
+    user.install("under", "2.0", **CONDAS)
     user.publish("odd", "1.0", tag=THIS_PLATFORM)
     assert fix in user.refusal(version_of("odd"))
     if "url" in how:
@@ -198,7 +202,9 @@ def test_what_did_not_come_from_an_index_is_not_looked_up(user, kind):
 def test_a_strangers_package_of_the_same_name_is_not_used(user):
     user.install("odd", "1.0", tag=A_MAC)
     user.publish("odd", "1.0", tag=THIS_PLATFORM, code="print('something else')")
-    assert "the index has other code of that name" in user.refusal(version_of("odd"))
+    # Naming it opens the way to other versions in the index, which are the stranger's too.
+    refusal = user.refusal(version_of("odd"), requirements=["odd"])
+    assert "the index has other code of that name" in refusal
 
 
 def test_no_setup_py_is_run(user):
@@ -212,7 +218,19 @@ def test_no_setup_py_is_run(user):
 
 def test_what_the_job_can_do_without_is_left_out_and_said(user):
     user.install("odd", "1.0", tag=A_MAC, url=FROM_A_FOLDER)
-    finished = user.run("try:\n    import odd\nexcept ImportError:\n    return 'without'")
+    job = """
+class Plotted(overhand.Job):
+    def plot(self):
+        import odd"""
+    body = """
+if item:
+    import odd
+try:
+    import odd
+except Exception:
+    return 'without'"""
+    driver = "overhand.run(Plotted(), overhand.Pairs([]))"
+    finished = user.run(body, top=job, driver=driver)
     assert finished.stdout == '"without"\n'
     assert "may import odd, which the workers lack and cannot be sent" in finished.stderr
 
@@ -225,11 +243,52 @@ def test_a_version_that_differs_is_said_and_can_be_pinned(user):
     assert user.answer(version_of("baked"), requirements=["baked==2.0"]) == "2.0"
     user.install("needy", "1.0", ["baked>=2"], code="from baked import VERSION")
     assert user.answer(version_of("needy")) == "2.0"
+    user.install("above", "1.0", ["baked"])
+    finished = user.run("import above", requirements=["above @ git+https://127.0.0.1:9/above"])
+    assert "The address given for above is not a wheel's" in finished.stderr
+
+
+def test_a_version_that_differs_beneath_the_workers_package_is_said(user):
+    user.install("baked", "1.0", ["beneath"])
+    user.install("beneath", "2.0")
+    assert "The workers ran beneath 1.0 (you have 2.0)." in user.run("import baked").stderr
 
 
 def test_the_users_own_build_goes_before_the_workers_one(user):
     user.install("baked", "1.0", url=FROM_A_FOLDER, code="VERSION = 'mine'")
     assert user.answer(version_of("baked")) == "mine"
+
+
+def test_own_packages_bring_what_they_import_and_no_secret(user, bare):
+    """`mine` declares `my-tools`, whose module has another name. Neither declares its library."""
+    needs = ["my-tools", "private @ https://ada:a-token@127.0.0.1:9/private.whl"]
+    code, secret = "def late():\n    import leaf", {"mine/.env": "a-token"}
+    user.install("mine", "1.0", needs, url=FROM_A_FOLDER, code=code, more=secret)
+    user.install("leaf", "1.0")
+    user.install("twig", "1.0")
+    user.python.install_editable("my_tools", project := user.folder / "project")
+    write_files(project, {"kit/__init__.py": "import twig", "data/words": "linked"})
+    (project / "kit/data").symlink_to("../data")
+    (project / "kit/loop").symlink_to("..")
+    write_files(user.folder / "work", {"plugin.py": "NAME = 'plugin'"})
+    body = """
+import mine
+mine.late()
+kit, plugin = map(__import__, ["kit", "plugin"])
+return [open(kit.__path__[0] + "/data/words").read(), plugin.NAME]"""
+    assert user.answer(body, requirements=["plugin"]) == ["linked", "plugin"]
+    assert user.index.asked == []
+    assert not any(b"a-token" in data for data in contents(bare.folder).values())
+
+
+def test_a_wheel_goes_in_place_of_own_code_that_does_not_fit(user):
+    user.python.install_editable("quick", project := user.folder / "project")
+    # Too large to send, which is quicker to arrange than compiled for another machine.
+    write_files(project, {"quick/__init__.so": ""})
+    os.truncate(project / "quick/__init__.so", limits.OWN_PACKAGE_BYTES + 1)
+    assert "Build a wheel for the workers" in user.refusal(version_of("quick"))
+    wheel = make_wheel(user.folder, "quick", "5.0")
+    assert user.answer(version_of("quick"), requirements=[str(wheel)]) == "5.0"
 
 
 def test_pins_are_resolved_together(user):
@@ -254,8 +313,9 @@ def test_a_scripts_block_and_a_wheels_path(user, bare):
     wheel = make_wheel(user.folder, "loose", "4.0")
     user.publish("listed", "1.0")
     user.publish("listed", "2.0")
+    address = user.index.url.replace("simple", f"files/{user.publish('guarded', '1.0').name}")
     block = (
-        '# /// script\n# dependencies = ["overhand", "listed<2"]\n'
+        f'# /// script\n# dependencies = ["overhand", "listed<2", "guarded @ {address}"]\n'
         f'# [[tool.uv.index]]\n# url = "{user.index.url}"\n# ///'
     )
     body = "import listed, loose, inspect\n"
@@ -357,22 +417,14 @@ if __name__ == "__main__":
 """
 
 
-def ask_editable(user, package, reuse=False):
-    project, info = user.folder / "project", f"{package}-5.0.dist-info"
-    installed = {
-        f"{info}/METADATA": f"Name: {package}\nVersion: 5.0\nRequires-Dist: leaf\n",
-        f"{info}/direct_url.json": json.dumps(
-            {"url": project.as_uri(), "dir_info": {"editable": True}}
-        ),
-        f"{info}/INSTALLER": "pip",
-        f"{package}.pth": str(project),
-    }
-    if not (user.python.site / info).exists():
-        write_files(user.python.site, installed)
+def ask_editable(user, package, reuse=False, script="ask.py"):
+    project = user.folder / "project"
+    if not (user.python.site / f"{package}.pth").exists():
+        user.python.install_editable(package, project, "Requires-Dist: leaf\n")
     worker = user.daemons.first_worker.pid
-    script = WITHOUT_THE_FOLDER.format(package=package, project=project, worker=worker, reuse=reuse)
-    write_files(user.folder, {"ask.py": script})
-    finished = user.python.run("-B", user.folder / "ask.py", **user.variables())
+    text = WITHOUT_THE_FOLDER.format(package=package, project=project, worker=worker, reuse=reuse)
+    write_files(user.folder, {script: text})
+    finished = user.python.run("-B", user.folder / script, **user.variables())
     return finished.stdout.strip() or finished.stderr
 
 
@@ -391,6 +443,14 @@ def answer():
     write_files(user.folder / "project/mine", files)
     expected = "5.0", "1.0", ["large.bin", "plugin.py"], 2**25
     assert ask_editable(user, "mine") == f"{expected} False"
+    # As setuptools leaves it in a project, where it hides the installed metadata from a script.
+    egg = {
+        "PKG-INFO": "Name: mine\nVersion: 5.0\n",
+        "requires.txt": "leaf",
+        "top_level.txt": "mine",
+    }
+    write_files(user.folder / "project/mine.egg-info", egg)
+    assert ask_editable(user, "mine", script="project/ask.py") == f"{expected} False"
     assert user.index.asked == []
 
 

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import http.server
+import json
 import os
 import subprocess
 import sysconfig
@@ -90,6 +91,20 @@ class Python:
             files[f"{info}/direct_url.json"] = url
         write_files(self.site, files)
 
+    def install_editable(self, name, project, headers=""):
+        info, url = (
+            f"{name}-5.0.dist-info",
+            {"url": project.as_uri(), "dir_info": {"editable": True}},
+        )
+        files = {
+            f"{info}/METADATA": f"Name: {name}\nVersion: 5.0\n{headers}",
+            f"{info}/direct_url.json": json.dumps(url),
+            f"{info}/INSTALLER": "pip",
+            f"{info}/RECORD": f"{name}.pth,,\n",
+            f"{name}.pth": str(project),
+        }
+        write_files(self.site, files)
+
     def variables(self, **more):
         kept = (name for name in os.environ if not name.startswith(("PIP_", "UV_", "PYTHONPATH")))
         return {name: os.environ[name] for name in kept} | {"PIP_CONFIG_FILE": os.devnull} | more
@@ -120,7 +135,8 @@ class Index(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.asked = folder, []
         self.url = f"http://ada:{self.PASSWORD}@127.0.0.1:{self.server_port}/simple"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        # Shutting down waits for a poll, which by default comes twice a second.
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()

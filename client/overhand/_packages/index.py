@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from overhand._display import say_on_terminal
+from overhand._submit.requirements import without_passwords
 from overhand_core import machine
 from overhand_core.digests import digest_of
 from overhand_core.packages import environment
@@ -22,7 +23,7 @@ _FORMAT = 1
 _MOST_BYTES = 10 << 30
 _SECONDS_IN_USE = 3600  # by another process, which may still be sending it
 _SETTINGS = re.compile(r"(PIP|UV)_.*(INDEX|LINKS|CONFIG).*")
-_UVS_GLIBCS = (*range(40, 30, -1), 28, 17)
+_GLIBCS_THAT_UV_KNOWS = (*range(40, 30, -1), 28, 17)
 
 
 class NotFetched(Exception):
@@ -39,7 +40,7 @@ def clear_cache() -> None:
 
 class Index:
     def __init__(self, workers: Environment, uses_uv: bool) -> None:
-        """uv and pip each have settings of their own, so the one that the user has used is."""
+        """`uses_uv` matters because uv and pip do not read each other's settings."""
         self._workers, self._uv = workers, shutil.which("uv") if uses_uv else None
         self._cache = FolderCache(_cache_folder(), _MOST_BYTES)
 
@@ -75,8 +76,9 @@ class Index:
             errors="replace",
         )
         if ended.returncode or not environment.metadata_in([str(folder)]):
-            lines = [line.strip()[:300] for line in ended.stderr.splitlines() if line.strip()]
-            said = re.sub(r"://[^/\s]*@", "://****@", "\n    ".join(lines[-4:]))
+            lines = without_passwords(ended.stderr).splitlines()
+            lines = [line.strip()[:300] for line in lines if line.strip()]
+            said = "\n    ".join(lines[-4:])
             raise NotFetched(f"{'uv' if self._uv else 'pip'} said:\n    {said}")
 
     def _platform_for_uv(self) -> str:
@@ -84,7 +86,7 @@ class Index:
         processor = workers.markers["platform_machine"].replace("arm64", "aarch64")
         if workers.markers["sys_platform"] == "darwin":
             return f"{processor}-apple-darwin"
-        for minor in _UVS_GLIBCS:
+        for minor in _GLIBCS_THAT_UV_KNOWS:
             if f"manylinux_2_{minor}_{processor}" in workers.platforms:
                 return f"{processor}-manylinux_2_{minor}"
         return f"{processor}-unknown-linux-musl"

@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from email.message import Message
 from email.parser import HeaderParser
 from enum import Enum, auto
@@ -15,9 +15,11 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from overhand_core.code.origins import is_local
 from overhand_core.packages import environment
+from overhand_core.packages.environment import normal
 
-from .own import files_of_module
+from .own import files_of_module, is_wanted
 
 _USERS_OF_AN_INDEX = ("pip", "uv", "poetry", "pdm")
 
@@ -58,8 +60,14 @@ class Installed:
         return Origin.SYSTEM if is_managed else Origin.OWN
 
     @property
+    def is_from_a_folder(self) -> bool:
+        return "dir_info" in self._direct_url
+
+    @functools.cached_property
     def project(self) -> str:
         """If it is editable, the folder that has its code."""
+        if self.metadata.suffix == ".egg-info" and is_local(self.site):  # as setuptools leaves it
+            return os.path.realpath(self.site)
         if not self._direct_url.get("dir_info", {}).get("editable"):
             return ""
         return os.path.realpath(unquote(urlsplit(self._direct_url["url"]).path))
@@ -86,7 +94,7 @@ class Installed:
         """Its path here for each name that a file will have within a worker's site."""
         folder = self.metadata.name
         files = files_of_module(self.site, folder)
-        for top in self._top_modules():
+        for top in () if self.project or self.record else self.top_names:
             files |= files_of_module(self.site, top)
         for name in () if self.project else self.record:
             if not name.startswith(("../", "/")):
@@ -96,16 +104,29 @@ class Installed:
                 # With --target, pip records them where they would otherwise have been.
                 is_inside = os.path.exists(f"{self.site}/{program}")
                 files[program] = f"{self.site}/{program if is_inside else name}"
+        if self._direct_url.get("url", "").startswith("file:") and self.origin is Origin.OWN:
+            return {name: path for name, path in files.items() if is_wanted(name)}
         return files
 
-    def _top_modules(self) -> Iterator[str]:
-        """Those whose files no record lists."""
-        if not (self.project or self.record):
-            yield from self.top_names
+    @property
+    def modules(self) -> set[str]:
+        """Those that its record lists, packages included."""
+        paths = (name for name in self.record if name.endswith((".py", ".so")))
+        return {
+            path.partition(".")[0].removesuffix("/__init__").replace("/", ".") for path in paths
+        }
 
     @property
     def top_names(self) -> list[str]:
-        return self.text_of("top_level.txt").split() or [self.name.replace("-", "_")]
+        """Of its outermost modules. Only setuptools lists them."""
+        if listed := self.text_of("top_level.txt").split():
+            return listed
+        usual = self.name.replace("-", "_")
+        path_files = [Path(self.site, name) for name in self.record if name.endswith(".pth")]
+        lines = (line for file in path_files for line in file.read_text().splitlines())
+        folders = [Path(line) for line in lines if line.startswith("/")]
+        packages = {file.parent.name for one in folders for file in one.glob("*/__init__.py")}
+        return [usual] if usual in packages else [usual, *sorted(packages - {"test", "tests"})]
 
 
 def _if_valid(line: str) -> list[Requirement]:
@@ -115,6 +136,10 @@ def _if_valid(line: str) -> list[Requirement]:
         return []
 
 
+def applies_here(requirement: Requirement) -> bool:
+    return not requirement.marker or requirement.marker.evaluate({"extra": ""})
+
+
 class Catalogue:
     """All that is installed on the client."""
 
@@ -122,6 +147,15 @@ class Catalogue:
         found = environment.metadata_in(sys.path)
         self.by_name = {name: Installed(metadata) for name, metadata in found.items()}
         self._owners: list[Installed] = []
+
+    def with_dependencies(self, names: Iterable[str]) -> list[Installed]:
+        """Those of them that are installed, and all that they need here."""
+        found, waiting = dict[str, Installed](), list(names)
+        while waiting:
+            if (name := waiting.pop()) in self.by_name and name not in (*found, "overhand"):
+                found[name] = package = self.by_name[name]
+                waiting += (normal(one.name) for one in package.requires if applies_here(one))
+        return [found[name] for name in sorted(found)]
 
     def owner_of(self, file: str) -> Installed | None:
         """The package that installed a file."""
@@ -145,7 +179,7 @@ class Catalogue:
         """The editable package that has a module. Its project may hold tests and scripts too."""
         real, top = os.path.realpath(file), module.partition(".")[0]
         around = [one for one in self._editables if real.startswith(f"{one.project}/")]
-        named = [one for one in around if top in one.top_names or not one.text_of("top_level.txt")]
+        named = [one for one in around if not one.text_of("top_level.txt") or top in one.top_names]
         return max(named, key=lambda one: len(one.project), default=None)
 
     @functools.cached_property

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from pathlib import Path
 
 from overhand_core import limits
 from overhand_core.errors import UsageError
@@ -39,14 +40,14 @@ def files_of_module(site: str, name: str) -> dict[str, str]:
 
 
 def files_in(folder: str, name: str) -> dict[str, str]:
-    """Hidden files stay behind, as they may be secrets. So does a virtual environment."""
+    """Without any virtual environment that it has."""
     files, size = {}, 0
-    for parent, children, names in os.walk(folder):
-        if "pyvenv.cfg" in names:
+    for parent, children, names in os.walk(folder, followlinks=True):
+        if "pyvenv.cfg" in names or _leads_back(parent):
             children.clear()
             continue
-        children[:] = (one for one in children if _is_wanted(one) or one in (".libs", ".dylibs"))
-        paths = (os.path.join(parent, one) for one in names if _is_wanted(one))
+        children[:] = filter(is_wanted, children)
+        paths = (os.path.join(parent, one) for one in names if is_wanted(one))
         for path in paths:
             if os.path.isfile(path) and os.access(path, os.R_OK):
                 files[name + path.removeprefix(folder)] = path
@@ -59,5 +60,15 @@ def files_in(folder: str, name: str) -> dict[str, str]:
     return files
 
 
-def _is_wanted(name: str) -> bool:
-    return not name.startswith((".", "__pycache__"))
+def is_wanted(path: str) -> bool:
+    """Hidden files stay behind, as they may be secrets. A hidden .libs has compiled code."""
+    names = (name for name in path.split("/") if not name.endswith((".libs", ".dylibs")))
+    return not any(name.startswith((".", "__pycache__")) for name in names)
+
+
+def _leads_back(folder: str) -> bool:
+    """Whether it is a link to a folder that it is in."""
+    if not os.path.islink(folder):
+        return False
+    target = Path(folder).resolve()
+    return any(one.resolve().is_relative_to(target) for one in Path(folder).parents)

@@ -2,21 +2,26 @@
 
 import functools
 import os
+import re
 import socket
 import sys
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from overhand._submit.requirements import without_passwords
 from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files import store
 from overhand_core.plan.graph import JobSpec, Shipment
 
 _FORMAT = 1
-_LEFT_BEHIND = (".pyc", "/direct_url.json")  # The last can have an address with a password.
+# An installer's notes can have addresses with passwords, and the settings of a build.
+_LEFT_BEHIND = (".pyc", "/direct_url.json", "/uv_build.json", "/uv_cache.json")
+_METADATA = re.compile(r"-info/(METADATA|PKG-INFO|requires\.txt|dependency_links\.txt)$")
 _ANY_PYTHON = b"#!/usr/bin/env python3\n"
 
 
@@ -75,6 +80,9 @@ def _stamps_of(files: Mapping[str, str]) -> Iterable[tuple[str, tuple[int, ...]]
 
 
 def _add(archive: zipfile.ZipFile, name: str, path: str) -> None:
+    if _METADATA.search(name):  # A private dependency may be named by an address with a token.
+        archive.writestr(name, without_passwords(Path(path).read_text("utf-8", "replace")))
+        return
     if name.startswith("bin/"):
         with open(path, "rb") as file:
             if (first := file.readline(1000)).startswith(b"#!") and b"python" in first:

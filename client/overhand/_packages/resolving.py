@@ -18,7 +18,7 @@ from overhand_core.packages.environment import Environment, home, normal
 
 from .fitting import Fitting
 from .index import Index, NotFetched, is_same_project
-from .installed import Catalogue, Installed, Origin
+from .installed import Catalogue, Installed, Origin, applies_here
 from .own import TooLarge
 
 _MOST_VERSIONS_FETCHED = 12  # of one package, in search of one that suits the others
@@ -71,6 +71,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
         self._objection = functools.cache(self._objection_to)
         self._fetched: dict[str, list[Installed]] = {}
         self._reasons: dict[str, str] = {}  # why a version of each could not be had
+        self._taken_by_strangers: set[str] = set()  # names that mean something else in the index
         self._imported: set[str] = set()
         self._named: set[str] = set()
 
@@ -168,6 +169,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
                 yield from _to_send(fetched)
             else:
                 self._reasons[ours.name] = f"{objection}; the index has other code of that name"
+                self._taken_by_strangers.add(ours.name)
 
     def _objection_to(self, package: Installed) -> str:
         try:
@@ -178,7 +180,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
     def _may_look_up(self, name: str) -> bool:
         if not (ours := self._client.get(name)):
             return True
-        if ours.origin is Origin.OWN:
+        if ours.origin is Origin.OWN or name in self._taken_by_strangers:
             return False
         if name in self._named:
             return True
@@ -235,9 +237,9 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
             if not allows(requirement.specifier, ours.version):
                 requirement.specifier = SpecifierSet(f"==={ours.version}")
             return needs_in(requirement)
-        is_only_for_workers = requirement.marker and not requirement.marker.evaluate({"extra": ""})
         # What the user's own package names may be another of their own.
         may_be_looked_up = package.origin is Origin.INDEX
+        is_only_for_workers = not applies_here(requirement)
         return needs_in(requirement) if is_only_for_workers and may_be_looked_up else iter(())
 
     def _explained(self, causes: Sequence[Any]) -> Unresolved:

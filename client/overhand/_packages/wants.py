@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import pkgutil
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
-from overhand._submit.bundling.imports import Imports
-from overhand._submit.bundling.sources import locate, modules_behind
+from overhand._submit.bundling.imports import Imports, file_of
+from overhand._submit.bundling.sources import locate, modules_behind, read_source
 from overhand_core.packages.environment import Environment, home, normal
 
-from .installed import Catalogue, Installed
+from .installed import Catalogue, Installed, Origin
 from .own import TooLarge, files_in, place_of
 from .parcels import Archive
 from .resolving import applies
@@ -28,36 +30,74 @@ class Unlisted:
     is_certain: bool = False
 
     @property
+    def module(self) -> str:
+        return self.path.replace("/", ".")
+
+    @property
     def title(self) -> str:
-        return self.editable.name if self.editable else self.path.replace("/", ".")
+        return self.editable.name if self.editable else self.module
 
 
 class Wants:
     def __init__(self, imports: Imports, client: Catalogue, workers: Environment) -> None:
         self._imports, self._client, self._workers = imports, client, workers
-        self._is_beside = workers.home == home()
+        self._is_beside = workers.home == home()  # whether the workers have the client's Python
         self.installed: dict[str, bool] = {}  # by name, whether the job cannot do without it
         self.unlisted: dict[tuple[str, str], Unlisted] = {}
         self.programs: list[Archive] = []  # the rest of the packages that the bundle has parts of
-        self.editables: dict[str, Installed] = {}
-        for module, file in sorted(imports.files.items()):
-            if module in imports.possible:
-                self._add(module, file, module in imports.certain)
+        self._editables: set[str] = set()
+        self._followed: set[str] = set()
+        for module in sorted(imports.files.keys() & imports.possible):
+            self.add(module, module in imports.certain)
         for module, source in imports.own_modules.items():
             if module in imports.possible and not self._is_beside:
                 self._add_program(module, source.filename, source.is_package)
 
+    def add(self, module: str, is_certain: bool) -> None:
+        """The user's own code may import more than it declares, so its imports are followed."""
+        waiting = self._add_one(module, is_certain)
+        while waiting:
+            if (name := waiting.pop()) not in self._followed:
+                self._followed.add(name)
+                waiting += self._add_one(name, is_certain=False)
+
     def add_editable(self, package: Installed) -> None:
         """One that is asked for by name, or that a library depends on."""
-        for top in () if package.name in self.editables else package.top_names:
-            if file := locate(top)[0]:
-                self._add_unlisted(top, file, is_certain=True)
+        for top in () if package.name in self._editables else package.top_names:
+            file, folders = locate(top)
+            shares = [one for one in folders if Path(one).resolve().is_relative_to(package.project)]
+            in_namespace = (f"{top}.{one.name}" for one in pkgutil.iter_modules(shares))
+            for module in [top] if file else in_namespace:
+                self.add(module, is_certain=True)
 
-    def _add(self, module: str, file: str, is_certain: bool) -> None:
+    def is_own_module(self, name: str) -> bool:
+        if name in self._imports.sources:
+            return True
+        if not (file := file_of(name)):
+            return False
+        owner = self._client.owner_of(file)
+        return not owner or owner.origin is Origin.OWN
+
+    def _add_one(self, module: str, is_certain: bool) -> list[str]:
+        """Return the modules to follow."""
+        if not (file := file_of(module)) or not os.path.isfile(file):
+            return []
         if package := self._client.owner_of(file):
             self._add_installed(package.name, is_certain)
-        elif os.path.isfile(file):
-            self._add_unlisted(module, file, is_certain)
+            is_followed = package.is_from_a_folder and package.origin is Origin.OWN
+            return _imported_by(module, file) if is_followed and not self._is_beside else []
+        site, path = place_of(module, file)
+        editable = self._client.editable_of(module, file)
+        is_on_their_path = (editable.site if editable else site) in self._workers.paths
+        if self._is_beside and (
+            is_on_their_path or path.replace("/", ".") in self._imports.sources
+        ):
+            return []
+        unlisted = self.unlisted.setdefault((site, path), Unlisted(site, path, editable))
+        unlisted.is_certain |= is_certain
+        if editable:
+            self._note_editable(editable)
+        return _imported_by(module, file)
 
     def _add_installed(self, name: str, is_certain: bool) -> None:
         if name != "overhand":
@@ -78,31 +118,18 @@ class Wants:
             self.programs.append(Archive(module, files, is_program=True))
 
     def _note_editable(self, package: Installed) -> None:
-        self.editables[package.name] = package
+        self._editables.add(package.name)
         for requirement in package.requires:
             name = normal(requirement.name)
             if name in self._client.by_name and applies(requirement, self._workers):
                 self._add_installed(name, is_certain=False)
 
-    def _add_unlisted(self, module: str, file: str, is_certain: bool) -> None:
-        site, path = place_of(module, file)
-        package, editable = path.replace("/", "."), self._client.editable_of(module, file)
-        is_findable = editable or package in self._imports.sources or site in self._workers.paths
-        if self._is_beside and is_findable:
-            return
-        if (site, path) not in self.unlisted:
-            self.unlisted[site, path] = Unlisted(site, path, editable)
-            self._add_libraries_behind(package)
-            if editable:
-                self._note_editable(editable)
-        self.unlisted[site, path].is_certain |= is_certain
 
-    def _add_libraries_behind(self, package: str) -> None:
-        """Compiled code has no import statements to read."""
-        loaded = list(sys.modules.items())
-        modules = (module for name, module in loaded if f"{name}.".startswith(f"{package}."))
-        for name in {name for module in modules for name in modules_behind(module)}:
-            is_standard = name.partition(".")[0] in sys.stdlib_module_names
-            file = None if is_standard or name not in sys.modules else locate(name)[0]
-            if owner := file and self._client.owner_of(file):
-                self._add_installed(owner.name, is_certain=False)
+def _imported_by(module: str, file: str) -> list[str]:
+    """Compiled code has no import statements to read, but shows what it has loaded."""
+    names = [module.rpartition(".")[0]]
+    if file.endswith(".py") and (source := read_source(file)):
+        names += source.imports(module)
+    if loaded := sys.modules.get(module):
+        names += modules_behind(loaded)
+    return names

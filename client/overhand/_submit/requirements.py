@@ -17,18 +17,34 @@ if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
 _BLOCK = re.compile(r"^# /// script\r?\n((?:#(?: .*)?\r?\n)+)# ///\r?$", re.MULTILINE)
+# In place of an address, for what the block has uv take from elsewhere than the usual index.
+UV_SOURCE = "uv:source"
 # `overhand run` imports the file that it is given, which is thus not __main__.
 _files_run: list[str] = []
 
 
-def checked(given: Any, title: str = "requirements") -> tuple[str, ...]:
-    """Each as PEP 508 writes it. Overhand itself is left out, since the workers are that."""
+def checked(given: Any) -> tuple[str, ...]:
+    """The setting, with each entry as PEP 508 writes it."""
     if given is None or given == () or inspect.isroutine(given):
         return ()
-    if isinstance(given, str | bytes) or not isinstance(given, list | tuple | set | frozenset):
+    parsed = _all_parsed(given, "requirements")
+    for requirement in parsed:
+        address = urlsplit(requirement.url or "")
+        if "@" in address.netloc and "http" in address.scheme:
+            raise UsageError(
+                f"In requirements, the address of {requirement.name} has a user's name or "
+                "password, which would go to the workers with the job's code. Put those in "
+                "~/.netrc."
+            )
+    return tuple(sorted(map(str, parsed)))
+
+
+def _all_parsed(given: Any, title: str) -> list["Requirement"]:
+    """Overhand itself is left out, since the workers are that."""
+    if not isinstance(given, list | tuple | set | frozenset):
         raise UsageError(f'{title} must be a list such as ["numpy==2.4.6"], not {short(given)}.')
     parsed = (_parsed(one, title) for one in given)
-    return tuple(sorted(str(one) for one in parsed if environment.normal(one.name) != "overhand"))
+    return [one for one in parsed if environment.normal(one.name) != "overhand"]
 
 
 def _parsed(given: Any, title: str) -> "Requirement":
@@ -41,19 +57,18 @@ def _parsed(given: Any, title: str) -> "Requirement":
             path = Path(text).expanduser().absolute()
             text = f"{parse_wheel_filename(path.name)[0]} @ {path.as_uri()}"
         requirement = Requirement(text)
-        address = urlsplit(requirement.url or "")
+        urlsplit(requirement.url or "")
     except (TypeError, ValueError):
-        shown = re.sub(r"://[^/]*@", "://****@", short(given))
+        shown = short(without_passwords(given) if isinstance(given, str) else given)
         raise UsageError(
             f'{title} has {shown}, which is neither a name with any version, as in "numpy==2.4.6", '
             'nor a wheel, as in "dist/tools-1.0-py3-none-any.whl" or "tools @ https://...whl".'
         ) from None
-    if "@" in address.netloc and "http" in address.scheme:
-        raise UsageError(
-            f"In {title}, the address of {requirement.name} has a user's name or password, which "
-            "would go to the workers with the job's code. Put those in ~/.netrc."
-        )
     return requirement
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://****@", text)
 
 
 def allows(specifier: "SpecifierSet", version: str) -> bool:
@@ -88,13 +103,11 @@ def _declared_in(path: str) -> tuple[str, ...]:
         declared = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1]))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{title[0].upper()}{title[1:]} is not TOML: {error}.") from None
-    # uv takes these from elsewhere than an index, so only the installed ones will do.
     sources = declared.get("tool", {}).get("uv", {}).get("sources", {})
-    elsewhere = {environment.normal(name) for name, how in sources.items() if "index" not in how}
-    parsed = [_parsed(one, title) for one in checked(declared.get("dependencies"), title)]
+    parsed = _all_parsed(declared.get("dependencies", []), title)
     for one in parsed:
-        if environment.normal(one.name) in elsewhere:
-            one.url = "uv:source"
+        if environment.normal(one.name) in map(environment.normal, sources):
+            one.url = UV_SOURCE
     return tuple(map(str, parsed))
 
 

@@ -7,15 +7,19 @@ workers could never be sent.
 
 import ast
 import functools
+import inspect
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.util import resolve_name
 from types import FunctionType, ModuleType
 
 from overhand_core.api.job import Job
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.code.reach import Reach
+from overhand_core.inspection import code_objects
 from overhand_core.pipeline.batches import MapBatches
 
 from .pickling import CodePickler, imports_in
@@ -52,10 +56,8 @@ class Imports:
     @functools.cached_property
     def files(self) -> dict[str, str]:
         """By name, each module outside the bundle and the standard library that may be meant."""
-        left_out = {*OUR_PACKAGES, *sys.stdlib_module_names, "__main__", ""}
-        names = (one for one in self._named if one.partition(".")[0] not in left_out)
-        files = {name: locate(name)[0] for name in names if name not in self.sources}
-        return {name: file for name, file in files.items() if isinstance(file, str)}
+        names = self._named - self.sources.keys()
+        return {name: file for name in names if (file := file_of(name))}
 
     @property
     def own_modules(self) -> dict[str, SourceFile]:
@@ -67,9 +69,10 @@ class Imports:
     @functools.cached_property
     def certain(self) -> set[str]:
         """The job cannot run without these."""
-        wary = {name for one in self._functions if _is_wary(one) for name in _imports_of(one)}
-        plain = {name for one in self._functions if not _is_wary(one) for name in _imports_of(one)}
-        starts = (self._pickler.modules - wary) | plain | set(self._for_batches)
+        within = {name for one in self._functions for name in imports_in(one.__code__)}
+        called = (one for one in self._functions if one not in self._methods_never_named)
+        starts = (self._pickler.modules - within) | set(self._for_batches)
+        starts |= {name for function in called for name in _always_imported_by(function)}
         return self._closure(starts, lambda name, source: source.tree.body, are_nested=False)
 
     @functools.cached_property
@@ -89,6 +92,15 @@ class Imports:
         reached = (Reach(job, is_local_module).functions for job in self._jobs)
         by_value = (one for one in self._pickler.by_value if isinstance(one, FunctionType))
         return [*by_value, *(function for functions in reached for function in functions)]
+
+    @functools.cached_property
+    def _methods_never_named(self) -> list[FunctionType]:
+        """A job's class may have some that only the client calls."""
+        codes = [one.__code__ for one in self._functions]
+        codes += [inner for code in codes for inner in code_objects(code)]
+        named = {*dir(Job), *(name for code in codes for name in code.co_names)}
+        members = (one for job in self._jobs for one in inspect.getmembers_static(type(job)))
+        return [getattr(value, "__func__", value) for name, value in members if name not in named]
 
     def _closure(
         self,
@@ -126,6 +138,15 @@ class Imports:
         return kept
 
 
+def file_of(module: str) -> str | None:
+    """Unless it is Python's or Overhand's, which every worker has."""
+    top = module.partition(".")[0]
+    if top in sys.stdlib_module_names or top in OUR_PACKAGES or top in ("__main__", ""):
+        return None
+    file = locate(module)[0]
+    return file if isinstance(file, str) else None
+
+
 def _names_in(statements: Iterable[ast.stmt]) -> set[str]:
     return {node.id for node in _all_within(statements) if isinstance(node, ast.Name)}
 
@@ -140,10 +161,13 @@ def _all_within(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
             waiting += ast.iter_child_nodes(node)
 
 
-def _imports_of(function: FunctionType) -> list[str]:
-    return imports_in(function.__code__)
-
-
-def _is_wary(function: FunctionType) -> bool:
-    """Whether it may do without what it imports."""
-    return not {"ImportError", "ModuleNotFoundError"}.isdisjoint(function.__code__.co_names)
+def _always_imported_by(function: FunctionType) -> list[str]:
+    """Not those under an `if` or a `try`, which it may do without."""
+    if not imports_in(function.__code__):
+        return []
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body
+        names = imports_among(ast.iter_child_nodes(definition))
+        return [resolve_name(name, function.__globals__.get("__package__")) for name in names]
+    except (OSError, SyntaxError, ValueError, ImportError):  # Its source is not to be had.
+        return []
