@@ -4,7 +4,7 @@ python benchmarks/features.py [--only WORD]... [--rows N]... [--way WAY]... [--c
 
 The `library` way uses a client that is already connected. The `command` way starts `overhand run`,
 and with it a temporary cluster if that is "local"; its loop starts a Python too. For Compose, run
-`docker compose up -d` and pass `--cluster compose:PROJECT`. Every run uploads its input anew.
+`overhand up` and pass `--cluster compose:PROJECT`. Every run uploads its input anew.
 """
 
 import argparse

@@ -39,7 +39,8 @@ def test_docker_pause(project, client, trial):
     trial.finish()
     worker.unpause()
     wait_until(lambda: len(client.workers()) == 3)
-    wait_until(lambda: worker.exec_run("find /scratch -type f").output == b"")
+    of_jobs = "find /scratch -name packages -prune -o -type f -print"
+    wait_until(lambda: worker.exec_run(of_jobs).output == b"")
 
 
 def test_network_disconnect(project, client, trial):
