@@ -1,6 +1,7 @@
 """The kernel's interface. A *run* is a series of blocks whose entries are in key order."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import CodeType, FrameType
 from typing import Any, Protocol, overload
 
 from .sequences import SpooledValues, Values
@@ -354,3 +355,6 @@ class Census:
 
 def sift(block: bytes, hashes: Collection[int], keep: bool) -> bytes:
     """The entries whose groups have these hashes or, unless `keep`, all the others."""
+
+def code_of(frame: FrameType) -> CodeType:
+    """Unlike `f_code` and ctypes, this calls no audit hooks, which are Python code."""

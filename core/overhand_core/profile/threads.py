@@ -6,7 +6,6 @@ Python code runs, which is when another thread can take its turn.
 """
 
 import contextlib
-import ctypes
 import gc
 import sys
 import threading
@@ -17,11 +16,11 @@ from operator import attrgetter, call, is_not
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from overhand_core.kernel.compiled import code_of
+
 _PROMPT_SECONDS = 0.0001
 _hurrying = threading.Lock()
 _CALLER, _OFFSET, _GLOBALS = attrgetter("f_back"), attrgetter("f_lasti"), attrgetter("f_globals")
-# Unlike `f_code`, this calls no audit hooks, which are Python code.
-_CODE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
 _SUSPENDED_AT = (
     attrgetter("cr_code", "cr_frame.f_lasti", "cr_frame.f_globals"),
     attrgetter("ag_code", "ag_frame.f_lasti", "ag_frame.f_globals"),
@@ -69,7 +68,9 @@ def stacks_of(threads: Iterable[int | None], root: FrameType | None = None) -> l
     for thread in threads:
         frames: list[FrameType] = []  # It is read as it grows, each frame leading to its caller.
         outwards = filter(None, chain(map(innermost.get, [thread]), map(_CALLER, frames)))
-        details = zip(map(_CODE, frames), map(_OFFSET, frames), map(_GLOBALS, frames), strict=True)
+        details = zip(
+            map(code_of, frames), map(_OFFSET, frames), map(_GLOBALS, frames), strict=True
+        )
         stacks.append([])
         steps += (
             partial(frames.extend, takewhile(partial(is_not, root), outwards)),
