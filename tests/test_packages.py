@@ -287,6 +287,9 @@ def test_a_wheel_goes_in_place_of_own_code_that_does_not_fit(user):
     write_files(project, {"quick/__init__.so": ""})
     os.truncate(project / "quick/__init__.so", limits.OWN_PACKAGE_BYTES + 1)
     assert "Build a wheel for the workers" in user.refusal(version_of("quick"))
+    user.python.install_editable("plain", other := user.folder / "other", "Requires-Dist: quick\n")
+    write_files(other, {"plain/__init__.py": "VERSION = 'plain'"})
+    assert user.run(version_of("plain")).stdout == '"plain"\n'  # It never imports the other.
     wheel = make_wheel(user.folder, "quick", "5.0")
     assert user.answer(version_of("quick"), requirements=[str(wheel)]) == "5.0"
 
@@ -443,12 +446,8 @@ def answer():
     write_files(user.folder / "project/mine", files)
     expected = "5.0", "1.0", ["large.bin", "plugin.py"], 2**25
     assert ask_editable(user, "mine") == f"{expected} False"
-    # As setuptools leaves it in a project, where it hides the installed metadata from a script.
-    egg = {
-        "PKG-INFO": "Name: mine\nVersion: 5.0\n",
-        "requires.txt": "leaf",
-        "top_level.txt": "mine",
-    }
+    # Setuptools leaves this in a project, where it hides the installed metadata from a script.
+    egg = {"PKG-INFO": "Name: mine\nVersion: 5.0\n", "requires.txt": "leaf"}
     write_files(user.folder / "project/mine.egg-info", egg)
     assert ask_editable(user, "mine", script="project/ask.py") == f"{expected} False"
     assert user.index.asked == []
@@ -477,6 +476,8 @@ def test_an_editable_package_with_compiled_code(user):
     headers = f"-I{sysconfig.get_path('include')}"
     gcc(folder / "core.so", EXTENSION, headers)
     assert ask_editable(user, "quick") == "42 False"
+    write_files(user.folder / "project/quick.egg-info", {"PKG-INFO": "Name: quick\nVersion: 5.0"})
+    assert ask_editable(user, "quick", script="project/ask.py") == "42 False"
     gcc(user.folder / "libonlyhere.so", "int unused;")
     linking = f"-L{user.folder}", f"-Wl,--no-as-needed,-rpath,{user.folder}", "-lonlyhere"
     gcc(folder / "core.so", EXTENSION, headers, *linking)

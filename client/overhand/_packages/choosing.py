@@ -75,11 +75,13 @@ class Chooser:
 
     def _resolve_with_editables(self, named: list[Need]) -> list[Choice]:
         """An editable package that turns out to be needed has imports of its own."""
+        names = [need.name for need in named]
         while True:
             wanted, choices = dict(self._wants.installed), self._resolve(named)
+            needed = self._client.with_dependencies([*self._wants.certain, *names])
             for package in (choice.to_send for choice in choices):
                 if package and package.project:
-                    self._wants.add_editable(package)
+                    self._wants.add_editable(package, is_certain=package in needed)
             if wanted == self._wants.installed:
                 return choices
 
@@ -89,7 +91,7 @@ class Chooser:
         try:
             return self._resolver.resolve(wanted, named)
         except Unresolved:
-            kept = [name for name, is_certain in wanted.items() if is_certain]
+            kept = self._wants.certain
         try:
             choices = self._resolver.resolve(kept, named)
         except Unresolved as error:
@@ -179,8 +181,7 @@ class Chooser:
 
     def _pins_for_system_packages(self, name: str) -> list[str]:
         """Of all that cannot be sent, so that one change is enough."""
-        certain = (one for one, is_certain in self._wants.installed.items() if is_certain)
-        needed = self._client.with_dependencies([name, *certain])
+        needed = self._client.with_dependencies([name, *self._wants.certain])
         fitting = Fitting(self._workers)
         lacking = (one for one in needed if one.name not in self._workers.packages)
         unfit = [one for one in lacking if one.origin is Origin.SYSTEM and fitting.objection(one)]

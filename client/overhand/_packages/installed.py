@@ -96,7 +96,8 @@ class Installed:
         files = files_of_module(self.site, folder)
         for top in () if self.project or self.record else self.top_names:
             files |= files_of_module(self.site, top)
-        for name in () if self.project else self.record:
+        # An editable's outermost files only point to its project. Others are its compiled parts.
+        for name in (one for one in self.record if "/" in one or not self.project):
             if not name.startswith(("../", "/")):
                 files[name] = f"{self.site}/{name}"
             elif os.path.basename(os.path.dirname(name)) == "bin":
@@ -169,7 +170,8 @@ class Catalogue:
             if listed := one.text_of("RECORD"):
                 is_owner = f"\n{inside}," in f"\n{listed}"
             else:
-                is_owner = inside.partition("/")[0].partition(".")[0] in one.top_names
+                top = inside.partition("/")[0].partition(".")[0]
+                is_owner = top in one.top_names and not one.project
             if is_owner:
                 self._owners.append(one)
                 return one

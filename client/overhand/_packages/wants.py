@@ -53,6 +53,10 @@ class Wants:
             if module in imports.possible and not self._is_beside:
                 self._add_program(module, source.filename, source.is_package)
 
+    @property
+    def certain(self) -> list[str]:
+        return [name for name, is_certain in self.installed.items() if is_certain]
+
     def add(self, module: str, is_certain: bool) -> None:
         """The user's own code may import more than it declares, so its imports are followed."""
         waiting = self._add_one(module, is_certain)
@@ -61,14 +65,14 @@ class Wants:
                 self._followed.add(name)
                 waiting += self._add_one(name, is_certain=False)
 
-    def add_editable(self, package: Installed) -> None:
+    def add_editable(self, package: Installed, is_certain: bool) -> None:
         """One that is asked for by name, or that a library depends on."""
         for top in () if package.name in self._editables else package.top_names:
             file, folders = locate(top)
             shares = [one for one in folders if Path(one).resolve().is_relative_to(package.project)]
             in_namespace = (f"{top}.{one.name}" for one in pkgutil.iter_modules(shares))
             for module in [top] if file else in_namespace:
-                self.add(module, is_certain=True)
+                self.add(module, is_certain)
 
     def is_own_module(self, name: str) -> bool:
         if name in self._imports.sources:
@@ -89,9 +93,8 @@ class Wants:
         site, path = place_of(module, file)
         editable = self._client.editable_of(module, file)
         is_on_their_path = (editable.site if editable else site) in self._workers.paths
-        if self._is_beside and (
-            is_on_their_path or path.replace("/", ".") in self._imports.sources
-        ):
+        is_in_the_bundle = path.replace("/", ".") in self._imports.sources
+        if self._is_beside and (is_on_their_path or is_in_the_bundle):
             return []
         unlisted = self.unlisted.setdefault((site, path), Unlisted(site, path, editable))
         unlisted.is_certain |= is_certain
