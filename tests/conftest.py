@@ -43,7 +43,7 @@ LONG_GROUPS = """
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """When several processes share the tests, a file stays in one, and so does the Compose cluster."""
+    """When processes share the tests, a file stays in one, and so does the Compose cluster."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
     items.sort(key=lambda item: group_of(item) not in LONG_GROUPS)
