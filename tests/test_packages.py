@@ -503,6 +503,15 @@ def test_reuse_follows_what_is_sent(user):
         assert ask_editable(user, "daily", reuse=True) == f"{it} False"
 
 
+def test_reuse_follows_own_code_that_only_a_library_calls(user):
+    user.install("front", "1.0", ["back"], code="from back import answer")
+    user.python.install_editable("back", project := user.folder / "project")
+    for number in (1, 22):
+        write_files(project, {"back/__init__.py": f"def answer():\n    return {number}"})
+        parts = {"top": "import back, front", "variables": {"OVERHAND_CLUSTER": "local"}}
+        assert user.answer("return front.answer()", reuse=True, **parts) == number
+
+
 def test_a_local_cluster_takes_pins_and_nothing_else(user):
     user.install("mine", "1.0")
     user.publish("mine", "2.0")

@@ -2,8 +2,10 @@
 
 import ast
 import functools
+import importlib.metadata
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -12,6 +14,7 @@ from types import ModuleType
 from overhand._submit.bundling.script import running_script
 from overhand._submit.bundling.sources import SourceFile, as_imported, find_local, is_local_module
 from overhand_core.code.origins import is_local
+from overhand_core.packages.environment import metadata_in, normal
 from overhand_core.reuse.seen import stamp_of_files
 
 from .statements import Statement, statements_in
@@ -32,6 +35,7 @@ class Modules:
         self.source = functools.cache(self._source)
         self._is_local = functools.cache(is_local_module)
         self.package_stamp = functools.cache(_package_stamp)
+        self.packages_may_import_them = functools.cache(_packages_may_import_the_users)
 
     def _source(self, name: str) -> SourceFile | None:
         module = sys.modules.get(name)
@@ -101,6 +105,24 @@ def _leaves_no_trace(cls: object) -> bool:
 def with_parents(module: str) -> list[str]:
     names = module.split(".")
     return [".".join(names[: count + 1]) for count in range(len(names))]
+
+
+def _packages_may_import_the_users() -> bool:
+    """One that the user has built may import their modules, as may one that needs an editable."""
+    installed = metadata_in(sys.path)
+    installed.pop("overhand", None)
+    editables, needed = set[str](), set[str]()
+    for name, metadata in installed.items():
+        package = importlib.metadata.PathDistribution(metadata)
+        address = package.read_text("direct_url.json") or ""
+        if re.search(r'"editable":\s*true', address) or is_local(str(metadata)):
+            editables.add(name)
+        elif address and not (package.read_text("INSTALLER") or "").startswith("conda"):
+            return True
+        else:
+            text = package.read_text("METADATA") or ""
+            needed.update(map(normal, re.findall(r"(?m)^Requires-Dist: *([\w.-]+)", text)))
+    return not editables.isdisjoint(needed)
 
 
 def _package_stamp(name: str) -> str:

@@ -209,6 +209,10 @@ class Survey:
         return {name: value for name, value in space.items() if name not in unsent}
 
     def _follow_source(self) -> None:
+        tops = {name.partition(".")[0] for name in self.imported}
+        uses_packages = any(is_package(top) and not self._modules.source(top) for top in tops)
+        if uses_packages and self._modules.packages_may_import_them():
+            self.mentions.finds |= Finds.MODULES | Finds.ATTRIBUTES  # as import_module does
         if self.mentions.finds & (Finds.MODULES | Finds.DEFINITIONS):
             self.imported |= self._modules.within_reach(self.imported)
         self.imported.update([one for name in self.imported for one in with_parents(name)])
