@@ -2,6 +2,7 @@
 
 import json
 import os
+import py_compile
 import shutil
 import subprocess
 import sysconfig
@@ -150,6 +151,19 @@ return [trunk.leaf.VERSION, words, subprocess.getoutput("trunk-tool"), sent]"""
     assert installs(bare) == before + 1
     assert user.index.asked == []
     assert "No module named 'late'" in user.run("__import__('la' + 'te')").stderr
+
+
+def test_the_clients_bytecode_spares_the_workers_compiling(user):
+    user.install("ready", "1.0", code="import sys\nCOMPILED = sys.compiled")
+    source = user.python.site / "ready/__init__.py"
+    os.utime(source, (1_000_001, 1_000_001))
+    py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    body = """
+sys.compiled = []
+sys.addaudithook(lambda event, details: event == "compile" and sys.compiled.append(details[1]))
+import ready
+return ready.COMPILED"""
+    assert user.answer(body) == []
 
 
 def test_numpy_for_functions_batches_and_items(tmp_path, bare, index):

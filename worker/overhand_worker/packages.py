@@ -103,7 +103,9 @@ def _unpack(path: str, site: Path) -> dict[str, int]:
         with filesystem.open_read(path) as file, zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 is_program = member.external_attr >> 16 & 0o100
-                modes[archive.extract(member, site)] = 0o555 if is_program else 0o444
+                modes[extracted := archive.extract(member, site)] = 0o555 if is_program else 0o444
+                if member.comment.isdigit():  # a module's time, which its bytecode goes by
+                    os.utime(extracted, (int(member.comment), int(member.comment)))
     except (zipfile.BadZipFile, EOFError, FileNotFoundError):
         filesystem.remove(path)  # so that it is sent again
         raise SetupError(

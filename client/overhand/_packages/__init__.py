@@ -45,7 +45,7 @@ def parcels_for(submission: Submission, imports: Imports, cluster: Cluster) -> l
     uses_remote_files = any(map(filesystem.is_remote, (cluster.store, *submission.paths)))
     kinds: dict[object, Parcels] = {}
     for workers in cluster.environments():
-        kind = workers.system, workers.home == home(), *workers.packages.items()
+        kind = workers.system, workers.home == home(), frozenset(workers.packages.items())
         if kind not in kinds:
             chooser = Chooser(imports, workers, uses_remote_files, cluster.how_to_get_python)
             kinds[kind] = chooser.parcels(requirements, submission.uses_tables)

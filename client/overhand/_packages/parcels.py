@@ -1,6 +1,7 @@
 """Packages as they travel: a zip file for each, named after the files that go into it."""
 
 import functools
+import importlib.util
 import os
 import re
 import socket
@@ -57,6 +58,8 @@ class Archive:
             with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
                 for name in self._stamps:
                     _add(archive, name, self._files[name])
+                    if name.endswith(".py") and not self._is_program:
+                        _add_bytecode(archive, name, self._files[name])
         except OSError as error:
             raise UsageError(f"The package {self.title} cannot be sent: {error}.") from None
         if dict(_stamps_of(self._files)) != self._stamps:
@@ -90,6 +93,17 @@ def _add(archive: zipfile.ZipFile, name: str, path: str) -> None:
                 archive.writestr(member, _ANY_PYTHON + file.read())
                 return
     archive.write(path, name)
+
+
+def _add_bytecode(archive: zipfile.ZipFile, name: str, path: str) -> None:
+    """Or else every worker compiles the module again, inside a task.
+
+    Python trusts it only beside a source of the same time, which zip's own field would round.
+    """
+    compiled = importlib.util.cache_from_source(path)
+    if os.access(compiled, os.R_OK) and not sys.pycache_prefix:
+        archive.getinfo(name).comment = b"%d" % os.stat(path).st_mtime
+        archive.write(compiled, importlib.util.cache_from_source(name))
 
 
 @dataclass

@@ -128,6 +128,7 @@ class _Reach(Survey):
 def _from_outside(reach: _Reach, step: PreparedStep, is_inline: bool) -> Iterator[object]:
     """No witness watches a job that has no `reuse`, so this goes by the names in its code."""
     mentions = reach.mentions
+    yield sorted(step.requirements)
     if mentions.has("file"):
         yield {name: surroundings.digest_of_file(one) for name, one in step.side_files.items()}
     if is_inline and mentions.has("hash"):  # Workers all have one seed for it, in every job.
