@@ -537,10 +537,9 @@ def test_a_local_cluster_takes_pins_and_nothing_else(user):
 
 
 def test_one_who_uses_uv_gets_its_settings(user):
-    (metadata,) = user.python.site.glob("overhand-*.dist-info")
-    original = metadata.resolve()
-    metadata.unlink()
-    (shutil.copytree(original, metadata) / "INSTALLER").write_text("uv")
+    for metadata in user.python.site.glob("overhand*-info"):
+        metadata.unlink()
+    write_files(user.python.site, {"overhand-1.dist-info/INSTALLER": "uv"})
     user.publish("viauv", "1.0", tag=THIS_PLATFORM)
     variables = {
         "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}",

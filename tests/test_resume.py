@@ -12,6 +12,7 @@ import pytest
 
 import overhand
 from overhand import JobFailed, Pairs, UsageError, agg
+from overhand._runners import inline_keeping
 from overhand_core.operators import shedding
 from support.edits import version
 from support.jobs import Gate
@@ -128,7 +129,9 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_slow_task_keeps_all_that_came_before_the_record_that_fails(shape, ledger):
+def test_a_slow_task_keeps_all_that_came_before_the_record_that_fails(shape, ledger, monkeypatch):
+    # It takes three looks to tell that a task is slow, and a busy machine can hold those up.
+    monkeypatch.setattr(inline_keeping, "_LOOK_SECONDS", 0.01)
     numbers, pipeline = overhand.Client("inline").from_items(range(60)), SHAPES[shape]
     job_id = failed(pipeline(numbers, Charge(ledger, bad=55)).write, ledger.path.with_name("none"))
     assert "0" in ledger.take()
