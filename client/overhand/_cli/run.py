@@ -77,7 +77,8 @@ def add_cluster_argument(parser: Any) -> None:
     parser.add_argument(
         "--cluster",
         metavar="FILE",
-        help="a connection file, compose:NAME or local (default: $OVERHAND_CLUSTER)",
+        help="a connection file, compose:NAME or local "
+        "(default: $OVERHAND_CLUSTER, or the Compose cluster that is up)",
     )
 
 
