@@ -2,8 +2,8 @@
 
 python examples/embeddings.py examples/data/harbour.txt vectors
 
-It needs `pip install huggingface_hub onnxruntime 'tokenizers>=1'`. The model, of 90 MB, is
-downloaded once on this machine, and reaches the workers as side files.
+First run `pip install huggingface_hub numpy onnxruntime 'tokenizers>=1'` on this machine. The
+model, of 90 MB, is downloaded once. It reaches the workers as side files, and the packages follow.
 """
 
 import os

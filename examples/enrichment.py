@@ -2,7 +2,8 @@
 
 python examples/enrichment.py examples/data/users.csv enriched
 
-The service is a stand-in that this script starts on loopback, so run it on a local cluster.
+The service is a stand-in that this script starts on loopback, where containers cannot reach it.
+So if a Compose cluster is up, set OVERHAND_CLUSTER=local.
 """
 
 import json

@@ -1,6 +1,6 @@
 """How often does each word occur?
 
-python examples/wordcount.py examples/data/harbour.txt counts
+python examples/wordcount.py examples/data/harbour.txt frequencies
 """
 
 import sys
