@@ -44,8 +44,39 @@ def test_the_readmes_job_passes_mypy_once_it_is_annotated(tmp_path):
     assert finished.returncode == 0, finished.stdout
 
 
-def test_links_lead_somewhere():
-    links = [
-        (page, to) for page in PAGES for to in re.findall(r"]\(([^#):]+)[#)]", page.read_text())
-    ]
-    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them: in lower case, with hyphens for spaces, and no other punctuation."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+def test_links_lead_to_files_and_headings_that_exist():
+    links = [(page, to) for page in PAGES for to in re.findall(r"]\(([^):]+)\)", prose_of(page))]
+    assert len(links) > len(PAGES)
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Docs")[2]
+    listed = {ROOT / path for path in re.findall(r"]\((.*?)\)", table)}
+    assert listed == set(PAGES) - {ROOT / "README.md"}
+
+
+@pytest.mark.parametrize(
+    "program", ["overhand run", "overhand up", "overhand_master", "overhand_worker"]
+)
+def test_the_reference_has_every_option(program):
+    usage = python("-P", "-m", *program.split(), "--help").stdout.partition("\n\n")[0]
+    options = set(re.findall(r"--[\w-]+", usage))
+    assert options
+    assert options <= set(re.findall(r"--[\w-]+", (ROOT / "docs/reference.md").read_text()))
