@@ -318,6 +318,13 @@ def test_pins_are_resolved_together(user):
     assert "Overhand, which uses it" in user.refusal("pass", requirements=["pyarrow==1.0"])
 
 
+def test_numpy_batches_say_how_to_get_numpy_if_nobody_has_it(user):
+    finished = user.run(
+        "pass", driver="overhand.from_items([1]).map_batches(dict, format='numpy').count()"
+    )
+    assert "The workers do not have numpy. Name its package" in finished.stderr
+
+
 def test_numpy_1_brings_a_pyarrow_that_accepts_it(user):
     user.install("numpy", "1.26.4")
     user.publish("pyarrow", "25.0.0")

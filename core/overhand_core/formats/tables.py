@@ -65,9 +65,9 @@ def arrays_of(table: Any) -> dict[str, Any]:
 
 
 def _array_of(column: Any) -> Any:
-    if _would_be_rounded(column):
-        import numpy
+    import numpy  # If it is missing, this error names it, and pyarrow's does not.
 
+    if _would_be_rounded(column):
         return numpy.array(column.to_pylist(), dtype=object)
     return column.to_numpy().copy()
 
