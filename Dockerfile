@@ -1,9 +1,12 @@
 ARG PYTHON_VERSION=3.13
-ARG BASE_IMAGE=python:${PYTHON_VERSION}-slim
+ARG BASE_IMAGE
 # Where packages are compiled. Another image will do if it has the base's Python at the same path.
-ARG BUILD_IMAGE=${BASE_IMAGE}
+ARG BUILD_IMAGE
 
-FROM ${BUILD_IMAGE} AS build
+# The defaults are here because Compose 1 passes an empty argument for a variable that is not set.
+FROM ${BASE_IMAGE:-python:${PYTHON_VERSION}-slim} AS base
+
+FROM ${BUILD_IMAGE:-base} AS build
 USER root
 RUN command -v gcc || (apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev)
 RUN python3 -m venv /opt/overhand
@@ -30,7 +33,7 @@ RUN rm setup.py && pip install --no-deps . \
 ARG PROJECT DIGEST
 LABEL overhand.project=$PROJECT overhand.digest=$DIGEST
 
-FROM ${BASE_IMAGE}
+FROM base
 USER root
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --create-home overhand \
@@ -46,4 +49,6 @@ HEALTHCHECK --interval=5s --start-period=30s \
 CMD ["overhand", "--help"]
 ARG PROJECT DIGEST
 COPY --from=build /opt/overhand /opt/overhand
+RUN python -c "import overhand_core.kernel.compiled" \
+    || (echo "BUILD_IMAGE must have the same Python as BASE_IMAGE, at the same path." && false)
 LABEL overhand.project=$PROJECT overhand.digest=$DIGEST

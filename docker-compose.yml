@@ -50,7 +50,7 @@ services:
     command: >-
       overhand-master --state /state --listen 0.0.0.0:7737 --advertise master
       --store /cluster/store --announce /cluster/cluster.json --share /data
-      --dashboard 0.0.0.0:7738 --cache ${OVERHAND_CACHE:-10GB} --keep ${OVERHAND_KEEP:-10GB}
+      --dashboard 0.0.0.0:7738 --cache '${OVERHAND_CACHE:-10GB}' --keep '${OVERHAND_KEEP:-10GB}'
       --health-file /tmp/healthy
     labels:
       overhand.role: master

@@ -5,13 +5,15 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import overhand
+from overhand._compose import project, settings
 from support.compose import COMPOSE, IMAGES, REQUIREMENTS, OnEngine, not_root
-from support.tools import TOOLS, command, python
+from support.tools import ROOT, TOOLS, command, python
 from support.wheels import wheel_from_sdist
 
 pytestmark = pytest.mark.timeout(900)
@@ -86,19 +88,24 @@ def user(tmp_path_factory):
             user.remove()
 
 
-def test_a_clusters_life(user):
+def test_a_clusters_life(user, monkeypatch):
     files = {
         "my_job.py": JOB,
         "my_package/__init__.py": "def doubled(n):\n    return 2 * n\n",
         f"{DATA}/numbers": "1\n2\n",
         "worker-requirements.txt": REQUIREMENTS,
-        ".env": "OVERHAND_WORKER_MEMORY=1g\nAWS_SECRET_ACCESS_KEY=hush\n",
+        ".env": "OVERHAND_WORKER_MEMORY=1g\nOVERHAND_CACHE=1 GB\nAWS_SECRET_ACCESS_KEY=hush\n",
     }
     for name, text in files.items():
         (user.home / name).parent.mkdir(exist_ok=True)
         (user.home / name).write_text(text)
 
-    up = user.run("overhand", "up", "--workers", "3", **IMAGES)
+    user.engine.images.get(IMAGES["BUILD_IMAGE"]).tag(build_image := f"{user.name}-build")
+    words, images = ("overhand", "up", "--workers", "3"), IMAGES | {"BUILD_IMAGE": build_image}
+    with ThreadPoolExecutor() as pool:
+        both = [pool.submit(user.run, *words, **images) for _ in range(2)]
+    up, later = sorted((one.result() for one in both), key=lambda one: "Building" not in one.stderr)
+    assert "Waiting for another" in later.stderr and "Building" not in later.stderr
     assert (user.census(), user.mounts("bind")) == ((3, 0), set())
     assert "pip install" in up.stderr  # The build shows its progress.
     browser = urllib.request.build_opener(
@@ -126,8 +133,17 @@ def test_a_clusters_life(user):
     volumes = {f"{user.name}_state", f"{user.name}_cluster"}
     assert user.mounts("volume") == {*volumes, f"{user.name}_scratch"}
 
-    crashed = user.run("overhand", "up", status=1, OVERHAND_CACHE="plenty")
-    assert "'plenty' is not a size" in crashed.stderr
+    # Another image under the same name is noticed, although this one cannot build anything.
+    user.build("FROM scratch\nLABEL is=empty", "build")
+    assert "the cluster is as it was" in user.run("overhand", "up", status=1).stderr
+    monkeypatch.setenv("PATH", str(user.venv / "bin"))
+    with pytest.raises(overhand.UsageError, match=f"down --volumes --cluster {user.cluster}"):
+        project.Project(user.name, is_asked_for=False).down(with_volumes=True)
+    assert user.starts() == starts
+
+    master.exec_run(["sh", "-c", "echo damaged > /cluster/cluster.json"])
+    crashed = user.run("overhand", "scale", "2", status=1).stderr
+    assert "stopped. Its log ends" in crashed and f"up --cluster {user.cluster}" in crashed
 
     user.run("overhand", "down")
     assert not user.engine.containers.list(all=True, filters={"label": user.label})
@@ -144,12 +160,48 @@ def unused():
     unused.remove()
 
 
-def test_another_programs_project_is_left_alone(unused):
-    labels = {"com.docker.compose.project": unused.name, "com.docker.compose.volume": "state"}
-    volume = unused.engine.volumes.create(f"{unused.name}_state", labels=labels)
+@pytest.mark.parametrize("theirs", ["state", "scratch", "worker"])
+def test_another_programs_project_is_left_alone(unused, theirs):
+    def labels(kind, name):
+        given = {"project": unused.name, "oneoff": "False", kind: name}
+        return {f"com.docker.compose.{key}": value for key, value in given.items()}
+
+    if theirs == "worker":  # in a project that has Overhand's master too
+        create = unused.engine.containers.create
+        master = labels("service", "master") | {"overhand.role": "master"}
+        create(IMAGES["BASE_IMAGE"], "true", labels=master)
+        made = create(IMAGES["BASE_IMAGE"], "true", labels=labels("service", theirs))
+    else:
+        name = f"{unused.name}_{theirs}"
+        made = unused.engine.volumes.create(name, labels=labels("volume", theirs))
     refused = command("down", "--volumes", COMPOSE_PROJECT_NAME=unused.name)
     assert "is not an Overhand cluster" in refused.stderr
-    volume.reload()
+    made.reload()
+
+
+def test_a_name_in_the_env_file_is_another_programs(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("COMPOSE_PROJECT_NAME=shop\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {})
+    assert project._name_asked_for(None) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["CACHE", "KEEP", "WORKER_CPUS", "WORKER_MEMORY", "DASHBOARD_PORT"]
+)
+def test_a_mistaken_variable_is_refused_before_any_change(name, monkeypatch):
+    monkeypatch.setenv(f"OVERHAND_{name}", "plenty")
+    with pytest.raises(overhand.UsageError, match=f"OVERHAND_{name}"):
+        settings.updated(settings.Settings(), None)
+
+
+def test_empty_image_arguments_mean_the_defaults(unused):
+    """Compose 1 passes them for variables that are not set."""
+    base = unused.engine.images.get(IMAGES["BASE_IMAGE"])
+    base.tag(f"{unused.name}-python:3.13-slim")
+    first_stages = (ROOT / "Dockerfile").read_text().partition("USER root")[0]
+    first_stages = first_stages.replace("python:", f"{unused.name}-python:")
+    assert unused.build(first_stages, "daemon", BASE_IMAGE="", BUILD_IMAGE="") == base
 
 
 def test_without_compose(unused):

@@ -1,4 +1,4 @@
-import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -54,14 +54,19 @@ class OnEngine:
         found = self.engine.containers.list(filters={"label": labels})
         return sorted(found, key=lambda container: container.name)
 
+    def build(self, dockerfile, name, **arguments):
+        file, tag = io.BytesIO(dockerfile.encode()), f"{self.name}-{name}"
+        return self.engine.images.build(fileobj=file, tag=tag, buildargs=arguments, rm=True)[0]
+
     def remove(self):
         for container in self.engine.containers.list(all=True, filters={"label": self.label}):
             container.remove(force=True)
         for kind in (self.engine.volumes, self.engine.networks):
             for one in kind.list(filters={"label": self.label}):
                 one.remove()
-        with contextlib.suppress(docker.errors.ImageNotFound):
-            self.engine.images.remove(f"{self.name}-daemon", noprune=True)  # Keep the cache.
+        for image in self.engine.images.list(f"{self.name}-*"):
+            for tag in (tag for tag in image.tags if tag.startswith(self.name)):
+                self.engine.images.remove(tag, noprune=True)  # Keep the cache.
         self.engine.close()
 
 

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from overhand._compose.project import Project
 
 Options = argparse.Namespace
+Action = Callable[["Project", Options], None]
 
 
 def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
-    def add(action: Callable[["Project", Options], None], example: str) -> argparse.ArgumentParser:
-        summary, name = action.__doc__ or "", action.__name__.lstrip("_")
+    def add(name: str, action: Action, summary: str, example: str) -> argparse.ArgumentParser:
         parser = add_parser(
             name,
             help=summary[0].lower() + summary[1:-1],
@@ -30,7 +30,8 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         parser.set_defaults(command=lambda options: _with_project(action, options))
         return parser
 
-    up = add(_up, "--workers 3 --data data")
+    summary = "Start a cluster on Docker Compose, or bring it up to date."
+    up = add("up", _up, summary, "--workers 3 --data data")
     up.add_argument(
         "--workers",
         type=_count,
@@ -40,8 +41,9 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     up.add_argument(
         "--data", metavar="DIR", help="a folder whose files are read in place, and not uploaded"
     )
-    add(_scale, "8").add_argument("workers", type=_count, metavar="N")
-    add(_down, "--volumes").add_argument(
+    summary = "Change the number of workers. Those that leave hand their work over first."
+    add("scale", _scale, summary, "8").add_argument("workers", type=_count, metavar="N")
+    add("down", _down, "Stop the cluster and remove its containers.", "--volumes").add_argument(
         "--volumes",
         action="store_true",
         help="also delete its jobs, its keys, its cache and its kept work",
@@ -54,18 +56,18 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _with_project(action: Callable[["Project", Options], None], options: Options) -> None:
+def _with_project(action: Action, options: Options) -> None:
     from overhand._compose import project  # `overhand --help` need not load Docker's package.
 
     try:
-        action(project.Project(project.chosen_name(options.cluster)), options)
+        with project.opened(options.cluster) as chosen:
+            action(chosen, options)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("Run the same command again to finish.")
         raise
 
 
 def _up(project: "Project", options: Options) -> None:
-    """Start a cluster on Docker Compose, or bring it up to date."""
     from overhand._cluster import compose
     from overhand._cluster.client import Client
     from overhand._compose.project import OWN_PYTHON
@@ -77,23 +79,22 @@ def _up(project: "Project", options: Options) -> None:
         python = client.link.describe().python
     if python != OWN_PYTHON:
         say(
-            f"The cluster has Python {python} and this is {OWN_PYTHON}, "
-            "because BASE_IMAGE or OVERHAND_PYTHON says so."
+            f"The cluster has Python {python} and this is {OWN_PYTHON}. Most jobs run anyway. "
+            f"For the others, {client.link.locator.how_to_get_python(OWN_PYTHON)}"
         )
     if not compose.is_the_default(project.name):
         say(f"For jobs to use this cluster: export OVERHAND_CLUSTER={client.name}")
 
 
 def _scale(project: "Project", options: Options) -> None:
-    """Change the number of workers. Those that leave hand their work over first."""
     project.scale(options.workers)
     _print_size(project, options.workers)
 
 
 def _down(project: "Project", options: Options) -> None:
-    """Stop the cluster and remove its containers."""
     if not project.down(options.volumes):
-        print(f"The cluster {project.name} is not running.")
+        state = "does not exist" if options.volumes else "is not running"
+        print(f"The cluster {project.name} {state}.")
     elif options.volumes:
         print(f"The cluster {project.name} is deleted.")
     else:

@@ -173,6 +173,8 @@ class ComposeLocator(Locator):
 
     def how_to_get_python(self, version: str) -> str:
         return (
-            "give the cluster your Python:\n"
-            f"  OVERHAND_PYTHON={version} overhand up --cluster {self.name}"
+            "rebuild the cluster with this command:\n"
+            f"  OVERHAND_PYTHON={version} overhand up --cluster {self.name}\n"
+            "If the cluster has a BASE_IMAGE or BUILD_IMAGE, set that too: "
+            f"to an image with Python {version}, or to nothing."
         )

@@ -13,6 +13,7 @@ from overhand_core.errors import UsageError
 Container = dict[str, Any]  # as `docker inspect` gives it
 
 _LASTING_VOLUMES = {"state", "cluster"}
+_SERVICES = {"master", "worker"}
 _TIDYING_SECONDS = 120
 
 
@@ -54,9 +55,13 @@ class Containers:
 
     def check_are_overhands(self) -> None:
         """Compose would replace or delete another program's `worker` and `state` as readily."""
-        lasting = self.volumes.keys() - {"scratch"}
-        is_unused = not self._all and lasting in (set(), _LASTING_VOLUMES)
-        if not (self.daemons or is_unused):
+        is_new = not (self._all or self.volumes)
+        is_down = not self._all and self.volumes.keys() - {"scratch"} == _LASTING_VOLUMES
+        has_namesake = any(
+            labels.get("com.docker.compose.service") in _SERVICES and ROLE_LABEL not in labels
+            for labels in (one["Config"]["Labels"] for one in self._all)
+        )
+        if has_namesake or not (self.daemons or is_new or is_down):
             raise UsageError(
                 f"The Compose project {self._project} is not an Overhand cluster. "
                 "Choose another name with --cluster compose:NAME."

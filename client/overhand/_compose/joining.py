@@ -59,7 +59,4 @@ def _failure(api: Any, container: Container, what: str) -> ClusterError:
         what = "was killed, perhaps for lack of memory (see OVERHAND_WORKER_MEMORY)"
     log = api.logs(container, tail=_LOG_LINES).decode(errors="replace").rstrip()
     ending = "Its log ends:\n" + printable(log, keep="\n") if log else "Its log is empty."
-    return ClusterError(
-        f"The container {container['Name'].lstrip('/')} {what}. {ending}\n"
-        "Mend the cause and run `overhand up` again, or stop the cluster with `overhand down`."
-    )
+    return ClusterError(f"The container {container['Name'].lstrip('/')} {what}. {ending}")

@@ -23,7 +23,7 @@ class Compose:
         """With the installed docker-compose.yml."""
         text = sources.top_file("docker-compose.yml").read_text()
         if settings.DATA not in variables:
-            text = text.replace("- *data", "")
+            text = text.replace("- *data", "")  # Compose has no way to make a mount optional.
         self._run(["--file", "-", *arguments], variables, folder or _NEUTRAL_FOLDER, text)
 
     def run_in_clone(
@@ -34,12 +34,13 @@ class Compose:
     def _run(
         self, arguments: list[str], variables: dict[str, str], folder: Path, stdin: str
     ) -> None:
-        others = {name: value for name, value in os.environ.items() if not settings.is_one(name)}
+        # The cluster's own variables come from `variables` alone, and not from this shell.
+        shell = {name: one for name, one in os.environ.items() if not settings.is_kept(name)}
         own = {"COMPOSE_PROJECT_NAME": self._project, "COMPOSE_REMOVE_ORPHANS": "false"}
         finished = subprocess.run(
             [*self._program, "--project-name", self._project, *arguments],
             cwd=folder,
-            env=others | own | variables,
+            env=shell | own | variables,
             input=stdin.encode(),
             stdout=sys.stderr,
         )

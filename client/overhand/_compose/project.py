@@ -1,17 +1,22 @@
 """What `overhand up`, `scale` and `down` do."""
 
+import contextlib
 import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import docker.errors
+import filelock
 
 from overhand._cluster import compose
 from overhand._cluster.compose import engine
 from overhand._display import say
 from overhand_core.errors import ClusterError, UsageError
+from overhand_core.machine import users_cache
 
 from . import joining, settings, sources
 from .containers import Containers
@@ -22,10 +27,27 @@ USUAL_NAME = "overhand"
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def chosen_name(option: str | None) -> str:
+@contextlib.contextmanager
+def opened(option: str | None) -> Iterator["Project"]:
     """The one that is asked for, or else the one that a client would find."""
+    asked = _name_asked_for(option)
+    found = None if asked else compose.find()
+    name = asked or (found.project if found else USUAL_NAME)
+    # Two Composes at once make two networks of one name, and then no container can start.
+    lock = filelock.FileLock(Path(users_cache(), "compose", f"{name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        say(f"Waiting for another `overhand up`, `scale` or `down` of the cluster {name}.")
+        held = lock.acquire()
+    with held:
+        yield Project(name, is_asked_for=bool(asked))
+
+
+def _name_asked_for(option: str | None) -> str | None:
     cluster = option or os.environ.get("OVERHAND_CLUSTER", "")
-    name = settings.given().get("COMPOSE_PROJECT_NAME")
+    # Not from .env, where it would name the Compose project of the user's own program.
+    name = os.environ.get("COMPOSE_PROJECT_NAME")
     if cluster.startswith("compose:"):
         name = cluster.removeprefix("compose:")
     elif option or (cluster and not name):
@@ -33,10 +55,7 @@ def chosen_name(option: str | None) -> str:
             f"{'--cluster' if option else 'OVERHAND_CLUSTER'} is {cluster}, which is not a Compose "
             f"cluster. Do without it, or say --cluster compose:{USUAL_NAME}."
         )
-    if not name:
-        running = compose.find()
-        return running.project if running else USUAL_NAME
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9_-]*[a-z0-9])?", name):
+    if name and not re.fullmatch(r"[a-z0-9]([a-z0-9_-]*[a-z0-9])?", name):
         raise UsageError(
             f"{name!r} cannot name a cluster. Use small letters and digits, with - or _ between."
         )
@@ -44,14 +63,17 @@ def chosen_name(option: str | None) -> str:
 
 
 class Project:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_asked_for: bool) -> None:
         self.name = name
+        self._is_asked_for = is_asked_for
         self._before = Containers(name)
         self._before.check_are_overhands()
         self._compose = Compose(name)
 
     def command(self, words: str) -> str:
-        option = "" if self.name == USUAL_NAME else f" --cluster compose:{self.name}"
+        """What to type. A name that was needed this time may be needed again."""
+        is_implied = self.name == USUAL_NAME and not self._is_asked_for
+        option = "" if is_implied else f" --cluster compose:{self.name}"
         return f"`overhand {words}{option}`"
 
     def up(self, workers: int | None, data: str | None) -> int:
@@ -60,15 +82,18 @@ class Project:
         wanted = settings.updated(settings.of(before), data)
         if workers is None:
             workers = len(before.workers) if before.daemons else self._that_fit(wanted)
-        if self._is_a_clones():
+        if self._was_started_in_a_clone():
             say(f"Taking over the cluster that Compose started in {before.folder}.")
+            for override in before.compose_files[1:]:
+                say(f"It goes on without {override}.")
         digest = self._build(wanted, given.get(settings.PYTHON) or OWN_PYTHON)
         variables = self._variables(wanted, given)
-        try:
-            self._compose.run(*_up_to(workers), variables=variables)
-        finally:
-            before.remove_leftovers(digest)
-        joining.wait_for(Containers(self.name))
+        with self._advice_on_failure():
+            try:
+                self._compose.run(*_up_to(workers), variables=variables)
+            finally:
+                before.remove_leftovers(digest)
+            joining.wait_for(Containers(self.name))
         return workers
 
     def scale(self, workers: int) -> None:
@@ -82,7 +107,7 @@ class Project:
         if workers < len(before.workers):
             say("Waiting for the workers that leave to hand their work over.")
         try:
-            if self._is_a_clones():
+            if self._was_started_in_a_clone():
                 folder, files = before.folder, before.compose_files
                 # Compose 1 may have named the image without knowing the project's name.
                 image = before.master["Config"]["Image"]
@@ -98,18 +123,37 @@ class Project:
             raise
         finally:
             before.remove_leftovers()
-        joining.wait_for(Containers(self.name))
+        with self._advice_on_failure():
+            joining.wait_for(Containers(self.name))
 
     def down(self, with_volumes: bool) -> bool:
         """Return whether there was anything to remove."""
         before = self._before
         if not (before.daemons or (with_volumes and before.volumes)):
             return False
+        if with_volumes and self.name != USUAL_NAME and not self._is_asked_for:
+            # The user may mean one that is already down.
+            raise UsageError(
+                f"The cluster that is running is {self.name}. "
+                f"To delete its jobs and kept work, name it: {self.command('down --volumes')}."
+            )
         self._compose.run("down", *(["--volumes"] if with_volumes else []), variables={})
         before.remove_leftovers()
         return True
 
-    def _is_a_clones(self) -> bool:
+    @contextlib.contextmanager
+    def _advice_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except ClusterError as error:
+            error.add_note(
+                f"Mend the cause and run {self.command('up')} again, or run "
+                f"{self.command('down')}. Until then, the cluster remembers each variable "
+                "that you do not set to another value or an empty one."
+            )
+            raise
+
+    def _was_started_in_a_clone(self) -> bool:
         master = self._before.master
         return bool(master and not master["Config"]["Labels"].get(compose.SETTINGS_LABEL))
 
@@ -126,11 +170,18 @@ class Project:
         """Unless the image is up to date. Return its digest."""
         listed = Path(chosen.requirements)
         files = sources.build_context(listed.read_bytes() if listed.is_file() else b"")
-        digest = sources.digest(files, [python, *map(chosen.variables.get, settings.IMAGES)])
-        if self._digest_of_image() == digest:
+        bases = {name: one for name, one in chosen.variables.items() if name in settings.IMAGES}
+        # With the ids, because the user may have built a base again under the same name.
+        arguments = [f"{name}={one} {_image(one).get('Id')}" for name, one in sorted(bases.items())]
+        digest = sources.digest(files, [python, *arguments])
+        labels = _image(f"{self.name}-daemon").get("Config", {}).get("Labels") or {}
+        if labels.get("overhand.digest") == digest:
             return digest
-        packages = f", with {listed}" if listed.is_file() else ""
-        say(f"Building the image{packages}. The first time, this takes some minutes.")
+        say("Building the image. The first time, this takes some minutes.")
+        for name, one in sorted(bases.items()):
+            say(f"  {name} is {one}.")
+        if chosen.requirements:
+            say(f"  {listed} {'lists its packages' if listed.is_file() else 'is gone'}.")
         variables = chosen.variables | {settings.PYTHON: python, "OVERHAND_DIGEST": digest}
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             sources.write(files, Path(folder))
@@ -140,19 +191,21 @@ class Project:
                 )
             except ClusterError as error:
                 error.add_note(
-                    "The image was not built, so the cluster is as it was. If Docker Hub is out "
-                    "of reach, set BASE_IMAGE to a Debian image with Python that you have."
+                    "The image was not built, so the cluster is as it was. The build downloads "
+                    "a base image, gcc and Python packages. If one is out of reach, set BASE_IMAGE "
+                    "to a Debian image that you have, with Python, gcc and your settings for pip."
                 )
                 raise
         return digest
 
-    def _digest_of_image(self) -> str | None:
-        with engine() as api:
-            try:
-                labels = api.inspect_image(f"{self.name}-daemon")["Config"]["Labels"]
-            except docker.errors.ImageNotFound:
-                return None
-        return (labels or {}).get("overhand.digest")
+
+def _image(name: str) -> dict[str, Any]:
+    """As `docker inspect` gives it. Empty if the engine has none, or refuses the name."""
+    with engine() as api:
+        try:
+            return dict(api.inspect_image(name))
+        except docker.errors.APIError:
+            return {}
 
 
 def _up_to(workers: int) -> tuple[str, ...]:

@@ -40,11 +40,12 @@ class Settings(msgspec.Struct, frozen=True):
         return msgspec.json.encode(self, order="sorted").decode()
 
 
-def is_one(name: str) -> bool:
+def is_kept(name: str) -> bool:
+    """Whether the cluster keeps this variable from one command to the next."""
     return name in _REMEMBERED or name.startswith("AWS_")
 
 
-def in_file(path: Path) -> dict[str, str]:
+def _in_file(path: Path) -> dict[str, str]:
     try:
         values = dotenv.dotenv_values(path) if path.is_file() else {}  # It may be a virtualenv.
     except UnicodeError:
@@ -54,7 +55,7 @@ def in_file(path: Path) -> dict[str, str]:
 
 def given() -> dict[str, str]:
     """Every variable that the user sets here and now."""
-    return in_file(Path.cwd() / ".env") | dict(os.environ)
+    return _in_file(Path.cwd() / ".env") | dict(os.environ)
 
 
 def of(containers: Containers) -> Settings:
@@ -67,7 +68,7 @@ def of(containers: Containers) -> Settings:
 
 def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Settings:
     """The shell that started it may have set anything, so the containers know best."""
-    filed = _remembered(in_file(folder / ".env"), folder)
+    filed = _remembered(_in_file(folder / ".env"), folder)
     command = master["Config"]["Cmd"]
     options = dict(itertools.pairwise(command))
     seen = {_CACHE: options.get("--cache"), _KEEP: options.get("--keep")}
@@ -86,25 +87,41 @@ def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Se
 def updated(earlier: Settings, data: str | None) -> Settings:
     """With this folder's files, the environment and --data. An empty value means the default."""
     here = Path.cwd()
-    variables = dict(earlier.variables)
-    filed = _remembered(in_file(here / ".env"), here)
-    if is_same_file := earlier.env_file == str(here / ".env"):
-        variables |= dict.fromkeys(earlier.in_env_file.keys() - filed.keys(), "")
+    filed = _remembered(_in_file(here / ".env"), here)
+    is_same_file = earlier.env_file == str(here / ".env")
+    filed_before = earlier.in_env_file if is_same_file else {}
+    removed = {name: "" for name in filed_before if name not in filed}
     # A line that was there last time does not undo what has been said since.
-    variables |= filed.items() - (earlier.in_env_file.items() if is_same_file else set())
-    variables |= _remembered({**os.environ} | ({} if data is None else {DATA: data}), here)
+    edited = {name: value for name, value in filed.items() if value != filed_before.get(name)}
+    typed = _remembered({**os.environ} | ({} if data is None else {DATA: data}), here)
+    variables = earlier.variables | removed | edited | typed
 
     settings = replace(earlier, variables={name: one for name, one in variables.items() if one})
     if filed or is_same_file:
         settings = replace(settings, env_file=str(here / ".env"), in_env_file=filed)
     if (here / sources.REQUIREMENTS).is_file():
         settings = replace(settings, requirements=str(here / sources.REQUIREMENTS))
-    if DATA in settings.variables and not os.path.isdir(settings.variables[DATA]):
+    _check(settings.variables)
+    return settings
+
+
+def _check(variables: dict[str, str]) -> None:
+    """Before a mistake can replace containers that work."""
+    if DATA in variables and not os.path.isdir(variables[DATA]):
         raise UsageError(
-            f"There is no folder {settings.variables[DATA]}. "
+            f"There is no folder {variables[DATA]}. "
             "Make it, name another with --data, or share none with --data ''."
         )
-    return settings
+    for name, value in variables.items():
+        if name == _CPUS and not re.fullmatch(r"\d*\.?\d+", value):
+            raise UsageError(f"{name} must be a number, such as 2 or 0.5.")
+        if name == _PORT and not (value.isdecimal() and int(value) < 1 << 16):
+            raise UsageError(f"{name} must be a port's number, such as 7738.")
+        if name == _CACHE or (name in (_KEEP, _MEMORY) and value != "0"):
+            try:
+                parse_size(value)
+            except UsageError as error:
+                raise UsageError(f"{name}: {error}") from None
 
 
 def _remembered(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -127,9 +144,6 @@ def aws(containers: Containers, now: Mapping[str, str]) -> dict[str, str]:
 def workers_that_fit(variables: dict[str, str], cores: int, memory: int) -> int:
     text = sources.top_file("docker-compose.yml").read_text()
     limit = variables.get(_MEMORY) or re.findall(rf"{_MEMORY}:-(\w+)", text)[0]
-    try:
-        by_cores = cores // max(math.ceil(float(variables.get(_CPUS, 1))), 1)
-    except (ValueError, OverflowError):
-        raise UsageError(f"{_CPUS} must be a number, such as 2 or 0.5.") from None
+    by_cores = cores // max(math.ceil(float(variables.get(_CPUS, 1))), 1)
     by_memory = by_cores if limit == "0" else (memory - _MASTERS_MEMORY) // parse_size(limit)
     return max(min(by_cores, by_memory), 1)

@@ -39,7 +39,7 @@ def _is_source(path: Path) -> bool:
     return is_wanted and path.is_file() and path.parent != _IN_A_WHEEL
 
 
-def digest(files: dict[str, bytes], arguments: list[str | None]) -> str:
+def digest(files: dict[str, bytes], arguments: list[str]) -> str:
     """Builds with the same digest give the same image."""
     return hashlib.sha256(repr((sorted(files.items()), arguments)).encode()).hexdigest()
 
