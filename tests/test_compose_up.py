@@ -73,6 +73,14 @@ class User(OnEngine):
     def images(self):
         return set(self.engine.images.list(filters={"label": f"overhand.project={self.name}"}))
 
+    def remove_failed_build(self):
+        """Without BuildKit, Compose 2 leaves the step that failed, in spite of --force-rm."""
+        empty = {"label": f"empty={self.name}"}
+        for container in self.engine.containers.list(all=True, filters=empty):
+            container.remove()
+        for image in self.engine.images.list(filters=empty):
+            image.remove()
+
 
 @pytest.fixture
 def user(tmp_path_factory):
@@ -85,6 +93,7 @@ def user(tmp_path_factory):
             user.install(wheel_from_sdist(tmp_path_factory), "inflection", "numpy")
             yield user
         finally:
+            user.remove_failed_build()
             user.remove()
 
 
@@ -134,7 +143,7 @@ def test_a_clusters_life(user, monkeypatch):
     assert user.mounts("volume") == {*volumes, f"{user.name}_scratch"}
 
     # Another image under the same name is noticed, although this one cannot build anything.
-    user.build("FROM scratch\nLABEL is=empty", "build")
+    user.build(f"FROM scratch\nLABEL empty={user.name}", "build")
     assert "the cluster is as it was" in user.run("overhand", "up", status=1).stderr
     monkeypatch.setenv("PATH", str(user.venv / "bin"))
     with pytest.raises(overhand.UsageError, match=f"down --volumes --cluster {user.cluster}"):
