@@ -213,6 +213,11 @@ def test_what_did_not_come_from_an_index_is_not_looked_up(user, kind):
     assert user.index.asked == []
 
 
+def test_a_package_with_no_wheel_for_the_workers_is_refused(user):
+    user.install("odd", "1.0", tag=A_MAC)
+    assert "no wheel for the workers was found" in user.refusal(version_of("odd"))
+
+
 def test_a_strangers_package_of_the_same_name_is_not_used(user):
     user.install("odd", "1.0", tag=A_MAC)
     user.publish("odd", "1.0", tag=THIS_PLATFORM, code="print('something else')")

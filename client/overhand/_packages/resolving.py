@@ -161,7 +161,7 @@ class Resolver(resolvelib.AbstractProvider[Need, Choice, tuple[str, str]]):
         if not (objection := self._objection(ours)):
             yield from _to_send(ours)
             return
-        self._reasons[ours.name] = objection
+        self._reasons.setdefault(ours.name, objection)  # A fetch that failed has added to it.
         if ours.origin is not Origin.INDEX:
             return
         if fetched := self._fetch(ours.name, f"{ours.name}=={ours.version}"):
