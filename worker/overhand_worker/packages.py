@@ -76,6 +76,7 @@ class Packages:
 
     async def _install(self, name: str, kind: str, archives: tuple[str, ...]) -> Path:
         def fill(folder: Path) -> None:
+            (folder / kind).mkdir()  # The archives may all be empty.
             modes: dict[str, int] = {}
             for archive in archives:  # Two packages may have a file of the same name.
                 modes |= _unpack(archive, folder / kind)
