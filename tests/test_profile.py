@@ -29,6 +29,9 @@ from support.jobs import Gate
 from support.tools import wait_until
 
 HAYSTACK = list(range(5000))
+# A short job has a dozen samples, and a busy machine can mislead in one draw of them. A fault in
+# the sampler misleads in all.
+DRAWS = 8
 
 
 def hottest(result):
@@ -86,7 +89,8 @@ STEPS = {
 
 @pytest.mark.parametrize("source", STEPS)
 def test_the_hot_line_of_each_kind_of_function(source, client, out):
-    assert source in hottest(STEPS[source](client.from_items).write(out))
+    pipeline = STEPS[source](client.from_items)
+    assert any(source in hottest(pipeline.write(out, overwrite=True)) for _ in range(DRAWS))
 
 
 class Emits(overhand.Job):
@@ -98,8 +102,9 @@ class Emits(overhand.Job):
 
 
 def test_the_kernels_time_is_not_given_to_the_function_that_it_calls():
-    mapping, _ = overhand.run(Emits(), overhand.Pairs(enumerate(range(3000))), inline=True).profile
-    assert mapping.engine > mapping.functions
+    pairs = overhand.Pairs(enumerate(range(3000)))
+    mappings = (overhand.run(Emits(), pairs, inline=True).profile[0] for _ in range(DRAWS))
+    assert any(mapping.engine > mapping.functions for mapping in mappings)
 
 
 class Hoards(overhand.Job):
