@@ -15,6 +15,8 @@ SHORT_FOR_PYTHON := $(SHORT) bad_input fingerprints fresh_start graphs kernel_sh
 	loop_variables profile shipping spelling travelling_functions witness
 SHORT_FOR_LIBRARIES := $(SHORT) cli columns docker_engine parquet remote security values_as_data
 
+tests_named = $(foreach name,$(1),$(shell find tests -name test_$(name).py))
+
 .PHONY: demo test test-newest test-lowest lint proto bench simulate soak fuzz clean
 
 demo: $(VENV)/installed
@@ -29,12 +31,12 @@ test: $(VENV)/installed-dev
 	$(BIN)/python $(PYTEST)
 
 test-newest: build/newest/installed
-	PYTHONDONTWRITEBYTECODE= build/newest/bin/python $(PYTEST) $(SHORT_FOR_PYTHON:%=tests/test_%.py)
+	PYTHONDONTWRITEBYTECODE= build/newest/bin/python $(PYTEST) $(call tests_named,$(SHORT_FOR_PYTHON))
 
 # The one test that is left out has a dummy NumPy, beside which an old pyarrow cannot be imported.
 test-lowest: build/lowest/installed
 	PYTHONDONTWRITEBYTECODE= build/lowest/bin/python $(PYTEST) -k 'not numpy_1' \
-		$(SHORT_FOR_LIBRARIES:%=tests/test_%.py)
+		$(call tests_named,$(SHORT_FOR_LIBRARIES))
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

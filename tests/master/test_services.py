@@ -145,7 +145,7 @@ def test_a_worker_must_start_with_hello(idle, first):
 
 def test_the_example_of_the_protocol_lists_jobs(idle, write):
     idle.jobs.Submit(spec(id="33333333"), **idle.options)
-    page = (Path(__file__).parent.parent / "docs/protocol.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
     program = write("example.py", re.search(r"```py\n(.*?)```", page, re.DOTALL)[1])
     listed = python(program, idle.daemons.connection_file).stdout
     assert "33333333 by hand STATE_PENDING\n" in listed

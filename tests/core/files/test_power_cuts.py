@@ -16,7 +16,7 @@ from overhand_master.scheduler.effects import Effects, Remove
 from overhand_master.scheduler.rows import PROGRESS, Key, StageRow
 from support.tools import python
 
-AUDIT = Path(__file__).parent / "support" / "disk_audit.py"
+AUDIT = Path(__file__).parents[2] / "support" / "disk_audit.py"
 JOB = """
 import overhand
 class Sorted(overhand.Job):
