@@ -12,7 +12,7 @@ import msgspec
 from overhand_core.messages import workers as m
 from overhand_core.plan.graph import Phase, Shipment
 from overhand_core.plan.results import Failure, FailureKind
-from overhand_core.plan.tasks import Partition, Stretch, Task
+from overhand_core.plan.tasks import Partition, Span, Task
 from overhand_master.journal import Journal
 from overhand_master.scheduler import Scheduler
 from overhand_master.scheduler.effects import CleanUp, Disconnect, Publish, Remove, Send
@@ -178,14 +178,14 @@ class World:
             stage = self.scheduler.jobs[attempt.job].stages[attempt.stage]
             if (winner := stage.tasks[attempt.index].winner) and winner.result.steps:
                 assert not task.may_shed
-                assert winner.result.steps[0].hot_keys == records_in(task.work, task.stretch)
-                if task.stretch.stop:
+                assert winner.result.steps[0].hot_keys == records_in(task.work, task.span)
+                if task.span.stop:
                     self.rarities.add("a piece that was made again")
 
     def check_pieces(self, stages):
         """Each record was done once, and later stages saw the records in order."""
         for stage in (one for one in stages if one.spec.phase in (Phase.MAP, Phase.REDUCE)):
-            whole = [record for work in stage.plan.tasks for record in records_in(work, Stretch())]
+            whole = [record for work in stage.plan.tasks for record in records_in(work, Span())]
             assert _records_of(stage.as_finished().results) == whole
             for source in stage.plan.config.bucket_inputs:
                 maker = stages[source.stage]

@@ -139,13 +139,13 @@ def paths_read(work):
     return [file.path for file in work.files] if isinstance(work, Conforming) else []
 
 
-def places_in(stretch):
-    return range(RECORDS)[stretch.start : stretch.stop]
+def places_in(span):
+    return range(RECORDS)[span.start : span.stop]
 
 
-def records_in(work, stretch):
+def records_in(work, span):
     """A task lists those that it has done as its hot keys."""
-    return tuple(HotKey(str(hash(work)), place) for place in places_in(stretch))
+    return tuple(HotKey(str(hash(work)), place) for place in places_in(span))
 
 
 def run_task(config, task, inputs, files, chance=0):
@@ -158,7 +158,7 @@ def run_task(config, task, inputs, files, chance=0):
     if config.phase is not Phase.CONFORM:
         lineage |= {(attempt.stage, attempt.index, version)}
         counters = {f"{attempt.stage} {attempt.index} {version}": 1}
-        tallies = (StepTally(last.step, counters, hot_keys=records_in(task.work, task.stretch)),)
+        tallies = (StepTally(last.step, counters, hot_keys=records_in(task.work, task.span)),)
     parts = []
     for number, output in enumerate(config.outputs):
         if isinstance(output, PartsConfig):

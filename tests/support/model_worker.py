@@ -5,8 +5,8 @@ from collections import deque
 from msgspec.structs import replace
 
 from overhand_core.messages import workers as m
-from overhand_core.plan.results import Failure, FailureKind, LostOutputs, Outlook, Remainder
-from overhand_core.plan.tasks import Partition, Stretch, Task
+from overhand_core.plan.results import Backlog, Failure, FailureKind, LostOutputs, Remainder
+from overhand_core.plan.tasks import Partition, Span, Task
 
 from .graphs import RECORDS, paths_read, places_in, run_task
 
@@ -89,21 +89,21 @@ class Worker:
 
     def offer_to_shed(self):
         tasks = (task for task, _ in self.running.values() if task.may_shed)
-        left = {task.attempt: len(places_in(task.stretch)) - 1 for task in tasks}
-        progress = (m.AttemptProgress(one, 0, Outlook(n, n)) for one, n in left.items() if n > 1)
+        left = {task.attempt: len(places_in(task.span)) - 1 for task in tasks}
+        progress = (m.AttemptProgress(one, 0, Backlog(n, n)) for one, n in left.items() if n > 1)
         self.send(m.Heartbeat(tuple(progress)))
 
     def remainder_of(self, task):
         """A worker that is leaving sheds unasked. A guess at the end may lie beyond it."""
-        rng, places = self.world.rng, places_in(task.stretch)
+        rng, places = self.world.rng, places_in(task.span)
         is_wanted = task.attempt in self.asked_to_shed or self.is_leaving
         if not (task.may_shed and is_wanted and len(places) > 1):
             return None
-        cuts = range(rng.choice(places[1:]), task.stretch.stop or RECORDS + rng.randrange(2))
+        cuts = range(rng.choice(places[1:]), task.span.stop or RECORDS + rng.randrange(2))
         return Remainder(tuple(cuts), rng.randint(1, len(cuts)), 0.5)
 
     def failure_part_way(self, task):
-        rng, places = self.world.rng, places_in(task.stretch)
+        rng, places = self.world.rng, places_in(task.span)
         if task.may_shed and len(places) > 1 and self.world.is_faulty and rng.random() < 0.04:
             remainder = Remainder((rng.choice(places[1:]),), 1, 0.5)
             return Failure(FailureKind.ERROR, "A record is bad.", remainder=remainder)
@@ -156,8 +156,8 @@ class Worker:
                 return failure
             remainder, failure = failure.remainder, replace(failure, remainder=None)
         if remainder:
-            task = replace(task, stretch=Stretch(task.stretch.start, remainder.cuts[0]))
-        if task.may_shed and task.stretch.stop and world.is_faulty and world.rng.random() < 0.03:
+            task = replace(task, span=Span(task.span.start, remainder.cuts[0]))
+        if task.may_shed and task.span.stop and world.is_faulty and world.rng.random() < 0.03:
             return Failure(FailureKind.CARRIED_STATE, "")
         result, lineage = run_task(info.config, task, inputs, world.files, chance)
         if result.map_output:

@@ -103,7 +103,7 @@ class Agent:
         seen, self._sightings = self._sightings, {}
         progress = tuple(
             AttemptProgress(
-                attempt, pulse.fraction, pulse.outlook, pulse.is_loading, seen.get(attempt)
+                attempt, pulse.fraction, pulse.backlog, pulse.is_loading, seen.get(attempt)
             )
             for attempt, pulse in self._pulses.items()
         )
@@ -155,10 +155,10 @@ class Agent:
 
     def give_back_slow_attempts(self, seconds_left: float) -> None:
         """Those that will not finish in time. One that can shed keeps what it has done."""
-        for attempt, (fraction, outlook, *_) in list(self._pulses.items()):
+        for attempt, (fraction, backlog, *_) in list(self._pulses.items()):
             elapsed = time.monotonic() - self._started_at[attempt]
             is_slow = elapsed * (1 - fraction) > seconds_left * fraction
-            if is_slow and outlook:
+            if is_slow and backlog:
                 self._shedding.add(attempt)
                 self.runner.shed(attempt)
             is_lost = is_slow and elapsed > _SECONDS_TO_SHOW_PROGRESS
@@ -196,7 +196,7 @@ class Agent:
                 self._sightings[attempt] = pulse
             elif before := self._pulses.get(attempt):
                 self._pulses[attempt] = pulse
-                if pulse.outlook and not before.outlook:  # Slots may be waiting for this.
+                if pulse.backlog and not before.backlog:  # Slots may be waiting for this.
                     self.send(self.heartbeat())
 
         try:

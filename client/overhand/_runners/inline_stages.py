@@ -17,9 +17,9 @@ from overhand_core.plan.results import FinishedStage, TaskResult
 from overhand_core.plan.tasks import (
     AttemptId,
     BucketInput,
+    Span,
     StageConfig,
     StagePlan,
-    Stretch,
     Task,
     Work,
 )
@@ -75,15 +75,15 @@ class InlineRunner:
             self.names_changed |= names_changed(self._program)
         self._outputs[number] = []
         for index, work in enumerate(plan.tasks):
-            stretch: Stretch | None = Stretch()
-            while stretch:
+            span: Span | None = Span()
+            while span:
                 attempt = AttemptId(job, number, next(self._epochs), index, 0)
-                task = Task(attempt, work, stretch, may_shed, sheds_often=may_shed)
+                task = Task(attempt, work, span, may_shed, sheds_often=may_shed)
                 result = self._result_of(config, task, path := f"{self._folder}/buckets-{attempt}")
                 if result.map_output:
                     self._outputs[number].append(BucketFile(path, MapId(number, len(results))))
                 results.append(result)
-                stretch = Stretch(result.remainder.cuts[0]) if result.remainder else None
+                span = Span(result.remainder.cuts[0]) if result.remainder else None
             if config.phase is Phase.SAMPLE:
                 self._program.restore()
         return results

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from overhand_core.packages.environment import Environment
 from overhand_core.plan.graph import Shipment
-from overhand_core.plan.results import Failure, Outlook, TaskResult
+from overhand_core.plan.results import Backlog, Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task
 from overhand_core.profile.model import Sighting
 
@@ -34,7 +34,7 @@ class Report(Struct, frozen=True):
 class AttemptProgress(Struct, frozen=True):
     attempt: AttemptId
     fraction: float
-    outlook: Outlook | None = None  # if it has enough left to be worth shedding
+    backlog: Backlog | None = None  # if it has enough left to be worth shedding
     is_loading: bool = False
     sighting: Sighting | None = None  # if there is a new one
 

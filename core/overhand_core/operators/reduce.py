@@ -51,7 +51,7 @@ class Reducer:
         step.finish("finish_reduce", sink)
         step.tally["reduce_output_records"] = sink.records
         hot_keys = tuple(HotKey(short(key), records) for records, key in merger.largest)
-        is_last = not (self._shedder.remainder or self._shedder.stretch.stop)
+        is_last = not (self._shedder.remainder or self._shedder.span.stop)
         return PartitionSize(merger.records, self._input_bytes) if is_last else None, hot_keys
 
     def _runs(self) -> Iterator[Run]:
@@ -82,7 +82,7 @@ class _GroupWalk:
         self._merger, self._shedder, self._total_bytes = merger, shedder, total_bytes
         # Where keys are few, bytes mislead, because the merger reads one key ahead in each run.
         self._least_groups = buckets  # each of which has a key of its own
-        self._start, self._stop = shedder.stretch.start, shedder.stretch.stop
+        self._start, self._stop = shedder.span.start, shedder.span.stop
         self._stopped_at: int | None = None
         shedder.follow(self)
 

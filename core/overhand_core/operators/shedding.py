@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from overhand_core.plan.results import Outlook, Remainder
+from overhand_core.plan.results import Backlog, Remainder
 from overhand_core.plan.tasks import Task
 
 from .savepoints import Savepoints
@@ -58,7 +58,7 @@ class _Move(NamedTuple):
 
 class Shedder:
     def __init__(self, task: Task, savepoints: Savepoints, seconds_to_fetch: float = 0) -> None:
-        self.stretch, self._sheds_often = task.stretch, task.sheds_often
+        self.span, self._sheds_often = task.span, task.sheds_often
         self._savepoints = savepoints
         self._is_slow = self._is_paused_for_pace = False
         self.remainder: Remainder | None = None  # once it has stopped early
@@ -125,7 +125,7 @@ class Shedder:
             return None
         place = point.place if point else _cuts(gauge)[0]
         share = max(gauge.left, 1) / max(gauge.done + gauge.left, 1)
-        is_sound = place > self.stretch.start and self._can_stop()
+        is_sound = place > self.span.start and self._can_stop()
         return Remainder((place,), 1, min(share, 1)) if is_sound else None
 
     def should_stop(self) -> bool:
@@ -148,11 +148,11 @@ class Shedder:
     def leave(self, gauge: Gauge) -> None:
         """The walk has stopped at the first place that is `ahead`, if there is any."""
         if gauge.left:
-            outlook = self._outlook(gauge)
+            backlog = self._backlog(gauge)
             share = gauge.left / (gauge.done + gauge.left)
-            self.remainder = Remainder(_cuts(gauge), outlook.pieces if outlook else 1, share)
+            self.remainder = Remainder(_cuts(gauge), backlog.pieces if backlog else 1, share)
 
-    def look(self) -> tuple[float, Outlook | None]:
+    def look(self) -> tuple[float, Backlog | None]:
         """Call this at intervals. Return the share that is done, and what could be shed."""
         if not self._walk:
             return 0, None
@@ -161,14 +161,14 @@ class Shedder:
             self._seconds_to_start = self._seconds_to_start or now - self._started
             self._moves.append(_Move(now, gauge.done))
         self._pace = self._recent_pace(now)
-        outlook = self._outlook(gauge) if self._can_stop else None
+        backlog = self._backlog(gauge) if self._can_stop else None
         if self._can_stop:
             self._mind_the_pace(self._walk)
-        if outlook and self._sheds_often:
+        if backlog and self._sheds_often:
             worth = max(_SECONDS_WORTH_KEEPING, self._toll(gauge) / _MOST_SHARE_FOR_TOLLS)
             if now - self._started >= worth:
                 self.ask()
-        return gauge.done / max(gauge.done + gauge.left, 1), outlook
+        return gauge.done / max(gauge.done + gauge.left, 1), backlog
 
     def _recent_pace(self, now: float) -> float:
         """The quicker of two intervals, so that a spill or a load does not pass for slowness."""
@@ -192,15 +192,15 @@ class Shedder:
         starting = self._seconds_to_start - self._pace * self.batch_size
         return max(starting, gauge.seconds_to_return)
 
-    def _outlook(self, gauge: Gauge) -> Outlook | None:
+    def _backlog(self, gauge: Gauge) -> Backlog | None:
         pace, reading = self._pace, gauge.left * gauge.seconds_to_read
         working = gauge.left * pace - reading
         toll = self._toll(gauge)
-        least = _LEAST_SECONDS_LEFT_IN_A_PIECE if self.stretch.start else _LEAST_SECONDS_LEFT
+        least = _LEAST_SECONDS_LEFT_IN_A_PIECE if self.span.start else _LEAST_SECONDS_LEFT
         if gauge.left < 2 or working < max(least, reading, 2 * toll):
             return None
         shortest = max(_SHORTEST_PIECE_SECONDS, (toll + reading) / 4)
-        return Outlook(working, min(int(working / shortest), gauge.left, _MOST_CUTS))
+        return Backlog(working, min(int(working / shortest), gauge.left, _MOST_CUTS))
 
 
 def _cuts(gauge: Gauge) -> tuple[int, ...]:

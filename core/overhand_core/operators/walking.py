@@ -48,7 +48,7 @@ class SplitWalk:
 
     def __init__(self, split: Split, shedder: Shedder, sink: Sink) -> None:
         self._split, self._shedder, self._sink = split, shedder, sink
-        self._start, self._stop = shedder.stretch.start, shedder.stretch.stop or _NEVER
+        self._start, self._stop = shedder.span.start, shedder.span.stop or _NEVER
         self._place = 0  # of the next record
         self._done = 0
         self._is_mapping = self._has_stopped = False

@@ -11,7 +11,7 @@ from overhand_core.api import counters
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.profile.model import Profile
 
-from .tasks import StagePlan, Stretch
+from .tasks import Span, StagePlan
 
 
 class HotKey(Struct, frozen=True):
@@ -58,7 +58,7 @@ class KeySample(Struct, frozen=True):
     load: int  # an estimate, for the whole of the task's split
 
 
-class Outlook(Struct, frozen=True):
+class Backlog(Struct, frozen=True):
     """The work that a running attempt could shed."""
 
     seconds: float
@@ -70,11 +70,11 @@ class Remainder(Struct, frozen=True):
 
     cuts: tuple[int, ...]  # evenly spaced places, of which the first is where it stopped
     pieces: int  # the most that it is worth cutting into
-    share: float  # of the attempt's stretch
+    share: float  # of the attempt's span
 
-    def cut(self, pieces: int, stop: int | None) -> list[Stretch]:
+    def cut(self, pieces: int, stop: int | None) -> list[Span]:
         starts = [self.cuts[number * len(self.cuts) // pieces] for number in range(pieces)]
-        return list(map(Stretch, starts, [*starts[1:], stop]))
+        return list(map(Span, starts, [*starts[1:], stop]))
 
 
 class FailureKind(StrEnum):

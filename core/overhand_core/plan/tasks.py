@@ -80,7 +80,7 @@ def place_of(range_number: int, records_before: int) -> int:
     return range_number << 44 | records_before
 
 
-class Stretch(Struct, frozen=True):
+class Span(Struct, frozen=True):
     """Of a task's work, only the places from `start` up to `stop`. By default, all of it."""
 
     start: int = 0
@@ -90,7 +90,7 @@ class Stretch(Struct, frozen=True):
 class Task(Struct, frozen=True):
     attempt: AttemptId
     work: Work
-    stretch: Stretch = Stretch()
+    span: Span = Span()
     may_shed: bool = False
     calls: dict[int, int] = {}  # by step, its share of the `concurrency`; if not here, all of that
     sheds_often: bool = False  # whether it also stops unasked, so that a failure loses little

@@ -162,10 +162,10 @@ class Keeper:
         )
         if not self._has_room(entries.size_of(header)):
             return
-        stop = result.remainder.cuts[0] if result.remainder else task.stretch.stop or math.inf
+        stop = result.remainder.cuts[0] if result.remainder else task.span.stop or math.inf
         variant = digest_of(header.circumstances, header.seen)
         version = version_of(header.fingerprint)
-        name = EntryName(digest_of(header.shape), version, task.stretch.start, stop, variant)
+        name = EntryName(digest_of(header.shape), version, task.span.start, stop, variant)
         folder = TASKS if version else f"{JOBS}/{task.attempt.job}"
         path = f"{folder}/{naming.slot_of(config, task)}/{name}"
         with self._shelf.folder.drafting(path, drafts) as file:

@@ -1,6 +1,6 @@
 """Looking for a task's work on the shelf, before it is run.
 
-A task that shed was kept as pieces. So what is found may be only the start of a stretch, and the
+A task that shed was kept as pieces. So what is found may be only the start of a span, and the
 rest is then a remainder, like that of any task that sheds. If a later piece is kept and the start
 is not, the task runs only as far as that piece.
 """
@@ -21,7 +21,7 @@ from overhand_core.files.filesystem import FileInfo
 from overhand_core.plan import outcome
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Remainder, TaskResult
-from overhand_core.plan.tasks import PartsConfig, StageConfig, Stretch, Task
+from overhand_core.plan.tasks import PartsConfig, Span, StageConfig, Task
 
 from . import naming
 from .entries import Header, Reader
@@ -43,8 +43,8 @@ class Recall(NamedTuple):
 
     def completed(self, asked: Task, result: TaskResult, basis: Basis | None) -> TaskResult:
         """What to report, once this one has run in place of the task that was `asked` for."""
-        if not result.remainder and self.task.stretch != asked.stretch:
-            result = replace(result, remainder=_rest_from(self.task.stretch.stop))
+        if not result.remainder and self.task.span != asked.span:
+            result = replace(result, remainder=_rest_from(self.task.span.stop))
         doubt = basis.seen if basis and isinstance(basis.seen, str) else ""
         return replace(result, why_run=doubt or self.why)
 
@@ -71,8 +71,8 @@ class Memo:
         """If the work is found, its files are put where the attempt would have written them."""
         if name := naming.unknown_input(task):
             return Recall(task, why=f"nothing tells whether {name} has changed")
-        shape, start = naming.shape_of(config, task), task.stretch.start
-        every, stop, why = list(self._entries(config, task)), task.stretch.stop or math.inf, ""
+        shape, start = naming.shape_of(config, task), task.span.start
+        every, stop, why = list(self._entries(config, task)), task.span.stop or math.inf, ""
         for found in self._that_fit(every, config, task, digest_of(shape)):
             try:
                 with filesystem.open_read(found.file.path) as file:
@@ -82,9 +82,7 @@ class Memo:
                     if objection := self._objection(found, reader.header, config, task):
                         why = why or objection
                     elif found.name.start > start:
-                        return Recall(
-                            replace(task, stretch=Stretch(start, found.name.start)), why=why
-                        )
+                        return Recall(replace(task, span=Span(start, found.name.start)), why=why)
                     else:
                         result = self._taken(found, reader, config, task, buckets_path)
                         rest = _rest_from(found.name.stop) if found.name.stop < stop else None
@@ -115,7 +113,7 @@ class Memo:
         self, every: list[_Found], config: StageConfig, task: Task, shape: str
     ) -> list[_Found]:
         """The earliest first, and of those the longest, and of those the newest."""
-        start, stop = task.stretch.start, task.stretch.stop or math.inf
+        start, stop = task.span.start, task.span.stop or math.inf
         versions = self._versions(config, task)
 
         def fits(found: _Found) -> bool:

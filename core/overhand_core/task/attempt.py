@@ -26,8 +26,8 @@ from overhand_core.plan.tasks import (
     Partition,
     PartsConfig,
     SampleConfig,
+    Span,
     Split,
-    Stretch,
 )
 from overhand_core.profile.sampler import Sampler
 
@@ -107,7 +107,7 @@ class Attempt:
         shedder, state, unwatched = self.shedder, None, self._program.stages_not_worth_watching
         sizes = (step.job.size for step in chain.steps if isinstance(step.job, MapBatches))
         shedder.batch_size = max(sizes, default=1)
-        is_a_piece = shedder.stretch != Stretch()
+        is_a_piece = shedder.span != Span()
         if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
             state = CarriedState(chain.steps, self._program)
             shedder.allow(lambda: not state.has_changed())
@@ -122,7 +122,7 @@ class Attempt:
                 shedder.finish()
                 self.error, shedder.remainder = error, remainder
             self.activity.savepoints.in_hand = None
-        has_a_sequel = shedder.remainder or shedder.stretch.stop
+        has_a_sequel = shedder.remainder or shedder.span.stop
         if has_a_sequel and state and state.has_changed():
             raise StateWasCarried("The job keeps state from one record to the next.")
         if state and not (is_a_piece or has_a_sequel) and state.was_wasted():

@@ -8,7 +8,7 @@ from msgspec import Struct
 from overhand_core.messages.status import State
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.results import TaskResult
-from overhand_core.plan.tasks import AttemptId, StagePlan, Stretch
+from overhand_core.plan.tasks import AttemptId, Span, StagePlan
 from overhand_core.profile.model import Profile
 
 
@@ -75,7 +75,7 @@ class Piece(Struct, frozen=True):
     """A task that does only some of the work of one in the plan."""
 
     of: int  # the index of that one
-    stretch: Stretch
+    span: Span
     share: float  # a guess
 
 

@@ -233,7 +233,7 @@ class Scheduler:
         attempt = progress.attempt
         if running := self._running(attempt):
             stage = self.jobs[attempt.job].stages[attempt.stage]
-            stage.expect(attempt, progress.outlook)
+            stage.expect(attempt, progress.backlog)
             if progress.sighting:
                 stage.profiler.saw(attempt, progress.sighting)
             if progress.is_loading:

@@ -10,7 +10,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from overhand_core.messages.workers import Shed
-from overhand_core.plan.results import Outlook
+from overhand_core.plan.results import Backlog
 from overhand_core.plan.tasks import AttemptId
 
 from .job import JobRun
@@ -20,25 +20,25 @@ from .stage import MOST_TASKS_THAT_SHED, Ask, StageRun
 def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
     """`promised` of the idle slots are waiting for pieces already. Return how many more now are."""
     stages = (stage for stage in job.needed if len(stage.tasks) < MOST_TASKS_THAT_SHED)
-    outlooks = {
-        attempt: _within_its_calls(job, stage, attempt, outlook, now)
+    backlogs = {
+        attempt: _within_its_calls(job, stage, attempt, backlog, now)
         for stage in stages
-        for attempt, outlook in stage.outlooks.items()
+        for attempt, backlog in stage.backlogs.items()
         if attempt not in stage.asks
     }
-    outlooks = {attempt: outlook for attempt, outlook in outlooks.items() if outlook.pieces > 1}
-    if not outlooks:
+    backlogs = {attempt: backlog for attempt, backlog in backlogs.items() if backlog.pieces > 1}
+    if not backlogs:
         return 0
     # Each slot goes to the attempt whose pieces would otherwise be the longest.
-    longest = [(-outlook.seconds, attempt) for attempt, outlook in outlooks.items()]
+    longest = [(-backlog.seconds, attempt) for attempt, backlog in backlogs.items()]
     heapq.heapify(longest)
-    spare, slots = job.idle_slots(now) - promised, Counter(dict.fromkeys(outlooks, 0))
+    spare, slots = job.idle_slots(now) - promised, Counter(dict.fromkeys(backlogs, 0))
     while longest and spare > 0:
         _, attempt = heapq.heappop(longest)
         slots[attempt] += 1
         spare -= 1
-        if (pieces := slots[attempt] + 1) < outlooks[attempt].pieces:
-            heapq.heappush(longest, (-outlooks[attempt].seconds / pieces, attempt))
+        if (pieces := slots[attempt] + 1) < backlogs[attempt].pieces:
+            heapq.heappush(longest, (-backlogs[attempt].seconds / pieces, attempt))
     for attempt, count in (+slots).items():
         stage = job.stages[attempt.stage]
         stage.asks[attempt] = Ask(count, now)
@@ -47,7 +47,7 @@ def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
 
 
 def _within_its_calls(
-    job: JobRun, stage: StageRun, attempt: AttemptId, outlook: Outlook, now: float
-) -> Outlook:
+    job: JobRun, stage: StageRun, attempt: AttemptId, backlog: Backlog, now: float
+) -> Backlog:
     own = stage.running[attempt].calls
-    return replace(outlook, pieces=job.allowances.most_pieces(stage, own, outlook.pieces, now))
+    return replace(backlog, pieces=job.allowances.most_pieces(stage, own, backlog.pieces, now))

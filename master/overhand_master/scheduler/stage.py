@@ -11,7 +11,7 @@ from overhand_core.messages.status import StageStatus
 from overhand_core.messages.workers import Kill
 from overhand_core.plan import outcome, placement
 from overhand_core.plan.graph import Stage
-from overhand_core.plan.results import FailureKind, FinishedStage, Outlook, Remainder, TaskResult
+from overhand_core.plan.results import Backlog, FailureKind, FinishedStage, Remainder, TaskResult
 from overhand_core.plan.tasks import AttemptId, StagePlan, Task
 
 from .effects import Effects
@@ -113,14 +113,14 @@ class StageRun:
         may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
         work, calls = self.plan.tasks[piece.of], self.running[attempt].calls
         sheds_often = may_shed and len(self.tasks) < MOST_TASKS_THAT_SHED
-        return Task(attempt, work, piece.stretch, may_shed, calls, sheds_often)
+        return Task(attempt, work, piece.span, may_shed, calls, sheds_often)
 
     def reindex(self, now: float) -> None:
         """Work out from `tasks` everything that the journal does not hold."""
         self._fresh: deque[int] = deque()
         self._retries: dict[int, float] = {}  # tasks that have failed, and since when they wait
         self.running: dict[AttemptId, Running] = {}
-        self.outlooks: dict[AttemptId, Outlook] = {}  # of those that have work to shed
+        self.backlogs: dict[AttemptId, Backlog] = {}  # of those that have work to shed
         self.asks: dict[AttemptId, Ask] = {}
         self.done = self.failures = 0
         self._share_done = 0.0  # in tasks of the plan
@@ -201,11 +201,11 @@ class StageRun:
             self._dying.append((now + _SECONDS_TO_DIE[ending], running.calls))
         return running
 
-    def expect(self, attempt: AttemptId, outlook: Outlook | None) -> None:
-        if outlook:
-            self.outlooks[attempt] = outlook
+    def expect(self, attempt: AttemptId, backlog: Backlog | None) -> None:
+        if backlog:
+            self.backlogs[attempt] = backlog
         else:
-            self.outlooks.pop(attempt, None)
+            self.backlogs.pop(attempt, None)
             self.asks.pop(attempt, None)
 
     def shed(self, index: int, remainder: Remainder, slots: int, now: float) -> None:

@@ -7,7 +7,7 @@ index never changes its meaning, and the pieces of a task always cover it exactl
 from collections.abc import Callable, Iterator
 
 from overhand_core.plan.results import Remainder
-from overhand_core.plan.tasks import Stretch
+from overhand_core.plan.tasks import Span
 
 from .rows import Piece, TaskRow
 
@@ -43,27 +43,27 @@ class TaskTable:
             self._doomed.append(index)
 
     def piece(self, index: int) -> Piece:
-        return self._rows[index].piece or Piece(index, Stretch(), 1)
+        return self._rows[index].piece or Piece(index, Span(), 1)
 
     def in_input_order(self) -> list[int]:
-        starts = [(one.of, one.stretch.start) for one in map(self.piece, range(len(self)))]
+        starts = [(one.of, one.span.start) for one in map(self.piece, range(len(self)))]
         return sorted(range(len(self)), key=starts.__getitem__)
 
     def cut_off_rest(self, index: int, remainder: Remainder, count: int) -> list[int]:
         """Shorten a task to what it has done. Return the new tasks that share the rest."""
         whole = self.piece(index)
         share = whole.share * remainder.share
-        done = Stretch(whole.stretch.start, remainder.cuts[0])
+        done = Span(whole.span.start, remainder.cuts[0])
         self.changing(index).piece = Piece(whole.of, done, whole.share - share)
-        stretches = remainder.cut(count, whole.stretch.stop)
-        return [self._add(Piece(whole.of, stretch, share / count)) for stretch in stretches]
+        spans = remainder.cut(count, whole.span.stop)
+        return [self._add(Piece(whole.of, span, share / count)) for span in spans]
 
     def cut_off_start(self, index: int, remainder: Remainder) -> int:
         """Shorten a task to its remainder. Return the new task for the records before that."""
         whole, (place,) = self.piece(index), remainder.cuts
         share = whole.share * remainder.share
-        self.changing(index).piece = Piece(whole.of, Stretch(place, whole.stretch.stop), share)
-        return self._add(Piece(whole.of, Stretch(whole.stretch.start, place), whole.share - share))
+        self.changing(index).piece = Piece(whole.of, Span(place, whole.span.stop), share)
+        return self._add(Piece(whole.of, Span(whole.span.start, place), whole.share - share))
 
     def _add(self, piece: Piece) -> int:
         index = len(self._rows)
@@ -73,10 +73,10 @@ class TaskTable:
 
     def follows_unfinished_piece(self, index: int) -> bool:
         own = self.piece(index)
-        if not own.stretch.start:
+        if not own.span.start:
             return False
         pieces = (task.piece for task in self._rows if task.piece and not task.winner)
-        return any(one.of == own.of and one.stretch.start < own.stretch.start for one in pieces)
+        return any(one.of == own.of and one.span.start < own.span.start for one in pieces)
 
     def doom(self, index: int, error: str) -> None:
         """The task will fail the job, once the pieces before it have winners."""

@@ -130,7 +130,7 @@ class Task(_message.Message):
     SPLIT_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     CONFORMING_FIELD_NUMBER: _builtins.int
-    STRETCH_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
     MAY_SHED_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     SHEDS_OFTEN_FIELD_NUMBER: _builtins.int
@@ -147,7 +147,7 @@ class Task(_message.Message):
     @_builtins.property
     def conforming(self) -> Global___Conforming: ...
     @_builtins.property
-    def stretch(self) -> Global___Stretch: ...
+    def span(self) -> Global___Span: ...
     @_builtins.property
     def calls(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """by step, its share of the concurrency"""
@@ -159,14 +159,14 @@ class Task(_message.Message):
         split: Global___Split | None = ...,
         partition: Global___Partition | None = ...,
         conforming: Global___Conforming | None = ...,
-        stretch: Global___Stretch | None = ...,
+        span: Global___Span | None = ...,
         may_shed: _builtins.bool = ...,
         calls: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
         sheds_often: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "span", b"span", "split", b"split", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "calls", b"calls", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "sheds_often", b"sheds_often", "split", b"split", "stretch", b"stretch", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "calls", b"calls", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "sheds_often", b"sheds_often", "span", b"span", "split", b"split", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["split", "partition", "conforming"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -175,7 +175,7 @@ class Task(_message.Message):
 Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
-class Stretch(_message.Message):
+class Span(_message.Message):
     """Of a task's work, only the places from `start` up to `stop`. A record's place is its range's
     number << 44 | the records before it in that range. A group's is the number of groups before it.
     """
@@ -201,7 +201,7 @@ class Stretch(_message.Message):
     _WhichOneofArgType__stop: _TypeAlias = _typing.Literal["_stop", b"_stop"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__stop) -> _WhichOneofReturnType__stop | None: ...
 
-Global___Stretch: _TypeAlias = Stretch  # noqa: Y015
+Global___Span: _TypeAlias = Span  # noqa: Y015
 
 @_typing.final
 class Split(_message.Message):
@@ -818,7 +818,7 @@ class Remainder(_message.Message):
     pieces: _builtins.int
     """the most that it is worth cutting into"""
     share: _builtins.float
-    """of the attempt's stretch"""
+    """of the attempt's span"""
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """evenly spaced places, of which the first is where it stopped"""

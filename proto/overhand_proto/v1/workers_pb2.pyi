@@ -287,7 +287,7 @@ class AttemptProgress(_message.Message):
 
     ATTEMPT_FIELD_NUMBER: _builtins.int
     FRACTION_FIELD_NUMBER: _builtins.int
-    OUTLOOK_FIELD_NUMBER: _builtins.int
+    BACKLOG_FIELD_NUMBER: _builtins.int
     IS_LOADING_FIELD_NUMBER: _builtins.int
     SIGHTING_FIELD_NUMBER: _builtins.int
     fraction: _builtins.float
@@ -297,7 +297,7 @@ class AttemptProgress(_message.Message):
     @_builtins.property
     def attempt(self) -> _tasks_pb2.AttemptId: ...
     @_builtins.property
-    def outlook(self) -> Global___Outlook:
+    def backlog(self) -> Global___Backlog:
         """if it has enough left to be worth shedding"""
 
     @_builtins.property
@@ -309,27 +309,27 @@ class AttemptProgress(_message.Message):
         *,
         attempt: _tasks_pb2.AttemptId | None = ...,
         fraction: _builtins.float = ...,
-        outlook: Global___Outlook | None = ...,
+        backlog: Global___Backlog | None = ...,
         is_loading: _builtins.bool = ...,
         sighting: _profile_pb2.Sighting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "_sighting", b"_sighting", "attempt", b"attempt", "outlook", b"outlook", "sighting", b"sighting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backlog", b"_backlog", "_sighting", b"_sighting", "attempt", b"attempt", "backlog", b"backlog", "sighting", b"sighting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_outlook", b"_outlook", "_sighting", b"_sighting", "attempt", b"attempt", "fraction", b"fraction", "is_loading", b"is_loading", "outlook", b"outlook", "sighting", b"sighting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backlog", b"_backlog", "_sighting", b"_sighting", "attempt", b"attempt", "backlog", b"backlog", "fraction", b"fraction", "is_loading", b"is_loading", "sighting", b"sighting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__outlook: _TypeAlias = _typing.Literal["outlook"]  # noqa: Y015
-    _WhichOneofArgType__outlook: _TypeAlias = _typing.Literal["_outlook", b"_outlook"]  # noqa: Y015
+    _WhichOneofReturnType__backlog: _TypeAlias = _typing.Literal["backlog"]  # noqa: Y015
+    _WhichOneofArgType__backlog: _TypeAlias = _typing.Literal["_backlog", b"_backlog"]  # noqa: Y015
     _WhichOneofReturnType__sighting: _TypeAlias = _typing.Literal["sighting"]  # noqa: Y015
     _WhichOneofArgType__sighting: _TypeAlias = _typing.Literal["_sighting", b"_sighting"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__outlook) -> _WhichOneofReturnType__outlook | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backlog) -> _WhichOneofReturnType__backlog | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sighting) -> _WhichOneofReturnType__sighting | None: ...
 
 Global___AttemptProgress: _TypeAlias = AttemptProgress  # noqa: Y015
 
 @_typing.final
-class Outlook(_message.Message):
+class Backlog(_message.Message):
     """The work that a running attempt could shed."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -351,7 +351,7 @@ class Outlook(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Outlook: _TypeAlias = Outlook  # noqa: Y015
+Global___Backlog: _TypeAlias = Backlog  # noqa: Y015
 
 @_typing.final
 class Forgotten(_message.Message):

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 import overhand
 from overhand import chain
 from overhand_core.messages import workers as m
-from overhand_core.plan.results import FailureKind, Outlook, Remainder, TaskResult
-from overhand_core.plan.tasks import Stretch, Task
+from overhand_core.plan.results import Backlog, FailureKind, Remainder, TaskResult
+from overhand_core.plan.tasks import Span, Task
 from support.graphs import OUTPUT
 from support.jobs import Dawdle, Gate
 from support.tools import contents, wait_until
@@ -213,7 +213,7 @@ def started(maps, *workers):
 
 
 def offer(t, worker, seconds, pieces=100):
-    progress = m.AttemptProgress(t.attempts(worker)[0], 0.1, Outlook(seconds, pieces))
+    progress = m.AttemptProgress(t.attempts(worker)[0], 0.1, Backlog(seconds, pieces))
     t.event("heard", worker, m.Heartbeat((progress,)))
 
 
@@ -238,8 +238,8 @@ def test_a_remainder_is_cut_for_the_slots_that_are_idle_when_it_comes():
     offer(t, "a", 10)
     t.join("c")
     stop(t, "a", range(10, 100))
-    stretches = [task.stretch for task in t.messages(Task)]
-    assert stretches == [Stretch(), Stretch(10, 40), Stretch(40, 70), Stretch(70)]
+    spans = [task.span for task in t.messages(Task)]
+    assert spans == [Span(), Span(10, 40), Span(40, 70), Span(70)]
 
 
 @pytest.mark.parametrize("is_state_carried", [False, True])
@@ -251,6 +251,6 @@ def test_a_failing_piece_waits_for_the_one_before_it(is_state_carried):
     assert not t.ended
     if is_state_carried:
         t.fail(first, FailureKind.CARRIED_STATE)
-        assert (t.messages(Task)[-1].stretch, t.messages(Task)[-1].may_shed) == (Stretch(), False)
+        assert (t.messages(Task)[-1].span, t.messages(Task)[-1].may_shed) == (Span(), False)
     t.finish_all()
     assert t.ended["job"].status.state == ("succeeded" if is_state_carried else "failed")

@@ -4,7 +4,7 @@ import pickle
 import struct
 from typing import NamedTuple
 
-from overhand_core.plan.results import Failure, Outlook, TaskResult
+from overhand_core.plan.results import Backlog, Failure, TaskResult
 from overhand_core.reuse.keeper import Basis
 
 LENGTH = struct.Struct("Q")
@@ -14,8 +14,8 @@ class Pulse(NamedTuple):
     """Sent while an attempt is making progress, or has work to shed."""
 
     fraction: float
-    outlook: Outlook | None
-    has_moved: bool = True  # The agent times the stretches in which it has not.
+    backlog: Backlog | None
+    has_moved: bool = True  # The agent times the periods in which it has not.
     is_loading: bool = False
 
 

@@ -28,9 +28,9 @@ class Watch:
 
     def pulse(self, is_held: bool) -> Pulse | None:
         self._activity.is_held = is_held
-        (fraction, outlook), has_moved = self._shedder.look(), self._has_moved()
-        pulse = Pulse(fraction or self._activity.fraction, outlook, has_moved)
-        return pulse if has_moved or outlook else None
+        (fraction, backlog), has_moved = self._shedder.look(), self._has_moved()
+        pulse = Pulse(fraction or self._activity.fraction, backlog, has_moved)
+        return pulse if has_moved or backlog else None
 
     def _has_moved(self) -> bool:
         mark, now = self._activity.mark(), time.monotonic()
