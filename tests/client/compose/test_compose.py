@@ -37,8 +37,10 @@ def alone(project):
 
 
 def uploads(project):
+    """The input files in the cache, each with its inode, which changes if it is sent again."""
     listing = project.containers("master")[0].exec_run("ls -i /cluster/store/cache").output
-    return {line for line in listing.decode().splitlines() if "result-" not in line}
+    files = map(str.split, listing.decode().splitlines())
+    return {(inode, name) for inode, name in files if not name.startswith(("result-", "package-"))}
 
 
 def jobs_run(client):
