@@ -136,7 +136,7 @@ class _Scheduling:
         spec = graph.JobSpec(
             "job",
             "job",
-            steps=(graph.Step("step"),) * steps,
+            steps=(graph.StepSpec("step"),) * steps,
             stages=tuple(stages),
             files=(InputFile("in", "in", 100 * maps),),
             published=(graph.PartsOf(steps),),

@@ -10,7 +10,7 @@ from collections import Counter
 import msgspec
 
 from overhand_core.messages import workers as m
-from overhand_core.plan.graph import Phase, Shipment
+from overhand_core.plan.graph import Phase, Shipment, resource_id
 from overhand_core.plan.results import Failure, FailureKind
 from overhand_core.plan.tasks import Partition, Span, Task
 from overhand_master.journal import Journal
@@ -205,9 +205,14 @@ class World:
                     assert attempt in workers[where.worker].running
                     running += 1
             for number, step in enumerate(job.spec.steps):
-                users = (stage for stage in job.stages if number in stage.spec.steps)
-                calls = [one.calls.get(number, 0) for s in users for one in s.running.values()]
-                assert sum(calls) <= step.concurrency and (all(calls) or not step.concurrency)
+                users = [stage for stage in job.stages if number in stage.spec.steps]
+                held = [attempt.shares for stage in users for attempt in stage.running.values()]
+                for name, amount in step.resources.items():
+                    shares = [own[resource_id(number, name)] for own in held]
+                    assert sum(shares) <= amount and all(shares)
+            for stage in job.stages:
+                needed = job.spec.resources_of(stage.number).keys()
+                assert all(attempt.shares.keys() == needed for attempt in stage.running.values())
             if not job.ending:
                 assert workers.keys() >= set(job.outputs.holders()), "a lost worker holds buckets"
         for worker in workers.values():

@@ -2,7 +2,8 @@
 
 Fields match by name, and an enum's values by the ends of their names. None is a field that is
 not set. A union is a `oneof` with the field's name or, in a list, a message that holds only a
-`oneof`: an envelope. The converters for a type are built when it is first met.
+`oneof`: an envelope. A struct in a string field is JSON, so it can gain fields while the messages
+stay as they are. The converters for a type are built when it is first met.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from types import NoneType
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from google.protobuf.message import Message
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, json, structs
 
 from overhand_core.errors import UsageError
 
@@ -96,7 +97,19 @@ def _value(hint: Any, field: Any) -> _Converter | None:
         return _enum(hint, field.enum_type)
     if get_args(hint):
         return _union(hint, field.message_type.oneofs[0])
-    return _struct(hint, field.message_type) if field.message_type else None
+    if field.message_type:
+        return _struct(hint, field.message_type)
+    return _json(hint) if issubclass(hint, Struct) else None
+
+
+def _json(kind: type[Struct]) -> _Converter:
+    def read(text: str) -> Struct:
+        try:
+            return json.decode(text or "{}", type=kind)
+        except DecodeError as error:
+            raise UsageError(f"The message is malformed: in {kind.__name__}, {error}.") from None
+
+    return _Converter(lambda struct: json.encode(struct).decode(), read)
 
 
 def _enum(kind: type[Enum], descriptor: Any) -> _Converter:

@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from overhand_core.errors import UsageError
 from overhand_core.messages import status, workers
 from overhand_core.plan import graph, tasks
+from overhand_core.settings import Settings
 from overhand_proto import codec
 from overhand_proto.v1 import jobs_pb2, plan_pb2, profile_pb2, shuffle_pb2, tasks_pb2, workers_pb2
 
@@ -52,7 +53,7 @@ def reachable(hints):
 
 ROOTS = [*vars(status).values(), *vars(workers).values(), graph.JobSpec]
 KINDS = sorted(set(reachable(ROOTS)) - {msgspec.Struct, enum.StrEnum}, key=lambda k: k.__name__)
-STRUCTS = [kind for kind in KINDS if issubclass(kind, msgspec.Struct)]
+STRUCTS = [kind for kind in KINDS if issubclass(kind, msgspec.Struct) and kind is not Settings]
 
 
 def assert_same_arms(union, oneof):
@@ -63,6 +64,8 @@ def assert_same_arms(union, oneof):
 def assert_same_type(hint, field):
     if issubclass(typing.get_origin(hint) or hint, types.UnionType):
         assert ENVELOPES[field.message_type.name] == hint
+    elif hint is Settings:
+        assert field.type == FieldDescriptor.TYPE_STRING
     elif declared := field.message_type or field.enum_type:
         assert declared.name == hint.__name__
     else:
@@ -123,9 +126,17 @@ def random_value(hint, field, rng):
     if arguments:
         arm = rng.choice(arguments)
         return None if arm is types.NoneType else random_value(arm, field, rng)
+    if hint is Settings:
+        return rng.choice([Settings(), Settings(7, 1, 0.1, False, 10**18, False, True, "ab")])
     if issubclass(hint, msgspec.Struct):
         return random_struct(hint, rng)
     return rng.choice(list(hint) if issubclass(hint, enum.Enum) else SCALARS[field.type])
+
+
+def test_settings_that_are_left_out_have_their_defaults():
+    for text, expected in {"": Settings(), '{"reuse": true}': Settings(reuse=True)}.items():
+        message = tasks_pb2.StepConfig(settings=text)
+        assert codec.from_message(message, tasks.StepConfig).settings == expected
 
 
 def sent(message):
@@ -157,6 +168,8 @@ def test_every_arm_arrives_in_its_envelope(name):
         (plan_pb2.Stage(phase=99), graph.Stage, "99 is not a Phase"),
         (plan_pb2.Stage(phase="PHASE_MAP", inputs=[{}]), graph.Stage, "Source.kind is not set"),
         (tasks_pb2.Task(), tasks.Task, "Task.work is not set"),
+        (tasks_pb2.StepConfig(settings="{"), tasks.StepConfig, "malformed: in Settings"),
+        (tasks_pb2.StepConfig(settings='{"reuse": 2}'), tasks.StepConfig, "reuse"),
     ],
 )
 def test_what_is_unset_or_unknown_is_refused(message, kind, problem):

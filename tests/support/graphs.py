@@ -18,7 +18,7 @@ from overhand_core.plan.graph import (
     Placement,
     Side,
     Stage,
-    Step,
+    StepSpec,
     Table,
     ToBuckets,
     ToParts,
@@ -35,6 +35,7 @@ from overhand_core.plan.results import (
 )
 from overhand_core.plan.tasks import BucketsConfig, Conforming, PartsConfig, Split
 from overhand_core.plan.validation import validate
+from overhand_core.settings import Settings
 
 OUTPUT, WORKSPACE = ToParts(is_output=True), ToParts()
 OTHER_OUTPUT = ToParts(is_output=True, destination=1)
@@ -45,13 +46,16 @@ COMBINED = -1  # in a lineage, (COMBINED, step, 0) says that the step's combiner
 FILES = (InputFile("in/a", "a", 100), InputFile("in/b", "b", 200), InputFile("in/c", "c", 0))
 
 
-def job_of(name, stages, files=FILES, **settings):
+def job_of(name, stages, files=FILES, resources=None, **settings):
     """It publishes all the output that no stage reads."""
     read = {source for stage in stages for source in stage.inputs}
     outputs = {PartsOf(*p): t for p, t in _targets(stages) if t in (OUTPUT, OTHER_OUTPUT)}
     published = tuple(source for source in outputs if source not in read)
     last_step = max(max(stage.steps) for stage in stages)
-    steps = tuple(Step(f"step{number}", **settings) for number in range(last_step + 1))
+    steps = tuple(
+        StepSpec(f"step{number}", Settings(**settings), resources=resources or {})
+        for number in range(last_step + 1)
+    )
     output = Output(f"/{name}", f"{name}/staging", name)
     other = Output(f"/{name}-other", f"{name}/staging-other", f"{name}-other")
     others = (other,) if OTHER_OUTPUT in outputs.values() else ()
@@ -86,8 +90,9 @@ def random_job(rng, name, most_stages=5):
         stages.append(Stage(Phase.CONFORM, steps[-1:], last, (OUTPUT,)))
     may_shed = (Phase.MAP, Phase.REDUCE) if rng.random() < 0.6 else ()
     stages = [replace(stage, may_shed=stage.phase in may_shed) for stage in stages]
-    concurrency = rng.choice([0, 0, 0, 0, 1, 3, 50])
-    validate(spec := job_of(name, stages, concurrency=concurrency))
+    names = rng.choice([[], [], [], [], ["calls"], ["calls"], ["calls", "other"]])
+    resources = {name: rng.choice([1, 3, 50]) for name in names}
+    validate(spec := job_of(name, stages, resources=resources))
     return spec
 
 

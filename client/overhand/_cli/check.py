@@ -4,9 +4,9 @@ import argparse
 import textwrap
 from collections.abc import Callable
 
-from overhand._submit.settings import whole_number
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed, SetupError, UsageError
+from overhand_core.settings import whole_number
 
 from . import loading, pipelines
 from .run import add_job_arguments, explaining_failure, prepared_job

@@ -19,11 +19,11 @@ import msgspec
 from overhand._submit import requirements
 from overhand._submit.bundling.sources import name_for_script
 from overhand._submit.chains import Chain
-from overhand._submit.settings import SETTINGS
 from overhand_core.annotations import signature_of
 from overhand_core.api.job import HELPERS, HOOKS, Job
 from overhand_core.code import bundle
 from overhand_core.errors import UsageError
+from overhand_core.settings import SETTINGS
 from overhand_core.task.failure import explain
 
 _UNIONS = (types.UnionType, typing.Union)

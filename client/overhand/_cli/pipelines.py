@@ -15,12 +15,12 @@ import overhand
 from overhand._dataset import actions
 from overhand._dataset.dataset import Dataset
 from overhand._dataset.recipe import Call, parents_first
-from overhand._submit.settings import SETTINGS
 from overhand._submit.submission import Submission
 from overhand_core.annotations import annotations_of, signature_of
 from overhand_core.api.job import Job
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.formats.base import Format
+from overhand_core.settings import SETTINGS
 
 from . import loading
 

@@ -15,9 +15,10 @@ from overhand._dataset import explaining
 from overhand._results.failures import of_job
 from overhand._results.result import Result
 from overhand._run import shared_client
-from overhand._submit.settings import RESUME_VARIABLE, REUSE_VARIABLE, checked_resume
+from overhand._submit.settings import RESUME_VARIABLE, REUSE_VARIABLE
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import JobFailed, UsageError
+from overhand_core.settings import checked
 from overhand_core.task.failure import explain
 
 from . import loading, pipelines
@@ -134,7 +135,7 @@ def _run(options: argparse.Namespace) -> None:
         os.environ[REUSE_VARIABLE] = "1"
     if options.output is None and pipelines.is_script(options.job):
         if options.resume is not None:
-            os.environ[RESUME_VARIABLE] = checked_resume(options.resume)
+            os.environ[RESUME_VARIABLE] = checked("resume", options.resume)
         pipelines.run_script(options)
     with _keeping_stdout(options):
         submission = _prepared(options)

@@ -7,8 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-from msgspec.structs import replace
-
 from overhand._hadoop import shipping, translation
 from overhand._hadoop.job import StreamingJob
 from overhand._hadoop.lines import Deflated
@@ -109,5 +107,5 @@ def _prepare(job: StreamingJob, inputs: list[str], options: argparse.Namespace) 
     stem = "part-{:05}" + ".deflate" * isinstance(job.output_format, Deflated)
     (step,) = submission.steps
     step = step.with_code(output=dataclasses.replace(step.code.output, stem=stem))
-    step = dataclasses.replace(step, settings=replace(step.settings, name=name), packs_files=False)
+    step = dataclasses.replace(step, name=name, packs_files=False)
     return dataclasses.replace(submission, name=name, steps=[step])

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from overhand._submit.settings import whole_number
 from overhand_core import machine
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import ClusterError
+from overhand_core.settings import whole_number
 from overhand_core.sizes import parse_size
 
 _START_SECONDS = 120

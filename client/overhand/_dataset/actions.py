@@ -16,12 +16,11 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.text import Text
 from overhand_core.pipeline.items import Keep, Write
 from overhand_core.plan.graph import PartsOf, Phase, Stage, ToParts
+from overhand_core.settings import SETTINGS, Scope, checked
 
 from .builder import Branch, Builder
 from .compiler import compile_recipe
 from .recipe import Call, Node
-
-_OF_ONE_WRITE = ("name", "output_format", "compression")  # Other settings are the whole job's.
 
 
 class Runner(Protocol):
@@ -73,7 +72,8 @@ def _shared_settings(actions: Sequence[Action]) -> dict[str, Any]:
     shared: dict[str, Any] = {}
     for action in actions:
         for name, value in action.settings.items():
-            if name in _OF_ONE_WRITE or _are_alike(shared.setdefault(name, value), value):
+            is_its_own = name == "name" or SETTINGS[name].scope is Scope.OUTPUT
+            if is_its_own or _are_alike(shared.setdefault(name, value), value):
                 continue
             raise UsageError(
                 f"The writes make one job, and one has {name}={short(shared[name])} while another "
@@ -109,8 +109,9 @@ def _end(
     stem = "part-r-{:05}" if is_reduced else "part-m-{:05}"
     if place := action.destination:
         own = action.settings
-        output_format = place.format or own.get("output_format") or Text()
-        style = settings.style_of(output_format, place.compression or own.get("compression"), stem)
+        output_format = checked("output_format", place.format or own.get("output_format") or Text())
+        compression = checked("compression", place.compression or own.get("compression"))
+        style = settings.style_of(output_format, compression, stem)
         step = builder.step(action.call.of(Write(place.partition_by)), output=style)
         output = checked_output(
             place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by

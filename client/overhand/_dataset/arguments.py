@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from overhand import agg
-from overhand._submit import settings
 from overhand_core import limits
 from overhand_core.annotations import signature_of
 from overhand_core.api.aggregates import Aggregate
@@ -13,6 +12,7 @@ from overhand_core.api.arguments import as_in_this_round
 from overhand_core.errors import UsageError, short
 from overhand_core.kernel import fields
 from overhand_core.pipeline import items
+from overhand_core.settings import whole_number
 
 Aggregates = Mapping[str, Aggregate[Any]]
 
@@ -59,7 +59,7 @@ def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) ->
 def checked_concurrency(concurrency: int | None) -> int:
     if concurrency is None:
         return 0
-    return settings.whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
+    return whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
 
 
 def checked_partition_by(

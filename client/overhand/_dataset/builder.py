@@ -62,15 +62,17 @@ class Builder:
     def step(self, operator: Operator, **code: Any) -> int:
         code = {"job": operator, "input_formats": (), "output": PartStyle()} | code
         origin = StepOrigin.COMPILER if type(operator) in _PLUMBING else StepOrigin.CALL
-        named = replace(self.defaults.settings, name=operator.label, origin=origin)
-        return self.add(dataclasses.replace(self.defaults.with_code(**code), settings=named))
+        step = self.defaults.with_code(**code)
+        return self.add(dataclasses.replace(step, name=operator.label, origin=origin))
 
     def add(self, step: PreparedStep) -> int:
         self.steps.append(step)
         return len(self.steps) - 1
 
     def start(self, inputs: Sequence[Source], size: int) -> Branch:
-        return Branch(Stage(Phase.MAP, (), tuple(inputs), (), self.defaults.split_size), size)
+        return Branch(
+            Stage(Phase.MAP, (), tuple(inputs), (), self.defaults.settings.split_size), size
+        )
 
     def finish(self, stage: Stage, target: Target) -> int:
         self.stages.append(replace(stage, outputs=(target,)))

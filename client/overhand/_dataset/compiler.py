@@ -21,6 +21,7 @@ from overhand_core.pipeline.items import Filter, FromPairs, Map, Read, ToPairs
 from overhand_core.plan.graph import InputFiles, Phase, Placement, Side, Stage, Table, ToBuckets
 from overhand_core.plan.joins import LARGEST_TABLE
 from overhand_core.plan.planner import ONE_TASK
+from overhand_core.settings import SETTINGS, checked
 
 from . import recipe
 from .builder import Branch, Builder, size_of
@@ -31,14 +32,6 @@ Branches = list[Branch]
 _FEW_ITEMS = 10_000
 _MOST_BRANCHES = 6  # before a join, which doubles them
 _SHRINKING = 10  # a guess at what aggregating does to the size
-_FOR_JOBS = (
-    "max_attempts",
-    "task_timeout",
-    "backup_attempts",
-    "reuse",
-    "skip_bad_records",
-    "check_combiner",
-)
 
 
 def compile_recipe(builder: Builder, ends: Sequence[Node]) -> list[Branches]:
@@ -60,7 +53,7 @@ def compile_recipe(builder: Builder, ends: Sequence[Node]) -> list[Branches]:
 class _Compiler:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._reducers = builder.overrides.get("reducers") or None
+        self._reducers = checked("reducers", builder.overrides.get("reducers")) or None
 
     def branches_of(self, node: Node, *given: Branches) -> Branches:
         match node:
@@ -107,7 +100,9 @@ class _Compiler:
         if _is_placed(branches, node.key) and not (node.reducers or node.partitioner):
             branch = branches[0].then(self._builder.step(node.operator))
         else:
-            partitioner = node.partitioner or self._builder.overrides.get("partitioner")
+            partitioner = node.partitioner or checked(
+                "partitioner", self._builder.overrides.get("partitioner")
+            )
             reducers = node.reducers or self._reducers
             branch = self._shuffle(node.call, branches, node.operator, partitioner, reducers)
         size = branch.size // (_SHRINKING if isinstance(node.operator, Aggregating) else 1)
@@ -182,7 +177,11 @@ class _Compiler:
 
     def _apply(self, node: recipe.Applying, branches: Branches) -> Branches:
         builder, job = self._builder, node.job
-        overrides = {name: value for name, value in builder.overrides.items() if name in _FOR_JOBS}
+        overrides = {
+            name: value
+            for name, value in builder.overrides.items()
+            if SETTINGS[name].overrides_applied_jobs
+        }
         if self._reducers and job.reducers is None:
             overrides["reducers"] = self._reducers
         prepared = settings.resolve(job, overrides).with_code(input_formats=(), output=PartStyle())
@@ -198,7 +197,7 @@ class _Compiler:
             before = builder.step(pairing)
             branches = [one.then(before) for one in branches]
         else:
-            split_size = prepared.split_size or builder.defaults.split_size
+            split_size = prepared.settings.split_size or builder.defaults.settings.split_size
             branches = [builder.kept(branches, node.call, pairing).where(split_size=split_size)]
         step = builder.add(prepared)
         if prepared.shuffle:

@@ -32,6 +32,7 @@ from overhand_core.kernel import fields
 from overhand_core.kernel.keys import Descending
 from overhand_core.pipeline import batches, grouping, items
 from overhand_core.pipeline.operator import Operator
+from overhand_core.settings import checked, checked_format, merged, whole_number
 from overhand_core.terminal import printable_errors
 
 from . import actions, recipe
@@ -73,14 +74,10 @@ class Dataset(Generic[T]):
         self._node, self._runner, self._settings = node, runner, overrides or {}
 
     def _with(self, node: Node, *others: "Dataset[Any]") -> "Dataset[Any]":
-        """Where their settings differ this dataset's count, but all side files are kept."""
-        inherited = [one._settings for one in (*reversed(others), self)]
-        merged = {name: value for one in inherited for name, value in one.items()}
-        files = [one["files"] for one in inherited if "files" in one]
-        if len(files) > 1:
-            lists = ([given] if isinstance(given, str | os.PathLike) else given for given in files)
-            merged["files"] = list(dict.fromkeys(itertools.chain.from_iterable(lists)))
-        return Dataset(node, self._runner, merged)
+        overrides = self._settings
+        for other in others:
+            overrides = merged(overrides, other._settings)
+        return Dataset(node, self._runner, overrides)
 
     def _then(self, call: Call, operator: Operator) -> "Dataset[Any]":
         return self._with(recipe.Narrow(call, (self._node,), call.of(operator)))
@@ -159,9 +156,7 @@ class Dataset(Generic[T]):
             raise UsageError(
                 f"format must be one of {', '.join(batches.FORMS)}, not {short(format)}."
             )
-        size = settings.whole_number(
-            "size", batches.usual_size(format) if size is None else size, 1, _MOST
-        )
+        size = whole_number("size", batches.usual_size(format) if size is None else size, 1, _MOST)
         operator = batches.MapBatches(checked_function("map_batches", f, ["batch"]), size, format)
         return self._then(Call.to("map_batches", f), operator)
 
@@ -210,8 +205,8 @@ class Dataset(Generic[T]):
         {1: 1, 2: 2}
         """
         if reducers is not None:
-            reducers = settings.whole_number("reducers", reducers, 1, limits.REDUCERS)
-        settings.shuffle_of(Job(), partitioner, reducers)
+            reducers = whole_number("reducers", reducers, 1, limits.REDUCERS)
+        settings.shuffle_of(Job(), checked("partitioner", partitioner), reducers)
         order = [] if order_by is None else [checked_field("order_by", order_by, may_descend=True)]
         key, value = checked_field("key", key), checked_field("value", value)
         call = Call.to("group_by", key)
@@ -321,7 +316,7 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(range(100)).limit(2))
         [0, 1]
         """
-        n = settings.whole_number("n", n, 0, _MOST)
+        n = whole_number("n", n, 0, _MOST)
         return self._with(recipe.Limiting(Call.to("limit", n), (self._node,), n))
 
     def apply(self, job: Job | Chain) -> "Dataset[tuple[Any, Any]]":
@@ -377,7 +372,7 @@ class Dataset(Generic[T]):
         >>> overhand.from_items(range(1000)).head(3)
         [0, 1, 2]
         """
-        call = Call.to("head", n := settings.whole_number("n", n, 0, _MOST))
+        call = Call.to("head", n := whole_number("n", n, 0, _MOST))
         look = self._with(recipe.Limiting(call, (self._node,), n, is_a_look=True))
         return list(itertools.islice(look._items(call), n))
 
@@ -474,7 +469,7 @@ class Dataset(Generic[T]):
         """
         names = checked_partition_by(partition_by, overwrite)
         if format is not None:
-            settings.checked_format("format", format, is_input=False)
+            checked_format("format", format, is_input=False)
         place = Destination(output, format, compression, names, overwrite)
         call = Call.to("write", os.fspath(output) if isinstance(output, os.PathLike) else output)
         write = LazyWrite(Action(call, self._node, self._settings, place), self._runner)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from overhand._submit.inputs import Pairs
-from overhand._submit.settings import checked_format
 from overhand_core.errors import UsageError, short
 from overhand_core.files import filesystem
 from overhand_core.formats.base import Format
 from overhand_core.formats.tables import cells_of, pieces_of
+from overhand_core.settings import checked_format
 
 from .actions import Runner
 from .dataset import Dataset

@@ -5,9 +5,7 @@ from typing import Any
 
 from overhand_core.api.job import Job
 from overhand_core.errors import UsageError
-
-_FOR_THE_FIRST = ("input_format",)
-_FOR_THE_LAST = ("output_format", "compression", "reducers")
+from overhand_core.settings import SETTINGS, Scope
 
 
 class Chain:
@@ -15,8 +13,12 @@ class Chain:
         self.jobs = jobs
 
     def overrides_for(self, step: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        others = _FOR_THE_FIRST * (step > 0) + _FOR_THE_LAST * (step < len(self.jobs) - 1)
-        return {name: value for name, value in overrides.items() if name not in others}
+        scopes = {Scope.EVERY_STEP}
+        if step == 0:
+            scopes.add(Scope.INPUT)
+        if step == len(self.jobs) - 1:
+            scopes |= {Scope.LAST_SHUFFLE, Scope.OUTPUT}
+        return {name: value for name, value in overrides.items() if SETTINGS[name].scope in scopes}
 
     def __repr__(self) -> str:
         return f"chain({', '.join(type(job).__name__ for job in self.jobs)})"

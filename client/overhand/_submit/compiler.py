@@ -55,4 +55,4 @@ def compile_chain(steps: Sequence[PreparedStep], files: int, is_named: bool) -> 
 
 
 def _mapping(number: int, step: PreparedStep, source: Source) -> Stage:
-    return Stage(Phase.MAP, (number,), (source,), (), step.split_size, step.packs_files)
+    return Stage(Phase.MAP, (number,), (source,), (), step.settings.split_size, step.packs_files)

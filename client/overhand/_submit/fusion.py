@@ -9,9 +9,10 @@ from overhand_core.code.bundle import homes_of
 from overhand_core.code.snapshot import IsProgram, Snapshot
 from overhand_core.inspection import instructions_in
 from overhand_core.plan.graph import Placement
+from overhand_core.settings import SETTINGS
 
 from .bundling.sources import is_local_module
-from .settings import SETTINGS, PreparedStep
+from .settings import PreparedStep
 
 # These hold for a whole process, so they would also hold for the other step.
 _PROCESS_WIDE = {
@@ -29,7 +30,7 @@ def can_join(earlier: list[PreparedStep], step: PreparedStep) -> bool:
     """`earlier` are the steps that already run in the stage."""
     job = step.code.job
     is_sampled = step.shuffle and step.shuffle.placement is Placement.SAMPLED
-    if step.split_size or is_sampled or isinstance(job, BulkJob):
+    if step.settings.split_size or is_sampled or isinstance(job, BulkJob):
         return False
     # `setup` may look for something that the step before leaves behind, such as a table.
     if hook(job, "setup") or _attempt_rules(step) != _attempt_rules(earlier[0]):
@@ -37,8 +38,8 @@ def can_join(earlier: list[PreparedStep], step: PreparedStep) -> bool:
     return not _would_notice([one.code.job for one in earlier], job)
 
 
-def _attempt_rules(step: PreparedStep) -> tuple[object, ...]:
-    return step.settings.max_attempts, step.settings.task_timeout, step.settings.backup_attempts
+def _attempt_rules(step: PreparedStep) -> dict[str, object]:
+    return step.settings.where(lambda setting: setting.must_match_to_fuse)
 
 
 def _would_notice(earlier: Sequence[Job], later: Job) -> bool:

@@ -26,8 +26,7 @@ from overhand_core.formats.json_lines import JsonLines
 from overhand_core.formats.parquet import Parquet, footers, layout
 from overhand_core.formats.records import Records
 from overhand_core.formats.text import Text
-
-from .settings import checked_format
+from overhand_core.settings import checked_format
 
 _TABLE_FILES = (".parquet", ".orc", ".avro")
 

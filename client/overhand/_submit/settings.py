@@ -4,10 +4,7 @@ import contextlib
 import copy
 import difflib
 import inspect
-import math
-import operator
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,18 +20,15 @@ from overhand_core.api.partitioners import (
 )
 from overhand_core.code.program import PartStyle, StepCode
 from overhand_core.errors import UsageError, short
-from overhand_core.files import compression
 from overhand_core.formats.base import Format
-from overhand_core.plan.graph import Placement, Step, ToBuckets
-from overhand_core.sizes import parse_size
+from overhand_core.plan.graph import Placement, StepOrigin, ToBuckets
+from overhand_core.settings import SETTINGS, Settings, checked, whole_number
 
 from . import requirements
 from .bundling.state import is_class_data
 from .side_files import SideFiles
 from .spelling import check_spelling
 
-SETTINGS = tuple(name for name in inspect.get_annotations(Job) if not name.startswith("_"))
-_LONGEST_TIMEOUT = 1e9
 # `overhand run` passes --reuse and --resume on to a script's jobs in these.
 REUSE_VARIABLE, RESUME_VARIABLE = "OVERHAND_REUSE", "OVERHAND_RESUME"
 
@@ -42,13 +36,13 @@ REUSE_VARIABLE, RESUME_VARIABLE = "OVERHAND_REUSE", "OVERHAND_RESUME"
 @dataclass(frozen=True)
 class PreparedStep:
     code: StepCode  # Its job is a copy, whose attributes include the overrides.
-    settings: Step
+    name: str
+    settings: Settings
     shuffle: ToBuckets | None  # None if it only maps
     side_files: dict[str, Path]
-    split_size: int | None
-    packs_files: bool = True
-    resume: str = ""
     requirements: tuple[str, ...] = ()
+    packs_files: bool = True
+    origin: StepOrigin = StepOrigin.JOB
 
     def with_code(self, **changes: Any) -> "PreparedStep":
         return replace(self, code=replace(self.code, **changes))
@@ -57,55 +51,28 @@ class PreparedStep:
 def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
     _check_shape(job)
     check_names(overrides)
-    chosen = {
+    given = {
         name: overrides[name] if name in overrides else getattr(job, name) for name in SETTINGS
     }
+    if "reuse" not in overrides and not _sets_reuse(job):
+        given["reuse"] = os.environ.get(REUSE_VARIABLE) == "1"
+    chosen = {name: checked(name, value) for name, value in given.items()}
     shuffle = shuffle_of(job, chosen["partitioner"], chosen["reducers"])
-    timeout = chosen["task_timeout"]
-    if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
-        raise UsageError(f"task_timeout must be a number of seconds, not {short(timeout)}.")
-    settings = Step(
-        type(job).__name__,
-        whole_number("max_attempts", chosen["max_attempts"], 1, 1000),
-        min(timeout, _LONGEST_TIMEOUT),
-        backup_attempts=bool(chosen["backup_attempts"]),
-        skip_bad_records=whole_number("skip_bad_records", chosen["skip_bad_records"], 0, 10**18),
-        check_combiner=bool(chosen["check_combiner"]),
-        reuse=_reuse(chosen["reuse"], "reuse" in overrides or _sets_reuse(job)),
-    )
-    input_format = checked_format("input_format", chosen["input_format"], is_input=True)
     stem = "part-r-{:05}" if shuffle else "part-m-{:05}"
     style = style_of(chosen["output_format"], chosen["compression"], stem)
     job = _with_own_attributes(job, overrides)
-    code = StepCode(job, chosen["partitioner"], (input_format,), style)
-    split_size = None if chosen["split_size"] is None else _split_size(chosen["split_size"])
-    side_files, resume = SideFiles(chosen["files"]), checked_resume(chosen["resume"])
-    wanted = requirements.checked(chosen["requirements"])
     return PreparedStep(
-        code, settings, shuffle, side_files, split_size, resume=resume, requirements=wanted
+        StepCode(job, chosen["partitioner"], (chosen["input_format"],), style),
+        type(job).__name__,
+        Settings(*(chosen[name] for name in Settings.__struct_fields__)),
+        shuffle,
+        SideFiles(chosen["files"]),
+        requirements.checked(chosen["requirements"]),
     )
 
 
 def _sets_reuse(job: Job) -> bool:
-    return any("reuse" in vars(one) for one in (job, *type(job).__mro__) if one is not Job)
-
-
-def _reuse(given: Any, is_chosen: bool) -> bool:
-    if not is_chosen:
-        return os.environ.get(REUSE_VARIABLE) == "1"
-    if inspect.isroutine(given):  # The job has a method of that name.
-        return False
-    if given not in (True, False, None):
-        raise UsageError(f"reuse must be True or False, not {short(given)}.")
-    return bool(given)
-
-
-def checked_resume(given: Any) -> str:
-    if given is None or inspect.isroutine(given):
-        return ""
-    if not (isinstance(given, str) and re.fullmatch("[0-9a-f]{8,32}", given)):
-        raise UsageError(f"resume must be the whole id of a job that failed, not {short(given)}.")
-    return given
+    return any("reuse" in vars(owner) for owner in (job, *type(job).__mro__) if owner is not Job)
 
 
 def check_names(names: Iterable[str]) -> None:
@@ -115,9 +82,12 @@ def check_names(names: Iterable[str]) -> None:
         raise UsageError(f"There is no setting called {name}. {hint}")
 
 
-def style_of(output_format: Any, kind: Any, stem: str) -> PartStyle:
-    output_format = checked_format("output_format", output_format, is_input=False)
-    return PartStyle(output_format, _compression(kind, output_format), has_folders=True, stem=stem)
+def style_of(output_format: Format, compression: str, stem: str) -> PartStyle:
+    if compression and output_format.compresses_itself:
+        raise UsageError(
+            f"{type(output_format).__name__} compresses itself: leave compression out."
+        )
+    return PartStyle(output_format, compression, has_folders=True, stem=stem)
 
 
 def _check_shape(job: Job) -> None:
@@ -141,7 +111,7 @@ def _check_shape(job: Job) -> None:
             )
     if inspect.isgeneratorfunction(job.setup):
         raise UsageError("setup cannot yield. Make such pairs in finish_map or finish_reduce.")
-    check_spelling(job, SETTINGS)
+    check_spelling(job, list(SETTINGS))
 
 
 def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
@@ -158,30 +128,7 @@ def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
     return job
 
 
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    is_whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    if not is_whole or not least <= value <= most:
-        raise UsageError(
-            f"{name} must be a whole number from {least} to {most:,}, not {short(value)}."
-        )
-    return operator.index(value)
-
-
-def _split_size(size: int | str) -> int:
-    try:
-        return parse_size(size)
-    except UsageError as error:
-        raise UsageError(f"split_size: {error}") from None
-
-
-def shuffle_of(job: Job, partitioner: Any, reducers: Any) -> ToBuckets | None:
-    if partitioner is not None and not isinstance(partitioner, Partitioner):
-        raise UsageError(
-            f"partitioner must be one such as HashPartitioner(), not {short(partitioner)}. "
-            "To place pairs with a function, give the job a partition method."
-        )
-    if reducers is not None:
-        reducers = whole_number("reducers", reducers, 0, limits.REDUCERS)
+def shuffle_of(job: Job, partitioner: Partitioner | None, reducers: int | None) -> ToBuckets | None:
     if reducers == 0:
         return None
     if hook(job, "partition") and partitioner:
@@ -205,23 +152,3 @@ def shuffle_of(job: Job, partitioner: Any, reducers: Any) -> ToBuckets | None:
         return ToBuckets(Placement.SAMPLED, reducers)
     is_measured = not reducers or (isinstance(partitioner, BalancedPartitioner) and reducers > 1)
     return ToBuckets(Placement.BALANCED if is_measured else Placement.FIXED, reducers)
-
-
-def checked_format(name: str, given: Any, is_input: bool) -> Format:
-    if not isinstance(given, Format):
-        raise UsageError(f"{name} must be a format such as overhand.Text(), not {short(given)}.")
-    if not (given.can_read() if is_input else given.can_write()):
-        raise UsageError(f"{type(given).__name__} cannot be the {name}.")
-    return given
-
-
-def _compression(kind: Any, output_format: Format) -> str:
-    if kind is not None and kind not in tuple(compression.SUFFIXES):
-        raise UsageError(
-            f"compression must be one of {', '.join(compression.SUFFIXES)}, not {short(kind)}."
-        )
-    if kind and output_format.compresses_itself:
-        raise UsageError(
-            f"{type(output_format).__name__} compresses itself: leave compression out."
-        )
-    return kind or ""

@@ -25,7 +25,7 @@ from overhand_core.formats.records import Records
 from overhand_core.pipeline.batches import MapBatches
 from overhand_core.pipeline.grouping import Reduce
 from overhand_core.pipeline.items import Calling
-from overhand_core.plan.graph import JobSpec, PartsOf, Stage, Step
+from overhand_core.plan.graph import JobSpec, PartsOf, Stage, StepSpec
 from overhand_core.plan.splits import plan_splits
 
 from . import partitioning, settings
@@ -85,7 +85,7 @@ class Submission:
 
     @property
     def resume(self) -> str:
-        return next((step.resume for step in self.steps if step.resume), "")
+        return next(filter(None, (step.settings.resume for step in self.steps)), "")
 
     @property
     def uses_tables(self) -> bool:
@@ -122,18 +122,20 @@ class Submission:
         )
 
 
-def _described(steps: Sequence[PreparedStep]) -> Iterator[Step]:
+def _described(steps: Sequence[PreparedStep]) -> Iterator[StepSpec]:
     """Their settings, with what the master has to know about their code."""
     first_steps: dict[int, int] = {}
     for number, step in enumerate(steps):
         job = step.code.job
         manager = manager_in(job.function) if isinstance(job, Calling | Reduce) else None
         first = first_steps.setdefault(id(manager), number)
-        yield replace(
+        yield StepSpec(
+            step.name,
             step.settings,
+            origin=step.origin,
             has_combiner=_has_combiner(job),
             outline=outline_of(job),
-            concurrency=job.concurrency if isinstance(job, Calling) else 0,
+            resources=job.resources if isinstance(job, Calling) else {},
             enters=None if manager is None else first,
         )
 
@@ -156,12 +158,13 @@ def prepare(
     overrides: Mapping[str, Any],
 ) -> Submission:
     refuse_while_importing()
+    settings.check_names(overrides)
     jobs = chain(job)
     steps = [
         settings.resolve(one, jobs.overrides_for(n, overrides)) for n, one in enumerate(jobs.jobs)
     ]
     listing = list_input(given, steps[0].code.input_formats[0])
-    plan_splits(listing.files, steps[0].split_size)
+    plan_splits(listing.files, steps[0].settings.split_size)
     # Only the first step reads a format, and only the last writes one. The others' need not travel.
     style = (
         steps[-1].code.output if output is not None else PartStyle(stem=steps[-1].code.output.stem)
@@ -173,7 +176,7 @@ def prepare(
     place = Output(typed=True)
     if output is not None:
         place = checked_output(output, overwrite, style, listing, steps)
-    name = " > ".join(step.settings.name for step in steps)
+    name = " > ".join(step.name for step in steps)
     return Submission(secrets.token_hex(6), name, steps, listing, place)
 
 

@@ -13,7 +13,7 @@ from overhand_core.api import helpers
 from overhand_core.api.job import Context, Job, attach
 from overhand_core.code.lasting import Lasting
 from overhand_core.kernel import CallSink, Sink, rules
-from overhand_core.pipeline.items import Calling, Filter, FlatMap, is_async
+from overhand_core.pipeline.items import CALLS, Calling, Filter, FlatMap, is_async
 
 from .activity import Activity, Place
 from .copying import copied_lightly, copied_wholly
@@ -58,7 +58,7 @@ class Caller:
         self._step, self._operator, self._out = step, step.job, out
         self._copied, self._explain, self._skipper = copied, explain, skipper
         self._activity, self._lasting = activity, lasting
-        self._limit = step.config.concurrency or 1
+        self._limit = step.shares.get(CALLS, 1)
         self._most_calls = max(_WAITING_FOR_EACH_CALL * self._limit, _FEWEST_WAITING)
         self._threads = None if is_async(step.job.function) else ThreadPoolExecutor(self._limit)
         self._calls: deque[_Call] = deque()  # not yet passed on

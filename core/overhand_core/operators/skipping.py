@@ -58,7 +58,7 @@ class Skipper:
         tally = self._step.tally
         if not self._path:
             return True
-        if tally["skipped_records"] == self._step.config.skip_bad_records:
+        if tally["skipped_records"] == self._step.config.settings.skip_bad_records:
             return False
         tally["skipped_records"] += 1
         place = where() or self._step.name
@@ -73,7 +73,7 @@ class Skipper:
         return True
 
     def one_too_many(self, error: Exception) -> Exception:
-        limit = self._step.config.skip_bad_records
+        limit = self._step.config.settings.skip_bad_records
         error.add_note(f"That is one more bad record than skip_bad_records={limit} allows.")
         return error
 

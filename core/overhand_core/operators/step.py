@@ -27,6 +27,7 @@ class RunningStep:
     ) -> None:
         self.config, self.code, self.job, self.context = config, code, code.job, context
         self.tally: Counter[str] = Counter()  # the built-in counters
+        self.shares: dict[str, int] = {}  # this attempt's, of each of the step's resources
         self._activity = activity
         # Looked up before `setup`, so that state which it keeps under a hook's name does no harm.
         self.hooks = {name: hook(self.job, name) for name in HOOKS}
@@ -53,7 +54,9 @@ class RunningStep:
 
     def combiner_check(self) -> CombinerCheck | None:
         is_wanted = (
-            self.hooks["combine"] and self.config.checks_combiner and not self._trusts_combiner
+            self.hooks["combine"]
+            and self.config.settings.check_combiner
+            and not self._trusts_combiner
         )
         return CombinerCheck(self.hooks, self.context, self.config.step) if is_wanted else None
 

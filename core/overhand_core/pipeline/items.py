@@ -51,9 +51,16 @@ def is_async(function: Any) -> bool:
     return any(test(one) for one in callables for test in tests)
 
 
+CALLS = "calls"  # the resource that `concurrency` limits: calls that are in progress
+
+
 class Calling(Operator):
     def __init__(self, function: Callable[[Any], Any], concurrency: int = 0) -> None:
         self.function, self.concurrency = function, concurrency
+
+    @property
+    def resources(self) -> dict[str, int]:
+        return {CALLS: self.concurrency} if self.concurrency else {}
 
     @property
     def calls_apart(self) -> bool:

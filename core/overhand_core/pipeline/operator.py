@@ -14,6 +14,11 @@ class Operator(BuiltInJob):
     place = ""  # the file and line of that call
     takes_one_item = True  # whether an error is one item's fault, so that it can be skipped
 
+    @property
+    def resources(self) -> dict[str, int]:
+        """By name, how much all the step's attempts together may hold at once."""
+        return {}
+
     def sink(self, out: Sink, explain: Explain) -> Sink:
         """Takes this step's items, and fills `out`."""
         return out

@@ -12,6 +12,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from overhand_core.files.descriptions import InputFile, Output, SideFile
+from overhand_core.settings import Settings
 
 
 class StepOrigin(StrEnum):
@@ -22,22 +23,22 @@ class StepOrigin(StrEnum):
     COMPILER = "compiler"  # which adds it between two of those
 
 
-class Step(Struct, frozen=True):
-    """One of the user's jobs. Its map and its reduce are in different stages."""
+class StepSpec(Struct, frozen=True):
+    """What the master knows of a step. The step's map and its reduce are in different stages."""
 
     name: str
-    max_attempts: int = 4
-    task_timeout: float = 600
+    settings: Settings = Settings()
     side_files: tuple[SideFile, ...] = ()
-    backup_attempts: bool = True
-    skip_bad_records: int = 0
-    check_combiner: bool = True
     has_combiner: bool = False
-    concurrency: int = 0  # the most calls at once over the whole cluster, if there is a limit
+    resources: dict[str, int] = {}  # by name, how much all its attempts together may hold at once
     enters: int | None = None  # if its function is a context manager, the first step that has it
-    reuse: bool = False
     outline: str = ""  # a digest of what kind of step it is, which mending its code leaves alone
     origin: StepOrigin = StepOrigin.JOB
+
+
+def resource_id(step: int, name: str) -> str:
+    """Each step has its resources to itself, even if another step has some of the same name."""
+    return f"{step}:{name}"
 
 
 class Phase(StrEnum):
@@ -202,7 +203,7 @@ class Shipment(Struct, frozen=True):
 class JobSpec(Struct, frozen=True):
     id: str
     name: str
-    steps: tuple[Step, ...]
+    steps: tuple[StepSpec, ...]
     stages: tuple[Stage, ...]
     files: tuple[InputFile, ...]
     published: tuple[PartsOf, ...]  # the part files that make up the outputs
@@ -231,10 +232,19 @@ class JobSpec(Struct, frozen=True):
     def reusable_by(self, stage: int) -> dict[str, str]:
         """The stage's fingerprint, or nothing if a later job may not reuse its tasks."""
         own = self.stages[stage]
-        return own.fingerprint if all(self.steps[step].reuse for step in own.steps) else {}
+        is_wanted = all(self.steps[step].settings.reuse for step in own.steps)
+        return own.fingerprint if is_wanted else {}
 
-    def settings_of(self, stage: int) -> Step:
-        return self.steps[self.stages[stage].steps[0]]
+    def settings_of(self, stage: int) -> Settings:
+        return self.steps[self.stages[stage].steps[0]].settings
+
+    def resources_of(self, stage: int) -> dict[str, int]:
+        """By `resource_id`, the whole amount of each resource that the stage's attempts share."""
+        return {
+            resource_id(step, name): amount
+            for step in self.stages[stage].steps
+            for name, amount in self.steps[step].resources.items()
+        }
 
 
 class Links:

@@ -166,7 +166,7 @@ def _step_result(name: str, own: list[StepTally]) -> StepResult:
 
 def check_skipped(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> None:
     """Each task knows only its own share of the bad records."""
-    limits = [step.skip_bad_records for step in spec.steps]
+    limits = [step.settings.skip_bad_records for step in spec.steps]
     if not any(limits):
         return
     counts = list(map(_skipped_count, _by_step(spec, finished)))

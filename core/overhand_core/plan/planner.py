@@ -91,14 +91,12 @@ def plan_stage(
     bucket_inputs = [_bucket_input(one, None, finished) for one in _reduced(stage)]
     for table in stage.tables:
         bucket_inputs += (_bucket_input(one, table.step, finished) for one in table.sources)
-    timeout = spec.settings_of(number).task_timeout
     config = StageConfig(
         stage.phase,
         steps,
         tuple(outputs),
         tuple(bucket_inputs),
         spec.bundle,
-        timeout,
         spec.output.staging,
         spec.uses_tables,
         paths=stage.paths,

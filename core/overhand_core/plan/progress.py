@@ -27,7 +27,7 @@ class Progress:
         self.dropped_combiners: dict[int, str] = {}  # by step, with the reason
         self._earlier_counters = earlier_counters or {}
         self._counting: set[int] = set()  # the stages that have had counters of the user's
-        self._may_skip = any(step.skip_bad_records for step in spec.steps)
+        self._may_skip = any(step.settings.skip_bad_records for step in spec.steps)
         self._combining: defaultdict[int, list[int]] = defaultdict(list)  # stages, by step
         for number, stage in enumerate(spec.stages):
             if stage.makes_buckets:
@@ -69,16 +69,7 @@ class Progress:
         own = counters.own(counters.total([self._earlier_counters, *earlier]))
         counters.check_amounts(own)
         uses_combiner = number not in self.dropped_combiners
-        return StepConfig(
-            number,
-            step.side_files,
-            own,
-            uses_combiner,
-            step.check_combiner,
-            step.skip_bad_records,
-            step.concurrency,
-            step.enters,
-        )
+        return StepConfig(number, step.side_files, own, uses_combiner, step.settings, step.enters)
 
     def finish(self, number: int, stage: FinishedStage) -> None:
         self.restore(number, stage)

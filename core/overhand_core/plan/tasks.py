@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
+from overhand_core.settings import Settings
 
 from .graph import Half, Keeping, Phase, Side
 
@@ -92,7 +93,7 @@ class Task(Struct, frozen=True):
     work: Work
     span: Span = Span()
     may_shed: bool = False
-    calls: dict[int, int] = {}  # by step, its share of the `concurrency`; if not here, all of that
+    shares: dict[str, int] = {}  # by `resource_id`. Of a resource that is not here, it has all.
     sheds_often: bool = False  # whether it also stops unasked, so that a failure loses little
 
 
@@ -101,9 +102,7 @@ class StepConfig(Struct, frozen=True):
     side_files: tuple[SideFile, ...] = ()
     earlier_counters: dict[str, int] = {}
     uses_combiner: bool = True
-    checks_combiner: bool = True
-    skip_bad_records: int = 0
-    concurrency: int = 0
+    settings: Settings = Settings()
     enters: int | None = None
     half: Half | None = None
 
@@ -158,7 +157,6 @@ class StageConfig(Struct, frozen=True):
     outputs: tuple[OutputConfig, ...]
     bucket_inputs: tuple[BucketInput, ...] = ()
     bundle: str = ""
-    timeout: float = 600
     skipped_to: str = ""  # the folder for the records that are skipped
     uses_tables: bool = False
     keeping: Keeping | None = None
@@ -167,6 +165,10 @@ class StageConfig(Struct, frozen=True):
     fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
     layout: dict[str, str] = {}
     paths: tuple[str, ...] = ()
+
+    @property
+    def timeout(self) -> float:
+        return self.steps[0].settings.task_timeout
 
     @property
     def buckets(self) -> int:

@@ -26,7 +26,8 @@ def validate(spec: JobSpec) -> None:
     _require(0 < len(spec.stages) <= limits.STAGES, f"it must have 1 to {limits.STAGES} stages")
     _require(len(spec.files) <= limits.INPUT_FILES, "it has too many input files")
     for step in spec.steps:
-        _require(step.max_attempts > 0 and step.task_timeout > 0, "a step allows no attempt")
+        amounts = step.settings.max_attempts, step.settings.task_timeout, *step.resources.values()
+        _require(all(amount > 0 for amount in amounts), "a step allows no attempt")
     for number, stage in enumerate(spec.stages):
         _validate_stage(spec, number, stage)
     sources = set(spec.published)

@@ -129,7 +129,7 @@ class Memo:
 
     def _objection(self, found: _Found, header: Header, config: StageConfig, task: Task) -> str:
         for tally, step in zip(header.result.steps, config.steps, strict=False):
-            if tally.counters.get("skipped_records", 0) > step.skip_bad_records:
+            if tally.counters.get("skipped_records", 0) > step.settings.skip_bad_records:
                 return "skip_bad_records changed"
         if found.is_taken_over or header.job in (job.id for job in self._shelf.keeping.resumed):
             return ""

@@ -43,7 +43,7 @@ def circumstances_of(config: StageConfig, task: Task) -> dict[str, str]:
     return {
         INDEX: digest_of(task.attempt.index, [one.file.name for one in ranges]),
         COUNTERS: digest_of([step.earlier_counters for step in config.steps]),
-        CHECKS: digest_of([step.checks_combiner for step in config.steps]),
+        CHECKS: digest_of([step.settings.check_combiner for step in config.steps]),
     }
 
 

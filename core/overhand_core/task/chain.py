@@ -26,7 +26,7 @@ from overhand_core.pipeline.grouping import Keyed, Reduce
 from overhand_core.pipeline.items import Calling, Read
 from overhand_core.pipeline.joins import Lookup
 from overhand_core.pipeline.operator import Operator
-from overhand_core.plan.graph import Half, Phase
+from overhand_core.plan.graph import Half, Phase, resource_id
 from overhand_core.plan.results import StepTally
 from overhand_core.plan.tasks import BucketsConfig, Partition, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
@@ -64,9 +64,11 @@ class Chain:
         if config.enters is not None:
             own = vars(code.job)
             own["function"] = self._program.lasting.in_place_of(own["function"], config.enters)
-        if calls := self._assignment.task.calls.get(config.step):
-            config = replace(config, concurrency=calls)
         step = RunningStep(config, code, context, self._activity)
+        for name, amount in code.job.resources.items() if isinstance(code.job, Operator) else ():
+            step.shares[name] = self._assignment.task.shares.get(
+                resource_id(config.step, name), amount
+            )
         stream = f"{self._id.stage} {config.step} {self._id.index}"
         if is_first or not isinstance(step.job, Operator):
             with step.at_work():
@@ -149,7 +151,7 @@ class Chain:
         return tables[number]  # type: ignore[no-any-return]
 
     def _skipper(self, step: RunningStep, stack: contextlib.ExitStack) -> Skipper | None:
-        if step.config.skip_bad_records and step not in self._skippers:
+        if step.config.settings.skip_bad_records and step not in self._skippers:
             path = f"{self._config.skipped_to}/{self._id}.{step.config.step}.skipped"
             is_sample = self._config.phase is Phase.SAMPLE
             checks_keys = step is self.steps[-1] and (is_sample or self._config.buckets > 0)

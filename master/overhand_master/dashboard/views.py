@@ -58,7 +58,7 @@ class Views:
             ]
             slots = sum(worker.hello.slots for worker in master.scheduler.workers if worker.hello)
             planned = [
-                (job.spec.settings_of(stage.number).name, stage.plan)
+                (job.spec.steps[stage.spec.steps[0]].name, stage.plan)
                 for stage in stages
                 if job and stage.tasks and stage.spec.phase is Phase.REDUCE
             ]

@@ -13,7 +13,7 @@ import msgspec
 from overhand_core.files.commit import SKIPPED_FILE
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.messages.status import State
-from overhand_core.plan.graph import JobSpec, PartsOf, Phase, Stage, Step, ToParts
+from overhand_core.plan.graph import JobSpec, PartsOf, Phase, Stage, StepSpec, ToParts
 from overhand_core.plan.results import HotKey, PartFiles, PartitionSize, StepTally, TaskResult
 from overhand_core.plan.tasks import Split, StageConfig, StagePlan
 from overhand_master.scheduler import rows
@@ -60,7 +60,7 @@ def _job(job: str, old: list[Old]) -> Iterator[tuple[Key, Row]]:
         for index, winner in winners.items():
             new_winner = rows.Winner(winner["seconds"], _result(stage, brief, winner["result"]))
             yield Key(job, number, index), rows.TaskRow(winner=new_winner, is_done=True)
-    steps = tuple(Step(step["name"]) for step in spec["steps"])
+    steps = tuple(StepSpec(step["name"]) for step in spec["steps"])
     published, output = (PartsOf(len(stages) - 1),), msgspec.convert(spec["output"], Output)
     new_spec = JobSpec(
         job, spec["name"], steps, tuple(stages), (), published, output, "", spec["workspace"]

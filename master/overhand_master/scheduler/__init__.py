@@ -16,7 +16,7 @@ Invariants
     all the stages that read a map have read the same bytes from it.
     The pieces of a task cover it exactly, and a piece that has a winner never changes again. Tasks
     are indexed in the order of their making, and a finished stage shows them in input order.
-    The running attempts' shares of a step's `concurrency` never add up to more than that.
+    The running attempts' shares of a step's resource never add up to more than its amount.
     A worker gets none of a job's tasks while it installs that job's packages.
     Effects are carried out only after the changes that came with them are in the journal.
 
@@ -33,7 +33,7 @@ Failures
 
 `task_table` owns a stage's tasks and their pieces, `outputs` the map outputs, `failures` has the
 rules above, `ending` a job's last states, `standing` sets bad workers aside, `shedding` finds work
-for idle slots, `allowances` shares out a step's `concurrency`, `backups` overtakes stragglers, and
+for idle slots, `resources` grants attempts their shares, `backups` overtakes stragglers, and
 `handover` lets a worker leave without loss.
 """
 

@@ -25,7 +25,7 @@ def _back_up(job: JobRun, stage: StageRun, now: float) -> None:
         is_stopping = attempt in stage.asks and stage.asks[attempt].slots_kept(now)
         if is_stopping or not _straggles(stage, attempt.index, running, now):
             continue
-        if not job.allowances.has_room(stage, now):
+        if not job.resources.has_room(stage, now):
             continue
         stage.wants_backup = not job.has_its_inputs(stage)
         idle = (w for w in job.workers.idle.values() if w.id not in task.failed_on)

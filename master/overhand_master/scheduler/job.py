@@ -17,10 +17,10 @@ from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import Profile, Sighting, StageProfile
 
-from .allowances import Allowances
 from .effects import Effects, Remove
 from .ending import Ending
 from .outputs import MapOutputs
+from .resources import Resources
 from .rows import (
     COMBINERS,
     JOB_WIDE,
@@ -51,7 +51,7 @@ class JobRun:
         ]
         self.outputs = MapOutputs(self.stages, workers, effects)
         self.standing = Standing(workers)
-        self.allowances = Allowances(self.spec, self.stages)
+        self.resources = Resources(self.spec, self.stages)
         self.ending: Ending | None = None
         self.needed: list[StageRun] = []  # the planned stages whose waiting tasks should run
         self._progress = Progress(self.spec)
@@ -177,7 +177,7 @@ class JobRun:
 
     def startable(self, now: float) -> list[StageRun]:
         ready = (one for one in self.needed if one.has_waiting_tasks and self.has_its_inputs(one))
-        return [one for one in ready if self.allowances.has_room(one, now)]
+        return [one for one in ready if self.resources.has_room(one, now)]
 
     def offer(self, worker: Worker, now: float) -> bool:
         """Start a task on the worker's free slot, if the job has one for it."""
@@ -198,15 +198,15 @@ class JobRun:
         if known.get(stage.number) is not info:
             known[stage.number] = info
             self.effects.send(worker.id, info)
-        attempt = stage.start(index, worker, self._calls_for(stage, now), now)
+        attempt = stage.start(index, worker, self._shares_for(stage, now), now)
         self.effects.send(worker.id, stage.task_for(attempt))
         self._has_started = True
 
-    def _calls_for(self, stage: StageRun, now: float) -> dict[int, int]:
-        if not self.allowances.free(stage, now):
+    def _shares_for(self, stage: StageRun, now: float) -> dict[str, int]:
+        if not self.resources.free(stage, now):
             return {}
         starting = min(1 + stage.waiting_tasks, max(self.idle_slots(now), 1))
-        return self.allowances.share(stage, starting, now)
+        return self.resources.grant(stage, starting, now)
 
     def _info(self, stage: StageRun) -> StageInfo:
         """The same object for as long as it holds, so that no worker is sent it twice."""
@@ -228,7 +228,7 @@ class JobRun:
         if result.remainder:
             stage.expect(attempt, None)
             slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with its own
-            slots = self.allowances.most_pieces(stage, stage.running[attempt].calls, slots, now)
+            slots = self.resources.most_pieces(stage, stage.running[attempt].shares, slots, now)
             stage.shed(attempt.index, result.remainder, slots, now)
             self.effects.log.append(f"{attempt.in_full} has shed the rest of its work")
         is_different = stage.win(

@@ -53,7 +53,7 @@ class Running(Struct):
     fraction: float = 0
     moved_at: float = 0  # when the fraction last changed
     is_backup: bool = False
-    calls: dict[int, int] = {}  # by step, its share of the `concurrency`
+    shares: dict[str, int] = {}  # of its steps' resources, by `resource_id`
     loaded_at: float = 0  # when it was last heard to be loading
 
 

@@ -21,7 +21,7 @@ def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
     """`promised` of the idle slots are waiting for pieces already. Return how many more now are."""
     stages = (stage for stage in job.needed if len(stage.tasks) < MOST_TASKS_THAT_SHED)
     backlogs = {
-        attempt: _within_its_calls(job, stage, attempt, backlog, now)
+        attempt: _within_its_resources(job, stage, attempt, backlog, now)
         for stage in stages
         for attempt, backlog in stage.backlogs.items()
         if attempt not in stage.asks
@@ -46,8 +46,8 @@ def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
     return slots.total()
 
 
-def _within_its_calls(
+def _within_its_resources(
     job: JobRun, stage: StageRun, attempt: AttemptId, backlog: Backlog, now: float
 ) -> Backlog:
-    own = stage.running[attempt].calls
-    return replace(backlog, pieces=job.allowances.most_pieces(stage, own, backlog.pieces, now))
+    own = stage.running[attempt].shares
+    return replace(backlog, pieces=job.resources.most_pieces(stage, own, backlog.pieces, now))

@@ -34,8 +34,8 @@ MOST_TASKS_THAT_SHED = limits.REDUCERS  # in a stage
 _LONGEST_LOADS_IN_A_ROW = 600  # bytes. So the master never holds a table of maps by buckets.
 # An attempt that has not stopped by then is in a long record, and its slots can go to another.
 _SECONDS_TO_KEEP_SLOTS = 2
-# For so long, an attempt that has been given up on may still be making calls. A worker that is cut
-# off stops them once it finds that out, which can take longer than it takes the master.
+# For so long, an attempt that has been given up on may still be using its shares. A worker that is
+# cut off stops once it finds that out, which can take longer than it takes the master.
 _SECONDS_TO_DIE = {FailureKind.CANCELLED.value: 3, FailureKind.LOST_WORKER.value: 8}
 
 
@@ -58,7 +58,7 @@ class StageRun:
         self._plan: PlanRow | None = None
         self.tasks = TaskTable(0, self._save_task)
         self.wants_backup = False  # whether a straggler is waiting for lost input to be made again
-        self._dying: list[tuple[float, dict[int, int]]] = []  # until when, and the calls
+        self._dying: list[tuple[float, dict[str, int]]] = []  # until when, and the shares
         self.reindex(0)
 
     @property
@@ -87,9 +87,9 @@ class StageRun:
     def waiting_tasks(self) -> int:
         return len(self._fresh) + len(self._retries)
 
-    def calls_taken(self, now: float) -> list[dict[int, int]]:
-        self._dying = [(until, calls) for until, calls in self._dying if until > now]
-        return [one.calls for one in self.running.values()] + [calls for _, calls in self._dying]
+    def shares_held(self, now: float) -> list[dict[str, int]]:
+        self._dying = [(until, shares) for until, shares in self._dying if until > now]
+        return [one.shares for one in self.running.values()] + [shares for _, shares in self._dying]
 
     def open(self, plan: StagePlan, now: float) -> None:
         row = self._effects.changes[Key(self.job, self.number, DEFINITION)] = PlanRow(plan, now)
@@ -111,9 +111,9 @@ class StageRun:
         """One that has won before must do just the same again, so it cannot shed."""
         piece, is_new = self.tasks.piece(attempt.index), not self.tasks[attempt.index].winner
         may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
-        work, calls = self.plan.tasks[piece.of], self.running[attempt].calls
+        work, shares = self.plan.tasks[piece.of], self.running[attempt].shares
         sheds_often = may_shed and len(self.tasks) < MOST_TASKS_THAT_SHED
-        return Task(attempt, work, piece.span, may_shed, calls, sheds_often)
+        return Task(attempt, work, piece.span, may_shed, shares, sheds_often)
 
     def reindex(self, now: float) -> None:
         """Work out from `tasks` everything that the journal does not hold."""
@@ -175,11 +175,11 @@ class StageRun:
                 return index
         return self._fresh.popleft() if self._fresh and may_start else None
 
-    def start(self, index: int, worker: Worker, calls: dict[int, int], now: float) -> AttemptId:
+    def start(self, index: int, worker: Worker, shares: dict[str, int], now: float) -> AttemptId:
         task = self.tasks.changing(index)
         attempt = self.attempt_id(index, self.row.first_serial + task.attempts)
         task.attempts += 1
-        running = Running(worker.id, now, 0, now, is_backup=bool(task.running), calls=calls)
+        running = Running(worker.id, now, 0, now, is_backup=bool(task.running), shares=shares)
         task.running[attempt.serial] = self.running[attempt] = running
         self._workers.started(worker, attempt)
         return attempt
@@ -197,8 +197,8 @@ class StageRun:
         running = self.running.pop(attempt)
         del self.tasks.changing(attempt.index).running[attempt.serial]
         self._workers.stopped(running.worker, attempt)
-        if running.calls and ending in _SECONDS_TO_DIE:
-            self._dying.append((now + _SECONDS_TO_DIE[ending], running.calls))
+        if running.shares and ending in _SECONDS_TO_DIE:
+            self._dying.append((now + _SECONDS_TO_DIE[ending], running.shares))
         return running
 
     def expect(self, attempt: AttemptId, backlog: Backlog | None) -> None:

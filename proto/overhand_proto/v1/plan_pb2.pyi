@@ -178,7 +178,7 @@ class JobSpec(_message.Message):
     may_be_another: _builtins.bool
     """If its steps are not that job's, it runs as if it had no resume."""
     @_builtins.property
-    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepSpec]: ...
     @_builtins.property
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]:
         """A stage may name only those before it."""
@@ -210,7 +210,7 @@ class JobSpec(_message.Message):
         *,
         id: _builtins.str = ...,
         name: _builtins.str = ...,
-        steps: _abc.Iterable[Global___Step] | None = ...,
+        steps: _abc.Iterable[Global___StepSpec] | None = ...,
         stages: _abc.Iterable[Global___Stage] | None = ...,
         files: _abc.Iterable[Global___InputFile] | None = ...,
         published: _abc.Iterable[Global___PartsOf] | None = ...,
@@ -459,71 +459,75 @@ class Resumed(_message.Message):
 Global___Resumed: _TypeAlias = Resumed  # noqa: Y015
 
 @_typing.final
-class Step(_message.Message):
-    """One of the user's jobs. Its map and its reduce are in different stages."""
+class StepSpec(_message.Message):
+    """What the master knows of a step. The step's map and its reduce are in different stages."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
-    MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
-    TASK_TIMEOUT_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     SIDE_FILES_FIELD_NUMBER: _builtins.int
-    BACKUP_ATTEMPTS_FIELD_NUMBER: _builtins.int
-    SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
-    CHECK_COMBINER_FIELD_NUMBER: _builtins.int
     HAS_COMBINER_FIELD_NUMBER: _builtins.int
-    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    RESOURCES_FIELD_NUMBER: _builtins.int
     ENTERS_FIELD_NUMBER: _builtins.int
-    REUSE_FIELD_NUMBER: _builtins.int
     OUTLINE_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    max_attempts: _builtins.int
-    """of each task; at least 1"""
-    task_timeout: _builtins.float
-    """seconds without progress; above 0"""
-    backup_attempts: _builtins.bool
-    """whether a slow task may get a second attempt beside its first"""
-    skip_bad_records: _builtins.int
-    """how many may be passed over"""
-    check_combiner: _builtins.bool
+    settings: _builtins.str
+    """a JSON object, by the names that users know. Those left out have defaults."""
     has_combiner: _builtins.bool
-    concurrency: _builtins.int
-    """the most calls at once over the whole cluster; 0 for no limit"""
     enters: _builtins.int
     """if its function is a context manager, the first step that has it"""
-    reuse: _builtins.bool
     outline: _builtins.str
     """a digest of what kind of step it is, which mending its code leaves alone"""
     origin: Global___StepOrigin.ValueType
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideFile]: ...
+    @_builtins.property
+    def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """how much all its attempts together may hold at once"""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
-        max_attempts: _builtins.int = ...,
-        task_timeout: _builtins.float = ...,
+        settings: _builtins.str = ...,
         side_files: _abc.Iterable[Global___SideFile] | None = ...,
-        backup_attempts: _builtins.bool = ...,
-        skip_bad_records: _builtins.int = ...,
-        check_combiner: _builtins.bool = ...,
         has_combiner: _builtins.bool = ...,
-        concurrency: _builtins.int = ...,
+        resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         enters: _builtins.int | None = ...,
-        reuse: _builtins.bool = ...,
         outline: _builtins.str = ...,
         origin: Global___StepOrigin.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "backup_attempts", b"backup_attempts", "check_combiner", b"check_combiner", "concurrency", b"concurrency", "enters", b"enters", "has_combiner", b"has_combiner", "max_attempts", b"max_attempts", "name", b"name", "origin", b"origin", "outline", b"outline", "reuse", b"reuse", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "task_timeout", b"task_timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters", "has_combiner", b"has_combiner", "name", b"name", "origin", b"origin", "outline", b"outline", "resources", b"resources", "settings", b"settings", "side_files", b"side_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__enters) -> _WhichOneofReturnType__enters | None: ...
 
-Global___Step: _TypeAlias = Step  # noqa: Y015
+Global___StepSpec: _TypeAlias = StepSpec  # noqa: Y015
 
 @_typing.final
 class Stage(_message.Message):

@@ -107,17 +107,17 @@ class Task(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class CallsEntry(_message.Message):
+    class SharesEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
         VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.int
+        key: _builtins.str
         value: _builtins.int
         def __init__(
             self,
             *,
-            key: _builtins.int = ...,
+            key: _builtins.str = ...,
             value: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
@@ -132,7 +132,7 @@ class Task(_message.Message):
     CONFORMING_FIELD_NUMBER: _builtins.int
     SPAN_FIELD_NUMBER: _builtins.int
     MAY_SHED_FIELD_NUMBER: _builtins.int
-    CALLS_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
     SHEDS_OFTEN_FIELD_NUMBER: _builtins.int
     may_shed: _builtins.bool
     """whether its result may have a remainder"""
@@ -149,8 +149,8 @@ class Task(_message.Message):
     @_builtins.property
     def span(self) -> Global___Span: ...
     @_builtins.property
-    def calls(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
-        """by step, its share of the concurrency"""
+    def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """of its steps' resources, each as "STEP:NAME" """
 
     def __init__(
         self,
@@ -161,12 +161,12 @@ class Task(_message.Message):
         conforming: Global___Conforming | None = ...,
         span: Global___Span | None = ...,
         may_shed: _builtins.bool = ...,
-        calls: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        shares: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         sheds_often: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "partition", b"partition", "span", b"span", "split", b"split", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "calls", b"calls", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "sheds_often", b"sheds_often", "span", b"span", "split", b"split", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "conforming", b"conforming", "may_shed", b"may_shed", "partition", b"partition", "shares", b"shares", "sheds_often", b"sheds_often", "span", b"span", "split", b"split", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["split", "partition", "conforming"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -420,7 +420,6 @@ class StageConfig(_message.Message):
     OUTPUTS_FIELD_NUMBER: _builtins.int
     BUCKET_INPUTS_FIELD_NUMBER: _builtins.int
     BUNDLE_FIELD_NUMBER: _builtins.int
-    TIMEOUT_FIELD_NUMBER: _builtins.int
     SKIPPED_TO_FIELD_NUMBER: _builtins.int
     USES_TABLES_FIELD_NUMBER: _builtins.int
     KEEPING_FIELD_NUMBER: _builtins.int
@@ -432,8 +431,6 @@ class StageConfig(_message.Message):
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
-    timeout: _builtins.float
-    """seconds without progress"""
     skipped_to: _builtins.str
     """the folder for the records that are skipped"""
     uses_tables: _builtins.bool
@@ -472,7 +469,6 @@ class StageConfig(_message.Message):
         outputs: _abc.Iterable[Global___OutputConfig] | None = ...,
         bucket_inputs: _abc.Iterable[Global___BucketInput] | None = ...,
         bundle: _builtins.str = ...,
-        timeout: _builtins.float = ...,
         skipped_to: _builtins.str = ...,
         uses_tables: _builtins.bool = ...,
         keeping: _plan_pb2.Keeping | None = ...,
@@ -484,7 +480,7 @@ class StageConfig(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "timeout", b"timeout", "uses_tables", b"uses_tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
@@ -520,17 +516,14 @@ class StepConfig(_message.Message):
     SIDE_FILES_FIELD_NUMBER: _builtins.int
     EARLIER_COUNTERS_FIELD_NUMBER: _builtins.int
     USES_COMBINER_FIELD_NUMBER: _builtins.int
-    CHECKS_COMBINER_FIELD_NUMBER: _builtins.int
-    SKIP_BAD_RECORDS_FIELD_NUMBER: _builtins.int
-    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     ENTERS_FIELD_NUMBER: _builtins.int
     HALF_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """an index into JobSpec.steps"""
     uses_combiner: _builtins.bool
-    checks_combiner: _builtins.bool
-    skip_bad_records: _builtins.int
-    concurrency: _builtins.int
+    settings: _builtins.str
+    """as in the StepSpec"""
     enters: _builtins.int
     half: _plan_pb2.Half.ValueType
     """as in the Stage"""
@@ -547,15 +540,13 @@ class StepConfig(_message.Message):
         side_files: _abc.Iterable[_plan_pb2.SideFile] | None = ...,
         earlier_counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         uses_combiner: _builtins.bool = ...,
-        checks_combiner: _builtins.bool = ...,
-        skip_bad_records: _builtins.int = ...,
-        concurrency: _builtins.int = ...,
+        settings: _builtins.str = ...,
         enters: _builtins.int | None = ...,
         half: _plan_pb2.Half.ValueType | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "enters", b"enters", "half", b"half"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "checks_combiner", b"checks_combiner", "concurrency", b"concurrency", "earlier_counters", b"earlier_counters", "enters", b"enters", "half", b"half", "side_files", b"side_files", "skip_bad_records", b"skip_bad_records", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "earlier_counters", b"earlier_counters", "enters", b"enters", "half", b"half", "settings", b"settings", "side_files", b"side_files", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015

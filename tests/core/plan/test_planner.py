@@ -19,7 +19,7 @@ from overhand_core.plan.graph import (
     Placement,
     Side,
     Stage,
-    Step,
+    StepSpec,
     ToBuckets,
     ToSample,
 )
@@ -27,6 +27,7 @@ from overhand_core.plan.progress import Progress, run_in_order
 from overhand_core.plan.results import FinishedStage, KeySample, MapOutput, StepTally, TaskResult
 from overhand_core.plan.tasks import AttemptId, Task
 from overhand_core.plan.validation import validate
+from overhand_core.settings import Settings
 from support.graphs import (
     MEASURED,
     OUTPUT,
@@ -319,8 +320,11 @@ def conforming(source, target):
         (staged(), "it must have 1 to"),
         (staged(*[MAPS] * (limits.STAGES + 1)), "it must have 1 to"),
         (replace(SOUND, files=SOUND.files * (limits.INPUT_FILES + 1)), "too many input files"),
-        (replace(SOUND, steps=(Step("", max_attempts=0),)), "allows no attempt"),
-        (replace(SOUND, steps=(Step("", task_timeout=float("nan")),)), "allows no attempt"),
+        (replace(SOUND, steps=(StepSpec("", Settings(max_attempts=0)),)), "allows no attempt"),
+        (
+            replace(SOUND, steps=(StepSpec("", Settings(task_timeout=float("nan"))),)),
+            "allows no attempt",
+        ),
         (replace(SOUND, published=()), "publishes nothing"),
         (replace(SOUND, published=SOUND.published * 2), "something twice"),
         (replace(SOUND, published=(PartsOf(0),)), "not its output"),

@@ -306,12 +306,12 @@ def shares(transcript):
     running = {
         attempt for worker in transcript.running() for attempt in transcript.attempts(worker)
     }
-    return [task.calls[0] for task in transcript.messages(Task) if task.attempt in running]
+    return [task.shares["0:calls"] for task in transcript.messages(Task) if task.attempt in running]
 
 
 def test_calls_are_shared_among_the_attempts_that_can_run():
     transcript = Transcript("a", "b", "c")
-    transcript.submit("job", 5, 1, concurrency=10)
+    transcript.submit("job", 5, 1, resources={"calls": 10})
     assert shares(transcript) == [4, 3, 3]
     transcript.join("d")
     assert "d" not in transcript.running()
@@ -321,7 +321,7 @@ def test_calls_are_shared_among_the_attempts_that_can_run():
 
 def test_a_lost_workers_calls_are_not_given_away_at_once():
     transcript = Transcript("a", "b")
-    transcript.submit("job", 2, 1, concurrency=1, backup_attempts=False)
+    transcript.submit("job", 2, 1, resources={"calls": 1}, backup_attempts=False)
     (loser,) = transcript.running()
     transcript.event("lost", loser, "it was cut off")
     transcript.wait(6)
@@ -332,7 +332,7 @@ def test_a_lost_workers_calls_are_not_given_away_at_once():
 
 def test_a_straggler_has_a_backup_only_if_a_call_is_free():
     transcript = Transcript("a", "b")
-    transcript.submit("job", 2, 1, concurrency=1)
+    transcript.submit("job", 2, 1, resources={"calls": 1})
     transcript.finish(next(iter(transcript.running())))
     transcript.wait(20)
     assert shares(transcript) == [1]

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from overhand._results.result import Result
 from overhand._submit.inputs import Listing, list_input
 from overhand._submit.submission import Submission
@@ -43,7 +45,7 @@ def check(submission: Submission, records: int) -> Iterator[Verdict]:
     """An error in the plain run is raised: there is then nothing to compare."""
     listing, earlier = submission.input, dict[str, int]()
     for step in submission.steps:
-        name = step.settings.name
+        name = step.name
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             files, formats = take_sample(listing.files, listing.formats, records, Path(folder))
             sampled = step.with_code(input_formats=tuple(formats), output=PartStyle())
@@ -159,7 +161,8 @@ class _Trials:
             shuffle = ToBuckets(Placement.FIXED, 1)
         size = sum(file.size for file in self._submission.input.files)
         step = self._step.with_code(job=job, partitioner=partitioner)
-        step = dataclasses.replace(step, shuffle=shuffle, split_size=max(size // maps, 1))
+        settings = replace(step.settings, split_size=max(size // maps, 1))
+        step = dataclasses.replace(step, shuffle=shuffle, settings=settings)
         changed = dataclasses.replace(self._submission, steps=[step])
         with contextlib.redirect_stdout(io.StringIO()):
             return run_inline(changed, earlier_counters=self._earlier_counters, is_a_trial=True)

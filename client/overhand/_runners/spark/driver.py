@@ -9,14 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from overhand._results.result import Result
 from overhand._submit.bundling import build_bundle
 from overhand._submit.settings import RESUME_VARIABLE
 from overhand._submit.submission import PathLike, Submission
 from overhand_core import VERSION
-from overhand_core.api.job import Job
 from overhand_core.errors import (
     ClusterError,
     JobFailed,
@@ -29,33 +26,20 @@ from overhand_core.plan import placement
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import Failure, FinishedStage
-from overhand_core.plan.tasks import BucketInput, StageConfig, StagePlan
+from overhand_core.plan.tasks import BucketInput, StagePlan
+from overhand_core.settings import SETTINGS, Settings
 
 from ..direct import run_directly
 from . import executor
 
 _SECONDS_TO_STOP = 15
-_SPARKS_OWN = {
-    "max_attempts": "spark.task.maxFailures",
-    "task_timeout": "spark.speculation",
-    "backup_attempts": "spark.speculation",
-}
 
 
 def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None = None) -> Result:
     context = context_of(spark)
     for step in submission.steps:
-        for setting, instead in _SPARKS_OWN.items():
-            if getattr(step.settings, setting) != getattr(Job, setting):
-                raise UsageError(
-                    f"{setting} cannot be honoured on Spark, which runs the attempts itself. "
-                    f"Leave it at its default, and see {instead}."
-                )
-    if submission.reuse or submission.resume or os.environ.get(RESUME_VARIABLE):
-        raise UsageError(
-            f"{'reuse' if submission.reuse else 'resume'} cannot be honoured on Spark, where "
-            "Overhand keeps no finished tasks. Leave it out, or run the job on an Overhand cluster."
-        )
+        _check_settings(step.settings)
+    _check_settings(Settings(resume=os.environ.get(RESUME_VARIABLE, "")))
     side_files = [step.side_files for step in submission.steps]
     paths = {path for files in side_files for path in files.values()}
     contents = {path: path.read_bytes() for path in paths}
@@ -65,6 +49,14 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     )
     with contextlib.closing(_Runner(context, shipment)) as runner:
         return run_directly(submission, runner, os.fspath(workspace or ""), is_spread=True)
+
+
+def _check_settings(settings: Settings) -> None:
+    for name, value in settings.where(lambda setting: setting.refusal_on_spark).items():
+        if value != getattr(Settings(), name):
+            raise UsageError(
+                f"{name} cannot be honoured on Spark, {SETTINGS[name].refusal_on_spark}"
+            )
 
 
 def session_at(name: str, application: str = "Overhand") -> Any:
@@ -154,10 +146,12 @@ class _Runner:
                 if one[1].stage in self._outputs
             ]
             fed = self._context.union([fed, *chunks]).partitionBy(tasks, int)
-        at_once = self._tasks_at_once(config, tasks)
-        shares = (replace(one, concurrency=one.concurrency // at_once) for one in config.steps)
-        config = replace(config, steps=tuple(shares))
-        run = functools.partial(executor.run_task, self._shipment, spec.id, number, config)
+        # Spark knows nothing of resources, so tasks that need any run in waves, with equal shares.
+        resources, at_once = spec.resources_of(number), tasks
+        if resources:
+            at_once = min(tasks, int(self._context.defaultParallelism), *resources.values())
+        shares = {resource: amount // at_once for resource, amount in resources.items()}
+        run = functools.partial(executor.run_task, self._shipment, spec.id, number, config, shares)
         endings = fed.mapPartitions(run)
         if config.buckets:  # Placement may depend on the results, so the buckets wait for those.
             self._outputs[number] = endings.persist(StorageLevel.DISK_ONLY)
@@ -166,11 +160,6 @@ class _Runner:
             waves = (range(tasks)[first:][:at_once] for first in range(0, tasks, at_once))
             results = [one for wave in waves for one in self._collect(spec, endings, wave)]
         return FinishedStage(plan, results, placement.total_loads(config.buckets, results))
-
-    def _tasks_at_once(self, config: StageConfig, tasks: int) -> int:
-        """Spark knows nothing of `concurrency`, so such tasks run in waves, with equal shares."""
-        limits = [step.concurrency for step in config.steps if step.concurrency]
-        return min(tasks, int(self._context.defaultParallelism), *limits) if limits else tasks
 
     def _addressed(
         self, number: int, source: BucketInput, plan: StagePlan, progress: Progress

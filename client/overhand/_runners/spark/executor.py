@@ -80,6 +80,7 @@ def run_task(
     job: str,
     stage: int,
     config: StageConfig,
+    shares: dict[str, int],
     fed: Iterable[tuple[int, Work | Chunk]],
 ) -> Iterator[Ending | Chunk]:
     """`fed` has the task's work and all its chunks, in any order, each with the task's index."""
@@ -105,7 +106,7 @@ def run_task(
         work, runs = _receive(fed, len(config.bucket_inputs), f"{scratch}/fetched")
         seconds = time.monotonic() - began if config.bucket_inputs else 0
         side_files = _unpack(shipment, [one.step for one in config.steps], scratch)
-        path, task = f"{scratch}/buckets", Task(attempt, work)
+        path, task = f"{scratch}/buckets", Task(attempt, work, shares=shares)
         assignment = Assignment(
             config, task, scratch, _MEMORY_BYTES, side_files, path, runs, seconds
         )

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from overhand._submit.settings import SETTINGS, PreparedStep
+from overhand._submit.settings import PreparedStep
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import HOOKS, BuiltInJob, Job, hook
 from overhand_core.code.bundle import homes_of
 from overhand_core.pipeline.grouping import Reduce
 from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import Phase, Stage, ToParts
+from overhand_core.settings import SETTINGS
 
 from .values import is_library
 
@@ -52,7 +53,7 @@ def roles_in(stage: Stage, steps: Sequence[PreparedStep]) -> Iterator[Role]:
         if is_checked or isinstance(hook(job, "reduce"), Merged):
             hooks |= _REDUCING
         parts: dict[str, Any] = {
-            "the settings": (settings.skip_bad_records, settings.check_combiner, reduces),
+            "the settings": (settings.where(lambda setting: setting.affects_results), reduces),
             "the input format": () if reduces else code.input_formats,
         }
         if is_last and is_shuffled:

@@ -14,8 +14,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from overhand._submit.bundling.state import globals_read_in
-from overhand._submit.settings import SETTINGS
 from overhand_core.api.job import HOOKS
+from overhand_core.settings import SETTINGS
 
 from .mentions import Finds, Mentions, lets_go_of_self
 from .modules import Modules, with_parents
