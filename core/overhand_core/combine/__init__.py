@@ -1,8 +1,12 @@
 """When to run a combiner, and whether it may be trusted.
 
-A combiner is *sound* if `reduce` concludes the same with and without it. `combiner` runs one while
-it pays, and gives up on one that makes a key vanish. For the rest, `check` takes samples of the
-task's own values, and `trials` asks `reduce` about them, raw and combined. Those extra calls must
-leave no trace, so unless `bytecode` shows them to be harmless they run in a `sandbox`.
-`comparing` tells a real difference from rounding and chance.
+A combiner is *sound* if `reduce` gives the same result with and without it.
+
+- `combiner` runs a combiner while it shrinks the data, and rejects it if a key vanishes.
+- `check` samples the task's own values, and makes test cases of them.
+- `trials` calls `reduce` on each case twice: with the raw values, and with some combined.
+- `comparing` tells a real difference between the two results from rounding and chance.
+- `sandbox` is a forked process in which those extra calls leave no trace.
+- `folds` lets the kernel stand in for the commonest hooks.
+- `bytecode` answers all of this package's questions about a hook's code.
 """

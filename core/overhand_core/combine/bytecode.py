@@ -1,4 +1,12 @@
-"""What a hook's code shows about it, without running it."""
+"""What a hook's bytecode shows about it, without running it.
+
+`adds_up` and `takes_first_part` recognise the hooks that nearly every job writes alike, so that the
+kernel can stand in for them. A hook counts only if it compiles to the very same instructions as one
+of the models here.
+
+The other functions tune the check on a combiner: whether its trials need a sandbox, which cases are
+worth trying, and how strictly their results are compared.
+"""
 
 import builtins
 import dis
@@ -6,6 +14,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
 
 from overhand_core.inspection import instructions_in
 
@@ -25,8 +34,59 @@ _CHANGING = {"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "STO
 _CHANGERS = tuple({*dir(list), *dir(dict)} - {*dir(tuple), *dir(MappingProxyType)})
 
 
+def _yields_sum(key: Any, values: Any) -> Iterator[tuple[Any, Any]]:
+    yield key, sum(values)
+
+
+def _returns_sum(key: Any, values: Any) -> list[tuple[Any, Any]]:
+    return [(key, sum(values))]
+
+
+def _first_part(key: Any) -> Any:
+    return key[0]
+
+
+def adds_up(hook: object) -> bool:
+    return _compiles_like(hook, _yields_sum) or _compiles_like(hook, _returns_sum)
+
+
+def takes_first_part(hook: object) -> bool:
+    return _compiles_like(hook, _first_part)
+
+
+def _compiles_like(hook: object, model: Any) -> bool:
+    function = _function_of(hook)
+    if not function:
+        return False
+    for name in function.__code__.co_names:
+        if name in function.__globals__ or not hasattr(builtins, name):
+            return False  # `sum`, say, is not the builtin there.
+    bound_arguments = 1 if isinstance(hook, MethodType) else 0
+    return _shape_of(function.__code__, bound_arguments) == _shape_of(model.__code__, 0)
+
+
+@functools.lru_cache(64)
+def _shape_of(code: CodeType, bound_arguments: int) -> tuple[object, ...]:
+    """The code's instructions, with each argument's position in place of its name."""
+    if code.co_cellvars or code.co_freevars or code.co_nlocals != code.co_argcount:
+        return ()
+    shape: list[object] = [code.co_argcount - bound_arguments]
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.haslocal:
+            operand = [code.co_varnames.index(name) - bound_arguments for name in _operands(step)]
+            shape.append((step.opname, operand))
+        else:
+            shape.append((step.opname, repr(step.argval)))
+    return tuple(shape)
+
+
+def _operands(step: dis.Instruction) -> tuple[Any, ...]:
+    """Since Python 3.13, one instruction can name two variables."""
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+
+
 def is_self_contained(hook: object) -> bool:
-    """Whether it names only its key, its values and harmless builtins, and so can touch nothing."""
+    """Whether the hook names only its arguments and harmless builtins, and so has no effects."""
     function = _function_of(hook)
     if not function or function.__closure__ or function.__defaults__ or function.__kwdefaults__:
         return False
@@ -38,7 +98,10 @@ def is_self_contained(hook: object) -> bool:
 
 
 def may_list_a_set(hook: object) -> bool:
-    """Whether a set's order may show in its result: not so for `len(set(values))` or a `seen`."""
+    """Whether the order of a set may show in the hook's result.
+
+    It cannot in `len(set(values))`, or where a set only answers `value in seen`.
+    """
     steps = list(_steps_of(hook))
     if any(step.opname == "CONTAINS_OP" for step in steps):
         return False
@@ -54,7 +117,7 @@ def _makes_a_set(step: dis.Instruction) -> bool:
 
 
 def counts_its_values(hook: object) -> bool:
-    """Whether it says `len(values)`."""
+    """Whether the hook's code contains `len(values)`."""
     function = _function_of(hook)
     if not function or not function.__code__.co_argcount:
         return False
@@ -83,13 +146,15 @@ def _steps_of(hook: object) -> Iterator[dis.Instruction]:
 
 @functools.lru_cache(64)
 def _globals_used(code: CodeType, is_method: bool) -> frozenset[str] | None:
-    """None if the code uses `self`, or has some other way to change what is outside it."""
+    """The global names that the code reads.
+
+    None if the code uses `self`, or has some other way to change what is outside it.
+    """
     own_name = code.co_varnames[0] if is_method else None
     names = set()
     for step in instructions_in(code):
-        operands = step.argval if isinstance(step.argval, tuple) else (step.argval,)
         is_variable = step.opcode in dis.haslocal or step.opcode in dis.hasfree
-        if step.opname in _REACHING_OUT or (is_variable and own_name in operands):
+        if step.opname in _REACHING_OUT or (is_variable and own_name in _operands(step)):
             return None
         if step.opname == "LOAD_GLOBAL":
             names.add(step.argval)

@@ -1,4 +1,12 @@
-"""The running check: which of a task's values are tried, and what happens if a trial fails."""
+"""The check on a combiner: which of a task's values are tried, and what follows a failure.
+
+Mergers call the check's `tripwire` for a thinning sample of keys, and for each key that is much
+larger than any before. Three kinds of test case are made from those:
+
+- regroupings of a few values, which show a combiner that is not associative;
+- size tests, the largest key whole and then repeated, which show a threshold in `reduce`;
+- lists of many lengths, for a `reduce` that takes `len(values)`.
+"""
 
 import dataclasses
 import functools
@@ -14,32 +22,32 @@ from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
 
 from . import bytecode
-from .trials import Case, Hook, Trials
+from .trials import Case, CombinerTrials, Hook
 
 _FIRST_KEYS = 12  # are all tried. After those the gaps double, so many keys cost little more.
 _VALUES_IN_A_SAMPLE = 6
 _LARGE_BYTES = 256 << 10
-_LADDER_BYTES = 4 << 20
-_RUNG_RATIO = 8
+_SIZE_TEST_BYTES = 4 << 20
+_GROWTH_BETWEEN_SIZE_TESTS = 8
 _LEAST_INFLATION = 64
 _LENGTHS = sorted({round(1.15**power) for power in range(3, 50)})  # from 2 to nearly 1,000
 _FREE_SECONDS, _SHARE_OF_THE_TIME = 1.0, 0.02
 
 
 @dataclasses.dataclass
-class _Spending:
-    """What sandboxes have cost this process in one phase of one job."""
+class _TimeBudget:
+    """The time that trials have cost this process, in one stage of one job."""
 
     since: float = dataclasses.field(default_factory=time.monotonic)
     seconds: float = 0
 
-    def is_over_budget(self) -> bool:
+    def is_spent(self) -> bool:
         return self.seconds > _FREE_SECONDS + _SHARE_OF_THE_TIME * (time.monotonic() - self.since)
 
 
 @functools.lru_cache(4)
-def _spending(job: str, stage: int) -> _Spending:
-    return _Spending()
+def _time_budget(job: str, stage: int) -> _TimeBudget:
+    return _TimeBudget()
 
 
 class CombinerCheck:
@@ -47,24 +55,25 @@ class CombinerCheck:
 
     def __init__(self, hooks: Mapping[str, Any], context: Context, stage: int) -> None:
         self._hooks, self._context = hooks, context
-        self._spending = _spending(context.job_id, stage)
+        self._time_budget = _time_budget(context.job_id, stage)
         self.tripwire = Tripwire(self._take_sample)
-        self._gaps = _gaps(context.task.index), _gaps(context.task.index)
+        self._key_gaps = _gaps(context.task.index)
+        self._varied_key_gaps = _gaps(context.task.index)  # for keys whose values differ
         self._cases: list[Case] = []
         self._largest: tuple[bytes, bytes] | None = None  # a key and its values
         self._of_many_lengths: list[Case] = []
-        self._has_tried_large_values = self._has_looked_for_effects = False
+        self._has_tried_large_values = self._has_checked_effects = False
         self._counts_its_values = bytecode.counts_its_values(hooks["reduce"])
         names = ("combine", "reduce", "group", "finish_reduce")
         self._needs_sandbox = not all(
-            bytecode.is_self_contained(hooks[n]) for n in names if hooks[n]
+            bytecode.is_self_contained(hooks[name]) for name in names if hooks[name]
         )
 
     def conclude(self) -> None:
-        """Raise UnsoundCombiner if the samples so far show it to be that."""
+        """Try the samples so far, and raise UnsoundCombiner if one is a counterexample."""
         cases, self._cases = self._cases, []
         if self._largest:
-            cases += self._of_many_lengths + self._ladder(*self._largest)
+            cases += self._of_many_lengths + self._size_tests(*self._largest)
             self._largest = None
         if cases:
             self._judge(cases)
@@ -75,9 +84,9 @@ class CombinerCheck:
         if is_largest:
             tripwire.records = 4 * len(values)
         if tripwire.keys < 0:
-            tripwire.keys = next(self._gaps[0])
+            tripwire.keys = next(self._key_gaps)
         if tripwire.varied_keys < 0:
-            tripwire.varied_keys = next(self._gaps[1])
+            tripwire.varied_keys = next(self._varied_key_gaps)
         if self._has_tried_large_values and not isinstance(values, list):
             return
         encoded_key = self._encoded([key])
@@ -86,10 +95,10 @@ class CombinerCheck:
             self._try_large_values(encoded_key, sample)
             return
         cases = _regroupings(encoded_key, sample)
-        self._look_for_effects(cases[0])
+        self._refuse_side_effects(cases[0])
         self._cases += cases
         if is_largest:
-            most = _LADDER_BYTES // max(map(len, sample))
+            most = _SIZE_TEST_BYTES // max(map(len, sample))
             head = values if len(values) <= most else list(itertools.islice(values, most))
             self._largest = encoded_key, self._encoded(head)
             if self._counts_its_values:
@@ -101,7 +110,8 @@ class CombinerCheck:
         places = {n * last // (_VALUES_IN_A_SAMPLE - 1) for n in range(_VALUES_IN_A_SAMPLE)}
         first = values[0]
         is_plain = type(first) in (int, float, str) and isinstance(values, list)
-        if is_plain and all(values[p] == first for p in places) and values.count(first) <= last:
+        is_uniform = is_plain and all(values[place] == first for place in places)
+        if is_uniform and values.count(first) < len(values):
             places.add(next(place for place, value in enumerate(values) if value != first))
         sample: list[bytes] = []
         for place in sorted(places):
@@ -118,36 +128,36 @@ class CombinerCheck:
         return encode_values(values, noting_dump)
 
     def _try_large_values(self, key: bytes, sample: list[bytes]) -> None:
-        """Only once, and at once, so that the copies need not be held."""
+        """Try large values only once, and straight away, so that copies need not be held."""
         if not self._has_tried_large_values:
             self._has_tried_large_values = True
             first, last = sample[0], sample[-1]
             self._judge([Case(key, ((first, last), (last,)), (0,))])
 
-    def _ladder(self, key: bytes, values: bytes) -> list[Case]:
+    def _size_tests(self, key: bytes, values: bytes) -> list[Case]:
         """The largest key whole, and then repeated, up to the size that it may have in the job."""
-        rungs = [Case(key, ((values,),), (0,), is_rung=True)]
+        cases = [Case(key, ((values,),), (0,), is_size_test=True)]
         tasks_at_least = self._context.task.index + 1
         copies = 1
         while copies < max(_LEAST_INFLATION, 2 * tasks_at_least):
-            copies *= _RUNG_RATIO
-            if copies * len(values) > _LADDER_BYTES:
+            copies *= _GROWTH_BETWEEN_SIZE_TESTS
+            if copies * len(values) > _SIZE_TEST_BYTES:
                 break
-            stretches, everything = ((values,),) * copies, tuple(range(copies))
-            rungs.append(Case(key, stretches, everything, is_rung=True, is_inflated=True))
-        return rungs
+            segments, everything = ((values,),) * copies, tuple(range(copies))
+            cases.append(Case(key, segments, everything, is_size_test=True, is_inflated=True))
+        return cases
 
-    def _look_for_effects(self, case: Case) -> None:
-        """With `combine = reduce`, the real calls would do to parts what is meant for the whole."""
+    def _refuse_side_effects(self, case: Case) -> None:
+        """With `combine = reduce`, an effect meant for a whole key would happen for each part."""
         is_same_hook = self._hooks["combine"] == self._hooks["reduce"]
-        is_due = self._context.task.phase == "map" and not self._has_looked_for_effects
+        is_due = self._context.task.phase == "map" and not self._has_checked_effects
         if is_same_hook and is_due and self._needs_sandbox:
-            self._has_looked_for_effects = True
+            self._has_checked_effects = True
             if effects := self._trials(self._reduce).effects_of(case):
                 raise UnsoundCombiner(f"combine is reduce, which {effects[0]}.")
 
     def _judge(self, cases: list[Case]) -> None:
-        if self._needs_sandbox and self._spending.is_over_budget():
+        if self._needs_sandbox and self._time_budget.is_spent():
             return
         started = time.monotonic()
         flaw = self._trials(self._reduce, self._hooks["finish_reduce"]).counterexample(cases)
@@ -155,7 +165,7 @@ class CombinerCheck:
             flaw = self._trials(self._hooks["combine"]).counterexample(cases)
             if self._counts_its_values:
                 flaw = flaw or "reduce takes len(values), and cannot be tried without its effects."
-        self._spending.seconds += time.monotonic() - started
+        self._time_budget.seconds += time.monotonic() - started
         if flaw:
             raise UnsoundCombiner(flaw)
 
@@ -165,17 +175,13 @@ class CombinerCheck:
             return [(key, value) for value in values]
         return reduce(plain(group(key)) if group else key, values)
 
-    def _trials(self, reduce: Hook, finish: Hook | None = None) -> Trials:
-        return Trials(
-            self._hooks["combine"],
-            reduce,
-            finish,
-            self._context,
-            self._needs_sandbox,
-            # The order of what combine gives is for reduce to settle.
-            any_order=reduce is self._hooks["combine"]
-            or bytecode.may_list_a_set(self._hooks["reduce"]),
-            inflates_always=self._context.task.index == 0,
+    def _trials(self, reduce: Hook, finish: Hook | None = None) -> CombinerTrials:
+        combine = self._hooks["combine"]
+        # When combine is compared with itself, the order of its results is for reduce to settle.
+        any_order = reduce is combine or bytecode.may_list_a_set(self._hooks["reduce"])
+        is_first_task = self._context.task.index == 0
+        return CombinerTrials(
+            combine, reduce, finish, self._context, self._needs_sandbox, any_order, is_first_task
         )
 
 
@@ -194,7 +200,7 @@ def _of_many_lengths(key: bytes, sample: list[bytes]) -> list[Case]:
 
 
 def _regroupings(key: bytes, sample: list[bytes]) -> list[Case]:
-    """Repeats make the stretches uneven even when there are only two values."""
+    """Repeats make the segments uneven even when there are only two values."""
     first, last = sample[0], sample[-1]
     uneven = Case(key, ((first, first, *sample[:-1]), (last,), (last,)), (0, 1), twice=True)
     if len(set(sample)) == 1:

@@ -19,7 +19,11 @@ _WORTHWHILE_RATIO = 0.9
 
 
 class Combiner:
-    """First it stops giving the hook keys with one value, and then, if need be, any keys."""
+    """Runs a job's `combine` over sorted runs, and backs off in two steps if that does not pay.
+
+    First it stops giving the hook keys that have only one value. If the data still does not shrink,
+    it sets `is_useless`, and the sort stops calling it.
+    """
 
     def __init__(
         self, combine: Callable[[Any, Any], Any], check: CombinerCheck | None, around: Around
@@ -34,7 +38,7 @@ class Combiner:
         self.is_useless = False
         self._spares_lone_values = False
         self._lone_kept = self._lone_changed = 0
-        self._judged = self.records_in, self.records_out
+        self._judged_in, self._judged_out = self.records_in, self.records_out
 
     def run(self, merger: Merger) -> Blocks:
         records_before = self.records_in
@@ -52,15 +56,17 @@ class Combiner:
         self._lone_changed += merger.lone_changed
 
     def _judge(self, merger: Merger) -> None:
+        """Decide from the counts so far whether to back off."""
         if self._check and merger.emptied:
-            # Whether it may do that depends on all the key's values, which no map task has.
+            # Whether a key may be dropped depends on all its values, which no map task has.
             raise UnsoundCombiner(f"combine gave nothing for the key {short(merger.emptied[0])}.")
-        taken, given = self.records_in - self._judged[0], self.records_out - self._judged[1]
+        taken = self.records_in - self._judged_in
+        given = self.records_out - self._judged_out
         if taken >= _RECORDS_TO_JUDGE_BY and given > _WORTHWHILE_RATIO * taken:
             # The kernel's own folding costs too little to be worth giving up.
             self.is_useless = self._spares_lone_values and not isinstance(self._combine, Folding)
             self._spares_lone_values = True
-            self._judged = self.records_in, self.records_out
+            self._judged_in, self._judged_out = self.records_in, self.records_out
         has_changed_any = self._lone_changed or merger.lone_changed
         if self._lone_kept + merger.lone_kept >= _LONE_VALUES_TO_JUDGE_BY and not has_changed_any:
             self._spares_lone_values = True
@@ -68,7 +74,7 @@ class Combiner:
 
 
 class BulkCombiner:
-    """Has a Combiner's interface. Its pairs come in any order, and so are sorted again."""
+    """A Combiner for a `BulkJob`, whose pairs come in any order and so are sorted again."""
 
     tripwire = None
 

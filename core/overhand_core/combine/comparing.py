@@ -15,7 +15,8 @@ from typing import Any
 from overhand_core.kernel.values import PICKLE_PROTOCOL
 
 _INEXACT = (float, complex, Decimal)
-_ATOMS = (type(None), int, str, bytes, Enum, type, FunctionType, *_INEXACT)
+_NUMBERS = (int, *_INEXACT)
+_ATOMS = (type(None), str, bytes, Enum, type, FunctionType, *_NUMBERS)
 _OF_THE_INPUTS = 3e-13  # Sums that cancel are only as exact as their largest terms.
 _TIMES_THE_NOISE = 4
 
@@ -25,44 +26,55 @@ class Comparison:
 
     def __init__(self, inputs: Any = (), any_order: bool = False, relative: float = 1e-12) -> None:
         self._any_order, self._relative = any_order, relative
-        numbers: list[Any] = [p for p in self._parts(inputs) if isinstance(p, (int, *_INEXACT))]
+        numbers: list[Any] = [part for part in self._parts(inputs) if isinstance(part, _NUMBERS)]
         self._scale = 0.0
         with contextlib.suppress(ArithmeticError):
             self._scale = max((abs(complex(n)) for n in numbers if cmath.isfinite(n)), default=0)
 
     def differ(self, expected: Any, found: Any, repeats: Sequence[Any] = ()) -> bool:
         """`repeats` are other right results. Where they vary, `found` may vary as much."""
-        one, other, *again = (list(self._parts(result)) for result in (expected, found, *repeats))
-        if any(len(parts) != len(one) for parts in again):
-            return False
-        return len(one) != len(other) or not all(map(self._match, one, other, *again))
+        expected_parts = list(self._parts(expected))
+        found_parts = list(self._parts(found))
+        repeated_parts = [list(self._parts(repeat)) for repeat in repeats]
+        if any(len(parts) != len(expected_parts) for parts in repeated_parts):
+            return False  # Even the shape varies by chance, so nothing can be told.
+        if len(found_parts) != len(expected_parts):
+            return True
+        return not all(map(self._match, expected_parts, found_parts, *repeated_parts))
 
-    def _match(self, one: Any, other: Any, *again: Any) -> bool:
-        if _is_array(one) or _is_array(other):
-            return self._arrays_match(one, other, again)
-        are_numbers = all(isinstance(part, (int, *_INEXACT)) for part in (one, other, *again))
-        if not are_numbers or not (isinstance(one, _INEXACT) or isinstance(other, _INEXACT)):
-            return bool(one == other) or any(part != one for part in again)
-        if cmath.isnan(one) or cmath.isnan(other):
-            return cmath.isnan(one) and cmath.isnan(other)
-        noise = max((abs(complex(part) - complex(one)) for part in again), default=0)
+    def _match(self, expected: Any, found: Any, *repeats: Any) -> bool:
+        if _is_array(expected) or _is_array(found):
+            return self._arrays_match(expected, found, repeats)
+        are_numbers = all(isinstance(part, _NUMBERS) for part in (expected, found, *repeats))
+        if not are_numbers or not (isinstance(expected, _INEXACT) or isinstance(found, _INEXACT)):
+            return bool(expected == found) or any(part != expected for part in repeats)
+        if cmath.isnan(expected) or cmath.isnan(found):
+            return cmath.isnan(expected) and cmath.isnan(found)
+        noise = max((abs(complex(part) - complex(expected)) for part in repeats), default=0)
         slack = max(_TIMES_THE_NOISE * noise, _OF_THE_INPUTS * self._scale)
-        return cmath.isclose(one, other, rel_tol=self._relative, abs_tol=slack)
+        return cmath.isclose(expected, found, rel_tol=self._relative, abs_tol=slack)
 
-    def _arrays_match(self, one: Any, other: Any, again: Sequence[Any]) -> bool:
+    def _arrays_match(self, expected: Any, found: Any, repeats: Sequence[Any]) -> bool:
         numpy = sys.modules["numpy"]
-        if not all(numpy.asarray(part).dtype.kind in "fciub" for part in (one, other, *again)):
+        if not all(
+            numpy.asarray(part).dtype.kind in "fciub" for part in (expected, found, *repeats)
+        ):
             return False
-        kind = numpy.result_type(one, other)
+        kind = numpy.result_type(expected, found)
         epsilon = float(numpy.finfo(kind).eps) if kind.kind in "fc" else 0
-        relative = epsilon and max(min(100 * epsilon, 0.01), self._relative)
+        relative = max(min(100 * epsilon, 0.01), self._relative) if epsilon else 0
         with numpy.errstate(all="ignore"):
-            noise = sum(numpy.nan_to_num(abs(1.0 * part - one), posinf=0) for part in again)
-            is_close = numpy.isclose(one, other, relative, _TIMES_THE_NOISE * noise, equal_nan=True)
+            noise = sum(numpy.nan_to_num(abs(1.0 * part - expected), posinf=0) for part in repeats)
+            is_close = numpy.isclose(
+                expected, found, relative, _TIMES_THE_NOISE * noise, equal_nan=True
+            )
         return bool(is_close.all())
 
     def _parts(self, value: Any) -> Iterator[Any]:
-        """Its numbers and other atoms, among marks of its shape. No class's `==` is needed."""
+        """Flatten a value into its numbers and other atoms, among marks of its shape.
+
+        Two results can then be compared part by part, without relying on any class's `==`.
+        """
         seen: dict[int, Any] = {}
         waiting = [value]
         while waiting:
@@ -70,7 +82,9 @@ class Comparison:
             if isinstance(value, _ATOMS):
                 yield value
             elif _is_array(value) and value.dtype.kind in "fciub":
-                yield from (value.shape, value) if value.shape else [value]
+                if value.shape:
+                    yield value.shape
+                yield value
             elif type(value) not in (tuple, frozenset) and id(value) in seen:
                 yield "the same object again"
             else:
@@ -113,13 +127,13 @@ def _is_heap(items: list[Any]) -> bool:
 
 
 def nudged(values: list[Any], steps: int) -> list[Any]:
-    """A copy in which each float has moved by about `steps` of the least that it can.
+    """A copy in which each float has moved by about `steps` units in the last place.
 
     What a hook makes of that shows how much rounding alone can change its result.
     """
     moved: list[Any] = []
 
-    class Pickler(pickle.Pickler):
+    class NudgingPickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> int | None:
             if type(obj) is float:
                 # Equal floats stay equal, and others move by different amounts.
@@ -132,13 +146,14 @@ def nudged(values: list[Any], steps: int) -> list[Any]:
                 return None
             return len(moved) - 1
 
-    class Unpickler(pickle.Unpickler):
+    class NudgedUnpickler(pickle.Unpickler):
         def persistent_load(self, pid: Any) -> Any:
             return moved[pid]
 
+    file = io.BytesIO()
     try:
-        Pickler(file := io.BytesIO(), PICKLE_PROTOCOL).dump(values)
+        NudgingPickler(file, PICKLE_PROTOCOL).dump(values)
     except (pickle.PicklingError, AttributeError, TypeError):
         return values
-    copy: list[Any] = Unpickler(io.BytesIO(file.getvalue())).load()
+    copy: list[Any] = NudgedUnpickler(io.BytesIO(file.getvalue())).load()
     return copy

@@ -22,14 +22,33 @@ from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 3  # for one call of a hook, which may be waiting for a thread that is not here
+_HOOK_SECONDS = 3  # for one call of a hook, which may be waiting for a thread that is not here
 _IMPORT_SECONDS = 30
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_WAYS_OUT = (
-    *("socket.", "subprocess.", "sqlite3.connect", "syslog.", "shutil.", "tempfile."),
-    *("os.chmod", "os.chown", "os.exec", "os.fork", "os.kill", "os.link", "os.mkdir"),
-    *("os.posix_spawn", "os.remove", "os.rename", "os.rmdir", "os.setxattr", "os.symlink"),
-    *("os.system", "os.truncate", "os.utime"),
+# Prefixes of the names of Python's audit events.
+_FORBIDDEN_EVENTS = (
+    "socket.",
+    "subprocess.",
+    "sqlite3.connect",
+    "syslog.",
+    "shutil.",
+    "tempfile.",
+    "os.chmod",
+    "os.chown",
+    "os.exec",
+    "os.fork",
+    "os.kill",
+    "os.link",
+    "os.mkdir",
+    "os.posix_spawn",
+    "os.remove",
+    "os.rename",
+    "os.rmdir",
+    "os.setxattr",
+    "os.symlink",
+    "os.system",
+    "os.truncate",
+    "os.utime",
 )
 
 
@@ -38,23 +57,24 @@ class Stopped(BaseException):
 
 
 class Sandbox:
-    """`effects` names what has been kept from happening."""
+    """The forked process's own view of its sandbox. `effects` names what was prevented."""
 
     def __init__(self) -> None:
         self.effects: list[str] = []
 
-    def be_patient(self) -> None:
+    def restart_timeout(self) -> None:
         """Call this before each call of a hook."""
-        signal.alarm(_PATIENCE_SECONDS)
+        signal.alarm(_HOOK_SECONDS)
 
     def _seal(self, kept: int) -> None:
+        """Cut this process off from everything but the descriptor `kept`."""
         import resource
 
         gc.disable()  # A collection would copy every page that the two processes share.
         random.seed(0)
         sys.dont_write_bytecode = True
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        self.be_patient()
+        self.restart_timeout()
         _protect_shared_memory()
         nowhere = os.open(os.devnull, os.O_RDWR)
         for descriptor in set(map(int, os.listdir("/dev/fd"))) - {kept, nowhere}:
@@ -94,13 +114,13 @@ class Sandbox:
 
     def _audit(self, event: str, details: tuple[Any, ...]) -> None:
         is_writing = event == "open" and details[0] != os.devnull and details[2] & _WRITING
-        if is_writing or (event.startswith(_WAYS_OUT) and event != "socket.gethostname"):
+        if is_writing or (event.startswith(_FORBIDDEN_EVENTS) and event != "socket.gethostname"):
             self.effects.append(f"calls {event.removesuffix('.__new__')}")
             raise Stopped
 
 
 def run_sandboxed(work: Callable[[Sandbox], T]) -> T | None:
-    """What `work` returns there, or None if it crashed or hung."""
+    """Return what `work` returns in a sandbox, or None if it crashed or hung."""
     if not hasattr(os, "fork"):
         return None
     reader, writer = os.pipe()
@@ -135,8 +155,11 @@ def _serve(work: Callable[[Sandbox], object], writer: int) -> NoReturn:
 def _protect_shared_memory() -> None:
     """A write to a mapped file, as np.memmap and SQLite make, needs no descriptor."""
     maps = Path("/proc/self/maps")
-    lines = maps.read_bytes().splitlines() if maps.exists() else []
-    for line in (line for line in lines if b" rw-s " in line):
+    if not maps.exists():
+        return
+    for line in maps.read_bytes().splitlines():
+        if b" rw-s " not in line:
+            continue
         import ctypes
         import mmap
 

@@ -23,7 +23,7 @@ import pytest
 
 import overhand
 from overhand import Pairs
-from overhand_core.combine.trials import Trials
+from overhand_core.combine.trials import CombinerTrials
 from support.jobs import WordCount
 from support.tools import command, leftovers
 
@@ -177,7 +177,9 @@ def test_a_flaw_that_shows_only_in_the_last_reduce(client, cluster, write, job):
 
 def test_the_check_thins_out(write, monkeypatch):
     tried = []
-    monkeypatch.setattr(Trials, "counterexample", lambda self, cases: tried.extend(cases) or "")
+    monkeypatch.setattr(
+        CombinerTrials, "counterexample", lambda self, cases: tried.extend(cases) or ""
+    )
     text = write("t", "".join(f"k{number % 20_000} {number}\n" for number in range(60_000)))
     overhand.run(Mean(), text, split_size="1GB", inline=True)
     assert 0 < len({case.key for case in tried}) < 100
@@ -246,7 +248,7 @@ class Popular(overhand.Job):
 
 
 def test_a_reducer_too_slow_for_every_sample_is_still_tried_on_the_largest_key(monkeypatch):
-    monkeypatch.setattr("overhand_core.combine.trials._SECONDS_FOR_A_SIDE", 0)
+    monkeypatch.setattr("overhand_core.combine.trials._SECONDS_FOR_A_PASS", 0)
     pairs = [(key, 1) for key in range(15) for _ in range(300)]
     result = overhand.run(Popular(), Pairs(pairs), inline=True)
     assert list(result) == [(key, True) for key in range(15)]

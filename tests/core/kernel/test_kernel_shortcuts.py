@@ -17,7 +17,7 @@ import pytest
 import overhand
 from overhand import Csv, Pairs, Records, Text, agg, descending
 from overhand_core import kernel
-from overhand_core.combine import idioms
+from overhand_core.combine import bytecode
 from overhand_core.formats.base import Source
 from overhand_core.formats.csv.writing import RowWriter
 from overhand_core.formats.fields import utf8
@@ -214,9 +214,9 @@ def method(source, **names):
 
 
 def test_the_idioms_are_known_by_any_names():
-    assert idioms.adds_up(method("def hook(me, word, ones):\n  'Doc.'\n  yield word, sum(ones)"))
-    assert idioms.adds_up(lambda key, values: [(key, sum(values))])
-    assert idioms.takes_first_part(method("def hook(self, pair): return pair[0]"))
+    assert bytecode.adds_up(method("def hook(me, word, ones):\n  'Doc.'\n  yield word, sum(ones)"))
+    assert bytecode.adds_up(lambda key, values: [(key, sum(values))])
+    assert bytecode.takes_first_part(method("def hook(self, pair): return pair[0]"))
 
 
 @pytest.mark.parametrize(
@@ -242,16 +242,16 @@ def test_the_idioms_are_known_by_any_names():
     ],
 )
 def test_what_only_resembles_an_idiom(source):
-    assert not idioms.adds_up(method(source))
-    assert not idioms.takes_first_part(method(source))
+    assert not bytecode.adds_up(method(source))
+    assert not bytecode.takes_first_part(method(source))
 
 
 def test_another_sum_is_no_idiom():
     def closure(sum):
         return lambda key, values: [(key, sum(values))]
 
-    assert not idioms.adds_up(closure(max))
-    assert not idioms.adds_up(method("def hook(s, key, values): yield key, sum(values)", sum=max))
+    assert not bytecode.adds_up(closure(max))
+    assert not bytecode.adds_up(method("def hook(s, key, values): yield key, sum(values)", sum=max))
 
 
 # The tags that version 2 of Records added. These bytes can never change.
@@ -266,7 +266,7 @@ TAGGED = [
 ]
 
 
-@pytest.mark.parametrize(("value", "encoded"), TAGGED, ids=lambda one: type(one).__name__)
+@pytest.mark.parametrize(("value", "encoded"), TAGGED, ids=lambda value: type(value).__name__)
 def test_the_bytes_of_a_tagged_value(value, encoded):
     assert kernel.encode_values([value]) == encoded
     assert repr(kernel.decode_values(encoded)) == repr([value])
