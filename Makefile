@@ -17,7 +17,7 @@ SHORT_FOR_LIBRARIES := $(SHORT) cli columns docker_engine parquet remote securit
 
 tests_named = $(foreach name,$(1),$(shell find tests -name test_$(name).py))
 
-.PHONY: demo test test-newest test-lowest lint proto bench simulate soak fuzz clean
+.PHONY: demo test test-newest test-lowest lint proto describe-journal bench simulate soak fuzz clean
 
 demo: $(VENV)/installed
 	OVERHAND_CLUSTER=local $(BIN)/overhand run examples/wordcount.py examples/data/harbour.txt \
@@ -47,6 +47,9 @@ lint: $(VENV)/installed-dev
 proto: $(VENV)/installed-dev
 	$(PROTOC) --python_out=proto --mypy_out=quiet:proto $(PROTOS)
 	$(PROTOC) --grpc_python_out=proto --mypy_grpc_out=quiet:proto $$(grep -l '^service' $(PROTOS))
+
+describe-journal: $(VENV)/installed-dev
+	$(BIN)/python -P tests/released/describe_journal.py
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import overhand
 from overhand_proto import connection
-from released import version1
+from released import archives
 from support.faults import Trial
 from support.jobs import Gate, Gated, WordCount
 from support.tools import command, wait_until
@@ -185,9 +185,12 @@ def test_a_chain_shows_what_each_stage_runs(visit, client, write, tmp_path):
     picture(page, "chain")
 
 
-def test_an_upgraded_cluster_shows_its_history(visit, daemons, tmp_path):
-    jobs = version1.unpack(tmp_path, state=daemons.folder)
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_upgraded_cluster_shows_its_history(visit, daemons, tmp_path, version):
+    jobs = archives.unpack(version, tmp_path, state=daemons.folder)
     daemons.master()
+    daemons.client.job(jobs["between"]).wait()
+    expect(visit(daemons.client, jobs["between"]).locator("button.bar.map").first).to_be_visible()
     expect(visit(daemons.client, jobs["unfinished"]).locator(".failure")).to_contain_text("again")
     page = visit(daemons.client, jobs["succeeded"])
     page.locator("button.bar.map").click()

@@ -1,9 +1,13 @@
-"""Prints all that decides what a journal holds: python -m released.describe_journal"""
+"""Describes all that decides what a journal holds. `make describe-journal` writes it to a file."""
+
+from pathlib import Path
 
 from msgspec import NODEFAULT, inspect
 
 from overhand_master.journal import database, history
 from overhand_master.scheduler import rows
+
+FILE = Path(__file__).with_name(f"journal{database.VERSION}.txt")
 
 
 def description():
@@ -29,9 +33,12 @@ def description():
                 return f"{{{name(key)}: {name(value)}}}"
         return type(kind).__name__.removesuffix("Type").lower()
 
-    def field(one):
-        default = one.default if one.default_factory is NODEFAULT else one.default_factory()
-        return f"{one.encode_name}: {name(one.type)}" + ("" if one.required else f" = {default}")
+    def field(info):
+        described = f"{info.encode_name}: {name(info.type)}"
+        if info.required:
+            return described
+        default = info.default if info.default_factory is NODEFAULT else info.default_factory()
+        return f"{described} = {default}"
 
     for stored in (rows.Row, *history.STORED_AS.values()):
         name(inspect.type_info(stored))
@@ -41,4 +48,4 @@ def description():
 
 
 if __name__ == "__main__":
-    print(description(), end="")
+    FILE.write_text(description())

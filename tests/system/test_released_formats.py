@@ -5,25 +5,34 @@ import json
 import os
 import re
 import sqlite3
-from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec import inspect
 
 import overhand
 from overhand import Pairs
+from overhand._compose.settings import Settings
 from overhand_master.journal import Journal, database, history
-from released import version1
-from released.describe_journal import description
+from released import archives, describe_journal
 from released.keys import KEYS, PAIRS
 from support.tools import command, leftovers, parts, python, wait_until
 
 TOTALS = ["a\t4", "b\t2", "c\t4"]
 
 
+@pytest.fixture(params=[1, 2], ids=["7d5a32e", "8fe0577"])
+def version(request):
+    """Of the journal, in each release."""
+    return request.param
+
+
+since_version_2 = pytest.mark.parametrize("version", [2], ids=["8fe0577"])
+
+
 @pytest.fixture
-def jobs(tmp_path, daemons):
-    return version1.unpack(tmp_path, state=daemons.folder)
+def jobs(version, tmp_path, daemons):
+    return archives.unpack(version, tmp_path, state=daemons.folder)
 
 
 def lines(folder):
@@ -57,6 +66,22 @@ def test_an_output_is_known_by_its_marker(jobs, tmp_path):
     (out / "mine").unlink()
     overwrite()
     assert parts(out) == [["new\t1"]]
+
+
+@since_version_2
+def test_partitions_are_read_and_added_to(jobs, tmp_path):
+    inline, days = overhand.Client("inline"), tmp_path / "days"
+    rows = inline.from_items([{"day": "tue", "n": 3}])
+    rows.write(days, overhand.JsonLines(), partition_by="day", overwrite="partitions")
+    found = list(inline.read(days, overhand.JsonLines()))
+    assert found == [{"day": "mon", "n": 1}, {"day": "tue", "n": 3}]
+
+
+@since_version_2
+def test_the_settings_of_a_compose_cluster(jobs, tmp_path):
+    settings = msgspec.json.decode((tmp_path / "compose-label.json").read_text(), type=Settings)
+    assert settings.variables == {"OVERHAND_KEEP": "1GB"}
+    assert settings.requirements == "/srv/overhand/requirements.txt"
 
 
 def test_a_master_keeps_its_history_and_its_undelivered_outputs(jobs, daemons, tmp_path):
@@ -93,9 +118,41 @@ def test_a_master_ends_the_jobs_that_were_under_way(jobs, daemons, tmp_path):
     wait_until(lambda: leftovers(daemons.folder) == [])
 
 
+@since_version_2
+def test_all_the_outputs_of_a_job_that_was_publishing(jobs, daemons, tmp_path):
+    """The first was in place, the second came from a task that was split, and the third is sent."""
+    daemons.master()
+    result = daemons.client.job(jobs["several"]).wait()
+    assert len(result.others) == 2
+    first = overhand.Client("inline").read(tmp_path / "shared/first", overhand.Parquet())
+    assert list(first) == [{"day": "mon", "n": 1}, {"day": "tue", "n": 2}]
+    second = parts(tmp_path / "shared/second")
+    assert len(second) > 1
+    assert [int(line) for part in second for line in part] == list(range(80))
+    assert lines(tmp_path / "third") == ["third"]
+
+
+@since_version_2
+def test_a_cache_stays_for_its_holder(jobs, daemons):
+    daemons.master()
+    assert len(list(daemons.client.job(jobs["cached"]).wait())) == 3
+
+
+@since_version_2
+def test_kept_work_does_no_harm_and_can_be_cleared(jobs, daemons, tmp_path):
+    daemons.master()
+    daemons.worker()
+    again = daemons.client.run(overhand.Job(), tmp_path / "shared/good.txt", reuse=True)
+    assert [line for _, line in again] == ["a 1", "b 2", "a 3", "c 4"]
+    wait_until(lambda: all(job.state.is_final for job in daemons.client.jobs()))
+    daemons.client.link.kept(is_clearing=True)
+    assert [path for path in daemons.folder.glob("store/kept/**/*") if path.is_file()] == []
+
+
 # Dies when the upgrade has done all but commit.
 DYING_UPGRADE = """
 import os, sqlite3, sys
+from overhand._compose.settings import Settings
 from overhand_master.journal import Journal
 def connect(path, real=sqlite3.connect):
     db = real(path)
@@ -112,7 +169,8 @@ def test_an_upgrade_is_whole_or_not_at_all(jobs, daemons):
     assert python("-c", DYING_UPGRADE, journal).returncode == -9
     assert dump(journal) == before
     with contextlib.closing(Journal(str(journal))) as upgraded:
-        assert set(upgraded.uncollected()) == {jobs["undelivered"], jobs["iterated"]}
+        awaited = {jobs[name] for name in ("undelivered", "iterated", "cached") if name in jobs}
+        assert set(upgraded.uncollected()) == awaited
     assert dump(journal)[0] == (database.VERSION,)
 
 
@@ -126,17 +184,16 @@ def test_a_later_journal_is_refused_and_left_alone(tmp_path):
 
 
 def test_what_the_journal_stores_has_not_changed():
-    described = Path(version1.__file__).with_name(f"journal{database.VERSION}.txt")
-    assert description() == described.read_text(), (
-        "A stored type has changed: raise the version and write a migration. "
-        "`python -m released.describe_journal`, in tests/, prints the new version's description."
+    assert describe_journal.description() == describe_journal.FILE.read_text(), (
+        "A stored type has changed. If this version of the journal has been released, raise it and "
+        "extend journal/upgrade.py. Then run `make describe-journal`."
     )
 
 
 def test_the_history_keeps_all_that_clients_are_told():
     def fields(kind):
         kind = getattr(kind, "item_type", kind)
-        return {one.name: fields(one.type) for one in getattr(kind, "fields", ())}
+        return {field.name: fields(field.type) for field in getattr(kind, "fields", ())}
 
     for told, stored in history.STORED_AS.items():
         expected = fields(inspect.type_info(told))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from overhand_core.messages.status import JobStatus
-from overhand_master.journal.reader import BAR_COLUMNS, Reader
+from overhand_master.journal.reader import BAR_COLUMNS, JournalReader
 from overhand_master.scheduler.rows import AttemptRow
 
 _MOST_DRAWN_ONE_BY_ONE = 1500
@@ -12,7 +12,9 @@ _MOST_WORKERS = 24
 _TIME_SLICES = 150
 
 
-def attempts(journal: Reader, status: JobStatus, running: list[AttemptRow]) -> dict[str, Any]:
+def attempts(
+    journal: JournalReader, status: JobStatus, running: list[AttemptRow]
+) -> dict[str, Any]:
     bars = journal.attempts(status.id, _MOST_DRAWN_ONE_BY_ONE + 1)
     unusual = journal.unusual_attempts(status.id, _MOST_UNUSUAL)
     live = [

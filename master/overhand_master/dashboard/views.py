@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from overhand_core.kernel.rules import RECORD_LOAD
 from overhand_core.plan.graph import Phase
-from overhand_master.journal import Reader
+from overhand_master.journal import JournalReader
 
 from . import profiles, timeline
 from .master import Master
@@ -23,7 +23,7 @@ _WAIT_SECONDS = 30
 
 class Views:
     def __init__(self, master: Master, journal: Path, loop: asyncio.AbstractEventLoop) -> None:
-        self._master, self._journal, self._loop = master, Reader(journal), loop
+        self._master, self._journal, self._loop = master, JournalReader(journal), loop
 
     def _ask(self, question: Callable[[], T]) -> T:
         async def on_the_masters_thread() -> T:

@@ -4,15 +4,16 @@
     history   each ended job, in the types of `history`
     caches    the ended jobs whose results a client holds, which stay in the history
     attempts  each ended attempt, for the dashboard
+    profiles  the sampled stacks of each stage of an ended job
     logs      what attempts have printed
 
-Rows are MessagePack, with the names of their fields. A change to any stored type is a new version,
-with a module like `version1` to bring the one before up to date. A test holds the types to the
-description in `tests/released/`.
+Rows are MessagePack, with the names of their fields. Once a version is released, a change to any
+stored type is a new version, and `upgrade` has to bring the earlier ones up to date. A test holds
+the types to the description in `tests/released/`.
 """
 
 from .database import DiskTrouble
 from .journal import Journal
-from .reader import Reader
+from .reader import JournalReader
 
-__all__ = ["DiskTrouble", "Journal", "Reader"]
+__all__ = ["DiskTrouble", "Journal", "JournalReader"]

@@ -9,9 +9,9 @@ import msgspec
 
 from overhand_core.errors import ClusterError
 
-from . import version1
+from .upgrade import upgrade
 
-VERSION = 2
+VERSION = 3
 
 TABLES = """
 CREATE TABLE live (
@@ -62,11 +62,11 @@ class Database:
                 raise self.damaged(verdict.splitlines()[-1])
             if version == 0:
                 self._db.executescript(f"BEGIN; {TABLES} PRAGMA user_version = {VERSION}; COMMIT;")
-        if version == 1:
+        if 0 < version < VERSION:
             with self._transaction(is_synced=True):
                 self._db.execute("BEGIN")
-                version1.upgrade(self._db)
-                self._db.execute("PRAGMA user_version = 2")
+                upgrade(self._db, version)
+                self._db.execute(f"PRAGMA user_version = {VERSION}")
 
     def close(self) -> None:
         self._db.close()

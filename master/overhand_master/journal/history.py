@@ -1,4 +1,8 @@
-"""What is kept of ended jobs. It outlives releases, so it has types that no message shares."""
+"""The types in which ended jobs are stored.
+
+History outlives releases, so it shares no type with the messages, which are free to change. Each
+`Stored` type mirrors a message field by field, and `encode` and `decode` convert by field name.
+"""
 
 from typing import TypeVar
 
@@ -10,7 +14,7 @@ from overhand_core.messages.workers import Printed
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import Profile
 
-Kept = TypeVar("Kept", JobStatus, Outcome, Printed, Profile)
+Value = TypeVar("Value", JobStatus, Outcome, Printed, Profile)
 
 
 class StoredStage(Struct):
@@ -177,11 +181,11 @@ STORED_AS: dict[type, type[Struct]] = {
 }
 
 
-def encode(value: Kept) -> bytes:
+def encode(value: Value) -> bytes:
     stored = msgspec.convert(value, STORED_AS[type(value)], from_attributes=True)
     return msgspec.msgpack.encode(stored)
 
 
-def decode(data: bytes, kind: type[Kept]) -> Kept:
+def decode(data: bytes, kind: type[Value]) -> Value:
     stored = msgspec.msgpack.decode(data, type=STORED_AS[kind])
     return msgspec.convert(stored, kind, from_attributes=True)

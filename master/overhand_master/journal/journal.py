@@ -32,7 +32,7 @@ class Journal(Database):
     def write(self, effects: Effects, printed: Sequence[Printed] = ()) -> None:
         if not (effects.changes or effects.ended or effects.attempts or printed):
             return
-        with self._transaction(is_synced=_is_promise(effects)):
+        with self._transaction(is_synced=_must_be_synced(effects)):
             self._db.executemany("DELETE FROM live WHERE job = ? AND stage = ?", effects.forgotten)
             self._db.executemany(
                 "INSERT OR REPLACE INTO live VALUES (?, ?, ?, ?)",
@@ -44,12 +44,13 @@ class Journal(Database):
             )
             self._db.executemany(
                 "INSERT INTO logs (job, attempt, printed) VALUES (?, ?, ?)",
-                ((one.attempt.job, str(one.attempt), history.encode(one)) for one in printed),
+                ((text.attempt.job, str(text.attempt), history.encode(text)) for text in printed),
             )
             for ended in effects.ended:
                 self._retire(ended)
 
     def _retire(self, ended: Ended) -> None:
+        """Move a job from `live` to `history`, and drop what has now grown too old."""
         status, outcome, profiles = ended
         self._db.execute("DELETE FROM live WHERE job = ?", [status.id])
         is_awaited = bool(outcome and outcome.in_store)
@@ -60,10 +61,9 @@ class Journal(Database):
             "INSERT INTO history VALUES (?, ?, ?, ?)",
             [status.id, not is_awaited, history.encode(status), stored_outcome],
         )
-        self._db.executemany(
-            "INSERT OR REPLACE INTO profiles VALUES (?, ?, ?)",
-            ((status.id, stage, history.encode(one)) for stage, one in enumerate(profiles)),
-        )
+        for stage, profile in enumerate(profiles):
+            values = status.id, stage, history.encode(profile)
+            self._db.execute("INSERT OR REPLACE INTO profiles VALUES (?, ?, ?)", values)
         too_old = "SELECT job FROM history ORDER BY rowid DESC LIMIT 1 OFFSET ?"
         for table in ("logs", "attempts", "profiles"):
             self._db.execute(f"DELETE FROM {table} WHERE job IN ({too_old})", [DETAILED_JOBS])
@@ -74,7 +74,7 @@ class Journal(Database):
             [HISTORY_JOBS, UNCOLLECTED_JOBS],
         )
 
-    def _decode(self, data: bytes, kind: type[history.Kept]) -> history.Kept:
+    def _decode(self, data: bytes, kind: type[history.Value]) -> history.Value:
         with self._explaining():
             return history.decode(data, kind)
 
@@ -115,12 +115,13 @@ class Journal(Database):
         return entries, rows[-1][0] if rows else cursor
 
 
-def _is_promise(effects: Effects) -> bool:
-    """A task that a power cut makes the journal forget just runs again.
+def _must_be_synced(effects: Effects) -> bool:
+    """Whether these changes have to reach the disk before the master acts on them.
 
-    But a job's start and end are promised to its client, and files that have been published or
-    deleted on the strength of a row cannot be called back. Nor can a task that was shed: made
-    again, it would give the same name to different work.
+    Most need not: a task that a power cut makes the journal forget just runs again. But a job's
+    start and end are promised to its client, and files that have been published or deleted on the
+    strength of a row cannot be called back. Nor can the pieces of a task that was split: cut
+    anew, they would give the same attempt ids to different work.
     """
     return (
         bool(effects.ended)

@@ -1,4 +1,4 @@
-"""Looking at the journal from other threads than the master's, which this never holds up."""
+"""Read-only queries for the dashboard. Each opens its own connection, so any thread may ask."""
 
 import contextlib
 import sqlite3
@@ -26,7 +26,7 @@ _BARS = f"{', '.join(BAR_COLUMNS)} FROM attempts WHERE job = ?"
 _USUAL = "(ending = 'succeeded' AND attempt LIKE '%-0')"  # at the first try
 
 
-class Reader:
+class JournalReader:
     def __init__(self, path: Path) -> None:
         self._address = f"{path.as_uri()}?mode=ro"
 

@@ -1,4 +1,4 @@
-"""Unpacks what `make_version1` made, as if it had been made in another place."""
+"""Unpacks what `make_version1` or `make_version2` made, as if it had been made in another place."""
 
 import contextlib
 import json
@@ -13,9 +13,9 @@ from overhand_master.server.identity import load_or_create
 _BLOBS = (("live", "row"), ("history", "status"), ("history", "outcome"))
 
 
-def unpack(root, state):
+def unpack(version, root, state):
     """Return the jobs' ids, by what had become of each."""
-    shutil.unpack_archive(Path(__file__).with_name("version1.tar.gz"), root)
+    shutil.unpack_archive(Path(__file__).with_name(f"version{version}.tar.gz"), root)
     shutil.copytree(root / "state", state, dirs_exist_ok=True)
     shutil.rmtree(root / "state")
     cluster_id = load_or_create(state / "identity.json").cluster_id
