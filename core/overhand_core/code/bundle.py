@@ -8,9 +8,11 @@ that needs the same minor version at both ends.
 import contextlib
 import contextvars
 import functools
+import importlib
 import pathlib
 import sys
 from collections.abc import Iterator
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -67,9 +69,20 @@ class Variable(NamedTuple):
     value: Any
 
 
+class Unsent(NamedTuple):
+    """A variable that importing has to make. If it makes something else, the job is refused."""
+
+    module: str
+    owner: str
+    name: str
+    digest: str  # of its value at submit
+    reason: str  # why it could not be sent
+    is_definition: bool = False  # If so, `digest` is only its `outermost_code`.
+
+
 class Bundle(msgspec.Struct, frozen=True):
     steps: tuple[bytes, ...]  # each a pickled StepCode
-    # Two pickles with one memo: SHARED and a list of Variable; then a dict of the classes and
+    # Three pickles with one memo: SHARED; a list of Variable; and a dict of the classes and
     # functions that __main__ had no source for.
     state: bytes
     modules: dict[str, Module]
@@ -79,6 +92,7 @@ class Bundle(msgspec.Struct, frozen=True):
     arguments: tuple[bytes, ...] = ()  # sys.argv, which a script may read as it is imported
     data: dict[str, dict[bytes, bytes]] = {}  # the files in each package's folder
     seeds: dict[str, str] = {}  # for the global random generators, by library
+    unsent: tuple[Unsent, ...] = ()
     log_levels: LogLevels = LogLevels()
     decimal_context: DecimalContext = msgspec.field(default_factory=DecimalContext.here)
     is_seeded: bool = True  # whether the program seeds a global random generator
@@ -122,3 +136,12 @@ def path_of(kind: str, text: str) -> Any:
 
 def cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def global_of(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def function_in(module: str, code: CodeType, closure: Any) -> FunctionType:
+    """A function that was made by one of the bundle's modules, and so shares its globals."""
+    return FunctionType(code, vars(importlib.import_module(module)), closure=closure)

@@ -6,6 +6,7 @@ Its state is what it would pickle, which leaves out most libraries' private cach
 import contextlib
 import contextvars
 import copyreg
+import inspect
 import io
 import itertools
 import pickle
@@ -63,24 +64,32 @@ class _Pickler(pickle.Pickler):
         return str, (reduced[:2], id(type(obj))), *reduced[2:5]
 
 
-def _outward_signs(obj: Any) -> Any:
-    """What can be seen of an object that does not pickle."""
+def position_of(obj: Any) -> object:
+    """How far a file, a generator, a queue or a database has come, though it does not pickle."""
     if isinstance(obj, io.IOBase):
         with contextlib.suppress(OSError):
             return obj.tell() if not obj.closed and obj.readable() else None
     if isinstance(obj, contextvars.ContextVar):
         return obj.get(None)
-    if hasattr(type(obj), "qsize") and not hasattr(obj, "__dict__"):  # queue.SimpleQueue
+    if hasattr(type(obj), "qsize"):
         return obj.qsize()
     if isinstance(obj, GeneratorType):
-        frame = obj.gi_frame
-        if frame is None or not obj.gi_suspended:
-            return frame is None
-    if isinstance(obj, Iterator) and not isinstance(obj, itertools.count):
+        return inspect.getgeneratorstate(obj)
+    if isinstance(obj, itertools.count):
+        return repr(obj)
+    if hasattr(type(obj), "hexdigest") and obj.digest_size:
+        return obj.copy().hexdigest()
+    return getattr(obj, "total_changes", None)
+
+
+def _outward_signs(obj: Any) -> Any:
+    """What can be seen of an object that does not pickle."""
+    position = position_of(obj)
+    is_iterator = isinstance(obj, Iterator) and not isinstance(obj, io.IOBase)
+    is_hidden = position is None or position is inspect.GEN_SUSPENDED
+    if is_hidden and (is_iterator or hasattr(obj, "hexdigest")):
         return next(_unique)  # Nothing shows how far it has come, so it may always have moved.
-    if hasattr(type(obj), "hexdigest"):
-        return obj.copy().hexdigest() if obj.digest_size else next(_unique)
-    return repr(obj), getattr(obj, "__dict__", None), getattr(obj, "total_changes", None)
+    return position, repr(obj), getattr(obj, "__dict__", None)
 
 
 def fingerprint(obj: Any, generators: list[Any]) -> int | None:

@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.readers import FileReader
@@ -23,6 +24,7 @@ from . import package_data, subprocesses
 from .bundle import PYTHON, Bundle, Module, Variable
 from .program import Program, StepCode
 from .snapshot import Snapshot, has_code
+from .value_digests import digest_of_value, outermost_code
 
 
 def load(bundle_path: str, folder: str) -> Program:
@@ -39,6 +41,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._variables: list[Variable] = []
         self._copied_globals: list[dict[str, Any]] = []  # of the functions that came by value
         self._program: Program | None = None
+        self._is_loaded = False
         self._importing_late = threading.Lock()
         self._job_packages: set[str] = set()
         tempfile.tempdir = folder
@@ -80,7 +83,8 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         main = importlib.import_module(name) if name else ModuleType("__main__")
         sys.modules["__main__"] = main
         unpickler = sites.unpickler(self._bundle.state)
-        bundles.SHARED[:], variables = unpickler.load()
+        bundles.SHARED[:] = unpickler.load()
+        variables = unpickler.load()
         # With a name to be found under, they and their instances can be pickled by name.
         vars(main).update(unpickler.load())
         loaded: Collection[Any] = unpickler.memo.copy().values()
@@ -93,8 +97,12 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             self._job_packages.update(home.partition(".")[0] for home in installed)
         # Last, because modules change each other's variables as they are imported.
         self._variables = variables
-        for imported in self._bundle.modules.keys() & sys.modules.keys():
-            self._set_variables(sys.modules[imported])
+        imported = [sys.modules[name] for name in self._bundle.modules if name in sys.modules]
+        for module in imported:
+            self._set_variables(module)
+        for module in imported:
+            self._check_unsent(module)
+        self._is_loaded = True
 
     def _unpack_data(self, sent: Sequence[str]) -> dict[str, str]:
         """For each package folder that is only on the client, the folder that stands in for it.
@@ -144,7 +152,9 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 stack.enter_context(self._program.importing_late(self._modules_with_code))
             code = compile(shipped.source, shipped.filename, "exec", dont_inherit=True)
             exec(code, vars(module))
-            self._set_variables(module)
+            if self._is_loaded:
+                self._set_variables(module)
+                self._check_unsent(module)
 
     def _modules_with_code(self) -> set[ModuleType]:
         return set(filter(has_code, self._loaded_modules()))
@@ -164,10 +174,25 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 with contextlib.suppress(AttributeError, TypeError, IndexError, ValueError):
                     self._set_variable(module, variable)
 
+    def _check_unsent(self, module: ModuleType) -> None:
+        for unsent in self._bundle.unsent:
+            if unsent.module != module.__name__:
+                continue
+            try:
+                value = getattr(_owner_in(module, unsent.owner), unsent.name)
+            except (AttributeError, TypeError, IndexError, ValueError):
+                continue  # Code that needs what is not there raises an error that names it.
+            digest = outermost_code(value) if unsent.is_definition else digest_of_value(value)
+            if digest != unsent.digest:
+                name = ".".join(filter(None, unsent[:3]))
+                raise SetupError(
+                    f"{name} is not what importing its module makes, and it cannot be sent as it "
+                    f"is, because {unsent.reason}. Make it in a function that has "
+                    "@functools.cache, or pass its data as a side file."
+                )
+
     def _set_variable(self, module: ModuleType, variable: Variable) -> None:
-        owner: Any = module
-        for name in filter(None, variable.owner.split(".")):
-            owner = owner.__closure__[int(name)] if name.isdecimal() else getattr(owner, name)
+        owner = _owner_in(module, variable.owner)
         imported = getattr(owner, variable.name, None)
         if variable.name == bundles.REGISTRATION:
             owner.register(*variable.value)
@@ -185,14 +210,24 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return isinstance(value, str | Path) and str(value).startswith(folders)
 
 
+def _owner_in(module: ModuleType, path: str) -> Any:
+    owner: Any = module
+    for name in filter(None, path.split(".")):
+        owner = owner.__closure__[int(name)] if name.isdecimal() else getattr(owner, name)
+    return owner
+
+
 def _is_same_container(imported: Any, shipped: Any) -> bool:
     """One that the client has not changed is left alone, since closures may hold it too."""
     if type(imported) is not type(shipped) or not isinstance(shipped, dict | list | set):
         return False
+    if isinstance(shipped, defaultdict) and imported.default_factory is not shipped.default_factory:
+        return False
     try:
-        return bool(imported == shipped) and (isinstance(shipped, set) or [*imported] == [*shipped])
+        is_alike = imported == shipped  # It is quick, but takes 1 for 1.0 and minds no order.
     except (ValueError, TypeError):  # Arrays refuse to be true or false.
         return False
+    return bool(is_alike) and digest_of_value(imported) == digest_of_value(shipped)
 
 
 def _remember_source(filename: str, source: str) -> None:

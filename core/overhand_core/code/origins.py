@@ -3,7 +3,9 @@
 import functools
 import os
 import site
+import sys
 import sysconfig
+from typing import Any
 
 OUR_PACKAGES = {
     "overhand",
@@ -30,3 +32,21 @@ def is_local(path: str) -> bool:
     real = os.path.realpath(path)
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
     return not is_installed and not real.startswith(_library_folders())
+
+
+def singleton_name(value: object) -> tuple[str, str] | None:
+    """The module and name of a library's own instance of its class, such as `os.environ`.
+
+    Each process has its own, and a copy would be cut off from the library.
+    """
+    kind: Any = type(value)
+    return _singletons_of(kind).get(id(value))
+
+
+@functools.cache
+def _singletons_of(kind: type) -> dict[int, tuple[str, str]]:
+    home = str(kind.__module__)
+    space = getattr(sys.modules.get(home), "__dict__", {})
+    if is_local(space.get("__file__") or os.curdir):
+        return {}
+    return {id(value): (home, name) for name, value in list(space.items()) if type(value) is kind}

@@ -5,13 +5,12 @@ import dataclasses
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from types import ModuleType
-from typing import Any
 
 from overhand._submit.requirements import without_block
 from overhand_core import limits
-from overhand_core.code.bundle import PYTHON, Bundle, Module
+from overhand_core.code.bundle import PYTHON, Bundle, Module, Unsent, Variable
 from overhand_core.code.log_levels import LogLevels
 from overhand_core.code.program import StepCode
 from overhand_core.code.reach import Reach, globals_read
@@ -26,7 +25,14 @@ from .pickling import CodePickler
 from .refusals import cannot_travel, refusal
 from .script import running_script
 from .seeds import is_seeded, take_seeds
-from .sources import SourceFile, as_imported, find_local, is_local_module, modules_behind
+from .sources import (
+    SourceFile,
+    as_imported,
+    find_local,
+    is_local_module,
+    modules_behind,
+    was_edited,
+)
 
 
 def build_bundle(
@@ -50,6 +56,7 @@ class _Builder:
         self._sources: dict[str, SourceFile] = {}
         self._visited: set[str] = set()
         self._edited: list[str] = []  # files that no longer have the code that was imported
+        self._unsent: list[Unsent] = []
         self._sent_globals: set[str] = set()  # of the script
 
     def build(self, steps: Sequence[StepCode], definitions: Iterable[tuple[str, str]]) -> Bundle:
@@ -82,6 +89,7 @@ class _Builder:
             tuple(map(os.fsencode, sys.argv)),
             package_data(modules),
             take_seeds(steps, loaded),
+            tuple(self._unsent),
             LogLevels.here(),
             is_seeded=is_seeded(steps, loaded),
         )
@@ -134,23 +142,31 @@ class _Builder:
         """What is pickled may lead to more modules, which have globals of their own."""
         while True:
             self._visit(sorted(self.pickler.modules - self._visited))
-            pickled = self.pickler.dumps_each(self._state())
+            pickled = self.pickler.dumps_state(self._variables())
             if self.pickler.modules <= self._visited:
                 return pickled
 
-    def _state(self) -> Iterator[Any]:
-        loaded = {
-            name: (module, source)
-            for name, source in self._sources.items()
-            if (module := self._loaded(name))
-        }
-        variables = state.gather(loaded, self._script)
+    def _variables(self) -> list[Variable]:
+        sources = self._sources.values()
+        used = {name for source in sources for code in source.functions for name in code.co_names}
+        found: list[Variable | Unsent] = []
+        for name, source in self._sources.items():
+            module = self._loaded(name)
+            if not module or was_edited(module, source):  # Old globals must not meet new functions.
+                continue
+            is_script = self._script and self._script.name == name
+            late = self._script.late_names if self._script and is_script else frozenset()
+            for key, value in list(vars(module).items()):
+                if key in late and key in state.globals_read_in(source):
+                    found.append(Variable(name, "", key, value))
+                elif key not in late and (key in used or callable(value)) and key[:2] != "__":
+                    found += state.variables_behind(name, module, source, key, used)
+        variables = (variable for variable in found if isinstance(variable, Variable))
+        sent, self._unsent = state.sorted_out(variables, self._script)
+        self._unsent += [variable for variable in found if isinstance(variable, Unsent)]
         script = self._script and self._script.name
-        self._sent_globals = {one.name for one in variables if one.module == script}
-        yield self.pickler.shared, variables
-        main = vars(sys.modules["__main__"])
-        by_name = ((definition.__name__, definition) for definition in self.pickler.by_value)
-        yield {name: definition for name, definition in by_name if main.get(name) is definition}
+        self._sent_globals = {variable.name for variable in sent if variable.module == script}
+        return sent
 
     def _visit(self, names: Iterable[str]) -> None:
         waiting = list(names)

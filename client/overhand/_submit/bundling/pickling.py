@@ -6,15 +6,16 @@ import io
 import linecache
 import marshal
 import pickle
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from overhand_core import by_value
-from overhand_core.code.bundle import cached, path_of, shared
+from overhand_core.code.bundle import Variable, cached, function_in, global_of, path_of, shared
 from overhand_core.code.excerpts import compiled
-from overhand_core.code.origins import is_local
+from overhand_core.code.origins import is_local, singleton_name
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.inspection import code_objects
 from overhand_core.kernel.values import PICKLE_PROTOCOL
@@ -48,11 +49,22 @@ class CodePickler:
         self._files: set[str] = set()
 
     def dumps(self, value: Any) -> bytes:
-        return self.dumps_each([value])
+        _pickler(file := io.BytesIO(), self._reduce).dump(value)
+        return file.getvalue()
 
-    def dumps_each(self, values: Iterable[Any]) -> bytes:
-        """One pickle after another, in which two names for one object stay that way."""
-        return _dump(values, self._reduce)
+    def dump_variable(self, value: Any, file: io.RawIOBase) -> None:
+        _pickler(file, self._reduce_variable).dump(value)
+
+    def dumps_state(self, variables: list[Variable]) -> bytes:
+        """Three pickles, as `Bundle.state` has, in which two names for one object stay that way."""
+        pickler = _pickler(file := io.BytesIO(), self._reduce)
+        pickler.dump(self.shared)
+        pickler.reduce = self._reduce_variable
+        pickler.dump(variables)
+        main = vars(sys.modules["__main__"])
+        by_name = ((definition.__name__, definition) for definition in self.by_value)
+        pickler.dump({name: value for name, value in by_name if main.get(name) is value})
+        return file.getvalue()
 
     def dumps_sharing_code(self, value: Any) -> bytes:
         """Code that goes by value is left to `shared`, so that copies do not each remake it."""
@@ -65,13 +77,31 @@ class CodePickler:
             is_by_value = is_code and reduced is not NotImplemented
             return self.share(obj).__reduce__() if is_by_value else reduced
 
-        return _dump([value], reduce)
+        _pickler(file := io.BytesIO(), reduce).dump(value)
+        return file.getvalue()
 
     def share(self, value: Any) -> _Reference:
         if id(value) not in self._references:
             self._references[id(value)] = _Reference(len(self.shared))
             self.shared.append(value)
         return self._references[id(value)]
+
+    def _reduce_variable(self, obj: Any, cloudpickle_reduce: Any) -> Any:
+        """For what a module holds, which has to go on working with the rest of that module."""
+        is_open_file = isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr)
+        if is_open_file or _is_a_marker(obj) or type(obj).__module__ == "unittest.mock":
+            raise pickle.PicklingError(f"a copy of a {type(obj).__name__} would not be the same")
+        reduced = self._reduce(obj, cloudpickle_reduce)
+        if not isinstance(obj, FunctionType) or reduced is NotImplemented:
+            return reduced
+        home = obj.__globals__.get("__name__", "")
+        is_its_modules = getattr(sys.modules.get(home), "__dict__", None) is obj.__globals__
+        if not is_its_modules or (home == "__main__" and not self._script):
+            return reduced
+        _, (code, *_, closure), state, *rest = reduced
+        state[1]["__globals__"] = {}
+        self.modules.add(home)
+        return function_in, (home, code, closure), state, *rest
 
     def _reduce(self, obj: Any, cloudpickle_reduce: Any) -> Any:
         if is_the_clients_own(obj):
@@ -92,6 +122,8 @@ class CodePickler:
         if not isinstance(obj, type | FunctionType):
             if isinstance(obj, CACHED_FUNCTION):
                 self.modules.add(obj.__module__)
+            if place := singleton_name(obj):
+                return global_of, place
             return cloudpickle_reduce(obj)
         if obj.__module__ == "__main__" and self._script and self._script.defines(obj):
             self.modules.add("__main__")
@@ -155,9 +187,17 @@ class _Pickler(by_value.Pickler):
         return self.reduce(obj, super().reducer_override)
 
 
-def _dump(values: Iterable[Any], reduce: Callable[[Any, Any], Any]) -> bytes:
-    pickler = _Pickler(file := io.BytesIO(), PICKLE_PROTOCOL)
+def _pickler(file: Any, reduce: Callable[[Any, Any], Any]) -> _Pickler:
+    pickler = _Pickler(file, PICKLE_PROTOCOL)
     pickler.reduce = reduce
-    for value in values:
-        pickler.dump(value)
-    return file.getvalue()
+    return pickler
+
+
+def _is_a_marker(obj: Any) -> bool:
+    """An object without contents is there for its identity, which a copy would not have."""
+    kind: Any = type(obj)
+    if callable(obj) or kind.__eq__ is not object.__eq__ or singleton_name(obj):
+        return False
+    is_plain = kind.__reduce__ is object.__reduce__ and kind.__getstate__ is object.__getstate__
+    is_bare = kind is object or hasattr(obj, "__dict__")
+    return is_plain and is_bare and not object.__getstate__(obj)

@@ -1,6 +1,8 @@
 """The globals, class attributes and default arguments that a program may have changed.
 
-A worker imports a module afresh, and would otherwise quietly use the values from its source.
+A worker imports a module afresh, and would otherwise quietly use the values from its source. So
+each variable is either sent, or else described, so that the worker can tell whether importing has
+made the same thing.
 """
 
 import ast
@@ -11,100 +13,84 @@ import io
 import linecache
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from overhand_core.code.bundle import REGISTRATION, Variable
-from overhand_core.code.fingerprints import MODEL_BYTES
+from overhand_core import limits
+from overhand_core.code.bundle import REGISTRATION, Unsent, Variable
 from overhand_core.code.reach import globals_read
-from overhand_core.kernel.values import PICKLE_PROTOCOL
+from overhand_core.code.value_digests import digest_of_value, outermost_code
+from overhand_core.sizes import format_size
 
 from .pickling import CodePickler
-from .refusals import is_the_clients_own
-from .script import Script, names_bound
-from .sources import SourceFile, was_edited
+from .script import Script
+from .sources import SourceFile, is_local_module
 
 SCALARS = (type(None), int, float, str, bytes)
-
-
-class _Probe(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        if _is_sentinel(obj) or is_the_clients_own(obj) or type(obj).__module__ == "unittest.mock":
-            raise pickle.PicklingError
-        return NotImplemented
-
-
-def _is_sentinel(obj: Any) -> bool:
-    """An object without contents is there for its identity, which a copy would not have."""
-    kind: Any = type(obj)
-    is_empty = not callable(obj) and getattr(obj, "__dict__", None) == {}
-    return kind is object or (is_empty and kind.__eq__ is object.__eq__)
+_ROOM = limits.BUNDLE_BYTES * 7 // 8  # The rest is for code, and for the steps' own values.
+_LARGEST_COPIED_ATTRIBUTE = 32 << 20
 
 
 class _Counting(io.RawIOBase):
-    def __init__(self, room: float) -> None:
-        self._room = room
+    def __init__(self, room: int) -> None:
+        self.size, self._room = 0, room
 
     def write(self, data: Any) -> int:
-        self._room -= (size := memoryview(data).nbytes)
-        if self._room < 0:
-            raise pickle.PicklingError
+        size = memoryview(data).nbytes
+        self.size += size
+        if self.size > self._room:
+            raise pickle.PicklingError(f"it is over {format_size(self._room)}")
         return size
 
 
-def can_be_copied(value: Any) -> bool:
-    if isinstance(value, SCALARS):
-        return True
-    package = type(value).__module__.partition(".")[0]
-    room = float("inf") if package in sys.stdlib_module_names else MODEL_BYTES
+def is_class_data(name: str, value: Any) -> bool:
+    """Whether an attribute of a job's class is small data, of which each attempt gets a copy."""
+    if name.startswith(("__", "_abc_")) or callable(value) or hasattr(value, "__get__"):
+        return False
     try:
-        _Probe(_Counting(room), PICKLE_PROTOCOL).dump(value)
+        CodePickler(None).dump_variable(value, _Counting(_LARGEST_COPIED_ATTRIBUTE))
     except Exception:
         return False
     return True
 
 
-def is_class_data(name: str, value: Any) -> bool:
-    is_private = name.startswith(("__", "_abc_"))
-    return not (is_private or callable(value) or hasattr(value, "__get__")) and can_be_copied(value)
+def variables_behind(
+    name: str, module: ModuleType, source: SourceFile, key: str, attributes: Container[str]
+) -> Iterator[Variable | Unsent]:
+    """What a task needs so as to see the global `key` as it is now.
 
-
-def gather(
-    modules: dict[str, tuple[ModuleType, SourceFile]], script: Script | None
-) -> list[Variable]:
-    used = {n for _, source in modules.values() for f in source.functions for n in f.co_names}
-    own: list[Variable] = []
-    imported: list[Variable] = []
-    for name, (module, source) in modules.items():
-        if was_edited(module, source):  # Old globals must not meet new functions.
-            continue
-        late = (
-            script.late_names & globals_read_in(source) if script and script.name == name else set()
+    `name` is the module's on the workers. Of a class, only `attributes` are wanted.
+    """
+    value = vars(module)[key]
+    if _is_defined_here(key, value, module):
+        yield Unsent(
+            name, "", key, outermost_code(value), "the program has wrapped or replaced it", True
         )
-        imports = _imported_names(source.tree)
-        for key, value in list(vars(module).items()):
-            variable = Variable(name, "", key, value)
-            is_function = isinstance(value, FunctionType) and value.__globals__ is vars(module)
-            if is_function and not (script and script.name == name and key in script.late_names):
-                own += _function_state(name, key, value)
-            if key in late and _can_pickle(value, script):
-                own.append(variable)
-            elif _is_defined_here(key, value, module):
-                own += _members(name, key, value, used)
-                own += _late_registrations(name, key, value, script)
-            elif key in imports or ("*" in imports and callable(value)):
-                imported.append(variable)
-            elif key in used and not key.startswith("__") and can_be_copied(value):
-                own.append(variable)
-    # An imported name must go on meaning the same object as in the module that it came from.
-    shipped = {id(variable.value) for variable in own if not callable(variable.value)}
-    return own + [
-        variable
-        for variable in imported
-        if variable.name in used
-        and (id(variable.value) in shipped or type(variable.value) in SCALARS)
-    ]
+        yield from _parts_of(name, key, value, attributes)
+    elif not _is_a_librarys(key, value, source):
+        yield Variable(name, "", key, value)
+
+
+def sorted_out(
+    variables: Iterable[Variable], script: Script | None
+) -> tuple[list[Variable], list[Unsent]]:
+    """Those that can be sent, and descriptions of the others."""
+    sent, unsent, sizes = [], [], dict[int, int]()
+    for variable in variables:
+        pickler, counting = CodePickler(script), _Counting(_ROOM - sum(sizes.values()))
+        is_late = script and variable.module == script.name and variable.name in script.late_names
+        try:
+            if id(variable.value) not in sizes:
+                pickler.dump_variable(variable.value, counting)
+                if pickler.needs_same_python and not is_late:
+                    raise pickle.PicklingError("it holds code that has no source")
+                sizes[id(variable.value)] = counting.size
+            sent.append(variable)
+        except Exception as error:
+            reason = f"pickling it fails ({error})"
+            unsent.append(Unsent(*variable[:3], digest_of_value(variable.value), reason))
+    return sent, unsent
 
 
 def _is_defined_here(name: str, value: Any, module: ModuleType) -> bool:
@@ -114,27 +100,55 @@ def _is_defined_here(name: str, value: Any, module: ModuleType) -> bool:
     )
 
 
-def _members(module: str, owner: str, value: Any, used: set[str]) -> Iterator[Variable]:
-    if not isinstance(value, type) or issubclass(value, enum.Enum):
-        return
-    for name, member in vars(value).items():
-        path = f"{owner}.{name}"
-        if isinstance(member, type) and member.__qualname__ == path:
-            yield from _members(module, path, member, used)
-        elif isinstance(member, FunctionType) and member.__qualname__ == path:
-            yield from _function_state(module, path, member)
-        elif name in used and is_class_data(name, member):
-            yield Variable(module, owner, name, member)
+def _is_a_librarys(key: str, value: Any, source: SourceFile) -> bool:
+    """Whether the name still means what it was imported as. A copy would be cut off from that."""
+    for alias, home, name in _imports_in(source.tree):
+        if alias == key and not name and isinstance(value, ModuleType):
+            return True
+        space = getattr(sys.modules.get(home), "__dict__", {})
+        is_local_data = is_local_module(home) and not callable(value)
+        if alias in (key, "*") and space.get(key if name == "*" else name, space) is value:
+            return not is_local_data
+    return False
 
 
-def _late_registrations(
-    module: str, owner: str, value: Any, script: Script | None
-) -> Iterator[Variable]:
+@functools.lru_cache(512)
+def _imports_in(tree: ast.Module) -> list[tuple[str, str, str]]:
+    """For each name that is imported: its alias, the module that it comes from, and its name."""
+    found = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found += [
+                (alias.asname or alias.name.partition(".")[0], "", "") for alias in node.names
+            ]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            found += [(alias.asname or alias.name, node.module, alias.name) for alias in node.names]
+    return found
+
+
+def _parts_of(module: str, path: str, value: Any, attributes: Container[str]) -> Iterator[Variable]:
+    if isinstance(value, FunctionType):
+        yield from _function_state(module, path, value)
+        yield from _late_registrations(module, path, value)
+    elif isinstance(value, type) and not issubclass(value, enum.Enum):
+        for name, member in vars(value).items():
+            if getattr(member, "__qualname__", None) == f"{path}.{name}":
+                yield from _parts_of(module, f"{path}.{name}", member, attributes)
+            elif name in attributes and _is_state(name, member):
+                yield Variable(module, path, name, member)
+
+
+def _is_state(name: str, value: Any) -> bool:
+    is_descriptor = hasattr(value, "__get__") and not isinstance(value, FunctionType)
+    return not (name.startswith(("__", "_abc_")) or is_descriptor)
+
+
+def _late_registrations(module: str, owner: str, function: FunctionType) -> Iterator[Variable]:
     """Those of a `singledispatch` function that importing its module may not make again."""
-    if isinstance(value, FunctionType) and "dispatch" in vars(value):
-        for kind, function in vars(value).get("registry", {}).items():
-            if not _is_decorated_at_top_level(function) and _can_pickle((kind, function), script):
-                yield Variable(module, owner, REGISTRATION, (kind, function))
+    if "dispatch" in vars(function):
+        for kind, registered in vars(function).get("registry", {}).items():
+            if not _is_decorated_at_top_level(registered):
+                yield Variable(module, owner, REGISTRATION, (kind, registered))
 
 
 def _is_decorated_at_top_level(function: Any) -> bool:
@@ -144,35 +158,21 @@ def _is_decorated_at_top_level(function: Any) -> bool:
 
 
 def _function_state(module: str, owner: str, function: FunctionType) -> Iterator[Variable]:
+    if not is_local_module(str(function.__globals__.get("__name__"))):
+        return  # It is a library's wrapper, whose state is the library's.
     for name, defaults in (
         ("__defaults__", function.__defaults__ or ()),
         ("__kwdefaults__", (function.__kwdefaults__ or {}).values()),
     ):
-        is_constant = all(isinstance(item, SCALARS) for item in defaults)
-        if not is_constant and can_be_copied(value := getattr(function, name)):
-            yield Variable(module, owner, name, value)
+        if not all(isinstance(default, SCALARS) for default in defaults):
+            yield Variable(module, owner, name, getattr(function, name))
     for name, value in vars(function).items():
-        if is_class_data(name, value):
+        if _is_state(name, value) and not callable(value):
             yield Variable(module, owner, name, value)
     for number, cell in enumerate(function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # The cell is empty.
-            if is_class_data("", cell.cell_contents):
+            if not callable(cell.cell_contents):
                 yield Variable(module, f"{owner}.{number}", "cell_contents", cell.cell_contents)
-
-
-@functools.lru_cache(512)
-def _imported_names(tree: ast.Module) -> set[str]:
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
-    return {name for statement in statements for name in names_bound(statement)}
-
-
-def _can_pickle(value: Any, script: Script | None) -> bool:
-    """If not, it may be only the client's. A hook that does need it raises NameError."""
-    try:
-        CodePickler(script).dumps(value)
-    except Exception:
-        return False
-    return True
 
 
 def globals_read_in(source: SourceFile) -> set[str]:
