@@ -24,7 +24,7 @@ from overhand_core import kernel
 from overhand_core.formats.base import Source
 from overhand_core.formats.text import _line_of
 from overhand_core.kernel import fields
-from overhand_core.pipeline.joins import Rules
+from overhand_core.steps.joins import JoinRules
 
 SCALARS = [
     None,
@@ -97,7 +97,7 @@ def use_columns(rng, columns):
     value = rng.choice([None, [None], fields.Encoded(None), fields.Present(name)])
     buffer = kernel.Buffer(3, 1 << 30, None, rng.choice([None, kernel.first_part]))
     table = {kernel.encode_key(one): [b"\x81"] * rng.randint(1, 2) for one in SCALARS}
-    rules = Rules(True, wants_match=rng.choice([None, False]))
+    rules = JoinRules(True, wants_match=rng.choice([None, False]))
     kernel.Pairing(line_sink(rng), slice).map(None, None, columns)
     kernel.Probing(kernel.Pairing(line_sink(rng), slice), slice, name, rules, table).map(
         None, None, columns
@@ -164,7 +164,9 @@ def reduce_trials(rng, folder):
     items = [{"a": thing(rng), "b": "x"} for _ in range(4)]
     entries = [(rng.choice(keys), kernel.encode_values([item])) for item in items]
     joined = run_of(entries + [(rng.choice(keys), (item,)) for item in items])
-    rules = Rules(*(rng.random() < 0.5 for _ in range(3)), rng.choice([None, None, True, False]))
+    rules = JoinRules(
+        *(rng.random() < 0.5 for _ in range(3)), rng.choice([None, None, True, False])
+    )
     grouped = run_of([((rng.choice(keys), thing(rng)), item) for item in items], kernel.first_part)
 
     def merger(block):

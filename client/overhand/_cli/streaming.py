@@ -106,6 +106,5 @@ def _prepare(job: StreamingJob, inputs: list[str], options: argparse.Namespace) 
     name = job.properties["mapreduce.job.name"].encode(errors="replace").decode()
     stem = "part-{:05}" + ".deflate" * isinstance(job.output_format, Deflated)
     (step,) = submission.steps
-    step = step.with_code(output=dataclasses.replace(step.code.output, stem=stem))
-    step = dataclasses.replace(step, name=name, packs_files=False)
+    step = step.with_code(label=name, output=dataclasses.replace(step.code.output, stem=stem))
     return dataclasses.replace(submission, name=name, steps=[step])

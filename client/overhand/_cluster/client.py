@@ -152,7 +152,7 @@ class Client:
         except KeyboardInterrupt as interrupt:
             is_worth_it = time.monotonic() - began > _SECONDS_WORTH_RESUMING
             if JobHandle(self.link, submission.id).abandon() and is_worth_it:
-                interrupt.add_note(how_to_resume(submission.id, bool(submission.stages)))
+                interrupt.add_note(how_to_resume(submission.id, submission.is_pipeline))
             raise
 
     def submit_prepared(self, submission: Submission, display: Display) -> JobHandle:

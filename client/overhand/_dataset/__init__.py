@@ -1,1 +1,1 @@
-"""Pipelines. A `dataset` builds a `recipe`, which the `compiler` turns into a job's graph."""
+"""Pipelines. A `dataset` builds a recipe, which one of its `actions` has compiled and run."""

@@ -1,26 +1,24 @@
 """What is asked of a dataset, as a job to submit."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from overhand._results.result import Result
 from overhand._submit import settings
+from overhand._submit.compiler.builder import Branch, Builder
+from overhand._submit.compiler.lowering import compile_recipe
+from overhand._submit.compiler.recipe import Call, Node
 from overhand._submit.submission import PathLike, Submission, checked_output
 from overhand_core.code.bundle import refuse_while_importing
-from overhand_core.code.program import PartStyle
 from overhand_core.errors import UsageError, short
 from overhand_core.files.descriptions import Output
 from overhand_core.formats.base import Format
 from overhand_core.formats.text import Text
-from overhand_core.pipeline.items import Keep, Write
-from overhand_core.plan.graph import PartsOf, Phase, Stage, ToParts
+from overhand_core.plan.graph import Phase
 from overhand_core.settings import SETTINGS, Scope, checked
-
-from .builder import Branch, Builder
-from .compiler import compile_recipe
-from .recipe import Call, Node
+from overhand_core.steps.items import Keep, Write
+from overhand_core.steps.part_style import PartStyle
 
 
 class Runner(Protocol):
@@ -54,18 +52,14 @@ def prepare(*actions: Action) -> Submission:
     name = ", ".join(dict.fromkeys(names or (action.call.title for action in actions)))
     builder = Builder(_shared_settings(actions))
     ends = compile_recipe(builder, [action.node for action in actions])
-    published, outputs = list[PartsOf](), list[Output]()
+    outputs: list[Output] = []
     for number, (action, branches) in enumerate(zip(actions, ends, strict=True)):
-        parts, output = _end(builder, action, branches, ToParts(True, number))
+        step, output = _ending(builder, action, branches)
+        builder.write([branch.then(step) for branch in branches], number, bool(output.name))
         for other in outputs:
             _check_apart(other, output)
-        published += parts
         outputs.append(output)
-    graph = tuple(builder.stages), tuple(published)
-    first, others = outputs[0], tuple(outputs[1:])
-    return Submission(
-        secrets.token_hex(6), name, builder.steps, builder.input, first, *graph, others
-    )
+    return Submission.of(builder, name, *outputs)
 
 
 def _shared_settings(actions: Sequence[Action]) -> dict[str, Any]:
@@ -102,9 +96,8 @@ def _check_apart(one: Output, other: Output) -> None:
         )
 
 
-def _end(
-    builder: Builder, action: Action, branches: list[Branch], target: ToParts
-) -> tuple[tuple[PartsOf, ...], Output]:
+def _ending(builder: Builder, action: Action, branches: list[Branch]) -> tuple[int, Output]:
+    """The number of the step that ends the branches, and the output that it writes."""
     is_reduced = any(branch.stage.phase is Phase.REDUCE for branch in branches)
     stem = "part-r-{:05}" if is_reduced else "part-m-{:05}"
     if place := action.destination:
@@ -119,7 +112,4 @@ def _end(
     else:
         step = builder.step(action.call.of(Keep()), output=PartStyle(stem=stem))
         output = Output(typed=True, is_cache=action.is_cache)
-    parts = tuple(PartsOf(builder.finish(one.then(step).stage, target)) for one in branches)
-    if place:
-        parts = (PartsOf(builder.finish(Stage(Phase.CONFORM, (step,), parts, ()), target)),)
-    return parts, output
+    return step, output

@@ -11,8 +11,8 @@ from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.arguments import as_in_this_round
 from overhand_core.errors import UsageError, short
 from overhand_core.kernel import fields
-from overhand_core.pipeline import items
 from overhand_core.settings import whole_number
+from overhand_core.steps import items
 
 Aggregates = Mapping[str, Aggregate[Any]]
 

@@ -19,6 +19,8 @@ from overhand import agg
 from overhand._results.result import Result
 from overhand._submit import settings
 from overhand._submit.chains import Chain, chain
+from overhand._submit.compiler import recipe
+from overhand._submit.compiler.recipe import Call, Node
 from overhand._submit.submission import PathLike
 from overhand_core import limits
 from overhand_core.api.aggregates import Aggregate
@@ -30,12 +32,12 @@ from overhand_core.formats import tables
 from overhand_core.formats.base import Format
 from overhand_core.kernel import fields
 from overhand_core.kernel.keys import Descending
-from overhand_core.pipeline import batches, grouping, items
-from overhand_core.pipeline.operator import Operator
 from overhand_core.settings import checked, checked_format, merged, whole_number
+from overhand_core.steps import batches, grouping, items
+from overhand_core.steps.base import Step
 from overhand_core.terminal import printable_errors
 
-from . import actions, recipe
+from . import actions
 from .actions import Action, Destination, Runner
 from .arguments import (
     Aggregates,
@@ -47,7 +49,6 @@ from .arguments import (
 )
 from .explaining import explain
 from .groups import Groups, K, V
-from .recipe import Call, Node
 from .writing import LazyWrite, write_all
 
 T = TypeVar("T")
@@ -79,8 +80,8 @@ class Dataset(Generic[T]):
             overrides = merged(overrides, other._settings)
         return Dataset(node, self._runner, overrides)
 
-    def _then(self, call: Call, operator: Operator) -> "Dataset[Any]":
-        return self._with(recipe.Narrow(call, (self._node,), call.of(operator)))
+    def _then(self, call: Call, step: Step) -> "Dataset[Any]":
+        return self._with(recipe.Narrow(call, (self._node,), call.of(step)))
 
     @overload
     def map(
@@ -113,8 +114,8 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(["to be", "or"]).flat_map(str.split))
         ['to', 'be', 'or']
         """
-        operator = items.FlatMap(checked_function("flat_map", f), checked_concurrency(concurrency))
-        return self._then(Call.to("flat_map", f), operator)
+        step = items.FlatMap(checked_function("flat_map", f), checked_concurrency(concurrency))
+        return self._then(Call.to("flat_map", f), step)
 
     def filter(self, f: Callable[[T], object], *, concurrency: int | None = None) -> "Dataset[T]":
         """The items for which `f` is true.
@@ -157,8 +158,8 @@ class Dataset(Generic[T]):
                 f"format must be one of {', '.join(batches.FORMS)}, not {short(format)}."
             )
         size = whole_number("size", batches.usual_size(format) if size is None else size, 1, _MOST)
-        operator = batches.MapBatches(checked_function("map_batches", f, ["batch"]), size, format)
-        return self._then(Call.to("map_batches", f), operator)
+        step = batches.MapBatches(checked_function("map_batches", f, ["batch"]), size, format)
+        return self._then(Call.to("map_batches", f), step)
 
     @overload
     def group_by(
@@ -206,7 +207,7 @@ class Dataset(Generic[T]):
         """
         if reducers is not None:
             reducers = whole_number("reducers", reducers, 1, limits.REDUCERS)
-        settings.shuffle_of(Job(), checked("partitioner", partitioner), reducers)
+        settings.shuffle_of(Step(), checked("partitioner", partitioner), reducers)
         order = [] if order_by is None else [checked_field("order_by", order_by, may_descend=True)]
         key, value = checked_field("key", key), checked_field("value", value)
         call = Call.to("group_by", key)
@@ -289,8 +290,8 @@ class Dataset(Generic[T]):
         ['ab', 'b']
         """
         call = Call.to("distinct", key := checked_field("key", key))
-        operator = call.of(grouping.Distinct(key))
-        return self._with(recipe.Grouping(call, (self._node,), operator, key, key))
+        step = call.of(grouping.Distinct(key))
+        return self._with(recipe.Grouping(call, (self._node,), step, key, key))
 
     def sort(self, key: Callable[[T], Any] | Order = None) -> "Dataset[T]":
         """All the items in order. Those with equal keys stay as they were.
@@ -328,9 +329,10 @@ class Dataset(Generic[T]):
         [('a', 3)]
         """
         node = self._node
-        for one in chain(job).jobs:
-            copy = settings.resolve(one, {}).code.job
-            node = recipe.Applying(Call.to("apply", type(one)), (node,), copy)
+        for given in chain(job).jobs:
+            copy = settings.resolve(given, {}).code.job
+            assert copy is not None
+            node = recipe.Applying(Call.to("apply", type(given)), (node,), copy)
         return self._with(node)
 
     def with_settings(self, **overrides: Any) -> "Dataset[T]":
@@ -373,8 +375,8 @@ class Dataset(Generic[T]):
         [0, 1, 2]
         """
         call = Call.to("head", n := whole_number("n", n, 0, _MOST))
-        look = self._with(recipe.Limiting(call, (self._node,), n, is_a_look=True))
-        return list(itertools.islice(look._items(call), n))
+        preview = self._with(recipe.Limiting(call, (self._node,), n, is_preview=True))
+        return list(itertools.islice(preview._items(call), n))
 
     def count(self) -> int:
         """The number of items.
@@ -399,10 +401,8 @@ class Dataset(Generic[T]):
 
     def _summed_up(self, call: Call, one: Aggregate[Any] | None, named: Aggregates) -> Any:
         key = fields.Constant(None)
-        operator = grouping.Aggregating(key, None, [], checked_aggregates(one, named), list(named))
-        node = recipe.Grouping(
-            call, (self._node,), call.of(operator), key, (), 1, HashPartitioner()
-        )
+        step = grouping.Aggregating(key, None, [], checked_aggregates(one, named), list(named))
+        node = recipe.Grouping(call, (self._node,), call.of(step), key, (), 1, HashPartitioner())
         for result in self._with(node)._items(call):
             return result if named else result[1]
         if one:

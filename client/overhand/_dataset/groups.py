@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
 import overhand  # for the type of what it gives, since a Dataset gives Groups in turn
+from overhand._submit.compiler import recipe
+from overhand._submit.compiler.recipe import Call, Node
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.errors import UsageError
-from overhand_core.pipeline import grouping
+from overhand_core.steps import grouping
 
-from . import recipe
 from .arguments import checked_aggregates, checked_function, label_of
-from .recipe import Call, Node
 
 U = TypeVar("U")
 if TYPE_CHECKING:  # A field that is not a function leaves its type unknown.
@@ -44,11 +44,11 @@ class Groups(Generic[K, V]):
         self._key, self._value, self._order = key, value, order
 
     def _grouped(
-        self, call: Call, operator: grouping.Keyed, key_in_result: Any
+        self, call: Call, step: grouping.Keyed, key_in_result: Any
     ) -> "overhand.Dataset[Any]":
         call = Call(f"{self._call.label}.{call.label}", self._call.place)
         node = recipe.Grouping(
-            call, (self._parent,), call.of(operator), self._key, key_in_result, *self._placing
+            call, (self._parent,), call.of(step), self._key, key_in_result, *self._placing
         )
         return self._dataset_of(node)
 
@@ -66,8 +66,8 @@ class Groups(Generic[K, V]):
                 f"like, or reduce(lambda key, values: [(key, {f.__name__}(values))])."
             )
         f = checked_function("reduce", f, ["key", "values"])
-        operator = grouping.Reduce(self._key, self._value, self._order, f)
-        return self._grouped(Call.to("reduce", f), operator, ())
+        step = grouping.Reduce(self._key, self._value, self._order, f)
+        return self._grouped(Call.to("reduce", f), step, ())
 
     @overload
     def aggregate(self, one: Aggregate[U], /) -> "overhand.Dataset[tuple[K, U]]": ...
@@ -87,7 +87,7 @@ class Groups(Generic[K, V]):
         key_names = key if is_named else "key"
         for name in named.keys() & ([key_names] if isinstance(key_names, str) else key_names):
             raise UsageError(f"The key is already called {name!r}. Give the result another name.")
-        operator = grouping.Aggregating(
+        step = grouping.Aggregating(
             self._key,
             self._value,
             self._order,
@@ -95,7 +95,7 @@ class Groups(Generic[K, V]):
             list(named),
             key_names,
         )
-        return self._grouped(Call(label_of(one, named), ""), operator, key_names if named else 0)
+        return self._grouped(Call(label_of(one, named), ""), step, key_names if named else 0)
 
     def __iter__(self) -> NoReturn:
         raise UsageError(

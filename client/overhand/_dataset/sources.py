@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from overhand._submit.compiler.recipe import Call, Reading
 from overhand._submit.inputs import Pairs
 from overhand_core.errors import UsageError, short
 from overhand_core.files import filesystem
@@ -14,7 +15,6 @@ from overhand_core.settings import checked_format
 
 from .actions import Runner
 from .dataset import Dataset
-from .recipe import Call, Reading
 
 
 def reading(

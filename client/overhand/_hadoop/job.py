@@ -11,9 +11,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from overhand_core.api.job import BulkJob, Pairs, context_of
+from overhand_core.api.job import Job, Pairs, context_of
 from overhand_core.errors import Error
 from overhand_core.formats.text import Text
+from overhand_core.steps.base import Hooks
+from overhand_core.steps.job import JobStep
 
 from . import aggregate, shipping
 from .command import Command
@@ -33,7 +35,7 @@ _FOLDER_PROPERTIES = {
 
 
 @dataclass(frozen=True)
-class Program:
+class CommandSpec:
     """A command, and how its lines are put together and taken apart. No text is the identity."""
 
     text: str | None = None
@@ -42,11 +44,32 @@ class Program:
     key_fields: int = 1
 
 
+class StreamingStep(JobStep):
+    job: "StreamingJob"
+    may_be_cut = False
+    packs_files = False
+    runs_programs = True
+
+    def hooks(self) -> Hooks:
+        job = self.job
+        hooks = super().hooks() | {"map_batch": job.map_batch}
+        if job.reduce_program.text == AGGREGATE:
+            hooks["combine"] = _shrink
+        elif job.combine_program.text is not None:
+            hooks |= {"combine_group": job.combine_group, "finish_combining": job.finish_combining}
+        if job.order:
+            hooks["group"] = job.order
+        return hooks
+
+    def what_matters(self, only_maps: bool) -> object:
+        return self.job.what_matters(only_maps)
+
+
 @dataclass
-class StreamingJob(BulkJob):
-    map_program: Program
-    combine_program: Program
-    reduce_program: Program
+class StreamingJob(Job):
+    map_program: CommandSpec
+    combine_program: CommandSpec
+    reduce_program: CommandSpec
     output_separator: bytes = b"\t"
     line_separator: bytes | None = None  # between key and value, for KeyValueTextInputFormat
     sends_keys: bool = False  # to the mapper
@@ -57,13 +80,9 @@ class StreamingJob(BulkJob):
     shipped: list[tuple[str, str, bool]] = field(default_factory=list)
     order: Callable[[bytes], Any] | None = None
 
+    _overhand_adapter = StreamingStep
     input_format = Text(encoding=None)
     output_format = Text(encoding=None)
-
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
-        if name == "combine" and self.reduce_program.text == AGGREGATE:
-            return _shrink
-        return self.order if name == "group" else None
 
     def what_matters(self, only_maps: bool) -> object:
         """For `reuse`: all that its commands are given, and the programs and paths they name."""
@@ -126,9 +145,6 @@ class StreamingJob(BulkJob):
     def _lines(self, pairs: Iterable[tuple[bytes, bytes]]) -> Pairs:
         return zip(itertools.repeat(None), map(self.output_separator.join, pairs))
 
-    def combines_in_bulk(self) -> bool:
-        return self.combine_program.text is not None and self.reduce_program.text != AGGREGATE
-
     def combine_group(self, key: Any, values: Sequence[bytes]) -> Pairs:
         self._combiner = self._combiner or self._start("combiner", self.combine_program)
         blocks = self._send(self._combiner, self.combine_program, key, values)
@@ -156,7 +172,7 @@ class StreamingJob(BulkJob):
         return itertools.chain.from_iterable(map(self._reduce_pairs, blocks))
 
     def _send(
-        self, command: Command, program: Program, key: Any, values: Sequence[bytes]
+        self, command: Command, program: CommandSpec, key: Any, values: Sequence[bytes]
     ) -> Iterator[bytes] | None:
         start = _text(key) + program.input_separator
         if (
@@ -197,7 +213,7 @@ class StreamingJob(BulkJob):
                 "supported: only what it prints becomes output."
             )
 
-    def _start(self, role: str, program: Program) -> Command:
+    def _start(self, role: str, program: CommandSpec) -> Command:
         assert program.text
         environment = {
             **os.environ,

@@ -14,7 +14,7 @@ from overhand_core.files import filesystem
 from . import key_fields, shipping
 from .command import split_command
 from .configuration import Configuration
-from .job import AGGREGATE, Program, StreamingJob
+from .job import AGGREGATE, CommandSpec, StreamingJob
 from .lines import Deflated, UnsplitLines
 
 _BLOCK_BYTES = 128 << 20
@@ -148,14 +148,14 @@ def _command(
     return AGGREGATE if is_aggregate else next(here, program) + space + rest
 
 
-def _program(config: Configuration, phase: str, text: str | None) -> Program:
+def _program(config: Configuration, phase: str, text: str | None) -> CommandSpec:
     for name in (f"stream.{phase}.input", f"stream.{phase}.output"):
         if config.text(name, "text") != "text":
             raise config.refusal(name, "commands read and write lines of text")
     fields = f"stream.num.{phase}.output.key.fields"
     if not 1 <= (count := config.number(fields, 1)) < 1 << 31:
         raise config.refusal(fields, "a key has at least one field")
-    return Program(
+    return CommandSpec(
         text,
         config.separator(f"stream.{phase}.input.field.separator", may_be_empty=True),
         config.separator(f"stream.{phase}.output.field.separator"),

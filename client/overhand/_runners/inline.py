@@ -19,11 +19,11 @@ from overhand._submit.submission import Submission
 from overhand_core import machine
 from overhand_core.code import random_streams
 from overhand_core.code.bundle import homes_of
-from overhand_core.code.program import Program, StepCode
-from overhand_core.code.reach import callables_in
+from overhand_core.code.program import Program
 from overhand_core.code.snapshot import Snapshot
 from overhand_core.errors import UsageError
 from overhand_core.profile.sampler import Sampler
+from overhand_core.steps.base import Step
 
 from .direct import run_directly
 from .inline_stages import InlineRunner, names_changed
@@ -59,7 +59,7 @@ def run_inline(
     # The changes are left, because a test's fakes are there to be looked at afterwards.
     if names := sorted(runner.names_changed | names_changed(program)):
         advice = "Keep such state on self, and set it up in setup()."
-        if submission.stages:
+        if submission.is_pipeline:
             advice = "Count with overhand.count, and cache with functools.cache."
         warning = (
             f"The job changed {', '.join(names)}. Inline, each task sees what earlier ones did to "
@@ -70,9 +70,9 @@ def run_inline(
     return result
 
 
-def _program(steps: list[StepCode]) -> Program:
-    jobs = [step.job for step in steps]
-    functions = [function for job in jobs for function in callables_in(job)]
+def _program(steps: list[Step]) -> Program:
+    jobs = [step.job for step in steps if step.job is not None]
+    functions = [function for step in steps for function in step.functions()]
     own = {home for job in jobs for home in homes_of(job)}
 
     @functools.cache
@@ -87,12 +87,12 @@ def _program(steps: list[StepCode]) -> Program:
     return Program(lambda number: _copy(steps[number]), snapshot, seeds)
 
 
-def _copy(step: StepCode) -> tuple[StepCode, Collection[Any]]:
+def _copy(step: Step) -> tuple[Step, Collection[Any]]:
     copies: dict[int, Any] = {}
     try:
         return copy.deepcopy(step, copies), copies.values()
     except TypeError as error:
-        raise refusal([step.job], copy.deepcopy) or UsageError(
-            f"{type(step.job).__name__} cannot be copied for each task: {error}. "
+        raise refusal([step], copy.deepcopy) or UsageError(
+            f"{step.label} cannot be copied for each task: {error}. "
             "Open files, locks and connections in setup(), not in __init__."
         ) from None

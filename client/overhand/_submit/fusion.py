@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 
-from overhand_core.api.job import BulkJob, Job, hook
+from overhand_core.api.job import Job
 from overhand_core.code.bundle import homes_of
 from overhand_core.code.snapshot import IsProgram, Snapshot
 from overhand_core.inspection import instructions_in
 from overhand_core.plan.graph import Placement
 from overhand_core.settings import SETTINGS
+from overhand_core.steps.base import Step
 
 from .bundling.sources import is_local_module
-from .settings import PreparedStep
+from .prepared import PreparedStep
 
 # These hold for a whole process, so they would also hold for the other step.
 _PROCESS_WIDE = {
@@ -28,23 +29,21 @@ _HOLDERS = (
 
 def can_join(earlier: list[PreparedStep], step: PreparedStep) -> bool:
     """`earlier` are the steps that already run in the stage."""
-    job = step.code.job
     is_sampled = step.shuffle and step.shuffle.placement is Placement.SAMPLED
-    if step.settings.split_size or is_sampled or isinstance(job, BulkJob):
+    if step.settings.split_size or is_sampled or not step.code.may_be_fused:
         return False
-    # `setup` may look for something that the step before leaves behind, such as a table.
-    if hook(job, "setup") or _attempt_rules(step) != _attempt_rules(earlier[0]):
+    if _attempt_rules(step) != _attempt_rules(earlier[0]):
         return False
-    return not _would_notice([one.code.job for one in earlier], job)
+    return not _would_notice([before.code for before in earlier], step.code)
 
 
 def _attempt_rules(step: PreparedStep) -> dict[str, object]:
     return step.settings.where(lambda setting: setting.must_match_to_fuse)
 
 
-def _would_notice(earlier: Sequence[Job], later: Job) -> bool:
+def _would_notice(earlier: Sequence[Step], later: Step) -> bool:
     """Whether the later one needs the others' totals, or they might share some state."""
-    homes = homes_of(later).union(*map(homes_of, earlier))
+    homes = {home for step in (*earlier, later) for home in homes_of(step.job)}
 
     def is_program(module: str) -> bool:
         return module in homes or is_local_module(module)
@@ -57,7 +56,7 @@ def _would_notice(earlier: Sequence[Job], later: Job) -> bool:
     shared = [ours[key] for key in ours.keys() & theirs.keys()]
     owners = [one for one in shared if isinstance(one, type | FunctionType)]
     harmless = {id(vars(owner)) for owner in owners if isinstance(owner, FunctionType)}
-    harmless |= _settings_of(later).objects().keys()
+    harmless |= _settings_of(later.job).objects().keys()
     harmless |= {id(cell) for function in functions for cell in _class_cells(function)}
     if any(id(one) not in harmless and not isinstance(one, _HOLDERS) for one in shared):
         return True
@@ -70,14 +69,14 @@ def _would_notice(earlier: Sequence[Job], later: Job) -> bool:
     )
 
 
-def _snapshot(jobs: Sequence[Job], is_program: IsProgram) -> Snapshot:
+def _snapshot(steps: Sequence[Step], is_program: IsProgram) -> Snapshot:
     snapshot = Snapshot(is_program)
-    for job in jobs:
-        snapshot.add([type(job), *vars(job).values()])
+    for step in steps:
+        snapshot.add([type(step.job), *step.parameters().values()])
     return snapshot
 
 
-def _settings_of(job: Job) -> Snapshot:
+def _settings_of(job: Job | None) -> Snapshot:
     """Without what the program's own code in them leads to."""
     snapshot = Snapshot(lambda _: False)
     snapshot.add(getattr(job, name) for name in SETTINGS)

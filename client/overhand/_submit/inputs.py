@@ -23,7 +23,7 @@ from overhand_core.formats.base import Format, Source
 from overhand_core.formats.csv import Csv
 from overhand_core.formats.json_array import Json
 from overhand_core.formats.json_lines import JsonLines
-from overhand_core.formats.parquet import Parquet, footers, layout
+from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import Records
 from overhand_core.formats.text import Text
 from overhand_core.settings import checked_format
@@ -127,25 +127,24 @@ class Listing:
                     names.update(reader.definitions(Source(stream, file.name)))
         return names
 
-    def lay_out_parquet(self) -> None:
-        """The files that share a Parquet format are one table, whose rows have all its columns."""
-        tables = defaultdict(list)
+    def fit_formats(self) -> None:
+        """Show each format all the files that it is to read."""
+        positions = defaultdict(list)
         for at, file in enumerate(self.files):
-            tables[file.format].append(at)
-        for number, places in tables.items():
-            if isinstance(reader := self.formats[number or 0], Parquet):
-                self._lay_out(reader, places)
+            positions[file.format or 0].append(at)
+        for number, own in positions.items():
+            given = self.formats[number]
+            fitted = given.for_files(
+                [self.files[at] for at in own], [self._depths[at] for at in own]
+            )
+            for at, reader in zip(own, fitted, strict=True):
+                if reader is not given:
+                    self.files[at] = replace(self.files[at], format=self._number_of(reader))
 
-    def _lay_out(self, reader: Parquet, places: list[int]) -> None:
-        files = [self.files[at] for at in places]
-        folders = (layout.folders_above(self.files[at].name, self._depths[at]) for at in places)
-        table = layout.layout_of(footers.column_names(files), dict.fromkeys(folders))
-        numbers: dict[int, int] = {}  # of the format for each depth
-        for at in places:
-            if (depth := self._depths[at]) not in numbers:
-                numbers[depth] = len(self.formats)
-                self.formats.append(reader.laid_out(table._replace(depth=depth)))
-            self.files[at] = replace(self.files[at], format=numbers[depth])
+    def _number_of(self, reader: Format) -> int:
+        if reader not in self.formats:
+            self.formats.append(reader)
+        return self.formats.index(reader)
 
     def _add_result(self, result: Result, default_format: Format) -> None:
         name = result.output or f"the result of {result.name}"
@@ -171,7 +170,7 @@ class Listing:
         before = len(self.files)
         self._add_files(((info, info.path) for info in filesystem.find(name)), input_format)
         if found := [file.name for file in self.files[before:]]:
-            self._note_folders(name, found, isinstance(input_format, Parquet))
+            self._note_folders(name, found, input_format.is_table)
             return
         if filesystem.exists(name):
             raise UsageError(
@@ -192,7 +191,7 @@ class Listing:
         self._add_files([(filesystem.describe(copy), name)], input_format)
         self._depths.append(0)
 
-    def _note_folders(self, pattern: str, found: list[str], is_parquet: bool) -> None:
+    def _note_folders(self, pattern: str, found: list[str], is_table: bool) -> None:
         """Those at or below the last folder that `pattern` spells out belong to the input."""
         if found == [pattern]:
             self._depths.append(0)
@@ -201,7 +200,7 @@ class Listing:
         agree = map(operator.eq, spelled, names[:-1])
         fixed = sum(itertools.takewhile(bool, agree))
         self._depths += [len(re.split("/+", path)) - max(fixed, 1) for path in found]
-        data = [path for path in found if is_parquet or path.endswith(_TABLE_FILES)]
+        data = [path for path in found if is_table or path.endswith(_TABLE_FILES)]
         if data:
             root = "".join(re.findall("[^/]*/+", found[0])[:fixed])
             refuse_tables(root, {os.path.dirname(path) for path in data})
@@ -218,9 +217,7 @@ class Listing:
     def _add_files(self, found: Iterable[tuple[filesystem.FileInfo, str]], given: Format) -> None:
         for (path, size, stamp, _), name in found:
             reader = given.of(path) if isinstance(given, ByName) else given
-            if reader not in self.formats:
-                self.formats.append(reader)
-            number, splittable = self.formats.index(reader), reader.splittable
+            number, splittable = self._number_of(reader), reader.splittable
             if len(self.files) == limits.INPUT_FILES:
                 raise UsageError(f"The input has more than {limits.INPUT_FILES:,} files.")
             is_elsewhere = filesystem.is_remote(path) or path in self.earlier_results
@@ -246,7 +243,7 @@ def list_input(given: object, default_format: Format) -> Listing:
     try:
         for source in _flattened(given):
             listing.add(source, default_format)
-        listing.lay_out_parquet()
+        listing.fit_formats()
     except OSError as error:
         raise UsageError(f"The input {error.filename} cannot be read: {error.strerror}.") from None
     if not listing.sources:

@@ -12,32 +12,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from overhand_core.api.aggregates import Aggregate
-from overhand_core.api.job import Job, hook
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.digests import digest_of
 from overhand_core.formats.base import Format
-from overhand_core.pipeline.items import Keep, Write
-from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
+from overhand_core.steps.base import Step
 
 from .fingerprinting.reach import digest_of_reach
-from .settings import PreparedStep
+from .prepared import PreparedStep
 
-_NO_MATTER = ("label", "_label", "place")
-_MAY_BE_MENDED = ("function", "concurrency", "size", "form")
+_NO_MATTER = ("_label",)
 _WITH_TRUE_REPRS = ("datetime", "decimal", "fractions", "uuid")
 _DEEPEST = 12
 
 
-def outline_of(job: Job) -> str:
-    """A job goes by the first of the user's classes in it, so a subclass can mend it."""
-    if type(job) in (Write, Keep):  # A pipeline may be given another ending.
-        return "the end"
-    if isinstance(job, Operator):
-        own = {name: value for name, value in vars(job).items() if name not in _MAY_BE_MENDED}
-        return digest_of(type(job).__name__, _described(own))
-    classes = (one for one in reversed(type(job).__mro__) if issubclass(one, Job))
-    return next((one.__name__ for one in classes if not _is_ours(one)), type(job).__name__)
+def outline_of(step: Step) -> str:
+    return digest_of(_described(step.outline()))
 
 
 def with_layouts(
@@ -59,29 +49,29 @@ def _layout(
     if any(isinstance(source, InputFiles) for source in stage.inputs):
         yield "the input's format", _described(first.input_formats)
     if any(isinstance(target, ToParts) and target.is_output for target in stage.outputs):
-        ending = last.job if isinstance(last.job, Operator) else None
+        ending = (type(last).__name__, last.parameters()) if last.job is None else None
         # Parts are read as one output, so here the code counts, which for the input it does not.
         is_own = not _is_ours(type(last.output.format))
         writing = is_own and digest_of_reach(final, (), last.output.format, is_inline)
         yield "the output's format", (_described([last.output, ending]), writing)
     # A reducer's pieces begin and end at groups, even if its input comes out as it was.
-    if stage.phase is Phase.REDUCE and "group" in _placing_hooks(first.job):
+    if stage.phase is Phase.REDUCE and "group" in _placing_hooks(first):
         yield "the grouping of keys", placing(stage.steps[0])
     if stage.makes_buckets or stage.phase is Phase.SAMPLE:
-        if isinstance(aggregate := hook(last.job, "reduce"), Aggregate):
+        if isinstance(aggregate := last.hooks().get("reduce"), Aggregate):
             yield "the aggregate", _described(aggregate)
         yield "the placing of keys", placing(stage.steps[-1])
 
 
-def _placing_hooks(job: Job) -> list[str]:
+def _placing_hooks(step: Step) -> list[str]:
     """A pipeline's are Overhand's own, and follow from its outline."""
-    names = () if isinstance(job, Operator) else ("partition", "group")
-    return [name for name in names if hook(job, name)]
+    names = () if step.job is None else ("partition", "group")
+    return [name for name in names if name in step.hooks()]
 
 
 def _placing(step: PreparedStep, is_inline: bool) -> object:
     code = step.code
-    hooks, kind = _placing_hooks(code.job), type(code.partitioner)
+    hooks, kind = _placing_hooks(code), type(code.partitioner)
     if code.partitioner and not _is_ours(kind):
         return hooks, digest_of_reach(step, hooks, code.partitioner, is_inline)
     state = vars(code.partitioner) if code.partitioner else {}

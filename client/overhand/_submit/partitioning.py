@@ -8,12 +8,12 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from overhand_core.code.program import PartStyle
 from overhand_core.files import compression, filesystem
 from overhand_core.files.commit import partitions
 from overhand_core.files.descriptions import Output, Partitioning
 from overhand_core.formats.base import SETTLED
 from overhand_core.formats.records import MAGIC
+from overhand_core.steps.part_style import PartStyle
 
 
 def replacing_only_written(output: Output, names: Sequence[str], style: PartStyle) -> Output:

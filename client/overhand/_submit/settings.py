@@ -6,46 +6,32 @@ import difflib
 import inspect
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from overhand_core import limits
-from overhand_core.api.job import HELPERS, HOOKS, Job, hook
+from overhand_core.api.job import HELPERS, HOOKS, Job
 from overhand_core.api.partitioners import (
     BalancedPartitioner,
     HashPartitioner,
     Partitioner,
     RangePartitioner,
 )
-from overhand_core.code.program import PartStyle, StepCode
 from overhand_core.errors import UsageError, short
 from overhand_core.formats.base import Format
-from overhand_core.plan.graph import Placement, StepOrigin, ToBuckets
+from overhand_core.plan.graph import Placement, ToBuckets
 from overhand_core.settings import SETTINGS, Settings, checked, whole_number
+from overhand_core.steps.base import Step
+from overhand_core.steps.job import step_of
+from overhand_core.steps.part_style import PartStyle
 
 from . import requirements
 from .bundling.state import is_class_data
+from .prepared import PreparedStep
 from .side_files import SideFiles
 from .spelling import check_spelling
 
 # `overhand run` passes --reuse and --resume on to a script's jobs in these.
 REUSE_VARIABLE, RESUME_VARIABLE = "OVERHAND_REUSE", "OVERHAND_RESUME"
-
-
-@dataclass(frozen=True)
-class PreparedStep:
-    code: StepCode  # Its job is a copy, whose attributes include the overrides.
-    name: str
-    settings: Settings
-    shuffle: ToBuckets | None  # None if it only maps
-    side_files: dict[str, Path]
-    requirements: tuple[str, ...] = ()
-    packs_files: bool = True
-    origin: StepOrigin = StepOrigin.JOB
-
-    def with_code(self, **changes: Any) -> "PreparedStep":
-        return replace(self, code=replace(self.code, **changes))
 
 
 def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
@@ -57,13 +43,14 @@ def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
     if "reuse" not in overrides and not _sets_reuse(job):
         given["reuse"] = os.environ.get(REUSE_VARIABLE) == "1"
     chosen = {name: checked(name, value) for name, value in given.items()}
-    shuffle = shuffle_of(job, chosen["partitioner"], chosen["reducers"])
+    code = step_of(_with_own_attributes(job, overrides))
+    shuffle = shuffle_of(code, chosen["partitioner"], chosen["reducers"])
     stem = "part-r-{:05}" if shuffle else "part-m-{:05}"
     style = style_of(chosen["output_format"], chosen["compression"], stem)
-    job = _with_own_attributes(job, overrides)
     return PreparedStep(
-        StepCode(job, chosen["partitioner"], (chosen["input_format"],), style),
-        type(job).__name__,
+        code.replace(
+            partitioner=chosen["partitioner"], input_formats=(chosen["input_format"],), output=style
+        ),
         Settings(*(chosen[name] for name in Settings.__struct_fields__)),
         shuffle,
         SideFiles(chosen["files"]),
@@ -128,10 +115,12 @@ def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
     return job
 
 
-def shuffle_of(job: Job, partitioner: Partitioner | None, reducers: int | None) -> ToBuckets | None:
+def shuffle_of(
+    step: Step, partitioner: Partitioner | None, reducers: int | None
+) -> ToBuckets | None:
     if reducers == 0:
         return None
-    if hook(job, "partition") and partitioner:
+    if "partition" in step.hooks() and partitioner:
         raise UsageError("A job can have a partition method or a partitioner, but not both.")
     if isinstance(partitioner, RangePartitioner) and partitioner.cuts is not None:
         ranges = whole_number("The number of ranges", len(partitioner.cuts) + 1, 1, limits.REDUCERS)
@@ -139,7 +128,7 @@ def shuffle_of(job: Job, partitioner: Partitioner | None, reducers: int | None) 
             raise UsageError(f"{ranges - 1} cuts make {ranges} ranges, but reducers is {reducers}.")
         return ToBuckets(Placement.FIXED, ranges)
     for name in ("partition", "finish_reduce"):
-        if reducers is None and hook(job, name):
+        if reducers is None and name in step.hooks():
             raise UsageError(
                 f"The result of {name} depends on the number of reducers: set reducers."
             )

@@ -9,14 +9,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from overhand_core.api.job import BulkJob, Job, hook
 from overhand_core.code import random_streams
 from overhand_core.code.bundle import homes_of
 from overhand_core.code.reach import Reach, variables_of
 from overhand_core.code.snapshot import names_in
 from overhand_core.inspection import instructions_in
-from overhand_core.pipeline.grouping import Keyed, Limit
-from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import (
     Links,
     PartsOf,
@@ -26,15 +23,15 @@ from overhand_core.plan.graph import (
     ToBuckets,
     reachable,
 )
+from overhand_core.steps.base import Step
 
 from .bundling.sources import is_local_module
 
 _SAME_IN_EVERY_PIECE = ("phase", "input_path", "attempt")  # of `self.task`
 
 
-def with_shedding(stages: Sequence[Stage], jobs: Sequence[Job]) -> tuple[Stage, ...]:
-    """`jobs` are those of the steps."""
-    links, codes = Links(tuple(stages)), list(map(_Code, jobs))
+def with_shedding(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage, ...]:
+    links, codes = Links(tuple(stages)), list(map(_Code, steps))
 
     def leading_to(numbers: set[int]) -> set[int]:
         return reachable(numbers, links.parents.__getitem__)
@@ -56,17 +53,19 @@ def with_shedding(stages: Sequence[Stage], jobs: Sequence[Job]) -> tuple[Stage, 
 
 
 class _Code:
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, step: Step) -> None:
+        self.step = step
 
     @functools.cached_property
     def _reach(self) -> Reach:
-        homes = homes_of(self.job) if not isinstance(self.job, Operator) else ()
-        return Reach(self.job, functools.cache(lambda name: name in homes or is_local_module(name)))
+        homes = homes_of(self.step.job)
+        return Reach(
+            self.step, functools.cache(lambda name: name in homes or is_local_module(name))
+        )
 
     @functools.cached_property
     def may_read_its_index(self) -> bool:
-        if isinstance(self.job, Operator):
+        if self.step.job is None:
             return False
         using = (one for one in self._reach.functions if "task" in names_in(one))
         pairs = (
@@ -81,7 +80,7 @@ class _Code:
     @functools.cached_property
     def may_draw(self) -> bool:
         functions = self._reach.functions
-        held = [*vars(self.job).values()]
+        held = [*self.step.parameters().values()]
         held += (space[name] for (_, name), space in self._reach.variables.items())
         held += (value for one in functions for _, value in variables_of(one))
         owners = [getattr(one, "__self__", one) if callable(one) else one for one in held]
@@ -103,12 +102,12 @@ def _minds_its_tasks(stage: Stage, stages: Sequence[Stage], codes: Sequence[_Cod
         is_fixed, mapping = bool(target.reducers) or target.placement is Placement.FOLDED, own[1:]
     else:
         return True
-    groups_within_the_task = any(isinstance(code.job, Keyed) for code in own[1:-1])
+    groups_within_the_task = any(code.step.has_key for code in own[1:-1])
     return (
         is_fixed
         or groups_within_the_task
-        or any(hook(code.job, "finish_map") for code in mapping)
-        or any(isinstance(code.job, BulkJob | Limit) or code.may_read_its_index for code in own)
+        or any("finish_map" in code.step.hooks() for code in mapping)
+        or any(not code.step.may_be_cut or code.may_read_its_index for code in own)
     )
 
 
@@ -117,7 +116,7 @@ def _minds_its_splits(stage: Stage, codes: Sequence[_Code], is_exact: bool) -> b
     if stage.phase is Phase.CONFORM:
         return False
     return (stage.phase is Phase.SAMPLE and is_exact) or any(
-        hook(code.job, "finish_map") or code.may_read_its_index or code.may_draw
+        "finish_map" in code.step.hooks() or code.may_read_its_index or code.may_draw
         for code in (codes[step] for step in stage.steps)
     )
 

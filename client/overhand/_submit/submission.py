@@ -12,30 +12,28 @@ from typing import Any
 from msgspec.structs import replace
 
 from overhand_core.api.aggregates import Merged
-from overhand_core.api.job import Job, hook
+from overhand_core.api.job import Job
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.code.lasting import manager_in
-from overhand_core.code.program import PartStyle, StepCode
 from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.formats.base import Format
-from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import Records
-from overhand_core.pipeline.batches import MapBatches
-from overhand_core.pipeline.grouping import Reduce
-from overhand_core.pipeline.items import Calling
-from overhand_core.plan.graph import JobSpec, PartsOf, Stage, StepSpec
+from overhand_core.plan.graph import JobSpec, PartsOf, Stage, StepOrigin, StepSpec
 from overhand_core.plan.splits import plan_splits
+from overhand_core.steps.base import Step
+from overhand_core.steps.part_style import PartStyle
 
 from . import partitioning, settings
 from .chains import Chain, chain
-from .compiler import compile_chain
+from .compiler.builder import Builder
 from .fingerprinting import with_fingerprints
 from .identities import identified
 from .inputs import Listing, check_name, list_input
 from .outlines import outline_of, with_layouts
-from .settings import RESUME_VARIABLE, PreparedStep
+from .prepared import PreparedStep
+from .settings import RESUME_VARIABLE
 from .shedding import with_shedding
 
 PathLike = str | os.PathLike[str]
@@ -50,12 +48,22 @@ class Submission:
     steps: list[PreparedStep]
     input: Listing
     output: Output
-    # A pipeline brings its graph. That of a chain follows from its steps.
-    stages: tuple[Stage, ...] = ()
-    published: tuple[PartsOf, ...] = ()
+    stages: tuple[Stage, ...]
+    published: tuple[PartsOf, ...]
     other_outputs: tuple[Output, ...] = ()
     is_inline: bool = False  # whether its tasks use this process's own objects
     warnings: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(builder: Builder, name: str, output: Output, *others: Output) -> "Submission":
+        graph = tuple(builder.stages), tuple(builder.published)
+        return Submission(
+            secrets.token_hex(6), name, builder.steps, builder.input, output, *graph, others
+        )
+
+    @property
+    def is_pipeline(self) -> bool:
+        return self.steps[0].code.job is None
 
     @property
     def outputs(self) -> tuple[Output, ...]:
@@ -76,7 +84,7 @@ class Submission:
         return [self.steps[step].code.output.format for step in writers]
 
     @property
-    def code(self) -> list[StepCode]:
+    def code(self) -> list[Step]:
         return [step.code for step in self.steps]
 
     @property
@@ -89,11 +97,11 @@ class Submission:
 
     @property
     def uses_tables(self) -> bool:
-        return any(map(_uses_tables, self.code))
+        return any(code.uses_tables for code in self.code)
 
     @property
     def requirements(self) -> list[str]:
-        return sorted({one for step in self.steps for one in step.requirements})
+        return sorted({wanted for step in self.steps for wanted in step.requirements})
 
     def identified(self) -> "Submission":
         """With the identity that each input file has at this moment."""
@@ -103,14 +111,12 @@ class Submission:
     def spec(self, files: Sequence[InputFile], output: Output, *others: Output) -> JobSpec:
         """The job's graph, given its input and its outputs as its runner reaches them."""
         steps = tuple(_described(self.steps))
-        stages = self.stages or compile_chain(self.steps, len(files), is_named=bool(output.name))
-        stages = with_shedding(stages, [step.job for step in self.code])
+        stages = with_shedding(self.stages, self.code)
         if self.reuse:
-            paths = [one.path for one in self.outputs if one.path]
+            paths = [own.path for own in self.outputs if own.path]
             stages = with_fingerprints(stages, self.steps, self.input, paths, self.is_inline)
         stages = with_layouts(stages, self.steps, self.is_inline)
-        published = self.published or (PartsOf(len(stages) - 1),)
-        spec = JobSpec(self.id, self.name, steps, stages, tuple(files), published, output)
+        spec = JobSpec(self.id, self.name, steps, stages, tuple(files), self.published, output)
         return replace(
             spec,
             other_outputs=others or self.other_outputs,
@@ -126,28 +132,24 @@ def _described(steps: Sequence[PreparedStep]) -> Iterator[StepSpec]:
     """Their settings, with what the master has to know about their code."""
     first_steps: dict[int, int] = {}
     for number, step in enumerate(steps):
-        job = step.code.job
-        manager = manager_in(job.function) if isinstance(job, Calling | Reduce) else None
+        code, hooks = step.code, step.code.hooks()
+        manager = manager_in(code.function)
         first = first_steps.setdefault(id(manager), number)
         yield StepSpec(
-            step.name,
+            code.label,
             step.settings,
-            origin=step.origin,
-            has_combiner=_has_combiner(job),
-            outline=outline_of(job),
-            resources=job.resources if isinstance(job, Calling) else {},
+            has_combiner="combine" in hooks or isinstance(hooks.get("reduce"), Merged),
+            resources=code.resources,
             enters=None if manager is None else first,
+            outline=outline_of(code),
+            origin=_origin_of(code),
         )
 
 
-def _has_combiner(job: Job) -> bool:
-    return bool(hook(job, "combine")) or isinstance(hook(job, "reduce"), Merged)
-
-
-def _uses_tables(code: StepCode) -> bool:
-    if isinstance(code.job, MapBatches):
-        return code.job.form != "list"
-    return any(isinstance(one, Parquet) for one in (*code.input_formats, code.output.format))
+def _origin_of(step: Step) -> StepOrigin:
+    if step.job is not None:
+        return StepOrigin.JOB
+    return StepOrigin.COMPILER if step.is_plumbing else StepOrigin.CALL
 
 
 def prepare(
@@ -161,7 +163,7 @@ def prepare(
     settings.check_names(overrides)
     jobs = chain(job)
     steps = [
-        settings.resolve(one, jobs.overrides_for(n, overrides)) for n, one in enumerate(jobs.jobs)
+        settings.resolve(each, jobs.overrides_for(n, overrides)) for n, each in enumerate(jobs.jobs)
     ]
     listing = list_input(given, steps[0].code.input_formats[0])
     plan_splits(listing.files, steps[0].settings.split_size)
@@ -169,21 +171,30 @@ def prepare(
     style = (
         steps[-1].code.output if output is not None else PartStyle(stem=steps[-1].code.output.stem)
     )
-    style = _checked_style(style, overwrite, steps[-1].code.job)
+    style = _checked_style(style, overwrite, steps[-1].code)
     steps = [step.with_code(input_formats=(), output=PartStyle()) for step in steps]
     steps[0] = steps[0].with_code(input_formats=tuple(listing.formats))
     steps[-1] = steps[-1].with_code(output=style)
     place = Output(typed=True)
     if output is not None:
         place = checked_output(output, overwrite, style, listing, steps)
-    name = " > ".join(step.name for step in steps)
-    return Submission(secrets.token_hex(6), name, steps, listing, place)
+    return of_jobs(steps, listing, place)
 
 
-def _checked_style(style: PartStyle, overwrite: bool | str, job: Job) -> PartStyle:
+def of_jobs(steps: Sequence[PreparedStep], listing: Listing, output: Output) -> Submission:
+    """Read, apply each job, and write. Pairs go from one to the next with no step in between."""
+    builder = Builder({})
+    branches = [builder.read(listing)]
+    for step in steps:
+        branches = builder.apply(branches, step)
+    builder.write(branches, 0, bool(output.name))
+    return Submission.of(builder, " > ".join(step.code.label for step in steps), output)
+
+
+def _checked_style(style: PartStyle, overwrite: bool | str, step: Step) -> PartStyle:
     if not isinstance(overwrite, str):
         return style
-    if overwrite != "partitions" or not hook(job, "folder"):
+    if overwrite != "partitions" or "folder" not in step.hooks():
         raise UsageError(
             'overwrite must be True, False or, for a job that has a folder method, "partitions".'
         )

@@ -15,8 +15,8 @@ from typing import Any, Generic, TypeVar
 from overhand_core.errors import Error, short
 from overhand_core.kernel import Field, encode_key, fields
 
-from .helpers import running_job
-from .job import Job, context_of
+from .helpers import running_context
+from .job import Context
 
 _MOST_UNMERGED = 10_000
 _PLAIN_NUMBERS = (int, float, bool)
@@ -216,7 +216,7 @@ class Fold(Merged[R_co]):
         self._start, self._add, self._merge = start, add, merge
 
     def merge(self, values: Sequence[Any]) -> Any:
-        state, context = self._start(), context_of(running_job() or Job())
+        state, context = self._start(), running_context() or Context()
         for number, value in enumerate(values):
             context.count_calls += 1  # which shows that a slow fold is not stuck
             if type(value) is not list:

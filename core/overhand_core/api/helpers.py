@@ -7,32 +7,33 @@ from pathlib import Path
 
 from overhand_core.errors import Error
 
-from .job import Job
+from .job import Context
 
-_job = contextvars.ContextVar[Job | None]("job", default=None)
-_jobs: list[Job] = []  # for threads that a function starts, which do not inherit that
+_context = contextvars.ContextVar[Context | None]("context", default=None)
+_contexts: list[Context] = []  # for threads that a function starts, which inherit no ContextVar
 
 
 @contextlib.contextmanager
-def serving(job: Job) -> Iterator[None]:
-    before = _job.get()
-    _job.set(job)
-    _jobs.append(job)
+def serving(context: Context) -> Iterator[None]:
+    before = _context.get()
+    _context.set(context)
+    _contexts.append(context)
     try:
         yield
     finally:
-        _job.set(before)
-        del _jobs[max(at for at, one in enumerate(_jobs) if one is job)]
+        _context.set(before)
+        del _contexts[max(at for at, served in enumerate(_contexts) if served is context)]
 
 
-def serve_from_here(job: Job) -> None:
-    """For the rest of this `contextvars` context, which is that of one call among many."""
-    _job.set(job)
+def serve_from_here(context: Context) -> None:
+    """For the rest of one call among many, which has `contextvars` of its own."""
+    _context.set(context)
 
 
-def running_job() -> Job | None:
-    job = _job.get()
-    return _jobs[-1] if job is None and _jobs else job
+def running_context() -> Context | None:
+    """That of the step whose function is running."""
+    context = _context.get()
+    return _contexts[-1] if context is None and _contexts else context
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -44,8 +45,8 @@ def count(name: str, amount: int = 1) -> None:
     >>> overhand.from_items(["4", "15"]).map(parse).write("parsed").counters["digits"]
     3
     """
-    if (job := running_job()) is not None:
-        Job.count(job, name, amount)
+    if (context := running_context()) is not None:
+        context.count(name, amount)
 
 
 def file(name: str) -> Path:
@@ -56,6 +57,6 @@ def file(name: str) -> Path:
     >>> list(words.filter(lambda word: word not in overhand.file("stop.txt").read_text().split()))
     ['end']
     """
-    if (job := running_job()) is None:
+    if (context := running_context()) is None:
         raise Error("overhand.file() works only inside a function that a job is running.")
-    return Job.file(job, name)
+    return context.file(name)

@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -46,17 +46,37 @@ class TaskInfo:
 
 @dataclasses.dataclass
 class Context:
-    """What a task puts behind its job's helpers."""
+    """What a task puts behind the helpers of one step, such as `count` and `file`."""
 
     task: TaskInfo = dataclasses.field(default_factory=TaskInfo)
     # None in a map that runs while the step before is still counting.
     counters: Counter[str] | None = dataclasses.field(default_factory=Counter)
-    files: Mapping[str, Path] | None = None
+    files: Mapping[str, Path] = dataclasses.field(default_factory=dict)
     counts: dict[str, int] | None = None  # None while nothing is to be counted
     count_calls: int = 0
     job_id: str = ""
     range: FileRange | None = None  # that is being read
     has_read_counters: bool = False
+
+    def count(self, name: str, amount: int) -> None:
+        self.count_calls += 1
+        if (counts := self.counts) is None:
+            return
+        if type(amount) is not int:
+            if not hasattr(amount, "__index__"):
+                raise Error(f"Counters hold whole numbers; {name!r} was given {short(amount)}.")
+            amount = operator.index(amount)
+        try:
+            counts[name] += amount
+        except KeyError:
+            counters.check_new_name(name, len(counts))
+            counts[name] = amount
+
+    def file(self, name: str) -> Path:
+        if name not in self.files:
+            known = ", ".join(self.files) or "none"
+            raise Error(f"There is no side file called {name!r}. The job's files are: {known}.")
+        return self.files[name]
 
 
 class _FromContext:
@@ -84,6 +104,7 @@ class Job:
 
     __module__ = "overhand"
 
+    # Each of these has a row in `overhand_core.settings`.
     reducers: int | None = None
     partitioner: Partitioner | None = None
     input_format: Format = Text()
@@ -148,60 +169,14 @@ class Job:
 
     def count(self, name: str, amount: int = 1) -> None:
         """Add to one of the job's counters. Only the attempt that wins a task is counted."""
-        if (context := self._overhand_context) is None:
-            return
-        context.count_calls += 1
-        if (counts := context.counts) is None:
-            return
-        if type(amount) is not int:
-            if not hasattr(amount, "__index__"):
-                raise Error(f"Counters hold whole numbers; {name!r} was given {short(amount)}.")
-            amount = operator.index(amount)
-        try:
-            counts[name] += amount
-        except KeyError:
-            counters.check_new_name(name, len(counts))
-            counts[name] = amount
+        if (context := self._overhand_context) is not None:
+            context.count(name, amount)
 
     def file(self, name: str) -> Path:
         """The local path of the side file with this base name."""
-        files = context_of(self).files
-        if files is None:
-            files = {Path(path).name: Path(path) for path in self.files}
-        if name not in files:
-            known = ", ".join(files) or "none"
-            raise Error(f"There is no side file called {name!r}. The job's files are: {known}.")
-        return files[name]
-
-
-class BuiltInJob(Job):
-    """For Overhand's own jobs."""
-
-    is_trusted = True  # whether its combiner needs no check
-
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
-        """A hook that only some instances have."""
-        return None
-
-
-class BulkJob(BuiltInJob):
-    """One that hands records to another program, many at a time."""
-
-    is_trusted = False
-
-    def map_batch(self, keys: list[Any], values: list[Any]) -> Pairs:
-        """In place of `map`. The pairs may belong to any of the records so far."""
-        raise NotImplementedError
-
-    def combines_in_bulk(self) -> bool:
-        """If so, each sorted bucket goes through the next two methods, as if it were reduced."""
-        return False
-
-    def combine_group(self, key: Any, values: Sequence[Any]) -> Pairs:
-        raise NotImplementedError
-
-    def finish_combining(self) -> Pairs:
-        raise NotImplementedError
+        if (context := self._overhand_context) is None:
+            context = Context(files={Path(path).name: Path(path) for path in self.files})
+        return context.file(name)
 
 
 def context_of(job: Job) -> Context:
@@ -210,11 +185,3 @@ def context_of(job: Job) -> Context:
 
 def attach(job: Job, context: Context) -> None:
     vars(job)["_overhand_context"] = context  # vars() gets past a frozen dataclass
-
-
-def hook(job: Job, name: str) -> Callable[..., Any] | None:
-    """The job's hook, or None if it has only the default, which the kernel does without Python."""
-    if getattr(type(job), name) is getattr(Job, name):
-        return job.hook_for(name) if isinstance(job, BuiltInJob) else None
-    found: Callable[..., Any] | None = getattr(job, name)
-    return found

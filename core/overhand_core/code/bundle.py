@@ -81,7 +81,7 @@ class Unsent(NamedTuple):
 
 
 class Bundle(msgspec.Struct, frozen=True):
-    steps: tuple[bytes, ...]  # each a pickled StepCode
+    steps: tuple[bytes, ...]  # each a pickled Step
     # Three pickles with one memo: SHARED; a list of Variable; and a dict of the classes and
     # functions that __main__ had no source for.
     state: bytes
@@ -117,7 +117,7 @@ def other_python(client: str, workers: str) -> str:
     )
 
 
-def homes_of(job: Job) -> set[str]:
+def homes_of(job: Job | None) -> set[str]:
     """The modules of the job's classes, other than Overhand's and Python's own."""
     classes = type(job).__mro__
     homes = {cls.__module__ for cls in classes if issubclass(cls, Job)}

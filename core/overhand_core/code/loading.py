@@ -18,11 +18,12 @@ from typing import Any
 
 from overhand_core.errors import SetupError
 from overhand_core.packages import sites
+from overhand_core.steps.base import Step
 
 from . import bundle as bundles
 from . import package_data, subprocesses
 from .bundle import PYTHON, Bundle, Module, Variable
-from .program import Program, StepCode
+from .program import Program
 from .snapshot import Snapshot, has_code
 from .value_digests import digest_of_value, outermost_code
 
@@ -64,7 +65,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         )
         return self._program
 
-    def _copy_step(self, number: int) -> tuple[StepCode, Collection[Any]]:
+    def _copy_step(self, number: int) -> tuple[Step, Collection[Any]]:
         unpickler = sites.unpickler(self._bundle.steps[number])
         return unpickler.load(), unpickler.memo.copy().values()
 

@@ -5,15 +5,10 @@ import inspect
 import pickle
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from overhand_core.api.job import Job
-from overhand_core.api.partitioners import Partitioner
-from overhand_core.files import compression
-from overhand_core.formats.base import Format
-from overhand_core.formats.records import Records
+from overhand_core.steps.base import Step
 
 from . import random_streams
 from .lasting import Lasting, manager_in
@@ -22,33 +17,8 @@ from .snapshot import IsProgram, Snapshot, names_in
 _SEEDS_A_GENERATOR = re.compile(r"(?<!\brandom)\.(seed|setstate|set_state)\(")
 
 
-@dataclass(frozen=True)
-class PartStyle:
-    """How part files are written and named. The default is for those that a later stage reads."""
-
-    format: Format = field(default_factory=Records)
-    compression: str = ""
-    has_folders: bool = False  # whether they are the user's output, and so go by `folder`
-    stem: str = "part-{:05}"
-    needs_folders: bool = False  # whether `folder` may not leave a pair in the output's top one
-
-    def name_of(self, index: int) -> str:
-        suffixes = self.format.suffix + compression.SUFFIXES.get(self.compression, "")
-        return self.stem.format(index) + suffixes
-
-
-@dataclass(frozen=True)
-class StepCode:
-    """One of the user's jobs, with its settings resolved. Every attempt gets a fresh copy."""
-
-    job: Job
-    partitioner: Partitioner | None
-    input_formats: tuple[Format, ...]
-    output: PartStyle
-
-
 # Gives a copy of the step with this number, and every object that was made for that copy.
-CopyStep = Callable[[int], tuple[StepCode, Collection[Any]]]
+CopyStep = Callable[[int], tuple[Step, Collection[Any]]]
 
 
 class Program:
@@ -72,7 +42,7 @@ class Program:
         self._entered_classes: list[type] = []
         self._tables: tuple[object, dict[int, Any]] = None, {}
 
-    def fresh_step(self, number: int) -> StepCode:
+    def fresh_step(self, number: int) -> Step:
         step, objects = self._copy_step(number)
         self._jobs_generators = random_streams.generators_among(objects)
         return step

@@ -6,30 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from overhand_core.api.job import BuiltInJob, Job
 from overhand_core.inspection import instructions_in
-from overhand_core.kernel.keys import Descending
+from overhand_core.steps.base import Step
 
 from .snapshot import IsProgram, globals_named
-
-
-def callables_in(holder: Any) -> Iterator[Any]:
-    """Those that a job was given, also inside its fields and aggregates."""
-    for value in vars(holder).values() if isinstance(holder, Job) else [holder]:
-        if isinstance(value, list | tuple) and not _is_a_users(holder):
-            for part in value:
-                yield from callables_in(part)
-        elif type(value).__module__.startswith("overhand_core") and hasattr(value, "__dict__"):
-            yield from callables_in(list(vars(value).values()))
-        elif isinstance(value, Descending):
-            yield from callables_in(value.value)
-        elif callable(value):
-            yield value
-
-
-def _is_a_users(holder: Any) -> bool:
-    """The lists of a user's job are data, and may be long."""
-    return isinstance(holder, Job) and not isinstance(holder, BuiltInJob)
 
 
 @functools.lru_cache(4096)
@@ -51,11 +31,11 @@ def variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 class Reach:
-    def __init__(self, job: Job, is_program: IsProgram) -> None:
+    def __init__(self, step: Step, is_program: IsProgram) -> None:
         self.functions: list[FunctionType] = []
         # Globals and class attributes that hold data, by their owner's id and their name.
         self.variables: dict[tuple[int, str], Mapping[str, Any]] = {}
-        self._waiting: list[Any] = [type(job), *vars(job).values(), *callables_in(job)]
+        self._waiting: list[Any] = [type(step.job), *step.parameters().values(), *step.functions()]
         met: set[int] = set()
         for one in self._waiting:
             if isinstance(one, functools.partial):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from overhand_core.api.job import BulkJob
 from overhand_core.errors import Error, UnsoundCombiner, short
 from overhand_core.kernel import Buffer, Folding, Merger, Tripwire
 from overhand_core.shuffle.buckets import Blocks
@@ -74,14 +73,12 @@ class Combiner:
 
 
 class BulkCombiner:
-    """A Combiner for a `BulkJob`, whose pairs come in any order and so are sorted again."""
+    """For a step with `combine_group`, whose pairs come in any order and so are sorted again."""
 
     tripwire = None
 
-    def __init__(
-        self, job: BulkJob, group: Callable[[Any], Any] | None, memory: int, around: Around
-    ) -> None:
-        self._job, self._group, self._memory, self._around = job, group, memory, around
+    def __init__(self, hooks: dict[str, Any], memory: int, around: Around) -> None:
+        self._hooks, self._memory, self._around = hooks, memory, around
         self.records_in = self.records_out = 0
         self.is_useless = False
 
@@ -92,10 +89,10 @@ class BulkCombiner:
         def refuse() -> None:
             raise Error("The combiner gave far more than it was given. Run the job without it.")
 
-        buffer = Buffer(1, self._memory + (64 << 20), refuse, self._group)
+        buffer = Buffer(1, self._memory + (64 << 20), refuse, self._hooks["group"])
         with self._around(merger):
-            merger.reduce(self._job.combine_group, buffer)
-            buffer.extend("combine", self._job.finish_combining())
+            merger.reduce(self._hooks["combine_group"], buffer)
+            buffer.extend("combine", self._hooks["finish_combining"]())
         self.records_in += merger.records
         self.records_out += buffer.records
         for _, block, records in buffer.drain():

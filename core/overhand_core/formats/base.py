@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from overhand_core.errors import Error, short
+from overhand_core.files.descriptions import InputFile
 from overhand_core.kernel import CallSink, Sink
 from overhand_core.kernel.keys import plain
 
@@ -49,6 +50,8 @@ class Format:
     splittable = False
     compresses_itself = False
     schema = b""  # of the file just written, where the files of an output should agree
+    is_table = False  # whether an input's files are one table, as in a data lake
+    uses_tables = False  # whether it imports pyarrow
     granule = 0  # how far apart the places are at which a file can be entered
 
     def read(self, file: BinaryIO) -> Iterable[tuple[Any, Any]]:
@@ -79,6 +82,14 @@ class Format:
     def settled_schema(self, file: BinaryIO) -> bytes:
         """That of a published part, for `conform` to get first, after SETTLED."""
         return b""
+
+    def for_files(self, files: Sequence[InputFile], depths: Sequence[int]) -> list["Format"]:
+        """The format for each file, given how many of the folders above it belong to the input."""
+        return [self] * len(files)
+
+    def in_folder(self, folder: str) -> "Format":
+        """The format that writes a part into this folder of the output."""
+        return self
 
     def as_input(self, schemas: Sequence[bytes]) -> "Format":
         """The format that reads back the files that this one wrote."""

@@ -8,7 +8,7 @@ from typing import Any
 from overhand_core.errors import short, takes_origin
 from overhand_core.formats import tables
 from overhand_core.kernel import BatchSink, CallSink, Column, Columns, Sink
-from overhand_core.pipeline.batches import MapBatches
+from overhand_core.steps.batches import MapBatches
 
 from .activity import Activity, Place
 from .savepoints import Point
@@ -27,12 +27,12 @@ class Batcher:
         skipper: Skipper | None,
         activity: Activity,
     ) -> None:
-        assert isinstance(step.job, MapBatches)
-        self._step, self._operator, self._out = step, step.job, out
+        assert isinstance(step.code, MapBatches)
+        self._step, self._code, self._out = step, step.code, out
         self._copied, self._skipper, self._activity = copied, skipper, activity
         self._items: list[Any] = []  # the latest, which follow those in `_pieces`
         self._pieces: list[Sequence[Any]] = []
-        self._room = self._operator.size
+        self._room = self._code.batch_size
         self._places: list[Place] = []  # of the first item, or of all if they may be skipped
         self.sink = CallSink(self._take) if skipper else BatchSink(self._take, self._take_columns)
         self._point: Point | None = None  # if the batch starts with the first item of a record
@@ -44,7 +44,7 @@ class Batcher:
         return self._room
 
     def is_empty(self) -> bool:
-        return self._room == self._operator.size
+        return self._room == self._code.batch_size
 
     def _take(self, _: Any, item: Any) -> None:
         if self._savepoints.in_hand is not self._latest_point:
@@ -84,7 +84,7 @@ class Batcher:
                 self._step.at_work(takes_origin),
             ):
                 self._give(pieces, self._places)
-        self._items, self._pieces, self._places, self._room = [], [], [], self._operator.size
+        self._items, self._pieces, self._places, self._room = [], [], [], self._code.batch_size
 
     def _give(self, pieces: Sequence[Sequence[Any]], places: list[Place]) -> None:
         """A batch that fails is halved until the bad items are found, if they may be skipped."""
@@ -92,7 +92,7 @@ class Batcher:
 
         def call() -> None:
             try:
-                made.extend(self._operator.made_of(self._batch_of(pieces)))
+                made.extend(self._code.made_of(self._batch_of(pieces)))
             except StopIteration as error:  # It could not pass the generator that called this.
                 raise RuntimeError("the function raised StopIteration") from error
 
@@ -118,7 +118,7 @@ class Batcher:
             self._out.map(None, None, piece)
 
     def _batch_of(self, pieces: Sequence[Sequence[Any]]) -> Any:
-        if self._operator.form == "list":  # The function may change items that are tried again.
+        if self._code.form == "list":  # The function may change items that are tried again.
             return copy.deepcopy(_items_in(pieces)) if self._skipper else _items_in(pieces)
         table = tables.joined(list(map(tables.as_arrow, pieces)))
         return tables.as_arrow(_items_in(pieces)) if table is None else table

@@ -4,19 +4,19 @@ import contextvars
 import inspect
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 from overhand_core.api import helpers
-from overhand_core.api.job import Context, Job, attach
+from overhand_core.api.job import Context
 from overhand_core.code.lasting import Lasting
-from overhand_core.kernel import CallSink, Sink, rules
-from overhand_core.pipeline.items import CALLS, Calling, Filter, FlatMap, is_async
+from overhand_core.kernel import CallSink, Sink
+from overhand_core.steps.copying import copied_wholly
+from overhand_core.steps.items import CALLS, Calling, is_async
 
 from .activity import Activity, Place
-from .copying import copied_lightly, copied_wholly
 from .savepoints import Point
 from .skipping import Skipper
 from .step import RunningStep
@@ -54,13 +54,13 @@ class Caller:
         activity: Activity,
         lasting: Lasting,
     ) -> None:
-        assert isinstance(step.job, Calling)
-        self._step, self._operator, self._out = step, step.job, out
+        assert isinstance(step.code, Calling)
+        self._step, self._code, self._out = step, step.code, out
         self._copied, self._explain, self._skipper = copied, explain, skipper
         self._activity, self._lasting = activity, lasting
         self._limit = step.shares.get(CALLS, 1)
         self._most_calls = max(_WAITING_FOR_EACH_CALL * self._limit, _FEWEST_WAITING)
-        self._threads = None if is_async(step.job.function) else ThreadPoolExecutor(self._limit)
+        self._threads = None if is_async(step.code.function) else ThreadPoolExecutor(self._limit)
         self._calls: deque[_Call] = deque()  # not yet passed on
         self._running = 0
         self._has_failed = False  # If so, the calls that follow would be made for nothing.
@@ -84,9 +84,8 @@ class Caller:
         with self._ending:
             self._running += 1
         self._calls.append(call)
-        attach(stand_in := Job(), context)
         surroundings = contextvars.copy_context()
-        surroundings.run(helpers.serve_from_here, stand_in)
+        surroundings.run(helpers.serve_from_here, context)
         if self._threads:
             call.future = self._threads.submit(surroundings.run, self._call, call)
         else:
@@ -143,7 +142,7 @@ class Caller:
                 self._give_up(call, call.error)
                 return
             for name, amount in (call.context.counts or {}).items():
-                self._operator.count(name, amount)
+                self._step.context.count(name, amount)
             self._out.map(None, None, call.made or [])
 
     def _give_up(self, call: _Call, error: BaseException) -> None:
@@ -157,29 +156,21 @@ class Caller:
 
     def _call(self, call: _Call) -> None:
         try:
-            result = self._operator.function(call.item)
+            result = self._code.function(call.item)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):  # from a lambda, say
                 result = self._lasting.loop().start(_awaited(result)).result()
-            call.made = self._items(call.item, result)
+            call.made = self._code.items_from(call.item, result)
         except BaseException as error:
             call.error = error
         self._end(call)
 
     async def _await(self, call: _Call) -> None:
         try:
-            result = await _awaited(self._operator.function(call.item))
-            call.made = self._items(call.item, result)
+            result = await _awaited(self._code.function(call.item))
+            call.made = self._code.items_from(call.item, result)
         except BaseException as error:  # SystemExit would otherwise end the loop.
             call.error = error
         self._end(call)
-
-    def _items(self, item: Any, result: Any) -> list[Any]:
-        if isinstance(self._operator, Filter):
-            return [item] if result else []
-        if not isinstance(self._operator, FlatMap):
-            return [copied_lightly(result)]
-        items: Iterable[Any] = rules.items_of(result)
-        return list(items if isinstance(items, list) else map(copied_wholly, items))
 
     def _end(self, call: _Call) -> None:
         with self._ending:

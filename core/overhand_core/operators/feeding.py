@@ -14,13 +14,12 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from overhand_core.audit import FEEDING
-from overhand_core.code.program import StepCode
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import Batch, Unreadable
 from overhand_core.formats.records import Records
 from overhand_core.kernel import Marking
-from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.tasks import Split
+from overhand_core.steps.base import Step
 
 from .activity import Activity
 from .map import Mapper
@@ -41,7 +40,7 @@ class Feeder:
         self,
         mapper: Mapper,
         marking: Marking | None,
-        code_of: Callable[[int], StepCode],
+        code_of: Callable[[int], Step],
         files: contextlib.ExitStack,
     ) -> None:
         self.mapper, self._marking, self._code_of, self._files = mapper, marking, code_of, files
@@ -70,7 +69,7 @@ class Feeder:
         self, batch: Batch | Unreadable, file: InputFile
     ) -> Iterable[tuple[_Origin, Batch | Unreadable]]:
         own = _Origin(self._step.config.step, file)
-        is_kept = file.format is None and isinstance(self._step.job, Operator)
+        is_kept = file.format is None and not self._step.code.takes_pairs
         return _by_origin(batch, own) if is_kept and isinstance(batch, Batch) else [(own, batch)]
 
     def _map(self, origin: _Origin, file: InputFile, batch: Batch | Unreadable) -> int:

@@ -13,10 +13,10 @@ from queue import Queue
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from overhand_core.api.job import Job
 from overhand_core.code.reach import Reach
 from overhand_core.code.snapshot import IsProgram
 from overhand_core.inspection import instructions_in
+from overhand_core.steps.base import Step
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, tuple})
@@ -36,9 +36,10 @@ class _Seen(NamedTuple):
 class HeldRecords:
     """The state of a job and the globals that it names, as it was before the current record."""
 
-    def __init__(self, job: Job, is_program: IsProgram) -> None:
+    def __init__(self, step: Step, is_program: IsProgram) -> None:
+        job = step.job
         self._job, self._is_program = job, is_program
-        reach = Reach(job, is_program)
+        reach = Reach(step, is_program)
         self._globals = reach.variables
         self._slots = [name for cls in type(job).__mro__ for name in vars(cls).get("__slots__", ())]
         self._variables: dict[str, Any] = {}

@@ -5,13 +5,11 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 
-from overhand_core.api.job import BulkJob
 from overhand_core.errors import UnreadableRecord, short
 from overhand_core.formats.base import Batch, Unreadable
 from overhand_core.kernel import BatchSink, Columns, PairSink, Sink, decode_values, rules
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
-from overhand_core.pipeline.operator import Operator
 
 from .activity import Activity
 from .skipping import Skipper
@@ -27,7 +25,7 @@ class Mapper:
         self, step: RunningStep, sink: Sink, skipper: Skipper | None, activity: Activity
     ) -> None:
         self.step, self.sink, self._skipper, self._activity = step, sink, skipper, activity
-        self._is_piped = isinstance(step.job, Operator)
+        self._is_piped = not step.code.takes_pairs
         step.tally["map_input_records"] = 0
 
     def take(self, batch: Batch | Unreadable, locate: Locate) -> int:
@@ -37,8 +35,8 @@ class Mapper:
             return 1
         step, sink, size = self.step, self.sink, len(batch.marks)
         step.tally["map_input_records"] += size
-        if isinstance(step.job, BulkJob):
-            sink.extend("map", step.job.map_batch(list(batch.keys), list(batch.values)))
+        if map_batch := step.hooks.get("map_batch"):
+            sink.extend("map", map_batch(list(batch.keys), list(batch.values)))
             return size
 
         def origin() -> Callable[[], str]:

@@ -7,17 +7,14 @@ from typing import Any
 from overhand_core.code.lasting import Lasting
 from overhand_core.errors import Error, ask_for_origin, short, step_at_fault
 from overhand_core.kernel import CallSink, Holding, Merger, Sink, encode_values
-from overhand_core.pipeline.batches import MapBatches
-from overhand_core.pipeline.grouping import Keyed, Limit
-from overhand_core.pipeline.items import Calling, FlatMap
-from overhand_core.pipeline.operator import Enough, Operator
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
+from overhand_core.steps.base import Enough
+from overhand_core.steps.copying import copied_lightly, copied_wholly
 
 from .activity import Activity
 from .batching import Batcher
 from .calling import Caller
-from .copying import copied_lightly, copied_wholly
 from .skipping import Skipper
 from .step import RunningStep
 from .upstream import Upstream
@@ -33,16 +30,15 @@ class Pipe:
         activity: Activity,
         lasting: Lasting,
     ) -> None:
-        assert isinstance(step.job, Operator)
-        self._step, self._operator, self._upstream, self._out = step, step.job, upstream, out
+        self._step, self._code, self._upstream, self._out = step, step.code, upstream, out
         self._skipper, self._activity, self._lasting = skipper, activity, lasting
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Sink]:
-        operator = self._operator
-        copied = copied_wholly if self._upstream.may_yield else copied_lightly
+        code = self._code
+        copied = copied_wholly if self._upstream.may_reuse_objects else copied_lightly
         step, out, skipper, activity = self._step, self._out, self._skipper, self._activity
-        if isinstance(operator, Calling) and operator.calls_apart:
+        if code.calls_apart:
             caller = Caller(step, out, copied, self._explain, skipper, activity, self._lasting)
             with contextlib.closing(caller):
                 try:
@@ -51,35 +47,38 @@ class Pipe:
                 except Enough:
                     caller.wind_down()
                     raise
-        elif isinstance(operator, MapBatches):
+        elif code.batch_size:
             batcher = Batcher(step, out, copied, skipper, activity)
             yield batcher.sink
             batcher.flush()
-        elif self._skipper and operator.takes_one_item:
+        elif self._skipper and code.may_skip_items:
             yield self._guarded(self._skipper)
         else:
-            with contextlib.suppress(*[Enough] * isinstance(operator, Limit)):
-                yield operator.sink(self._out, self._explain)
+            try:
+                yield code.sink(self._out, self._explain)
+            except Enough:
+                if not code.stops_early:  # A later step raised it, and will catch it.
+                    raise
 
     def _explain(self, error: BaseException, item: Any) -> None:
         if step_at_fault(error) is not None:
             return
         is_refused = isinstance(error, Error)
-        if is_refused and (advice := self._operator.advice_for(item)):
+        if is_refused and (advice := self._code.advice_for(item)):
             error.add_note(advice)
         self._step.blame(error)
         error.add_note(f"Item:   {short(item)}")
         maker = self._upstream.maker
-        if is_refused and maker and not isinstance(self._operator, Calling):
-            error.add_note(f"From:   {maker.label}, added at {maker.place}")
+        if is_refused and maker and (note := self._code.note_on_maker(maker)):
+            error.add_note(note)
         ask_for_origin(error)
 
     def _guarded(self, skipper: Skipper) -> Sink:
         """Holds back what an item gives until it is through."""
-        has_keys, may_yield = isinstance(self._operator, Keyed), isinstance(self._operator, FlatMap)
+        keep = copied_wholly if self._code.may_reuse_objects else _itself
         # What the shuffle would refuse must fail while it can be skipped.
-        held = Holding(_checked if has_keys else copied_wholly if may_yield else _itself, has_keys)
-        sink = self._operator.sink(held, self._explain)
+        held = Holding(_checked if self._code.has_key else keep, self._code.has_key)
+        sink = self._code.sink(held, self._explain)
         self._activity.watch((self._step.config.step, "held"), held)
 
         def take(key: Any, item: Any) -> None:

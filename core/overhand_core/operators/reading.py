@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
-from overhand_core.code.program import StepCode
 from overhand_core.errors import Error
 from overhand_core.files import compression, filesystem
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import TO_THE_END, Batch, Format, Source, Unreadable
 from overhand_core.formats.records import Records
+from overhand_core.steps.base import Step
 
 from .step import RunningStep
 
@@ -36,7 +36,7 @@ class Reader:
         return self.format.locate(self.source, mark)
 
 
-def format_of(file: InputFile, code: StepCode) -> Format:
+def format_of(file: InputFile, code: Step) -> Format:
     return Records() if file.format is None else code.input_formats[file.format]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from overhand_core.api.job import BulkJob
 from overhand_core.api.partitioners import BalancedPartitioner, HashPartitioner, RangePartitioner
 from overhand_core.combine.combiner import BulkCombiner, Combiner
 from overhand_core.kernel import Census, Folding
@@ -24,9 +23,8 @@ class Shuffler:
         self._step, self._config = step, config
         self._check = step.combiner_check()
         self._combiner: Combiner | BulkCombiner | None = None
-        if isinstance(step.job, BulkJob) and step.job.combines_in_bulk():
-            group = step.hooks["group"]
-            self._combiner = BulkCombiner(step.job, group, scratch.memory, step.combining)
+        if "combine_group" in step.hooks:
+            self._combiner = BulkCombiner(step.hooks, scratch.memory, step.combining)
         elif combine := step.hooks["combine"]:
             self._combiner = Combiner(combine, self._check, step.combining)
         # Measured placement must come out the same whatever a worker's memory.

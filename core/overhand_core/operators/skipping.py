@@ -7,18 +7,18 @@ import traceback
 from collections.abc import Callable
 from typing import Any, BinaryIO, Self
 
-from overhand_core.api.helpers import running_job
+from overhand_core.api.helpers import running_context
 from overhand_core.code.snapshot import IsProgram
 from overhand_core.errors import Error
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import jsonable
 from overhand_core.kernel import Holding, Sink
-from overhand_core.pipeline.operator import Enough, Operator
 from overhand_core.plan.outcome import MOST_NAMED
+from overhand_core.steps.base import Enough
+from overhand_core.steps.copying import copied_by_encoding
 
 from .activity import Place
-from .copying import copied_by_encoding
 from .held_records import HeldRecords
 from .step import RunningStep
 
@@ -40,8 +40,11 @@ class Skipper:
         self.file: OutputFile | None = None  # once it is closed, if any record was skipped
         self._files = contextlib.ExitStack()
         self._file: BinaryIO | None = None
-        may_hold = step.hooks["map"] and not isinstance(step.job, Operator)
-        held = HeldRecords(step.job, is_program) if path and may_hold else None
+        held = (
+            HeldRecords(step.code, is_program)
+            if path and step.hooks["map"] and step.code.takes_pairs
+            else None
+        )
         self._held = held if held and held.may_hold_any else None
 
     def __enter__(self) -> Self:
@@ -61,7 +64,7 @@ class Skipper:
         if tally["skipped_records"] == self._step.config.settings.skip_bad_records:
             return False
         tally["skipped_records"] += 1
-        place = where() or self._step.name
+        place = where() or self._step.code.label
         if len(self.named) < MOST_NAMED:
             text = f"{place}: {problem[:_LONGEST_WARNING]}"
             self.named.append(text.encode(errors="backslashreplace").decode())
@@ -96,7 +99,7 @@ class Skipper:
 
     def error_of(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
         """If the call fails by a record's fault, what it has counted is undone."""
-        context = (running_job() or self._step.job)._overhand_context or self._step.context
+        context = running_context() or self._step.context
         counts, context.counts = context.counts, {}
         try:
             call(*arguments)

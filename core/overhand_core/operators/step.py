@@ -1,4 +1,4 @@
-"""One step's job during one attempt: its hooks, and what it has counted."""
+"""One step during one attempt: its hooks, and what it has counted."""
 
 import contextlib
 from collections import Counter
@@ -6,46 +6,39 @@ from collections.abc import Callable, Iterator
 
 from overhand_core.api import counters, helpers
 from overhand_core.api.aggregates import Merged
-from overhand_core.api.job import HOOKS, BuiltInJob, Context, attach, hook
-from overhand_core.code.program import StepCode
+from overhand_core.api.job import HOOKS, Context
 from overhand_core.combine.check import CombinerCheck
 from overhand_core.combine.folds import fold_in_kernel
 from overhand_core.errors import Error, blame, short, step_at_fault, takes_origin
 from overhand_core.kernel import Merger, Sink
-from overhand_core.kernel.fields import Constant
-from overhand_core.pipeline.grouping import Keyed
-from overhand_core.pipeline.operator import Operator
-from overhand_core.plan.graph import Half
+from overhand_core.plan.graph import Checkpoint
 from overhand_core.plan.tasks import StepConfig
+from overhand_core.steps.base import Step
 
 from .activity import Activity
 
 
 class RunningStep:
     def __init__(
-        self, config: StepConfig, code: StepCode, context: Context, activity: Activity
+        self, config: StepConfig, code: Step, context: Context, activity: Activity
     ) -> None:
-        self.config, self.code, self.job, self.context = config, code, code.job, context
+        self.config, self.code, self.context = config, code, context
         self.tally: Counter[str] = Counter()  # the built-in counters
         self.shares: dict[str, int] = {}  # this attempt's, of each of the step's resources
         self._activity = activity
         # Looked up before `setup`, so that state which it keeps under a hook's name does no harm.
-        self.hooks = {name: hook(self.job, name) for name in HOOKS}
-        self._trusts_combiner = isinstance(self.job, BuiltInJob) and self.job.is_trusted
+        self.hooks = dict.fromkeys(HOOKS) | code.hooks()
+        self._trusts_combiner = code.trusts_combiner
         if isinstance(reduce := self.hooks["reduce"], Merged) and not self.hooks["combine"]:
             self.hooks["combine"], self._trusts_combiner = reduce.combine, reduce.is_trusted
         is_plain_sum = fold_in_kernel(self.hooks)
         self._trusts_combiner |= is_plain_sum
         if not config.uses_combiner:
             self.hooks["combine"] = None
-        if config.half is Half.SHUFFLE:
+        if config.checkpoint is Checkpoint.READ:
             self.hooks["map"] = self.hooks["finish_map"] = context.counts = None
-        attach(self.job, context)
+        code.attach(context)
         activity.watch((config.step, "counts"), context)
-
-    @property
-    def name(self) -> str:
-        return self.job.label if isinstance(self.job, Operator) else type(self.job).__name__
 
     def counts(self) -> dict[str, int]:
         counts = {**(self.context.counts or {}), **self.tally}
@@ -67,9 +60,9 @@ class RunningStep:
 
     @contextlib.contextmanager
     def at_work(self, explain: Callable[[BaseException], object] | None = None) -> Iterator[None]:
-        """An error here is this step's, unless an operator further on has already claimed it."""
+        """An error here is this step's, unless a step further on has already claimed it."""
         try:
-            with helpers.serving(self.job):
+            with helpers.serving(self.context):
                 yield
         except (Exception, SystemExit) as error:
             is_its_own = self.blame(error)
@@ -78,8 +71,8 @@ class RunningStep:
             raise
 
     def blame(self, error: BaseException) -> bool:
-        if step_at_fault(error) is None and isinstance(self.job, Operator):
-            error.add_note(f"Step:   {self.job.label}, added at {self.job.place}")
+        if step_at_fault(error) is None and self.code.place:
+            error.add_note(f"Step:   {self.code.label}, added at {self.code.place}")
         return blame(error, self.config.step)
 
     def merging(self, merger: Merger, hook_name: str) -> contextlib.AbstractContextManager[None]:
@@ -87,10 +80,8 @@ class RunningStep:
             if merger.values is None:
                 if not isinstance(error, Error | OSError):
                     error.add_note(f"While unpickling, at or after the key {short(merger.key)}")
-            elif not isinstance(self.job, Operator):
-                error.add_note(f"In {hook_name}, for the key {short(merger.key)}")
-            elif isinstance(self.job, Keyed) and not isinstance(self.job.key, Constant):
-                error.add_note(f"Key:    {short(merger.key)}")
+            elif note := self.code.note_on_key(hook_name, merger.key):
+                error.add_note(note)
 
         self._activity.watch((self.config.step, hook_name), merger)
         return self.at_work(explain)

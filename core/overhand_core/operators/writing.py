@@ -10,17 +10,16 @@ from datetime import date
 from enum import Enum
 from typing import Any, BinaryIO, cast
 
-from overhand_core.code.program import PartStyle
 from overhand_core.digests import Digesting
 from overhand_core.errors import Error, short
 from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import field_text
-from overhand_core.formats.parquet import Parquet
 from overhand_core.kernel import Keying, Merger, Sink, Unpairing
 from overhand_core.plan.results import PartFiles
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
+from overhand_core.steps.part_style import PartStyle
 
 from .activity import Activity
 
@@ -41,9 +40,7 @@ class PartWriter:
 
     @contextlib.contextmanager
     def one_file(self, name: str) -> Iterator[Sink]:
-        writer = self._style.format
-        if isinstance(writer, Parquet):
-            writer = writer.in_folder(posixpath.dirname(name))
+        writer = self._style.format.in_folder(posixpath.dirname(name))
         with self._new_file(name) as file, writer.sink(file) as sink:
             self._activity.watch(self._prefix, sink)
             yield sink

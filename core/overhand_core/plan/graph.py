@@ -1,9 +1,9 @@
 """A job as a graph of stages.
 
-    stage = inputs > a chain of operators, in one process > one or several outputs
+    stage = inputs > a chain of steps, in one process > one or several outputs
 
 An input names where it comes from, and only an earlier stage can be named, so the order of
-`JobSpec.stages` is an order in which they can run. The operators travel with the job's code.
+`JobSpec.stages` is an order in which they can run. The steps travel with the job's code.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -50,11 +50,15 @@ class Phase(StrEnum):
     CONFORM = "conform"  # gives part files one schema
 
 
-class Half(StrEnum):
-    """Range cuts move with every new file. So that a map can be reused, it is kept from them."""
+class Checkpoint(StrEnum):
+    """Of a job's map output, before a shuffle that is cut by a sample of its keys.
 
-    MAP = "map"  # writes the pairs to part files, just as the shuffle would have got them
-    SHUFFLE = "shuffle"  # reads those, and calls no map
+    Range cuts move with every new file. A map that ends in a checkpoint never sees the cuts, so it
+    can still be reused.
+    """
+
+    WRITE = "write"  # writes the pairs to part files, just as the shuffle would have got them
+    READ = "read"  # shuffles those, and calls no map
 
 
 class InputFiles(Struct, frozen=True, tag=True):
@@ -148,7 +152,9 @@ class Stage(Struct, frozen=True):
     # These two give a digest for each thing that its tasks depend on, by a name that users know.
     fingerprint: dict[str, str] = {}  # all of them, if the job has `reuse`
     layout: dict[str, str] = {}  # those that even a resumed job must have as they were
-    half: Half | None = None  # if its last step's map and shuffle are in stages of their own
+    checkpoint: Checkpoint | None = (
+        None  # if its last step's map and shuffle are in stages of their own
+    )
     paths: tuple[str, ...] = ()  # that its code holds, and that a library may read unseen
 
     @property

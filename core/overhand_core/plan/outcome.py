@@ -17,7 +17,7 @@ from overhand_core.profile.model import StageProfile
 from overhand_core.profile.totals import Totals
 
 from .flow import FlowNode, flow_of, stage_title
-from .graph import Half, JobSpec, Phase
+from .graph import Checkpoint, JobSpec, Phase
 from .planner import parts_of, schemas_of
 from .results import FinishedStage, HotKey, PartFiles, PartitionSize, StepTally, TaskResult
 
@@ -118,7 +118,11 @@ def stage_name(spec: JobSpec, number: int) -> str:
     if title := stage_title(spec, stage):
         return title
     first, *later = stage.steps
-    phase = "shuffle" if stage.half is Half.SHUFFLE and stage.phase is Phase.MAP else stage.phase
+    phase = (
+        "shuffle"
+        if stage.checkpoint is Checkpoint.READ and stage.phase is Phase.MAP
+        else stage.phase
+    )
     name = f"step {first + 1} {phase}" if len(spec.steps) > 1 else str(phase)
     return ", ".join([name, *(f"step {step + 1} map" for step in later)])
 

@@ -49,8 +49,8 @@ class Progress:
         if number not in self.plans and self.finished.keys() >= parents[number]:
             stages, ancestors = self.spec.stages, self._ancestors_that_count(number)
             steps = tuple(self._step_config(step, ancestors) for step in stages[number].steps)
-            if half := stages[number].half:
-                steps = (*steps[:-1], replace(steps[-1], half=half))
+            if checkpoint := stages[number].checkpoint:
+                steps = (*steps[:-1], replace(steps[-1], checkpoint=checkpoint))
             readers = [stages[reader] for reader in self.links.readers[number]]
             self.plans[number] = plan_stage(self.spec, number, self.finished, steps, readers)
         return self.plans.get(number)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
 from overhand_core.settings import Settings
 
-from .graph import Half, Keeping, Phase, Side
+from .graph import Checkpoint, Keeping, Phase, Side
 
 
 class AttemptId(Struct, frozen=True, order=True):
@@ -104,7 +104,7 @@ class StepConfig(Struct, frozen=True):
     uses_combiner: bool = True
     settings: Settings = Settings()
     enters: int | None = None
-    half: Half | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class BucketInput(Struct, frozen=True):

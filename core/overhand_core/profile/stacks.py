@@ -33,7 +33,7 @@ _PARTS = {  # of the engine, by module
     "operators.map": PASSING,
     "operators.batching": PASSING,
     "operators.piping": PASSING,
-    "pipeline.batches": PASSING,
+    "steps.batches": PASSING,
     "operators.calling": CALLING,
     "operators.reduce": _MERGING,
     "operators.shuffling": _SORTING,

@@ -27,7 +27,7 @@ def slot_of(config: StageConfig, task: Task) -> str:
 def shape_of(config: StageConfig, task: Task) -> dict[str, str]:
     """All else that decides how its output fits with that of other tasks."""
     outputs = [one.is_output if isinstance(one, PartsConfig) else one for one in config.outputs]
-    steps = [(step.uses_combiner, step.half) for step in config.steps]
+    steps = [(step.uses_combiner, step.checkpoint) for step in config.steps]
     shape = config.layout | {"the division of its output": digest_of(outputs, steps)}
     for one in task.work.ranges if isinstance(task.work, Split) else ():
         file = one.file

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand_core.code.program import PartStyle, Program
+from overhand_core.code.program import Program
 from overhand_core.errors import StateWasCarried
 from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
@@ -17,8 +17,7 @@ from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.shuffling import Shuffler, write_buckets
 from overhand_core.operators.step import RunningStep
 from overhand_core.operators.writing import PartWriter
-from overhand_core.pipeline.batches import MapBatches
-from overhand_core.plan.graph import Half
+from overhand_core.plan.graph import Checkpoint
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
     BucketsConfig,
@@ -30,6 +29,7 @@ from overhand_core.plan.tasks import (
     Split,
 )
 from overhand_core.profile.sampler import Sampler
+from overhand_core.steps.part_style import PartStyle
 
 from .assignment import Assignment
 from .carried_state import CarriedState
@@ -66,7 +66,7 @@ class Attempt:
             context = self._assignment.new_context(config.step)
             step = RunningStep(config, code, context, self.activity)
             with step.at_work():
-                self._program.enter(config.enters, vars(code.job)["function"])
+                self._program.enter(config.enters, code.function)
 
     def run(self) -> TaskResult:
         self.load()
@@ -105,8 +105,7 @@ class Attempt:
     def _run_chain(self, work: Split | Partition) -> TaskResult:
         chain = self._new_chain()
         shedder, state, unwatched = self.shedder, None, self._program.stages_not_worth_watching
-        sizes = (step.job.size for step in chain.steps if isinstance(step.job, MapBatches))
-        shedder.batch_size = max(sizes, default=1)
+        shedder.batch_size = max(step.code.batch_size or 1 for step in chain.steps)
         is_a_piece = shedder.span != Span()
         if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
             state = CarriedState(chain.steps, self._program)
@@ -172,7 +171,7 @@ class Attempt:
     ) -> contextlib.AbstractContextManager[Sink]:
         step = chain.steps[-1]
         style = step.code.output if config.is_output else PartStyle()
-        if step.config.half is Half.MAP:
+        if step.config.checkpoint is Checkpoint.WRITE:
             style = PartStyle(Unshuffled())
         writer = self._writers[number] = self._writer(style, config, number)
         name = style.name_of(self._id.index)

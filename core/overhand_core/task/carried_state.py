@@ -13,10 +13,8 @@ from collections.abc import Sequence
 
 from overhand_core.code import random_streams
 from overhand_core.code.program import Program
-from overhand_core.code.reach import callables_in
 from overhand_core.code.snapshot import Snapshot
 from overhand_core.operators.step import RunningStep
-from overhand_core.pipeline.operator import Operator
 
 _COSTLY_LOOK_SECONDS = 0.02
 _QUICK_TASK_SECONDS = 1
@@ -37,7 +35,7 @@ class CarriedState:
         for step in steps:
             if step.config.enters is not None:  # Its state lasts from task to task as it is.
                 continue
-            own.add(callables_in(step.job) if isinstance(step.job, Operator) else [step.job])
+            own.add(step.code.functions() if step.code.job is None else [step.code.job])
         # Unseeded draws are as good from any stream, unless they decide which records there are.
         has_own_format = not all(type(one).__module__.startswith("overhand") for one in formats)
         self._minds_global_draws = program.is_seeded or has_own_format

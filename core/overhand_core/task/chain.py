@@ -22,11 +22,7 @@ from overhand_core.operators.shedding import Shedder
 from overhand_core.operators.skipping import Skipper
 from overhand_core.operators.step import RunningStep
 from overhand_core.operators.upstream import upstreams_of
-from overhand_core.pipeline.grouping import Keyed, Reduce
-from overhand_core.pipeline.items import Calling, Read
-from overhand_core.pipeline.joins import Lookup
-from overhand_core.pipeline.operator import Operator
-from overhand_core.plan.graph import Half, Phase, resource_id
+from overhand_core.plan.graph import Checkpoint, Phase, resource_id
 from overhand_core.plan.results import StepTally
 from overhand_core.plan.tasks import BucketsConfig, Partition, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
@@ -49,7 +45,7 @@ class Chain:
         self._records: dict[RunningStep, int] = {}  # that each had passed on, after `rewind`
         self.circumstances = Circumstances(program) if self._config.fingerprint else None
         self.steps = list(map(self._start, self._config.steps))
-        self._grouping_here = {step for step in self.steps[1:-1] if isinstance(step.job, Keyed)}
+        self._grouping_here = {step for step in self.steps[1:-1] if step.code.has_key}
         self._upstreams = upstreams_of(self.steps)
         if self.circumstances:
             self.circumstances.begin()
@@ -62,15 +58,14 @@ class Chain:
         context.counts = {}
         code = self._program.fresh_step(config.step)
         if config.enters is not None:
-            own = vars(code.job)
-            own["function"] = self._program.lasting.in_place_of(own["function"], config.enters)
+            code.function = self._program.lasting.in_place_of(code.function, config.enters)
         step = RunningStep(config, code, context, self._activity)
-        for name, amount in code.job.resources.items() if isinstance(code.job, Operator) else ():
+        for name, amount in code.resources.items():
             step.shares[name] = self._assignment.task.shares.get(
                 resource_id(config.step, name), amount
             )
         stream = f"{self._id.stage} {config.step} {self._id.index}"
-        if is_first or not isinstance(step.job, Operator):
+        if is_first or step.code.takes_pairs:
             with step.at_work():
                 self._program.set_up(self._id.job, stream, step.hooks["setup"])
         else:  # The global generators are left alone, since a job's setup may have seeded them.
@@ -92,7 +87,7 @@ class Chain:
         """For the task's input. Closing `stack` finishes the later steps."""
         files = stack.enter_context(contextlib.ExitStack())
         first, sink = self.steps[0], self._open_later_steps(sink, stack)
-        if isinstance(first.job, Operator):
+        if not first.code.takes_pairs:
             sink = self._piped(first, sink, stack)
         self._activity.watch("input", sink)
         mapper = Mapper(first, sink, self._skipper(first, stack), self._activity)
@@ -112,11 +107,11 @@ class Chain:
         """From the end, since each needs the next one's sink."""
         for before, step in reversed(list(itertools.pairwise(self.steps))):
             self._sinks[step] = sink
-            if isinstance(step.job, Operator):
+            if not step.code.takes_pairs:
                 sink = self._piped(step, sink, stack)
             else:
                 mapper = Mapper(step, sink, self._skipper(step, stack), self._activity)
-                origin = f"the output of {before.name} (task {self._id.index})"
+                origin = f"the output of {before.code.label} (task {self._id.index})"
                 # Where blocks end decides which of two steps gets each number of a seeded stream.
                 is_paced = self._assignment.task.may_shed and not self._program.is_seeded
                 sink = stack.enter_context(mapper.fed_from(origin, is_paced))
@@ -126,15 +121,15 @@ class Chain:
         return sink
 
     def _piped(self, step: RunningStep, sink: Sink, stack: contextlib.ExitStack) -> Sink:
-        if isinstance(step.job, Lookup):
-            step.job.table = self._table(step)
+        if any(source.table_for == step.config.step for source in self._config.bucket_inputs):
+            step.code.table = self._table(step)
         if step in self._grouping_here:
             sink = stack.enter_context(grouped_here(step, sink, self.scratch(step)))
         upstream = self._upstreams[step]
         skipper = self._skipper(step, stack)
         pipe = Pipe(step, upstream, sink, skipper, self._activity, self._program.lasting)
         sink = stack.enter_context(pipe.open())
-        if isinstance(sink, Marking) and not upstream.may_hold_items:
+        if isinstance(sink, Marking) and not upstream.holds_items:
             self._marking = sink
         return sink
 
@@ -187,15 +182,15 @@ class Chain:
             self._records[step] = saved.records
             if "reduce_input_groups" in step.tally:
                 step.tally["reduce_output_records"] = saved.records
-            elif not isinstance(step.job, Operator):
+            elif step.code.takes_pairs:
                 step.tally["map_output_records"] = saved.records
         return True
 
     def _own_code(self, step: RunningStep) -> object:
         """That of the user's function which the step gives its records to."""
         reduces = step is self.steps[0] and self._config.phase is Phase.REDUCE
-        if isinstance(step.job, Calling) or (reduces and isinstance(step.job, Reduce)):
-            return code_called_by(step.job.function)
+        if step.code.function and (reduces or not step.code.has_key):
+            return code_called_by(step.code.function)
         return code_called_by(step.hooks["reduce" if reduces else "map"])
 
     def tallies(self) -> tuple[StepTally, ...]:
@@ -204,7 +199,7 @@ class Chain:
 
     def _count_as_a_job_would(self, step: RunningStep) -> None:
         """Records count where they are read from the input, and where they leave a map task."""
-        if not isinstance(step.job, Read):
+        if not step.code.reads_input:
             step.tally.pop("map_input_records", None)
         is_map_side = step is not self.steps[0] or self._config.phase is Phase.MAP
         has_left = self._config.buckets or self._config.phase is Phase.MAP
@@ -214,10 +209,10 @@ class Chain:
     def _tally(self, step: RunningStep) -> StepTally:
         if spilled := sum(one.spilled_records for owner, one in self._scratches if owner is step):
             step.tally["spilled_records"] = spilled
-        if isinstance(step.job, Operator):
+        if not step.code.takes_pairs:
             self._count_as_a_job_would(step)
         records = self._records.get(step, self._sinks[step].records)
-        if step.config.half is Half.SHUFFLE:  # Its other half has counted them.
+        if step.config.checkpoint is Checkpoint.READ:  # The stage that wrote it has counted them.
             del step.tally["map_input_records"], step.tally["map_output_records"]
             records = 0
         tally = StepTally(step.config.step, step.counts(), records=records)

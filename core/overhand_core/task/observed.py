@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from overhand_core.code.program import Program
-from overhand_core.code.reach import callables_in
 from overhand_core.operators.activity import Activity
 from overhand_core.operators.step import RunningStep
-from overhand_core.pipeline.operator import Operator
 
 
 class Observed:
@@ -24,10 +22,10 @@ class Observed:
 
     def step_functions(self) -> list[tuple[str, str, Any]]:
         return [
-            (step.job.label, step.job.place, function)
+            (step.code.label, step.code.place, function)
             for step in self.steps
-            if isinstance(step.job, Operator)
-            for function in callables_in(step.job)
+            if not step.code.takes_pairs
+            for function in step.code.functions()
             if not str(getattr(function, "__module__", "")).startswith("overhand_core")
         ]
 

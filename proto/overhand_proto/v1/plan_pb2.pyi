@@ -63,27 +63,29 @@ SIDE_LEFT: Side.ValueType  # 1
 SIDE_RIGHT: Side.ValueType  # 2
 Global___Side: _TypeAlias = Side  # noqa: Y015
 
-class _Half:
+class _Checkpoint:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
 
-class _HalfEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Half.ValueType], _builtins.type):
+class _CheckpointEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Checkpoint.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
-    HALF_UNSPECIFIED: _Half.ValueType  # 0
-    HALF_MAP: _Half.ValueType  # 1
+    CHECKPOINT_UNSPECIFIED: _Checkpoint.ValueType  # 0
+    CHECKPOINT_WRITE: _Checkpoint.ValueType  # 1
     """writes the pairs to part files, just as the shuffle would have got them"""
-    HALF_SHUFFLE: _Half.ValueType  # 2
-    """reads those, and calls no map"""
+    CHECKPOINT_READ: _Checkpoint.ValueType  # 2
+    """shuffles those, and calls no map"""
 
-class Half(_Half, metaclass=_HalfEnumTypeWrapper):
-    """Range cuts move with every new file. So that a map can be reused, it is kept from them."""
+class Checkpoint(_Checkpoint, metaclass=_CheckpointEnumTypeWrapper):
+    """Of a job's map output, before a shuffle that is cut by a sample of its keys. Range cuts move with
+    every new file. A map that ends in a checkpoint never sees the cuts, so it can still be reused.
+    """
 
-HALF_UNSPECIFIED: Half.ValueType  # 0
-HALF_MAP: Half.ValueType  # 1
+CHECKPOINT_UNSPECIFIED: Checkpoint.ValueType  # 0
+CHECKPOINT_WRITE: Checkpoint.ValueType  # 1
 """writes the pairs to part files, just as the shuffle would have got them"""
-HALF_SHUFFLE: Half.ValueType  # 2
-"""reads those, and calls no map"""
-Global___Half: _TypeAlias = Half  # noqa: Y015
+CHECKPOINT_READ: Checkpoint.ValueType  # 2
+"""shuffles those, and calls no map"""
+Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
 
 class _Phase:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -586,7 +588,7 @@ class Stage(_message.Message):
     MAY_SHED_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
-    HALF_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     split_size: _builtins.int
@@ -595,7 +597,7 @@ class Stage(_message.Message):
     """whether small files may share a task"""
     may_shed: _builtins.bool
     """whether a task may stop early, and leave the rest to new ones"""
-    half: Global___Half.ValueType
+    checkpoint: Global___Checkpoint.ValueType
     """if its last step's map and shuffle are in stages of their own"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -645,19 +647,19 @@ class Stage(_message.Message):
         may_shed: _builtins.bool = ...,
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        half: Global___Half.ValueType | None = ...,
+        checkpoint: Global___Checkpoint.ValueType | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_half", b"_half", "_split_size", b"_split_size", "half", b"half", "split_size", b"split_size"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_split_size", b"_split_size", "checkpoint", b"checkpoint", "split_size", b"split_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_half", b"_half", "_split_size", b"_split_size", "fingerprint", b"fingerprint", "half", b"half", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_split_size", b"_split_size", "checkpoint", b"checkpoint", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__half: _TypeAlias = _typing.Literal["half"]  # noqa: Y015
-    _WhichOneofArgType__half: _TypeAlias = _typing.Literal["_half", b"_half"]  # noqa: Y015
+    _WhichOneofReturnType__checkpoint: _TypeAlias = _typing.Literal["checkpoint"]  # noqa: Y015
+    _WhichOneofArgType__checkpoint: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint"]  # noqa: Y015
     _WhichOneofReturnType__split_size: _TypeAlias = _typing.Literal["split_size"]  # noqa: Y015
     _WhichOneofArgType__split_size: _TypeAlias = _typing.Literal["_split_size", b"_split_size"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__half) -> _WhichOneofReturnType__half | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__checkpoint) -> _WhichOneofReturnType__checkpoint | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__split_size) -> _WhichOneofReturnType__split_size | None: ...
 

@@ -518,14 +518,14 @@ class StepConfig(_message.Message):
     USES_COMBINER_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     ENTERS_FIELD_NUMBER: _builtins.int
-    HALF_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """an index into JobSpec.steps"""
     uses_combiner: _builtins.bool
     settings: _builtins.str
     """as in the StepSpec"""
     enters: _builtins.int
-    half: _plan_pb2.Half.ValueType
+    checkpoint: _plan_pb2.Checkpoint.ValueType
     """as in the Stage"""
     @_builtins.property
     def side_files(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.SideFile]: ...
@@ -542,20 +542,20 @@ class StepConfig(_message.Message):
         uses_combiner: _builtins.bool = ...,
         settings: _builtins.str = ...,
         enters: _builtins.int | None = ...,
-        half: _plan_pb2.Half.ValueType | None = ...,
+        checkpoint: _plan_pb2.Checkpoint.ValueType | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "enters", b"enters", "half", b"half"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_enters", b"_enters", "checkpoint", b"checkpoint", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "_half", b"_half", "earlier_counters", b"earlier_counters", "enters", b"enters", "half", b"half", "settings", b"settings", "side_files", b"side_files", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_enters", b"_enters", "checkpoint", b"checkpoint", "earlier_counters", b"earlier_counters", "enters", b"enters", "settings", b"settings", "side_files", b"side_files", "step", b"step", "uses_combiner", b"uses_combiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__checkpoint: _TypeAlias = _typing.Literal["checkpoint"]  # noqa: Y015
+    _WhichOneofArgType__checkpoint: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint"]  # noqa: Y015
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015
-    _WhichOneofReturnType__half: _TypeAlias = _typing.Literal["half"]  # noqa: Y015
-    _WhichOneofArgType__half: _TypeAlias = _typing.Literal["_half", b"_half"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__checkpoint) -> _WhichOneofReturnType__checkpoint | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__enters) -> _WhichOneofReturnType__enters | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__half) -> _WhichOneofReturnType__half | None: ...
 
 Global___StepConfig: _TypeAlias = StepConfig  # noqa: Y015
 

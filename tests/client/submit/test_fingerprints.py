@@ -16,7 +16,8 @@ from support.rerunning import Rerunner
 SCRIPT = """
 import dataclasses, functools, json, random, sys
 import overhand
-from overhand._dataset import actions, recipe
+from overhand._dataset import actions
+from overhand._submit.compiler import recipe
 from overhand._submit.submission import prepare
 
 {top}

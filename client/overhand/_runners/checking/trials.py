@@ -14,17 +14,17 @@ from msgspec.structs import replace
 
 from overhand._results.result import Result
 from overhand._submit.inputs import Listing, list_input
-from overhand._submit.submission import Submission
+from overhand._submit.prepared import PreparedStep
+from overhand._submit.submission import Submission, of_jobs
 from overhand_core.api import counters
-from overhand_core.api.job import hook
 from overhand_core.api.partitioners import HashPartitioner
-from overhand_core.code.program import PartStyle
 from overhand_core.combine.comparing import Comparison
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.files.descriptions import Output
 from overhand_core.formats.records import Records
 from overhand_core.kernel import encode_key
 from overhand_core.plan.graph import Placement, ToBuckets
+from overhand_core.steps.part_style import PartStyle
 from overhand_core.task.failure import explain
 
 from ..inline import run_inline
@@ -44,13 +44,13 @@ class Verdict(NamedTuple):
 def check(submission: Submission, records: int) -> Iterator[Verdict]:
     """An error in the plain run is raised: there is then nothing to compare."""
     listing, earlier = submission.input, dict[str, int]()
+    formats = submission.steps[0].code.input_formats
     for step in submission.steps:
-        name = step.name
+        name = step.code.label
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
-            files, formats = take_sample(listing.files, listing.formats, records, Path(folder))
-            sampled = step.with_code(input_formats=tuple(formats), output=PartStyle())
-            alone = Submission(submission.id, name, [sampled], Listing(files), Output(typed=True))
-            trials = _Trials(alone, earlier)
+            files, readers = take_sample(listing.files, formats, records, Path(folder))
+            sampled = step.with_code(input_formats=tuple(readers), output=PartStyle())
+            trials = _Trials(submission.id, sampled, Listing(files), earlier)
             count = trials.plain.counters["map_input_records"]
             if not trials.plain.counters["map_output_records"]:
                 raise UsageError(
@@ -60,20 +60,22 @@ def check(submission: Submission, records: int) -> Iterator[Verdict]:
             yield Verdict(f"{name} runs on a sample of {count:,} records")
             yield from trials.verdicts()
         listing = list_input(trials.plain, Records())
+        formats = tuple(listing.formats)
         earlier = counters.total([earlier, counters.own(trials.plain.counters)])
 
 
 class _Trials:
-    def __init__(self, submission: Submission, earlier_counters: dict[str, int]) -> None:
-        self._submission, self._earlier_counters = submission, earlier_counters
-        (self._step,) = submission.steps
-        self._job, self._partitioner = self._step.code.job, self._step.code.partitioner
+    def __init__(
+        self, job_id: str, step: PreparedStep, listing: Listing, earlier_counters: dict[str, int]
+    ) -> None:
+        self._job_id, self._step, self._listing = job_id, step, listing
+        self._earlier_counters = earlier_counters
+        self._hooks, self._partitioner = step.code.hooks(), step.code.partitioner
         # What finish_reduce makes is meant to depend on the reducers.
-        self._needs_its_reducers = not self._step.shuffle or bool(hook(self._job, "finish_reduce"))
+        self._needs_its_reducers = not self._step.shuffle or "finish_reduce" in self._hooks
         self.plain = self._run()
 
     def verdicts(self) -> Iterator[Verdict]:
-        job = self._job
         repeated = self._compare(
             "A second run gives the same result",
             "A hook depends on more than its arguments: on chance, the time, or a global or class "
@@ -90,19 +92,19 @@ class _Trials:
             "relate records to each other, give them one key and do that in reduce.",
             cuts,
         )
-        if not self._needs_its_reducers and not hook(job, "partition"):
+        if not self._needs_its_reducers and "partition" not in self._hooks:
             yield self._compare(
                 "The number of reducers makes no difference",
                 "reduce keeps state between calls, and so depends on which keys share its task.",
                 {f"with {count} reducers": {"reducers": count} for count in _REDUCERS},
             )
-        if self._step.shuffle and (hook(job, "partition") or self._partitioner):
+        if self._step.shuffle and ("partition" in self._hooks or self._partitioner):
             yield self._placement(self._step.shuffle.reducers or max(_REDUCERS))
 
     def _placement(self, reducers: int) -> Verdict:
         """Watch where each group goes, which the result alone would not always show."""
-        job, partitioner = self._job, self._partitioner
-        partition, group = hook(job, "partition"), hook(job, "group")
+        partitioner = self._partitioner
+        partition, group = self._hooks.get("partition"), self._hooks.get("group")
         subject = "Each key goes to one reducer"
         if not partition and not (isinstance(partitioner, HashPartitioner) and partitioner.on):
             return Verdict(subject)
@@ -128,15 +130,17 @@ class _Trials:
                 return Verdict(subject, f"The job fails {way}. {meaning}\n{explain(error)}")
             for name in {**expected, **found}:
                 before, after = expected.get(name, []), found.get(name, [])
-                one, other = (sorted((v for _, v in pairs), key=repr) for pairs in (before, after))
-                if _ROUNDING.differ(one, other):
+                plain, changed = (
+                    sorted((v for _, v in pairs), key=repr) for pairs in (before, after)
+                )
+                if _ROUNDING.differ(plain, changed):
                     key = (before or after)[0][0]
-                    if not _ORDER_TOO.differ(one, other):
+                    if not _ORDER_TOO.differ(plain, changed):
                         meaning = "Only the order differs. If it comes from a set, sort that."
                     return Verdict(
                         subject,
-                        f"The key {short(key)} gives {_shown(one, other)} in a plain run, but "
-                        f"{_shown(other, one)} {way}. {meaning}",
+                        f"The key {short(key)} gives {_shown(plain, changed)} in a plain run, but "
+                        f"{_shown(changed, plain)} {way}. {meaning}",
                     )
         return Verdict(subject)
 
@@ -146,7 +150,8 @@ class _Trials:
         reducers: int = 1,
         shows_placement: bool = False,
     ) -> Result:
-        job, partitioner, shuffle = copy.copy(self._job), self._partitioner, self._step.shuffle
+        job: Any = copy.copy(self._step.code.job)
+        partitioner, shuffle = self._partitioner, self._step.shuffle
         vars(job)["combine"] = None  # Every run checks that by itself.
         if shows_placement:
             hooks = {"reduce": _own_index, "finish_reduce": None}
@@ -159,11 +164,12 @@ class _Trials:
             partitioner, shuffle = HashPartitioner(on), ToBuckets(Placement.FIXED, reducers)
         elif shuffle and shuffle.placement in (Placement.SAMPLED, Placement.BALANCED):
             shuffle = ToBuckets(Placement.FIXED, 1)
-        size = sum(file.size for file in self._submission.input.files)
+        size = sum(file.size for file in self._listing.files)
         step = self._step.with_code(job=job, partitioner=partitioner)
         settings = replace(step.settings, split_size=max(size // maps, 1))
         step = dataclasses.replace(step, shuffle=shuffle, settings=settings)
-        changed = dataclasses.replace(self._submission, steps=[step])
+        changed = of_jobs([step], self._listing, Output(typed=True))
+        changed = dataclasses.replace(changed, id=self._job_id)
         with contextlib.redirect_stdout(io.StringIO()):
             return run_inline(changed, earlier_counters=self._earlier_counters, is_a_trial=True)
 
@@ -186,7 +192,9 @@ def _by_key(result: Result) -> dict[bytes | str, list[tuple[Any, Any]]]:
 def _shown(values: list[Any], others: list[Any]) -> str:
     if len(values) > 5:
         differing = (
-            one for one, other in zip(values, others, strict=False) if _ROUNDING.differ(one, other)
+            value
+            for value, other in zip(values, others, strict=False)
+            if _ROUNDING.differ(value, other)
         )
         return f"{len(values):,} values, such as {short(next(differing, values[-1]))},"
     return ", ".join(map(short, values)) or "nothing"

@@ -1,7 +1,6 @@
 """Building a bundle: the job, the modules it leads to, and their globals as they are now."""
 
 import copy
-import dataclasses
 import inspect
 import os
 import sys
@@ -12,11 +11,10 @@ from overhand._submit.requirements import without_block
 from overhand_core import limits
 from overhand_core.code.bundle import PYTHON, Bundle, Module, Unsent, Variable
 from overhand_core.code.log_levels import LogLevels
-from overhand_core.code.program import StepCode
 from overhand_core.code.reach import Reach, globals_read
 from overhand_core.errors import UsageError
-from overhand_core.pipeline.operator import Operator
 from overhand_core.sizes import format_size
+from overhand_core.steps.base import Step
 
 from . import state
 from .data import package_data
@@ -36,7 +34,7 @@ from .sources import (
 
 
 def build_bundle(
-    steps: Sequence[StepCode], definitions: Iterable[tuple[str, str]]
+    steps: Sequence[Step], definitions: Iterable[tuple[str, str]]
 ) -> tuple[Bundle, Imports]:
     """`definitions` are the module and name of each class that the input needs."""
     builder = _Builder()
@@ -59,7 +57,7 @@ class _Builder:
         self._unsent: list[Unsent] = []
         self._sent_globals: set[str] = set()  # of the script
 
-    def build(self, steps: Sequence[StepCode], definitions: Iterable[tuple[str, str]]) -> Bundle:
+    def build(self, steps: Sequence[Step], definitions: Iterable[tuple[str, str]]) -> Bundle:
         try:
             pickled = tuple(map(self._pickle_step, steps))
             for home, name in definitions:
@@ -70,7 +68,7 @@ class _Builder:
             pickled_state = self._pickle_state()
         except Exception as error:
             raise self._refusal(steps, error) from None
-        if operators := [step.job for step in steps if isinstance(step.job, Operator)]:
+        if operators := [step for step in steps if step.job is None]:
             self._check_pipeline(operators)
         modules = {
             name: Module(
@@ -94,22 +92,21 @@ class _Builder:
             is_seeded=is_seeded(steps, loaded),
         )
 
-    def imports(self, steps: Sequence[StepCode]) -> Imports:
-        jobs, script = [step.job for step in steps], self._script.name if self._script else ""
-        return Imports(jobs, self.pickler, self._sources, self._visited, script, self._loaded)
+    def imports(self, steps: Sequence[Step]) -> Imports:
+        script = self._script.name if self._script else ""
+        return Imports(steps, self.pickler, self._sources, self._visited, script, self._loaded)
 
-    def _refusal(self, steps: Sequence[StepCode], error: Exception) -> UsageError:
-        jobs = [step.job for step in steps]
-        if found := refusal(jobs, CodePickler(self._script).dumps):
+    def _refusal(self, steps: Sequence[Step], error: Exception) -> UsageError:
+        if found := refusal(steps, CodePickler(self._script).dumps):
             return found
-        names = " > ".join(type(job).__name__ for job in jobs if not isinstance(job, Operator))
+        names = " > ".join(step.label for step in steps if step.job is not None)
         advice = " Open files, locks and connections in setup(), not in __init__ or as globals."
         return UsageError(
             f"{names or 'The pipeline'} cannot be sent to the workers: {error}."
             + (advice if names else "")
         )
 
-    def _check_pipeline(self, operators: list[Operator]) -> None:
+    def _check_pipeline(self, operators: list[Step]) -> None:
         if self._edited:
             raise UsageError(
                 f"{self._edited[0]} has been edited since it was imported, so the workers would "
@@ -130,13 +127,15 @@ class _Builder:
                         operator, f"{function.__name__}'s variable {name}", main[name]
                     )
 
-    def _pickle_step(self, step: StepCode) -> bytes:
+    def _pickle_step(self, step: Step) -> bytes:
+        if step.job is None:
+            return self.pickler.dumps_sharing_code(step)
         job = copy.copy(step.job)
         for name, value in vars(step.job).items():
             is_the_classes = inspect.getattr_static(type(job), name, None) is value
             if is_the_classes and not isinstance(value, state.SCALARS):
                 vars(job)[name] = self.pickler.share(value)
-        return self.pickler.dumps_sharing_code(dataclasses.replace(step, job=job))
+        return self.pickler.dumps_sharing_code(step.replace(job=job))
 
     def _pickle_state(self) -> bytes:
         """What is pickled may lead to more modules, which have globals of their own."""

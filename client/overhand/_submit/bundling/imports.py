@@ -20,14 +20,13 @@ from overhand_core.api.job import Job
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.code.reach import Reach
 from overhand_core.inspection import code_objects
-from overhand_core.pipeline.batches import MapBatches
+from overhand_core.steps.base import Step
 
 from .pickling import CodePickler, imports_in
 from .script import is_guard
 from .sources import SourceFile, imports_among, is_local_module, locate, modules_behind
 
 _IMPORTS_UNSEEN = re.compile(r"\b(import_module|__import__|entry_points|pickle|joblib)\b")
-_FOR_BATCHES = {"pandas": ["pandas"], "numpy": ["numpy"]}
 
 
 class Imports:
@@ -35,7 +34,7 @@ class Imports:
 
     def __init__(
         self,
-        jobs: Sequence[Job],
+        steps: Sequence[Step],
         pickler: CodePickler,
         sources: Mapping[str, SourceFile],
         named: Iterable[str],
@@ -43,14 +42,9 @@ class Imports:
         loaded: Callable[[str], ModuleType | None],
     ) -> None:
         """`named` are all the modules that any of the sources may import."""
-        self._jobs, self._pickler, self._script, self._loaded = jobs, pickler, script, loaded
+        self._steps, self._pickler, self._script, self._loaded = steps, pickler, script, loaded
         self.sources = sources
-        self._for_batches = [
-            name
-            for job in jobs
-            if isinstance(job, MapBatches)
-            for name in _FOR_BATCHES.get(job.form, ())
-        ]
+        self._for_batches = [name for step in steps for name in step.modules]
         self._named = {*named, *self._for_batches}
 
     @functools.cached_property
@@ -89,7 +83,7 @@ class Imports:
 
     @functools.cached_property
     def _functions(self) -> list[FunctionType]:
-        reached = (Reach(job, is_local_module).functions for job in self._jobs)
+        reached = (Reach(step, is_local_module).functions for step in self._steps)
         by_value = (one for one in self._pickler.by_value if isinstance(one, FunctionType))
         return [*by_value, *(function for functions in reached for function in functions)]
 
@@ -99,7 +93,7 @@ class Imports:
         codes = [one.__code__ for one in self._functions]
         codes += [inner for code in codes for inner in code_objects(code)]
         named = {*dir(Job), *(name for code in codes for name in code.co_names)}
-        members = (one for job in self._jobs for one in inspect.getmembers_static(type(job)))
+        members = (one for step in self._steps for one in inspect.getmembers_static(type(step.job)))
         return [getattr(value, "__func__", value) for name, value in members if name not in named]
 
     def _closure(

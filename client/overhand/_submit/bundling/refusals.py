@@ -9,12 +9,11 @@ from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from overhand_core.annotations import DEFERRING
-from overhand_core.api.job import Job
-from overhand_core.code.reach import callables_in, variables_of
+from overhand_core.code.reach import variables_of
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.errors import UsageError
 from overhand_core.kernel.fields import function_label
-from overhand_core.pipeline.operator import Operator
+from overhand_core.steps.base import Step
 
 from .sources import is_local_module
 
@@ -48,12 +47,12 @@ def is_a_connection(value: Any) -> bool:
     return is_the_clients_own(value) and _CLIENTS_OWN[type(value).__name__] is _FOR_A_CLIENT
 
 
-def refusal(jobs: Iterable[Job], copy: Callable[[Any], object]) -> UsageError | None:
+def refusal(steps: Iterable[Step], copy: Callable[[Any], object]) -> UsageError | None:
     """For the first step of a pipeline that holds something for which `copy` fails."""
-    for job in jobs:
-        for function in callables_in(job) if isinstance(job, Operator) else ():
+    for step in steps:
+        for function in step.functions() if step.job is None else ():
             if found := _culprit(function_label(function), function, copy, {}):
-                return cannot_travel(job, *found)
+                return cannot_travel(step, *found)
     return None
 
 

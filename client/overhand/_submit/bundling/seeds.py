@@ -18,9 +18,8 @@ from typing import Any
 from overhand_core.code import random_streams
 from overhand_core.code.bundle import homes_of
 from overhand_core.code.origins import is_local
-from overhand_core.code.program import StepCode
 from overhand_core.code.reach import Reach, variables_of
-from overhand_core.pipeline.operator import Operator
+from overhand_core.steps.base import Step
 
 from .sources import is_local_module
 
@@ -32,7 +31,7 @@ _HAS_NO_SEED = re.compile(r"[\w.(]+\((None)?\)+|.*default_factory=[\w.]+\)")
 _used: set[str] = set()
 
 
-def take_seeds(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> dict[str, str]:
+def take_seeds(steps: Sequence[Step], modules: Iterable[ModuleType]) -> dict[str, str]:
     """The state of each global generator, by library. Nothing that was seeded is disturbed.
 
     One that is as it was for an earlier job is left out unless the program seeds it, and the
@@ -51,12 +50,12 @@ def take_seeds(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> dict
     return seeds if new == seeds or is_seeded(steps, program) else new
 
 
-def is_seeded(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> bool:
+def is_seeded(steps: Sequence[Step], modules: Iterable[ModuleType]) -> bool:
     """Whether the program seeds a global generator anywhere."""
     return _seeds_globally(_source_of(_with_homes(steps, modules)))
 
 
-def _with_homes(steps: Sequence[StepCode], modules: Iterable[ModuleType]) -> set[ModuleType]:
+def _with_homes(steps: Sequence[Step], modules: Iterable[ModuleType]) -> set[ModuleType]:
     homes = (sys.modules.get(home) for step in steps for home in homes_of(step.job))
     return {*modules, *filter(None, homes)}
 
@@ -66,21 +65,21 @@ def _seeds_globally(source: str) -> bool:
     return bool(_SEEDS_GLOBALLY.search(source))
 
 
-def _advance_unseeded(steps: Sequence[StepCode], modules: set[ModuleType]) -> None:
+def _advance_unseeded(steps: Sequence[Step], modules: set[ModuleType]) -> None:
     for module in modules:
         for name, generator in _generators_in(vars(module)):
             if _is_unseeded(name, _source_of(modules)):
                 random_streams.draw(generator)
     for step in steps:
-        for name, generator in _generators_in(vars(step.job)):
+        for name, generator in _generators_in(step.parameters()):
             if _is_unseeded(name, _source_of_class(type(step.job))):
                 random_streams.draw(generator)
 
 
-def _advance_captured(steps: Sequence[StepCode], modules: set[ModuleType]) -> None:
+def _advance_captured(steps: Sequence[Step], modules: set[ModuleType]) -> None:
     """The unseeded generators that a pipeline's functions name."""
     is_program = functools.cache(is_local_module)
-    operators = (step.job for step in steps if isinstance(step.job, Operator))
+    operators = (step for step in steps if step.job is None)
     for function in {one for job in operators for one in Reach(job, is_program).functions}:
         for name, generator in _generators_in(dict(variables_of(function))):
             own = _code_in("".join(linecache.getlines(function.__code__.co_filename)))

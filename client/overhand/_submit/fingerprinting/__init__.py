@@ -15,9 +15,8 @@ from msgspec.structs import replace
 
 from overhand._submit.bundling.data import data_in
 from overhand._submit.inputs import Listing
-from overhand._submit.settings import PreparedStep
+from overhand._submit.prepared import PreparedStep
 from overhand_core import VERSION
-from overhand_core.api.job import BulkJob
 from overhand_core.code.decimal_context import DecimalContext
 from overhand_core.plan.graph import Links, Stage, reachable
 
@@ -132,11 +131,11 @@ class _Program:
     def _texts_and_folders(self, number: int) -> tuple[set[str], set[str]] | None:
         """Only code that is not Python's can open a file without the witness being told."""
         survey = self._survey([number])
-        jobs = [self._steps[step].code.job for step in self._stages[number].steps]
+        codes = [self._steps[step].code for step in self._stages[number].steps]
         if not (
             self._uses_packages(survey)
             or survey.homes & _OPENING_UNSEEN
-            or any(isinstance(job, BulkJob) for job in jobs)
+            or any(code.runs_programs for code in codes)
         ):
             return None
         finds_data = any(map(survey.mentions.has, _FINDING_DATA))

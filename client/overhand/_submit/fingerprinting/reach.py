@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from overhand._submit.settings import PreparedStep
-from overhand_core.api.job import HOOKS, BuiltInJob, Job
+from overhand._submit.prepared import PreparedStep
+from overhand_core.api.job import HOOKS, Job
 from overhand_core.reuse.seen import stamp_of_files
 
 from . import surroundings
@@ -32,7 +32,7 @@ def digest_of_reach(
     step: PreparedStep, hooks: Collection[str], used: object, is_inline: bool
 ) -> str:
     """Of these hooks of the job, and of an object that is `used` beside them."""
-    parts = _Parts(step.code.job)
+    parts = _Parts(Job() if step.code.job is None else step.code.job)
     reach = parts.survey(hooks, used)
     if feeding := set(parts.that_feed(reach)):
         reach = parts.survey({*hooks, *feeding}, used)
@@ -45,7 +45,7 @@ class _Parts:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        classes = [] if isinstance(job, BuiltInJob) else type(job).__mro__[::-1]
+        classes = [] if hasattr(type(job), "_overhand_adapter") else type(job).__mro__[::-1]
         classes = [cls for cls in classes if cls not in Job.__mro__]
         own = [cls for cls in classes if not is_library(cls.__module__)]
         # A mend may be in another script, to which the first one is no longer __main__.

@@ -4,20 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from overhand._submit.settings import PreparedStep
+from overhand._submit.prepared import PreparedStep
 from overhand_core.api.aggregates import Merged
-from overhand_core.api.job import HOOKS, BuiltInJob, Job, hook
+from overhand_core.api.job import HOOKS, Job
 from overhand_core.code.bundle import homes_of
-from overhand_core.pipeline.grouping import Reduce
-from overhand_core.pipeline.operator import Operator
 from overhand_core.plan.graph import Phase, Stage, ToParts
-from overhand_core.settings import SETTINGS
 
 from .values import is_library
 
 _MAPPING = frozenset({"setup", "map", "finish_map", "partition", "combine", "group"})
 _REDUCING = frozenset({"setup", "combine", "group", "reduce", "finish_reduce"})
-_FOR_MESSAGES = ("label", "place")
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ def job_classes(steps: Sequence[PreparedStep]) -> list[type]:
     return [cls for cls in dict.fromkeys(classes) if not is_library(cls.__module__)]
 
 
-def _is_wholly_the_users(job: Job) -> bool:
+def _is_wholly_the_users(job: Job | None) -> bool:
     bases = {cls.__module__ for cls in type(job).__mro__ if is_library(cls.__module__)}
     return bool(homes_of(job)) and bases <= {"overhand", "builtins", "abc", "typing"}
 
@@ -49,8 +45,8 @@ def roles_in(stage: Stage, steps: Sequence[PreparedStep]) -> Iterator[Role]:
         reduces = position == 0 and stage.phase is Phase.REDUCE
         hooks = _REDUCING if reduces else _MAPPING
         # Whether the combiner may be used is found by trying it together with `reduce`.
-        is_checked = hook(job, "combine") and settings.check_combiner
-        if is_checked or isinstance(hook(job, "reduce"), Merged):
+        is_checked = "combine" in code.hooks() and settings.check_combiner
+        if is_checked or isinstance(code.hooks().get("reduce"), Merged):
             hooks |= _REDUCING
         parts: dict[str, Any] = {
             "the settings": (settings.where(lambda setting: setting.affects_results), reduces),
@@ -61,24 +57,14 @@ def roles_in(stage: Stage, steps: Sequence[PreparedStep]) -> Iterator[Role]:
         if is_last and is_output:
             hooks |= {"folder"}
             parts["the output format"] = code.output
-        title = job.label.partition("(")[0] if isinstance(job, Operator) else type(job).__name__
+        title = code.label.partition("(")[0] if job is None else type(job).__name__
         if _is_wholly_the_users(job) and not any(
             getattr(cls, "__slots__", ()) for cls in type(job).__mro__
         ):
             parts[f"the step {title}"] = type(job)
             yield Role(type(job), hooks, parts, vars(job))
         else:
+            kind = type(code if job is None else job)
             only_maps = is_last and is_shuffled and not reduces
-            parts[f"the step {title}"] = type(job), _state_of(job, only_maps)
-            yield Role(type(job), frozenset(HOOKS), parts, {})
-
-
-def _state_of(job: Job, only_maps: bool) -> object:
-    if not isinstance(job, BuiltInJob):
-        slots = job.__getstate__() if hasattr(job, "__slots__") else None
-        own = sorted(item for item in vars(job).items() if item[0] not in ("reuse", "resume"))
-        return own, slots[1] if isinstance(slots, tuple) else None
-    if describe := getattr(job, "what_matters", None):
-        return describe(only_maps)
-    unused = {*_FOR_MESSAGES, *SETTINGS, *(["function"] * (only_maps and isinstance(job, Reduce)))}
-    return {name: value for name, value in vars(job).items() if name not in unused}
+            parts[f"the step {title}"] = kind, code.what_matters(only_maps)
+            yield Role(kind, frozenset(HOOKS), parts, {})

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from overhand_core.errors import UsageError
+from overhand_core.files.descriptions import InputFile
 from overhand_core.formats.base import SETTLED, Batch, Format, OpenFile, Source
 from overhand_core.kernel import Sink
 
-from .layout import Layout
+from . import footers
+from .layout import Layout, folders_above, layout_of
 
 
 def _with_pyarrow(module: str) -> Any:
@@ -25,6 +27,8 @@ class Parquet(Format):
     suffix = ".parquet"
     splittable = True
     compresses_itself = True
+    is_table = True
+    uses_tables = True
     granule = 64 << 20
     _layout = Layout()
     _folder = ""
@@ -34,14 +38,16 @@ class Parquet(Format):
             raise UsageError(f"columns must be a list of names, such as [{columns!r}].")
         self.columns = None if columns is None else list(columns)
 
-    def laid_out(self, layout: Layout) -> "Parquet":
-        """A copy that reads each file as a part of a larger input."""
-        reader = copy.copy(self)
-        reader._layout = layout
-        return reader
+    def for_files(self, files: Sequence[InputFile], depths: Sequence[int]) -> list[Format]:
+        """Every row has the columns of all the files, and those that their folders' names give."""
+        folders = map(folders_above, (file.name for file in files), depths)
+        layout = layout_of(footers.column_names(files), dict.fromkeys(folders))
+        readers = {depth: copy.copy(self) for depth in set(depths)}
+        for depth, reader in readers.items():
+            reader._layout = layout._replace(depth=depth)
+        return [readers[depth] for depth in depths]
 
     def in_folder(self, folder: str) -> "Parquet":
-        """A copy that writes into this folder of the output."""
         writer = copy.copy(self)
         writer._folder = folder
         return writer

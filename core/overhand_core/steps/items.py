@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 from urllib.parse import quote
 
-from overhand_core.api.job import Pairs, context_of
+from overhand_core.api.job import Pairs
 from overhand_core.errors import Error, short
 from overhand_core.formats.columns import columns_of, own_columns
 from overhand_core.formats.fields import field_text
@@ -22,24 +22,30 @@ from overhand_core.kernel import (
     Sink,
     Unpairing,
     fields,
+    rules,
 )
 
-from .operator import Explain, Operator
+from .base import Explain, Hooks, Step
+from .copying import copied_lightly, copied_wholly
+
+_ANY_ENDING = "the end"  # as an outline, since a pipeline may be resumed with another action
 
 
-class Read(Operator):
+class Read(Step):
     """The first step of a stage that reads files. `keyed` are the formats whose keys matter."""
 
-    takes_one_item = False
+    keeps_count = True
+    reads_input = True
+    may_skip_items = False
 
     def __init__(self, keyed: Collection[int] = (), with_path: bool = False) -> None:
         self._keyed, self._with_path = keyed, with_path
 
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
-        return self._item if name == "map" and (self._keyed or self._with_path) else None
+    def hooks(self) -> Hooks:
+        return {"map": self._item} if self._keyed or self._with_path else {}
 
     def _item(self, key: Any, value: Any) -> Pairs:
-        part = context_of(self).range
+        part = self.context.range
         assert part
         item = (key, value) if part.file.format in self._keyed else value
         return [(None, (part.file.name, item) if self._with_path else item)]
@@ -48,13 +54,17 @@ class Read(Operator):
 def is_async(function: Any) -> bool:
     callables = function, getattr(function, "func", function).__call__
     tests = inspect.iscoroutinefunction, inspect.isasyncgenfunction
-    return any(test(one) for one in callables for test in tests)
+    return any(test(candidate) for candidate in callables for test in tests)
 
 
 CALLS = "calls"  # the resource that `concurrency` limits: calls that are in progress
 
 
-class Calling(Operator):
+class Calling(Step):
+    """Calls the user's function on what it takes."""
+
+    may_be_mended: tuple[str, ...] = ("function", "concurrency")
+
     def __init__(self, function: Callable[[Any], Any], concurrency: int = 0) -> None:
         self.function, self.concurrency = function, concurrency
 
@@ -64,11 +74,21 @@ class Calling(Operator):
 
     @property
     def calls_apart(self) -> bool:
-        """Whether its calls are made on other threads or on the event loop."""
         return bool(self.concurrency) or is_async(self.function)
+
+    def items_from(self, item: Any, result: Any) -> list[Any]:
+        """What to pass on after a call that was made apart. It is held for a while."""
+        return [copied_lightly(result)]
+
+    def note_on_maker(self, maker: Step) -> str:
+        """What was refused is what this step's own function gave."""
+        return ""
 
 
 class Map(Calling):
+    keeps_count = True
+    makes_items = True
+
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Mapping(out, explain, self.function)
 
@@ -77,52 +97,75 @@ class Filter(Calling):
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Filtering(out, explain, self.function)
 
+    def items_from(self, item: Any, result: Any) -> list[Any]:
+        return [item] if result else []
+
 
 class FlatMap(Calling):
+    may_reuse_objects = True
+    makes_items = True
+
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Flattening(out, explain, self.function)
 
+    def items_from(self, item: Any, result: Any) -> list[Any]:
+        items = rules.items_of(result)
+        return list(items if isinstance(items, list) else map(copied_wholly, items))
 
-class ToPairs(Operator):
+
+class ToPairs(Step):
     """Before a job."""
 
-    takes_one_item = False
+    is_plumbing = True
+    may_skip_items = False
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Pairing(out, explain)
 
 
-class FromPairs(Operator):
+class FromPairs(Step):
     """After a job."""
 
-    takes_one_item = False
+    is_plumbing = True
+    may_reuse_objects = True
+    may_skip_items = False
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Unpairing(out, explain)
 
 
-class Keep(Operator):
+class Keep(Step):
     """The last step before Records that hold items, for a later stage or for the client."""
 
-    takes_one_item = False
+    may_skip_items = False
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Keeping(out, explain)
 
+    def outline(self) -> object:
+        return _ANY_ENDING
+
 
 class KeepMarked(Keep):
     """For a later stage, which can then say where in the input an item came from."""
+
+    is_plumbing = True
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Marking(out, explain)
 
 
 class Write(ToPairs):
+    is_plumbing = False
+
     def __init__(self, partition_by: Sequence[str]) -> None:
         self._names = partition_by
 
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
-        return self._folder if name == "folder" and self._names else None
+    def hooks(self) -> Hooks:
+        return {"folder": self._folder} if self._names else {}
+
+    def outline(self) -> object:
+        return _ANY_ENDING
 
     def _folder(self, key: Any, value: Any) -> str:
         is_usual = key is None and type(value) is dict and len(self._names) == 1

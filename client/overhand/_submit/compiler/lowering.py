@@ -7,21 +7,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand._submit import fusion, settings
+from overhand._submit import settings
 from overhand._submit.inputs import ByName, list_input
 from overhand_core.api.partitioners import RangePartitioner
-from overhand_core.code.program import PartStyle
-from overhand_core.combine import bytecode
 from overhand_core.formats.records import Records
 from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.kernel.keys import Descending
-from overhand_core.pipeline import joins
-from overhand_core.pipeline.grouping import Aggregating, Keyed, Limit
-from overhand_core.pipeline.items import Filter, FromPairs, Map, Read, ToPairs
-from overhand_core.plan.graph import InputFiles, Phase, Placement, Side, Stage, Table, ToBuckets
+from overhand_core.plan.graph import Phase, Placement, Side, Stage, Table, ToBuckets
 from overhand_core.plan.joins import LARGEST_TABLE
 from overhand_core.plan.planner import ONE_TASK
 from overhand_core.settings import SETTINGS, checked
+from overhand_core.steps import joins
+from overhand_core.steps.grouping import Keyed, Limit
+from overhand_core.steps.items import FromPairs, Read, ToPairs
+from overhand_core.steps.part_style import PartStyle
 
 from . import recipe
 from .builder import Branch, Builder, size_of
@@ -31,7 +30,6 @@ Branches = list[Branch]
 
 _FEW_ITEMS = 10_000
 _MOST_BRANCHES = 6  # before a join, which doubles them
-_SHRINKING = 10  # a guess at what aggregating does to the size
 
 
 def compile_recipe(builder: Builder, ends: Sequence[Node]) -> list[Branches]:
@@ -60,7 +58,8 @@ class _Compiler:
             case recipe.Reading():
                 return [self._read(node)]
             case recipe.Narrow():
-                return self._narrow(node, *given)
+                step = self._builder.step(node.code)
+                return [branch.then(step) for branch in given[0]]
             case recipe.Grouping():
                 return self._group(node, *given)
             case recipe.Sorting():
@@ -71,7 +70,7 @@ class _Compiler:
                 return self._limit(node, *given)
             case recipe.Applying():
                 return self._apply(node, *given)
-        return [dataclasses.replace(one, placed_by=None) for ones in given for one in ones]
+        return [dataclasses.replace(branch, placed_by=None) for side in given for branch in side]
 
     def _read(self, node: recipe.Reading) -> Branch:
         builder = self._builder
@@ -79,67 +78,55 @@ class _Compiler:
             node.input, node.format or builder.overrides.get("input_format") or ByName()
         )
         formats = tuple(listing.formats)
-        keyed = {n for n, one in enumerate(formats) if isinstance(one, Records | WholeFiles)}
-        operator = node.call.of(Read(() if node.holds_items else keyed, node.with_path))
-        first = len(builder.input.files)
-        builder.input.include(listing)
-        files = InputFiles(first, len(builder.input.files))
-        branch = builder.start([files], sum(file.size for file in listing.files))
-        return branch.then(builder.step(operator, input_formats=formats))
-
-    def _narrow(self, node: recipe.Narrow, branches: Branches) -> Branches:
-        operator, step = node.operator, self._builder.step(node.operator)
-        if isinstance(operator, Filter) and bytecode.changes_nothing(operator.function):
-            return [
-                dataclasses.replace(one.then(step), placed_by=one.placed_by) for one in branches
-            ]
-        return [one.then(step) for one in branches]
+        keyed = {n for n, format in enumerate(formats) if isinstance(format, Records | WholeFiles)}
+        code = node.call.of(Read(() if node.holds_items else keyed, node.with_path))
+        return builder.read(listing).then(builder.step(code, input_formats=formats))
 
     def _group(self, node: recipe.Grouping, branches: Branches) -> Branches:
         placed_by = _fields_in(node.key_in_result)
         if _is_placed(branches, node.key) and not (node.reducers or node.partitioner):
-            branch = branches[0].then(self._builder.step(node.operator))
+            branch = branches[0].then(self._builder.step(node.code))
         else:
             partitioner = node.partitioner or checked(
                 "partitioner", self._builder.overrides.get("partitioner")
             )
             reducers = node.reducers or self._reducers
-            branch = self._shuffle(node.call, branches, node.operator, partitioner, reducers)
-        size = branch.size // (_SHRINKING if isinstance(node.operator, Aggregating) else 1)
+            branch = self._shuffle(node.call, branches, node.code, partitioner, reducers)
+        size = branch.size // node.code.shrinks_by
         return [Branch(branch.stage, size, placed_by)]
 
     def _sort(self, node: recipe.Sorting, branches: Branches) -> Branches:
-        operator = node.call.of(Keyed(node.key))
-        branch = self._shuffle(node.call, branches, operator, RangePartitioner(), self._reducers)
+        code = node.call.of(Keyed(node.key))
+        branch = self._shuffle(node.call, branches, code, RangePartitioner(), self._reducers)
         return [dataclasses.replace(branch, placed_by=_fields_in(node.key))]
 
     def _shuffle(
         self,
         call: Call,
         branches: Branches,
-        operator: Keyed,
+        code: Keyed,
         partitioner: Any,
         reducers: int | None,
     ) -> Branch:
-        builder, target = self._builder, settings.shuffle_of(operator, partitioner, reducers)
+        builder, target = self._builder, settings.shuffle_of(code, partitioner, reducers)
         assert target
         if target.placement is Placement.SAMPLED and not builder.can_be_sampled(branches):
             branches = [builder.kept(branches, call)]
-        return builder.shuffled(branches, builder.step(operator, partitioner=partitioner), target)
+        return builder.shuffled(branches, builder.step(code, partitioner=partitioner), target)
 
     def _join(self, node: recipe.Joining, *sides: Branches) -> Branches:
         builder, how = self._builder, node.how
         is_swapped = how == "right" or (how == "inner" and _left_is_the_better_table(node, *sides))
-        (probes, key), (entries, table_key) = list(zip(sides, node.keys, strict=True))[
-            :: -1 if is_swapped else 1
-        ]
-        rules = joins.Rules(
+        (probes, entries), (key, table_key) = sides, node.keys
+        if is_swapped:
+            probes, entries, key, table_key = entries, probes, table_key, key
+        rules = joins.JoinRules(
             keeps_lone_probes=how in ("left", "right", "outer"),
             keeps_lone_entries=how == "outer",
             is_swapped=is_swapped,
             wants_match={"semi": True, "anti": False}.get(how),
         )
-        tabling = node.call.of(joins.Tabling(table_key, rules))
+        tabling = node.call.of(joins.TableSide(table_key, rules))
         target = settings.shuffle_of(tabling, None, self._reducers)
         assert target
         stored = builder.buckets(entries, builder.step(tabling), target)
@@ -149,15 +136,18 @@ class _Compiler:
                 probes = [builder.kept(probes, node.call)]
             table = Table(builder.step(node.call.of(joins.Lookup(key, rules))), tuple(stored))
             looking = [
-                one.then(table.step).where(tables=(*one.stage.tables, table)) for one in probes
+                branch.then(table.step).where(tables=(*branch.stage.tables, table))
+                for branch in probes
             ]
-            probes = [one.where(too_large=(*one.stage.too_large, table)) for one in probes]
+            probes = [branch.where(too_large=(*branch.stage.too_large, table)) for branch in probes]
             too_large = (table,)
-        step = builder.step(node.call.of(joins.Probing(key, rules)))
+        step = builder.step(node.call.of(joins.ProbeSide(key, rules)))
         # To divide the keys of a semi or an anti join's table would give its items twice.
         table_side = Side.RIGHT if rules.wants_match is None else None
-        inputs = [replace(one, side=table_side) for one in stored]
-        inputs += [replace(one, side=Side.LEFT) for one in builder.buckets(probes, step, target)]
+        inputs = [replace(source, side=table_side) for source in stored]
+        inputs += [
+            replace(source, side=Side.LEFT) for source in builder.buckets(probes, step, target)
+        ]
         meeting = Stage(Phase.REDUCE, (step,), tuple(inputs), (), too_large=too_large)
         return [*looking, Branch(meeting, size_of(entries) + (0 if looking else size_of(probes)))]
 
@@ -166,13 +156,13 @@ class _Compiler:
         step = builder.step(node.call.of(Limit(node.n)))
 
         def in_few_tasks(branch: Branch) -> Branch:
-            jobs = (builder.steps[one].code.job for one in branch.stage.steps)
-            is_quick = node.n <= _FEW_ITEMS and all(isinstance(job, Read | Map) for job in jobs)
-            return branch.where(split_size=ONE_TASK) if is_quick or node.is_a_look else branch
+            steps = (builder.steps[number].code for number in branch.stage.steps)
+            is_quick = node.n <= _FEW_ITEMS and all(code.keeps_count for code in steps)
+            return branch.where(split_size=ONE_TASK) if is_quick or node.is_preview else branch
 
         branches = list(map(in_few_tasks, branches))
-        if node.is_a_look:
-            return [one.then(step) for one in branches]
+        if node.is_preview:
+            return [branch.then(step) for branch in branches]
         return [Branch(builder.shuffled(branches, step, ToBuckets(Placement.FIXED, 1)).stage, 0)]
 
     def _apply(self, node: recipe.Applying, branches: Branches) -> Branches:
@@ -190,22 +180,10 @@ class _Compiler:
             side_files=builder.defaults.side_files | prepared.side_files,
             requirements=builder.defaults.requirements + prepared.requirements,
         )
-        pairing = Call("pairs", node.call.place).of(ToPairs())
-        is_sampled = prepared.shuffle and prepared.shuffle.placement is Placement.SAMPLED
-        earlier = [builder.steps[one] for branch in branches for one in branch.stage.steps]
-        if earlier and not is_sampled and fusion.can_join(earlier, prepared):
-            before = builder.step(pairing)
-            branches = [one.then(before) for one in branches]
-        else:
-            split_size = prepared.settings.split_size or builder.defaults.settings.split_size
-            branches = [builder.kept(branches, node.call, pairing).where(split_size=split_size)]
-        step = builder.add(prepared)
-        if prepared.shuffle:
-            branches = [builder.shuffled(branches, step, prepared.shuffle)]
-        else:
-            branches = [one.then(step) for one in branches]
+        before = builder.step(Call("pairs", node.call.place).of(ToPairs()))
+        branches = builder.apply([branch.then(before) for branch in branches], prepared)
         after = builder.step(Call("items", node.call.place).of(FromPairs()))
-        return [one.then(after) for one in branches]
+        return [branch.then(after) for branch in branches]
 
 
 def _fields_in(key: Any) -> frozenset[Any] | None:

@@ -5,7 +5,6 @@ and does a `Lookup`. If not, that side is shuffled too, and the two meet in a re
 `Joiner` makes the pairs either way.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,12 @@ from overhand_core import kernel
 from overhand_core.kernel import Joiner, Sink
 from overhand_core.kernel.fields import Constant, Encoded, Otherwise
 
+from .base import Explain, Hooks, Step
 from .grouping import Keyed
-from .operator import Explain, Operator
-
-Table = dict[bytes, list[bytes]]  # by encoded key
 
 
 @dataclass(frozen=True)
-class Rules:
+class JoinRules:
     keeps_lone_probes: bool = False
     keeps_lone_entries: bool = False  # of the table
     is_swapped: bool = False  # whether the table is the left side
@@ -31,34 +28,30 @@ def _key_that_matches_nothing(side: str) -> tuple[str, str]:
     return "\0no key", side
 
 
-class Tabling(Keyed):
-    def __init__(self, key: Any, rules: Rules) -> None:
+class TableSide(Keyed):
+    def __init__(self, key: Any, rules: JoinRules) -> None:
         self._only_keys = rules.wants_match is not None
         value = Constant(b"") if self._only_keys else Encoded(None)
         super().__init__(Otherwise(key, _key_that_matches_nothing("table")), value)
 
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
-        if name == "combine" and self._only_keys:
-            return lambda key, values: [(key, b"")]
-        return None
+    def hooks(self) -> Hooks:
+        return {"combine": lambda key, values: [(key, b"")]} if self._only_keys else {}
 
 
-class Lookup(Operator):
-    table: Table  # given by the task
-
-    def __init__(self, key: Any, rules: Rules) -> None:
+class Lookup(Step):
+    def __init__(self, key: Any, rules: JoinRules) -> None:
         self._key, self._rules = key, rules
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return kernel.Probing(out, explain, self._key, self._rules, self.table)
 
 
-class Probing(Keyed):
+class ProbeSide(Keyed):
     """Its values are tuples of one item, and come after the table's."""
 
-    def __init__(self, key: Any, rules: Rules) -> None:
+    def __init__(self, key: Any, rules: JoinRules) -> None:
         super().__init__(Otherwise(key, _key_that_matches_nothing("probe")), [None])
         self._rules = rules
 
-    def hook_for(self, name: str) -> Any:
-        return Joiner(self._rules) if name == "reduce" else None
+    def hooks(self) -> Hooks:
+        return {"reduce": Joiner(self._rules)}

@@ -10,10 +10,10 @@ from overhand_core.api.job import Job
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.formats.base import Format
 from overhand_core.kernel import fields
-from overhand_core.pipeline.grouping import Keyed
-from overhand_core.pipeline.operator import Operator
+from overhand_core.steps.base import Step
+from overhand_core.steps.grouping import Keyed
 
-AnOperator = TypeVar("AnOperator", bound=Operator)
+AStep = TypeVar("AStep", bound=Step)
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Call:
         labels = ", ".join(fields.label(one) for one in shown if one is not None)
         return Call(f"{method}({labels})", f"{frame.f_code.co_filename}:{frame.f_lineno}")
 
-    def of(self, operator: AnOperator) -> AnOperator:
-        operator.label, operator.place = self.label, self.place
-        return operator
+    def of(self, code: AStep) -> AStep:
+        code.label, code.place = self.label, self.place
+        return code
 
     @property
     def title(self) -> str:
@@ -56,12 +56,12 @@ class Reading(Node):
 
 @dataclass(frozen=True, eq=False)
 class Narrow(Node):
-    operator: Operator
+    code: Step
 
 
 @dataclass(frozen=True, eq=False)
 class Grouping(Node):
-    operator: Keyed
+    code: Keyed
     key: Any  # the field by which items meet
     key_in_result: Any = ()  # where that is in the items that come out; () if it is not known
     reducers: int | None = None
@@ -87,7 +87,7 @@ class Union(Node):
 @dataclass(frozen=True, eq=False)
 class Limiting(Node):
     n: int
-    is_a_look: bool = False  # If so, it may give more, and should read as little as it can.
+    is_preview: bool = False  # If so, it may give more, and should read as little as it can.
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,14 +24,16 @@ from overhand_core.kernel import (
 )
 from overhand_core.kernel.fields import Constant, Within, calls_a_function
 
-from .operator import Enough, Explain, Operator
+from .base import Enough, Explain, Hooks, Step
 
 NO_KEYS = itertools.repeat(None)
 _ROWS_AT_ONCE = 2_000
 
 
-class Keyed(Operator):
+class Keyed(Step):
     """As it stands it sorts, since the shuffle's order is then the only thing that it does."""
+
+    has_key = True
 
     def __init__(self, key: Any, value: Any = None) -> None:
         self.key, self.value = key, value
@@ -44,25 +46,36 @@ class Keyed(Operator):
             return ""
         return f"Name the fields that make the key, as in {short(list(item))}."
 
+    def note_on_key(self, hook: str, key: Any) -> str:
+        return "" if isinstance(self.key, Constant) else f"Key:    {short(key)}"
+
 
 class Distinct(Keyed):
     def __init__(self, key: Any) -> None:
         super().__init__(key, Constant(None) if key is None else None)
 
-    def combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
+    def hooks(self) -> Hooks:
+        return {"combine": self._combine, "reduce": self._reduce}
+
+    def _combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
         return [(key, values[0])]
 
-    def reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
+    def _reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
         return [(None, key if self.key is None else values[0])]
 
 
-class Limit(Operator):
+class Limit(Step):
     """Each task stops at `n` items. If there is more than one, a single reducer does so again."""
 
-    takes_one_item = False
+    may_be_cut = False
+    stops_early = True
+    may_skip_items = False
 
     def __init__(self, n: int) -> None:
         self._n = n
+
+    def hooks(self) -> Hooks:
+        return {"reduce": self._reduce}
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         def take(_: Any, item: Any) -> None:
@@ -73,21 +86,29 @@ class Limit(Operator):
 
         return CallSink(take)
 
-    def reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
+    def _reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
         return zip(NO_KEYS, itertools.islice(values, self._n), strict=False)
 
 
 class Reduce(Keyed):
+    may_be_mended = ("function",)
+    may_reuse_objects = True
+    makes_items = True
+
     def __init__(
         self, key: Any, value: Any, order: list[Any], function: Callable[..., Any]
     ) -> None:
         super().__init__([key, *order] if order else key, value)
         self.function, self._is_ordered = function, bool(order)
 
-    def hook_for(self, name: str) -> Callable[..., Any] | None:
-        if name == "reduce":
-            return ItemsOf(self.function)
-        return first_part if name == "group" and self._is_ordered else None
+    def hooks(self) -> Hooks:
+        hooks: Hooks = {"reduce": ItemsOf(self.function)}
+        if self._is_ordered:
+            hooks["group"] = first_part
+        return hooks
+
+    def what_matters(self, only_maps: bool) -> object:
+        return self.parameters() | {"function": None if only_maps else self.function}
 
 
 class Aggregating(Keyed):
@@ -102,6 +123,8 @@ class Aggregating(Keyed):
     The reducer gets the latter as (slot, value, count), once for each value.
     """
 
+    shrinks_by = 10
+
     def __init__(
         self,
         key: Any,
@@ -112,21 +135,28 @@ class Aggregating(Keyed):
         key_names: str | Sequence[str] = (),
     ) -> None:
         self._aggregates, self._names, self._key_names = aggregates, names, key_names
-        self._merged = [one for one in aggregates if isinstance(one, Merged)]
-        self._counted = [one for one in aggregates if isinstance(one, Counted)]
+        self._merged = [aggregate for aggregate in aggregates if isinstance(aggregate, Merged)]
+        self._counted = [aggregate for aggregate in aggregates if isinstance(aggregate, Counted)]
         self._is_alone = len(aggregates) == 1 and not self._counted
         self._order = order
-        self.is_trusted = all(one.is_trusted for one in self._merged)
+        self.trusts_combiner = all(aggregate.is_trusted for aggregate in self._merged)
         super().__init__(key, value)
 
-    def hook_for(self, name: str) -> Any:
-        if name == "group" and (self._counted or self._order):
-            return first_part
-        if not (hook := {"combine": self._combine, "reduce": self._reduce}.get(name)):
-            return None
-        kinds = [one.fold for one in self._merged]
+    def hooks(self) -> Hooks:
         if self._counted:
-            return Folding(hook, ["count"]) if name == "combine" else Tallying(hook)
+            hooks: Hooks = {
+                "combine": Folding(self._combine, ["count"]),
+                "reduce": Tallying(self._reduce),
+            }
+        else:
+            hooks = {"combine": self._folded(self._combine), "reduce": self._folded(self._reduce)}
+        if self._counted or self._order:
+            hooks["group"] = first_part
+        return hooks
+
+    def _folded(self, hook: Callable[..., Pairs]) -> Callable[..., Any]:
+        """The kernel does the hook's work on plain numbers, if it can fold every aggregate."""
+        kinds = [aggregate.fold for aggregate in self._merged]
         if not all(kinds) or len(kinds) > rules.MOST_FOLDS:
             return hook
         return Folding(
@@ -139,13 +169,13 @@ class Aggregating(Keyed):
         )
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        taken = [one.field for one in self._merged]
+        taken = [aggregate.field for aggregate in self._merged]
         merged = _within(self.value, taken[0] if self._is_alone else taken)
         if not self._counted:
             return Keying(
                 out, explain, [self.key, *self._order] if self._order else self.key, merged
             )
-        counted = [_within(self.value, one.field) for one in self._counted]
+        counted = [_within(self.value, aggregate.field) for aggregate in self._counted]
         picked = [self.key, self._order, merged, *counted]
         if not calls_a_function(picked):
             return self._counting(out, explain, *picked)
@@ -174,7 +204,12 @@ class Aggregating(Keyed):
 
     def _merge(self, rows: Any) -> tuple[Any, ...]:
         columns = self._columns(rows)
-        return tuple([one.merge(column) for one, column in zip(self._merged, columns, strict=True)])
+        return tuple(
+            [
+                aggregate.merge(column)
+                for aggregate, column in zip(self._merged, columns, strict=True)
+            ]
+        )
 
     def _columns(self, rows: Any) -> list[Sequence[Any]]:
         """Merged as they are read, if they are too many to hold."""
@@ -205,11 +240,11 @@ class Aggregating(Keyed):
             rows = map(itemgetter(1), itertools.takewhile(lambda value: not value[0], values))
         columns, slots = iter(self._columns(rows)), itertools.count(1)
         results = []
-        for one in self._aggregates:
-            if isinstance(one, Merged):
-                results.append(one.result(next(columns)))
-            elif isinstance(one, Counted):
-                results.append(one.result(functools.partial(_counts, values, next(slots))))
+        for aggregate in self._aggregates:
+            if isinstance(aggregate, Merged):
+                results.append(aggregate.result(next(columns)))
+            elif isinstance(aggregate, Counted):
+                results.append(aggregate.result(functools.partial(_counts, values, next(slots))))
         return results
 
 

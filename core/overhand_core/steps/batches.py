@@ -1,6 +1,6 @@
 """Calling a function with many items at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from overhand_core.errors import Error, short
@@ -24,11 +24,22 @@ def usual_size(form: str) -> int:
 
 
 class MapBatches(Calling):
-    """`operators.batching` gathers the batches."""
+    """The task gathers the batches."""
+
+    may_be_mended = (*Calling.may_be_mended, "batch_size", "form")
+    makes_items = True
 
     def __init__(self, function: Callable[[Any], Any], size: int, form: str) -> None:
         super().__init__(function)
-        self.size, self.form = size, form
+        self.batch_size, self.form = size, form
+
+    @property
+    def uses_tables(self) -> bool:
+        return self.form != "list"
+
+    @property
+    def modules(self) -> Sequence[str]:
+        return [self.form] if self.form in ("pandas", "numpy") else []
 
     def made_of(self, batch: Any) -> list[Columns | list[Any]]:
         """The items that come of a list or, for the other forms, of an Arrow table."""

@@ -1,0 +1,160 @@
+"""What every step is, and all that the rest of the engine may ask of one."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+from overhand_core.api.job import Context, Job
+from overhand_core.api.partitioners import Partitioner
+from overhand_core.formats.base import Format
+from overhand_core.kernel import Sink
+from overhand_core.kernel.keys import Descending
+
+from .part_style import PartStyle
+
+Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
+Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
+
+# These say where a step stands in its job, and not what it does.
+_SURROUNDINGS = ("label", "place", "partitioner", "input_formats", "output")
+
+
+class Step:
+    """The defaults are those of a step that passes each item on as it is.
+
+    Every attempt gets a fresh copy, so a step may keep state for the length of one task.
+    """
+
+    # Where it stands. The client sets these.
+    label = ""  # the call that added it, such as map(parse), or the name of its job
+    place = ""  # the file and line of that call
+    partitioner: Partitioner | None = None  # if it ends a stage with a shuffle
+    input_formats: tuple[Format, ...] = ()  # if it starts a stage that reads the user's files
+    output = PartStyle()  # if it ends a stage with part files
+
+    # The user's code.
+    job: Job | None = None
+    # Called for each item, batch or group. If it is a context manager, each process enters it.
+    function: Any = None
+    may_be_mended: tuple[str, ...] = ()  # the attributes that may differ when its job is resumed
+
+    # What the compiler may do with it.
+    may_be_fused = True  # whether it may run in the tasks of the step before
+    may_be_cut = True  # whether its task may stop between records, and leave the rest to others
+    packs_files = True  # whether small files may share a task that it starts
+    keeps_count = False  # whether it gives exactly one item for each that it takes
+    shrinks_by = 1  # a guess at how many times smaller its output is
+    is_plumbing = False  # whether the compiler adds it, so that no call of the user's stands for it
+
+    # How a task runs it.
+    takes_pairs = False  # If so, a `map` hook gets them. If not, `sink` gets items.
+    reads_input = False  # whether the items that it takes count as `map_input_records`
+    has_key = False  # whether its sink gives each item a key, for its `reduce` hook
+    batch_size = 0  # if it takes items in batches
+    stops_early = False  # whether it may raise `Enough`
+    may_skip_items = True  # whether an error is the fault of one item, which can be passed over
+    may_reuse_objects = False  # whether it may fill one object again for each item that it gives
+    makes_items = False  # whether the user's function makes the items that it gives
+    trusts_combiner = True  # whether its combiner needs no check
+    runs_programs = False  # which open files without Python knowing
+
+    # What a task gives it before it asks for a sink.
+    context: Context
+    table: dict[bytes, list[bytes]]  # by encoded key, if its stage has a table for it
+
+    def hooks(self) -> Hooks:
+        """Those that it has, by the names of `Job`'s. The kernel does the rest without Python.
+
+        A step that hands records to another program may also have these:
+
+            map_batch(keys, values)     in place of `map`; its pairs may be of any record so far
+            combine_group(key, values)  in place of `combine`, for each key of a sorted bucket
+            finish_combining()          after that bucket's last key
+        """
+        return {}
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        """Takes this step's items, and fills `out`."""
+        return out
+
+    def attach(self, context: Context) -> None:
+        self.context = context
+
+    @property
+    def calls_apart(self) -> bool:
+        """Whether its function is called on other threads or on the event loop."""
+        return False
+
+    @property
+    def holds_items(self) -> bool:
+        """Whether it may pass an item on after later ones have been read."""
+        return self.takes_pairs or self.calls_apart or self.batch_size > 0
+
+    @property
+    def uses_tables(self) -> bool:
+        """Whether it is sure to import pyarrow."""
+        return any(format.uses_tables for format in (*self.input_formats, self.output.format))
+
+    @property
+    def modules(self) -> Sequence[str]:
+        """Those that it imports as it runs, which the user's code need not name."""
+        return ()
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """By name, how much all its attempts together may hold at once."""
+        return {}
+
+    def parameters(self) -> dict[str, Any]:
+        """All that it was made with."""
+        return {name: value for name, value in vars(self).items() if name not in _SURROUNDINGS}
+
+    def functions(self) -> Iterator[Any]:
+        """All that it was given and may call, also inside its fields and aggregates."""
+        return callables_in(list(self.parameters().values()))
+
+    def what_matters(self, only_maps: bool) -> object:
+        """For `reuse`: all that its results depend on, in a stage that may only map for it."""
+        return self.parameters()
+
+    def outline(self) -> object:
+        """For `resume`: what kind of step it is, which has to stay as it was."""
+        parameters = self.parameters()
+        for name in self.may_be_mended:
+            del parameters[name]
+        return type(self).__name__, parameters
+
+    def advice_for(self, item: Any) -> str:
+        """What to write, if Overhand itself refused this item."""
+        return ""
+
+    def note_on_maker(self, maker: "Step") -> str:
+        """For the same error, given the last step before this one that makes items."""
+        return f"From:   {maker.label}, added at {maker.place}"
+
+    def note_on_key(self, hook: str, key: Any) -> str:
+        """For an error in that hook, while it had the values of this key."""
+        return ""
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these attributes changed."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+class Enough(BaseException):
+    """Ends a task's input early. It goes past every step that is before the one that raised it."""
+
+
+def callables_in(value: Any) -> Iterator[Any]:
+    """Looks into lists and Overhand's own objects, and never into the user's."""
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from callables_in(part)
+    elif type(value).__module__.startswith("overhand_core") and hasattr(value, "__dict__"):
+        yield from callables_in(list(vars(value).values()))
+    elif isinstance(value, Descending):
+        yield from callables_in(value.value)
+    elif callable(value):
+        yield value

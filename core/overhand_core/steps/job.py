@@ -1,0 +1,58 @@
+"""A user's `Job` as a step."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from overhand_core.api.job import HOOKS, Context, Job, attach
+from overhand_core.errors import short
+
+from .base import Hooks, Step, callables_in
+
+
+class JobStep(Step):
+    job: Job
+    takes_pairs = True
+    trusts_combiner = False
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.label = job, type(job).__name__
+        # `setup` may look for something that the step before leaves behind, such as a table.
+        self.may_be_fused = "setup" not in self.hooks()
+
+    def hooks(self) -> Hooks:
+        kind = type(self.job)
+        defined = (name for name in HOOKS if getattr(kind, name) is not getattr(Job, name))
+        return {name: hook for name in defined if (hook := getattr(self.job, name)) is not None}
+
+    def attach(self, context: Context) -> None:
+        attach(self.job, context)
+
+    def parameters(self) -> dict[str, Any]:
+        return dict(vars(self.job))
+
+    def functions(self) -> Iterator[Any]:
+        """A job's lists are data, and may be long."""
+        values = self.parameters().values()
+        return callables_in([value for value in values if not isinstance(value, list | tuple)])
+
+    def what_matters(self, only_maps: bool) -> object:
+        parameters = self.parameters()
+        for name in ("reuse", "resume"):  # These say where results come from, not what they are.
+            parameters.pop(name, None)
+        state = self.job.__getstate__() if hasattr(self.job, "__slots__") else None
+        return sorted(parameters.items()), state[1] if isinstance(state, tuple) else None
+
+    def outline(self) -> object:
+        """The first of the user's classes in the job, so that a subclass can mend it."""
+        classes = [kind for kind in type(self.job).__mro__ if issubclass(kind, Job)]
+        classes.remove(Job)
+        return classes[-1].__name__ if classes else Job.__name__
+
+    def note_on_key(self, hook: str, key: Any) -> str:
+        return f"In {hook}, for the key {short(key)}"
+
+
+def step_of(job: Job) -> JobStep:
+    """A job of Overhand's own may name a subclass of `JobStep` for itself."""
+    adapter: type[JobStep] = getattr(type(job), "_overhand_adapter", JobStep)
+    return adapter(job)
