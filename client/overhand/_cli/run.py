@@ -15,7 +15,7 @@ from overhand._dataset import explaining
 from overhand._results.failures import of_job
 from overhand._results.result import Result
 from overhand._run import shared_client
-from overhand._submit.settings import RESUME_VARIABLE, REUSE_VARIABLE
+from overhand._submit.checks.jobs import RESUME_VARIABLE, REUSE_VARIABLE
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import JobFailed, UsageError
 from overhand_core.settings import checked

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from overhand._results.result import Result
-from overhand._submit import settings
+from overhand._submit.checks.jobs import style_of
+from overhand._submit.checks.outputs import checked_output
 from overhand._submit.compiler.builder import Branch, Builder
 from overhand._submit.compiler.lowering import compile_recipe
 from overhand._submit.compiler.recipe import Call, Node
-from overhand._submit.submission import PathLike, Submission, checked_output
+from overhand._submit.submission import PathLike, Submission
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import UsageError, short
 from overhand_core.files.descriptions import Output
@@ -104,7 +105,7 @@ def _ending(builder: Builder, action: Action, branches: list[Branch]) -> tuple[i
         own = action.settings
         output_format = checked("output_format", place.format or own.get("output_format") or Text())
         compression = checked("compression", place.compression or own.get("compression"))
-        style = settings.style_of(output_format, compression, stem)
+        style = style_of(output_format, compression, stem)
         step = builder.step(action.call.of(Write(place.partition_by)), output=style)
         output = checked_output(
             place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by

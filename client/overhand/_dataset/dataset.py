@@ -17,8 +17,8 @@ from typing import Any, Generic, Literal, Never, NoReturn, TypeVar, overload
 
 from overhand import agg
 from overhand._results.result import Result
-from overhand._submit import settings
 from overhand._submit.chains import Chain, chain
+from overhand._submit.checks.jobs import check_names, resolve, shuffle_of
 from overhand._submit.compiler import recipe
 from overhand._submit.compiler.recipe import Call, Node
 from overhand._submit.submission import PathLike
@@ -207,7 +207,7 @@ class Dataset(Generic[T]):
         """
         if reducers is not None:
             reducers = whole_number("reducers", reducers, 1, limits.REDUCERS)
-        settings.shuffle_of(Step(), checked("partitioner", partitioner), reducers)
+        shuffle_of(Step(), checked("partitioner", partitioner), reducers)
         order = [] if order_by is None else [checked_field("order_by", order_by, may_descend=True)]
         key, value = checked_field("key", key), checked_field("value", value)
         call = Call.to("group_by", key)
@@ -330,7 +330,7 @@ class Dataset(Generic[T]):
         """
         node = self._node
         for given in chain(job).jobs:
-            copy = settings.resolve(given, {}).code.job
+            copy = resolve(given, {}).code.job
             assert copy is not None
             node = recipe.Applying(Call.to("apply", type(given)), (node,), copy)
         return self._with(node)
@@ -343,7 +343,7 @@ class Dataset(Generic[T]):
         """
         if not isinstance(overrides.get("name", ""), str):
             raise UsageError(f"name must be a str, not {short(overrides['name'])}.")
-        settings.check_names(overrides.keys() - {"name"})
+        check_names(overrides.keys() - {"name"})
         return Dataset(self._node, self._runner, {**self._settings, **overrides})
 
     @printable_errors()

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 
 from overhand._results.failures import how_to_resume
-from overhand_core.operators.shedding import Shedder
 from overhand_core.plan.flow import is_pipeline
 from overhand_core.plan.graph import JobSpec, Keeping
 from overhand_core.reuse import shelf
@@ -14,6 +13,7 @@ from overhand_core.reuse.keeper import Finished, Keeper
 from overhand_core.reuse.memo import Memo
 from overhand_core.reuse.resuming import Registrar
 from overhand_core.reuse.witness import Witness
+from overhand_core.task.shedding import Shedder
 
 _LOOK_SECONDS = 0.1
 _SECONDS_TO_KEEP, _SECONDS_TO_KEEP_AFTER_CTRL_C = 30, 1

@@ -3,10 +3,8 @@
 import dataclasses
 import os
 import secrets
-import socket
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,28 +13,25 @@ from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import Job
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.code.lasting import manager_in
-from overhand_core.errors import UsageError, short
-from overhand_core.files import commit, filesystem
+from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.formats.base import Format
-from overhand_core.formats.records import Records
 from overhand_core.plan.graph import JobSpec, PartsOf, Stage, StepOrigin, StepSpec
 from overhand_core.plan.splits import plan_splits
 from overhand_core.steps.base import Step
 from overhand_core.steps.part_style import PartStyle
 
-from . import partitioning, settings
 from .chains import Chain, chain
+from .checks.jobs import RESUME_VARIABLE, check_names, resolve
+from .checks.outputs import PathLike as PathLike
+from .checks.outputs import checked_output
 from .compiler.builder import Builder
+from .compiler.shedding import with_shedding
 from .fingerprinting import with_fingerprints
-from .identities import identified
-from .inputs import Listing, check_name, list_input
-from .outlines import outline_of, with_layouts
+from .fingerprinting.identities import identified
+from .fingerprinting.outlines import outline_of, with_layouts
+from .inputs import Listing, list_input
 from .prepared import PreparedStep
-from .settings import RESUME_VARIABLE
-from .shedding import with_shedding
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -160,11 +155,9 @@ def prepare(
     overrides: Mapping[str, Any],
 ) -> Submission:
     refuse_while_importing()
-    settings.check_names(overrides)
+    check_names(overrides)
     jobs = chain(job)
-    steps = [
-        settings.resolve(each, jobs.overrides_for(n, overrides)) for n, each in enumerate(jobs.jobs)
-    ]
+    steps = [resolve(each, jobs.overrides_for(n, overrides)) for n, each in enumerate(jobs.jobs)]
     listing = list_input(given, steps[0].code.input_formats[0])
     plan_splits(listing.files, steps[0].settings.split_size)
     # Only the first step reads a format, and only the last writes one. The others' need not travel.
@@ -199,65 +192,3 @@ def _checked_style(style: PartStyle, overwrite: bool | str, step: Step) -> PartS
             'overwrite must be True, False or, for a job that has a folder method, "partitions".'
         )
     return dataclasses.replace(style, needs_folders=True)
-
-
-def checked_output(
-    path: PathLike,
-    overwrite: bool | str,
-    style: PartStyle,
-    listing: Listing,
-    steps: list[PreparedStep],
-    partition_by: Sequence[str] = (),
-) -> Output:
-    output = _output(path, overwrite, isinstance(style.format, Records))
-    _check_apart(
-        output, style, listing, [file for step in steps for file in step.side_files.values()]
-    )
-    try:
-        if overwrite == "partitions":
-            with commit.taking_turns([output.path]):
-                commit.check(output)
-                return partitioning.replacing_only_written(output, partition_by, style)
-        commit.check(output)
-    except OSError as error:
-        raise UsageError(f"The output {output.name} cannot be used: {error.strerror}.") from None
-    return output
-
-
-def _output(output: PathLike, overwrite: bool | str, typed: bool) -> Output:
-    if not isinstance(output, str | os.PathLike) or not os.fspath(output):
-        raise UsageError(f"output must be the path of a folder, not {short(output)}.")
-    name = os.path.expanduser(os.fspath(output))
-    filesystem.check_writable(name)
-    path = filesystem.resolve(name)
-    check_name(path + name)
-    if Path.cwd().is_relative_to(path):
-        raise UsageError(f"The output {name} holds the current folder. Name a new folder.")
-    return Output(
-        path,
-        name=name,
-        overwrite=bool(overwrite),
-        client_path=path,
-        typed=typed,
-        client_host=socket.gethostname(),
-    )
-
-
-def _check_apart(
-    output: Output, style: PartStyle, listing: Listing, side_files: list[Path]
-) -> None:
-    """An output inside an input folder would be read as input by the next run."""
-    path = Path(output.path)
-    clashes = [
-        file.name
-        for file in listing.files
-        if file.path.startswith((output.path + os.sep, output.path + "/"))
-    ]
-    clashes += [str(file) for file in side_files if file.resolve().is_relative_to(path)]
-    for root, name in listing.roots:
-        if filesystem.would_find(root, f"{output.path}/{style.name_of(0)}"):
-            clashes.insert(0, name)
-    if clashes:
-        raise UsageError(
-            f"The output {output.name} overlaps the input {clashes[0]}. Choose a folder outside it."
-        )

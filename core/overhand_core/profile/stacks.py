@@ -28,16 +28,16 @@ _OTHER = Frame("starting and ending tasks")
 _PARTS = {  # of the engine, by module
     "code.loading": _LOADING,
     "code.lasting": _ENTERING,
-    "operators.feeding": Frame("reading"),
-    "operators.sample": Frame("reading"),
-    "operators.map": PASSING,
-    "operators.batching": PASSING,
-    "operators.piping": PASSING,
+    "task.feeding": Frame("reading"),
+    "task.sample": Frame("reading"),
+    "task.map": PASSING,
+    "task.batching": PASSING,
+    "task.piping": PASSING,
     "steps.batches": PASSING,
-    "operators.calling": CALLING,
-    "operators.reduce": _MERGING,
-    "operators.shuffling": _SORTING,
-    "operators.writing": Frame("writing"),
+    "task.calling": CALLING,
+    "task.reduce": _MERGING,
+    "task.shuffling": _SORTING,
+    "task.writing": Frame("writing"),
     "shuffle.sorting": _SORTING,
     "combine.combiner": Frame("combining"),
     "combine.check": Frame("checking the combiner"),
@@ -119,7 +119,7 @@ def has_just_been_entered(frame: Spot) -> bool:
 
 
 def is_making_calls(frame: Spot) -> bool:
-    return _module_of(frame) == "operators.calling"
+    return _module_of(frame) == "task.calling"
 
 
 def _name_of(frame: Spot) -> str:

@@ -24,7 +24,7 @@ _ASIDES = (
 )
 _ASIDES_OF_OURS = ("overhand._hadoop.", "overhand_core.combine.sandbox", "overhand_core.reuse.")
 # These call a job's functions, which may be a library's, and so have no frame of the job's own.
-_CALLING = ("overhand_core.operators.", "overhand_core.steps.", "overhand_core.code.lasting")
+_CALLING = ("overhand_core.task.", "overhand_core.steps.", "overhand_core.code.lasting")
 
 _is_local = functools.cache(is_local)
 

@@ -10,13 +10,6 @@ from overhand_core.code.program import Program
 from overhand_core.errors import StateWasCarried
 from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
-from overhand_core.operators.activity import Activity
-from overhand_core.operators.feeding import Feeder
-from overhand_core.operators.sample import take_sample
-from overhand_core.operators.shedding import Shedder
-from overhand_core.operators.shuffling import Shuffler, write_buckets
-from overhand_core.operators.step import RunningStep
-from overhand_core.operators.writing import PartWriter
 from overhand_core.plan.graph import Checkpoint
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
@@ -31,12 +24,19 @@ from overhand_core.plan.tasks import (
 from overhand_core.profile.sampler import Sampler
 from overhand_core.steps.part_style import PartStyle
 
+from .activity import Activity
 from .assignment import Assignment
 from .carried_state import CarriedState
 from .chain import Chain
 from .circumstances import COUNTERS, INDEX
 from .failure import failure_of
+from .feeding import Feeder
 from .observed import Observed
+from .running_step import RunningStep
+from .sample import take_sample
+from .shedding import Shedder
+from .shuffling import Shuffler, write_buckets
+from .writing import PartWriter
 
 
 class Attempt:

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from overhand_core.code import random_streams
 from overhand_core.code.program import Program
 from overhand_core.code.snapshot import Snapshot
-from overhand_core.operators.step import RunningStep
+
+from .running_step import RunningStep
 
 _COSTLY_LOOK_SECONDS = 0.02
 _QUICK_TASK_SECONDS = 1

@@ -13,22 +13,22 @@ from overhand_core.code.program import Program
 from overhand_core.errors import UnreadableRecord
 from overhand_core.inspection import code_called_by
 from overhand_core.kernel import Marking, Sink
-from overhand_core.operators.activity import Activity
-from overhand_core.operators.feeding import Feeder
-from overhand_core.operators.map import Mapper
-from overhand_core.operators.piping import Pipe, grouped_here
-from overhand_core.operators.reduce import Reducer, table_of
-from overhand_core.operators.shedding import Shedder
-from overhand_core.operators.skipping import Skipper
-from overhand_core.operators.step import RunningStep
-from overhand_core.operators.upstream import upstreams_of
 from overhand_core.plan.graph import Checkpoint, Phase, resource_id
 from overhand_core.plan.results import StepTally
 from overhand_core.plan.tasks import BucketsConfig, Partition, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
 
+from .activity import Activity
 from .assignment import Assignment
 from .circumstances import Circumstances
+from .feeding import Feeder
+from .map import Mapper
+from .piping import Pipe, grouped_here
+from .reduce import Reducer, table_of
+from .running_step import RunningStep
+from .shedding import Shedder
+from .skipping import Skipper
+from .upstream import upstreams_of
 
 
 class Chain:

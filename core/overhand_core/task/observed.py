@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from overhand_core.code.program import Program
-from overhand_core.operators.activity import Activity
-from overhand_core.operators.step import RunningStep
+
+from .activity import Activity
+from .running_step import RunningStep
 
 
 class Observed:

@@ -13,7 +13,7 @@ import pytest
 import overhand
 from overhand import JobFailed, Pairs, UsageError, agg
 from overhand._runners import inline_keeping
-from overhand_core.operators import shedding
+from overhand_core.task import shedding
 from support.edits import version
 from support.jobs import Gate
 from support.ledger import Ledger, entries_in

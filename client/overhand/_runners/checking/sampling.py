@@ -10,7 +10,7 @@ from overhand_core.files import filesystem
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import Batch, Format, Source
 from overhand_core.formats.records import Records
-from overhand_core.operators.reading import Reader
+from overhand_core.task.reading import Reader
 
 _MOST_FILES = 200
 _WINDOWS = 20

@@ -11,7 +11,7 @@ from typing import Any
 
 from overhand._results.result import Result
 from overhand._submit.bundling import build_bundle
-from overhand._submit.settings import RESUME_VARIABLE
+from overhand._submit.checks.jobs import RESUME_VARIABLE
 from overhand._submit.submission import PathLike, Submission
 from overhand_core import VERSION
 from overhand_core.errors import (

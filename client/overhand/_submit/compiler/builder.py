@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand._submit import fusion, settings
+from overhand._submit.checks.jobs import resolve
 from overhand._submit.inputs import Listing
 from overhand._submit.prepared import PreparedStep
 from overhand_core.api.job import Job
@@ -27,6 +27,7 @@ from overhand_core.plan.graph import (
 from overhand_core.steps.base import Step
 from overhand_core.steps.items import KeepMarked
 
+from . import fusion
 from .recipe import Call
 
 # A sample runs the steps before it again, on all of a small input and little of a large one.
@@ -53,7 +54,7 @@ class Builder:
         self.overrides = overrides
         # Each step of a pipeline takes the place of this job, and keeps its settings.
         general = {name: value for name, value in overrides.items() if name != "partitioner"}
-        self.defaults = settings.resolve(Job(), general)
+        self.defaults = resolve(Job(), general)
         self.steps: list[PreparedStep] = []
         self.stages: list[Stage] = []
         self.input = Listing()

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand._submit import settings
+from overhand._submit.checks.jobs import resolve, shuffle_of
 from overhand._submit.inputs import ByName, list_input
 from overhand_core.api.partitioners import RangePartitioner
 from overhand_core.formats.records import Records
@@ -108,7 +108,7 @@ class _Compiler:
         partitioner: Any,
         reducers: int | None,
     ) -> Branch:
-        builder, target = self._builder, settings.shuffle_of(code, partitioner, reducers)
+        builder, target = self._builder, shuffle_of(code, partitioner, reducers)
         assert target
         if target.placement is Placement.SAMPLED and not builder.can_be_sampled(branches):
             branches = [builder.kept(branches, call)]
@@ -127,7 +127,7 @@ class _Compiler:
             wants_match={"semi": True, "anti": False}.get(how),
         )
         tabling = node.call.of(joins.TableSide(table_key, rules))
-        target = settings.shuffle_of(tabling, None, self._reducers)
+        target = shuffle_of(tabling, None, self._reducers)
         assert target
         stored = builder.buckets(entries, builder.step(tabling), target)
         looking, too_large = Branches(), tuple[Table, ...]()
@@ -174,7 +174,7 @@ class _Compiler:
         }
         if self._reducers and job.reducers is None:
             overrides["reducers"] = self._reducers
-        prepared = settings.resolve(job, overrides).with_code(input_formats=(), output=PartStyle())
+        prepared = resolve(job, overrides).with_code(input_formats=(), output=PartStyle())
         prepared = dataclasses.replace(
             prepared,
             side_files=builder.defaults.side_files | prepared.side_files,

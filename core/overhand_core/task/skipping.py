@@ -20,7 +20,7 @@ from overhand_core.steps.copying import copied_by_encoding
 
 from .activity import Place
 from .held_records import HeldRecords
-from .step import RunningStep
+from .running_step import RunningStep
 
 _LONGEST_WARNING = 300
 

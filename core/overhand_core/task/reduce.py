@@ -13,8 +13,8 @@ from overhand_core.shuffle.merging import merger_of
 from overhand_core.shuffle.scratch import Scratch
 
 from .activity import Activity
+from .running_step import RunningStep
 from .shedding import SECONDS_TO_SURVEY, Gauge, Shedder
-from .step import RunningStep
 
 _BYTES_MERGED_A_SECOND = 100e6  # roughly, with nothing decoded
 _GROUPS_AT_ONCE = 1000

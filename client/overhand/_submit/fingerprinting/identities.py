@@ -9,12 +9,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from overhand._submit.inputs import Listing
 from overhand_core.audit import SUBMITTING
 from overhand_core.digests import digest_of, digest_of_file
 from overhand_core.files import filesystem
 from overhand_core.files.descriptions import InputFile
-
-from .inputs import Listing
 
 _WITH_ETAGS = ("s3://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
 # A second write within one tick of a file system's clock leaves no trace.

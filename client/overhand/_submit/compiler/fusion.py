@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 
+from overhand._submit.bundling.sources import is_local_module
+from overhand._submit.prepared import PreparedStep
 from overhand_core.api.job import Job
 from overhand_core.code.bundle import homes_of
 from overhand_core.code.snapshot import IsProgram, Snapshot
@@ -11,9 +13,6 @@ from overhand_core.inspection import instructions_in
 from overhand_core.plan.graph import Placement
 from overhand_core.settings import SETTINGS
 from overhand_core.steps.base import Step
-
-from .bundling.sources import is_local_module
-from .prepared import PreparedStep
 
 # These hold for a whole process, so they would also hold for the other step.
 _PROCESS_WIDE = {

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from overhand_core.steps.base import Step
 
-from .step import RunningStep
+from .running_step import RunningStep
 
 
 class Upstream(NamedTuple):

@@ -13,7 +13,7 @@ from overhand_core.shuffle.buckets import Blocks, BucketWriter
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 
-from .step import RunningStep
+from .running_step import RunningStep
 
 
 class Shuffler:

@@ -15,8 +15,8 @@ from overhand_core.steps.copying import copied_lightly, copied_wholly
 from .activity import Activity
 from .batching import Batcher
 from .calling import Caller
+from .running_step import RunningStep
 from .skipping import Skipper
-from .step import RunningStep
 from .upstream import Upstream
 
 

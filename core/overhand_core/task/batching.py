@@ -11,9 +11,9 @@ from overhand_core.kernel import BatchSink, CallSink, Column, Columns, Sink
 from overhand_core.steps.batches import MapBatches
 
 from .activity import Activity, Place
+from .running_step import RunningStep
 from .savepoints import Point
 from .skipping import Skipper
-from .step import RunningStep
 
 
 class Batcher:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from overhand._submit.bundling.sources import is_local_module
 from overhand_core.code import random_streams
 from overhand_core.code.bundle import homes_of
 from overhand_core.code.reach import Reach, variables_of
@@ -24,8 +25,6 @@ from overhand_core.plan.graph import (
     reachable,
 )
 from overhand_core.steps.base import Step
-
-from .bundling.sources import is_local_module
 
 _SAME_IN_EVERY_PIECE = ("phase", "input_path", "attempt")  # of `self.task`
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from overhand._submit.prepared import PreparedStep
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.digests import digest_of
@@ -18,8 +19,7 @@ from overhand_core.formats.base import Format
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
 from overhand_core.steps.base import Step
 
-from .fingerprinting.reach import digest_of_reach
-from .prepared import PreparedStep
+from .reach import digest_of_reach
 
 _NO_MATTER = ("_label",)
 _WITH_TRUE_REPRS = ("datetime", "decimal", "fractions", "uuid")

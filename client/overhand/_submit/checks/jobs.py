@@ -8,6 +8,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from overhand._submit import requirements
+from overhand._submit.bundling.state import is_class_data
+from overhand._submit.prepared import PreparedStep
 from overhand_core import limits
 from overhand_core.api.job import HELPERS, HOOKS, Job
 from overhand_core.api.partitioners import (
@@ -24,9 +27,6 @@ from overhand_core.steps.base import Step
 from overhand_core.steps.job import step_of
 from overhand_core.steps.part_style import PartStyle
 
-from . import requirements
-from .bundling.state import is_class_data
-from .prepared import PreparedStep
 from .side_files import SideFiles
 from .spelling import check_spelling
 

@@ -17,9 +17,9 @@ from overhand_core.steps.copying import copied_wholly
 from overhand_core.steps.items import CALLS, Calling, is_async
 
 from .activity import Activity, Place
+from .running_step import RunningStep
 from .savepoints import Point
 from .skipping import Skipper
-from .step import RunningStep
 
 # Results wait for the calls before them. This many may, for each call that is allowed at once.
 _WAITING_FOR_EACH_CALL, _FEWEST_WAITING = 32, 256

@@ -12,8 +12,8 @@ from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
 
 from .activity import Activity
+from .running_step import RunningStep
 from .skipping import Skipper
-from .step import RunningStep
 
 Locate = Callable[[int], str]
 

@@ -10,7 +10,7 @@ from overhand_core.formats.base import TO_THE_END, Batch, Format, Source, Unread
 from overhand_core.formats.records import Records
 from overhand_core.steps.base import Step
 
-from .step import RunningStep
+from .running_step import RunningStep
 
 
 class Reader:

@@ -1,0 +1,1 @@
+"""Refusing a mistake before anything runs: in a job, its spelling, its side files or its output."""
