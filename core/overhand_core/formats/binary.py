@@ -30,7 +30,7 @@ _SIGNATURES = {
 
 
 def head_of(source: Source) -> bytes:
-    """The file's first bytes. It is left where it was."""
+    """The file's first bytes. The file's position does not change."""
     position = source.file.tell()
     source.file.seek(0)
     head = source.file.read(HEAD_BYTES)
@@ -47,7 +47,7 @@ def refuse_archive(source: Source, head: bytes) -> None:
 
 
 def refuse_binary(source: Source, head: bytes, format_name: str) -> None:
-    """`head` is in an encoding of which ASCII is a part."""
+    """Refuse a file that starts as no text does in an encoding that extends ASCII."""
     refuse_archive(source, head)
     # Only the first line is sure to be in the first block at every split size.
     first_line = b"".join(head[:HEAD_BYTES].splitlines()[:1])

@@ -14,14 +14,14 @@ def own_columns(item: Any) -> dict[str, Any] | None:
         return dict(zip(data._fields, data, strict=True)) if hasattr(data, "_fields") else None
     if type(data) is not dict:
         return None
-    columns = {name if type(name) is str else field_text(name): v for name, v in data.items()}
+    columns = {name if type(name) is str else field_text(name): cell for name, cell in data.items()}
     if len(columns) < len(data):
         raise repeated_name(data)
     return columns
 
 
 def columns_of(key: Any, value: Any) -> dict[str, Any]:
-    """Those without names are called key and value, or key_1, key_2 and so on."""
+    """A pair's fields by name. Unnamed ones are called key and value, or key_1 and so on."""
     of_key, of_value = _columns(key, "key"), _columns(value, "value")
     for name in of_key.keys() & of_value.keys():
         if of_key[name] != of_value[name]:
@@ -32,7 +32,8 @@ def columns_of(key: Any, value: Any) -> dict[str, Any]:
 def _columns(item: Any, name: str) -> dict[str, Any]:
     if item is None:
         return {}
-    if (columns := own_columns(item)) is not None:
+    columns = own_columns(item)
+    if columns is not None:
         return columns
     if isinstance(item, tuple):
         return {f"{name}_{number}": field for number, field in enumerate(item, 1)}

@@ -33,14 +33,16 @@ def as_data(value: Any) -> Any:
     """`value` as one of the `_PLAIN` types. What it contains is left as it is.
 
     A named tuple stays one. So does a datetime with a `nanosecond`, or a timedelta with
-    `nanoseconds`, as pandas' have. No library is imported: its values show that it already is.
+    `nanoseconds`, as pandas' have. NumPy and pandas are consulted only if already imported.
     """
     if type(value) in _PLAIN:
         return value
     if isinstance(value, Enum):
         return as_data(value.value)
     for name, convert in (("numpy", from_numpy), ("pandas", from_pandas)):
-        if (library := sys.modules.get(name)) and (data := convert(library, value)) is not value:
+        library = sys.modules.get(name)
+        data = convert(library, value) if library else value
+        if data is not value:
             return as_data(data)
     if isinstance(value, tuple | date | time | timedelta):
         return value
@@ -56,7 +58,8 @@ def as_data(value: Any) -> Any:
     if isinstance(value, Number | UserString) or type(value).__module__ == "ipaddress":
         return str(value)
     for view in (_contents, _attributes, _own_text):
-        if (data := view(value)) is not None:
+        data = view(value)
+        if data is not None:
             return data
     for name in _CONVERTERS:
         if hasattr(type(value), name):
@@ -83,7 +86,7 @@ def _set_order(item: Any) -> bytes:
 
 
 def _attributes(value: Any) -> Any:
-    """Of an object whose class declares them."""
+    """An object's attributes by name, if its class declares them, and otherwise None."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
@@ -104,11 +107,8 @@ def _own_text(value: Any) -> str | None:
     """What `__str__` gives, if that is the value itself and not a description of it."""
     kind: Any = type(value)
     is_collection = hasattr(kind, "__iter__") or hasattr(kind, "shape")  # Those print a summary.
-    if (
-        is_collection
-        or kind.__str__ is object.__str__
-        or any(hasattr(kind, n) for n in _CONVERTERS)
-    ):
+    has_converter = any(hasattr(kind, name) for name in _CONVERTERS)
+    if is_collection or has_converter or kind.__str__ is object.__str__:
         return None
     text = str(value)
     is_repr = text == repr(value) and text.startswith(("<", f"{kind.__name__}("))
@@ -123,6 +123,7 @@ def fields_of(item: Any) -> tuple[Any, ...]:
 
 
 def field_text(field: Any) -> str:
+    """One field as it is written in a line of text or a CSV cell."""
     if type(field) is str:
         return field
     if type(field) in (int, float):

@@ -45,11 +45,16 @@ class Json(Format):
         return _Array(source, self.encoding).batches()
 
     def locate(self, source: Source, mark: int) -> str:
-        """A mark is a line; but many files have only one, so on the first it is minus an item."""
+        """A positive mark is a line.
+
+        Many files have only one line, so there it is minus the item.
+        """
         return f"{source.name}:{mark}" if mark > 0 else f"{source.name}:1, item {-mark}"
 
 
 class _Array:
+    """Parses the array's items from a window of text that slides through the file."""
+
     def __init__(self, source: Source, encoding: str) -> None:
         self._source, self._encoding = source, encoding
         self._decoder = codecs.getincrementaldecoder(encoding)()
@@ -59,7 +64,8 @@ class _Array:
         self._items = 0
 
     def batches(self) -> Iterator[Batch]:
-        if not (first := self._next_character()):
+        first = self._next_character()
+        if not first:
             return
         if first != "[":
             raise self._error(f"This starts with {first!r}, not '['. {_OTHER_WAYS}")
@@ -74,7 +80,7 @@ class _Array:
             raise self._error(f"There is more after the end of the array. {_OTHER_WAYS}")
 
     def _whole_items(self) -> tuple[Batch, bool]:
-        """Those in what has been read, and whether the array ends with them."""
+        """The complete items in the window, and whether the array ends with them."""
         self._next_character()
         first, text, separator = self._items, self._text, ","
         items: list[Any] = []
@@ -100,7 +106,10 @@ class _Array:
         return Batch(list(range(first, self._items)), items, marks), separator == "]"
 
     def _take_similar_items(self, last_end: int, items: list[Any], marks: list[int]) -> None:
-        """Guess that items are parted as the last two were. If each piece parses, they are."""
+        """The fast path: cut the window wherever the text between the last two items recurs.
+
+        The cuts are only a guess, and are known to be right if every piece parses.
+        """
         text, opening = self._text, _OPENING.match(self._text, self._at)
         if not opening or "\0" in text:
             return
@@ -120,11 +129,12 @@ class _Array:
         else:
             heights = (piece.count("\n") + breaks for piece in pieces)
             lines = itertools.accumulate(heights, initial=line)
-            marks += (at if at > 1 else -n for n, at in zip(numbers, lines, strict=False))
+            marks += (at if at > 1 else -number for number, at in zip(numbers, lines, strict=False))
         items += values
         self._items = numbers.stop
 
     def _read_on_or_fail(self, error: json.JSONDecodeError) -> None:
+        """Read more if the window's end may have caused the error. Otherwise report it."""
         is_in_string = error.msg.startswith("Unterminated string")
         is_near_end = error.pos > len(self._text) - _LONGEST_TOKEN
         if (is_in_string or is_near_end) and self._read_more():
@@ -136,20 +146,22 @@ class _Array:
         raise self._error(f"This is not JSON ({reason}), in item {self._items}, near {near!r}.")
 
     def _next_character(self) -> str:
-        """Move to the next that is not white space. At the end of the file there is none."""
-        while not (found := _NOT_SPACE.search(self._text, self._at)):
+        """Move to the next character that is not white space, and return it, or "" at the end."""
+        while True:
+            found = _NOT_SPACE.search(self._text, self._at)
+            if found:
+                self._move_to(found.start())
+                return found[0]
             self._move_to(len(self._text))
             if not self._read_more():
                 return ""
-        self._move_to(found.start())
-        return found[0]
 
     def _move_to(self, position: int) -> None:
         self._line += self._text.count("\n", self._at, position)
         self._at = position
 
     def _read_more(self) -> bool:
-        """As much again as is left, so that a long item is parsed only a few times."""
+        """Double what is left in the window, so that a long item is parsed only a few times."""
         left = len(self._text) - self._at
         if left > limits.RECORD_BYTES:
             raise self._error(f"Item {self._items} is over {limits.RECORD_BYTES:,} bytes.")

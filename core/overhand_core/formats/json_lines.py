@@ -18,7 +18,7 @@ from .fields import json_pieces, jsonable, utf8
 from .text import Text
 
 _decode = msgspec.json.Decoder().decode
-# What json.dumps sets up anew for each value, which takes longer than a short record does.
+# json.dumps makes this encoder anew for each value, which takes longer than encoding a short one.
 _chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     markers=None,
     default=jsonable,
@@ -30,9 +30,13 @@ _chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     skipkeys=False,
     allow_nan=False,
 )
-# Only a name that a key other than a str could have given can be in one object twice.
+# The keys 1 and "1" give one name twice. That needs a name like a number, a bool or null.
 _doubtful_names = re.compile(r'"(?:[-\d][-+.\de]*+|true|false|null)": ').findall
 _are_all_str = frozenset([str]).issuperset
+_NOT_JSON = (
+    "This line is not JSON ({}). JsonLines needs a whole value on each line. For a file that is "
+    "one array, use Json; for any other document, use WholeFiles and json.loads."
+)
 _BOMS_AND_SPACE = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
@@ -71,7 +75,11 @@ class JsonLines(Format):
                 yield lines._replace(values=values)
 
     def _is_one_array(self, source: Source) -> bool:
-        """A lone line that is an array may be one record, so other signs have to tell."""
+        """Whether the file is one JSON array.
+
+        A lone line that is an array could also be one record, so the file's name and its end
+        decide.
+        """
         name, file = os.path.basename(source.name).lower(), source.file
         is_output = name.startswith("part-")
         if is_output or not head_of(source).lstrip(_BOMS_AND_SPACE).startswith(b"["):
@@ -80,9 +88,9 @@ class JsonLines(Format):
         if len(lines) == 1:
             file.seek(max(file.seek(0, os.SEEK_END) - 4, 0))
             has_line_end = file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
-            is_array = not has_line_end or bool(
-                re.search(r"\.json(\.|$)", name) or re.match(r"\[\s*\{", lines[0])
-            )
+            is_named_json = re.search(r"\.json(\.|$)", name)
+            holds_objects = re.match(r"\[\s*\{", lines[0])
+            is_array = bool(is_named_json or holds_objects or not has_line_end)
         else:
             is_array = bool(lines) and lines[0].endswith(("[", "{", ","))
         file.seek(0)
@@ -106,7 +114,7 @@ class JsonLines(Format):
         try:
             line = "".join(_chunks(record, 0))
             # The search costs half of what encoding does, and most records show that they are safe.
-            objects = line.count("{") - (key is not None)
+            objects = line.count("{") - (0 if key is None else 1)  # in the value, at most
             is_flat = objects == 1 and type(value) is dict and _are_all_str(map(type, value))
             if objects and not is_flat:
                 names = _doubtful_names(line)
@@ -120,22 +128,15 @@ class JsonLines(Format):
 
 
 def _one_by_one(lines: Batch) -> Iterator[Batch | Unreadable]:
-    """With Python's own parser, which also takes the NaN that Python writes."""
+    """Parse each line with Python's own parser, which also takes the NaN that Python writes."""
     for offset, line, mark in zip(*lines, strict=True):
-        if line.strip():
-            try:
-                value = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                reason = (
-                    f"{error.msg}, column {error.colno}"
-                    if isinstance(error, json.JSONDecodeError)
-                    else error
-                )
-                problem = (
-                    f"This line is not JSON ({reason}). JsonLines needs a whole value on each "
-                    "line. For a file that is one array, use Json; for any other document, use "
-                    "WholeFiles and json.loads."
-                )
-                yield Unreadable(mark, line, problem)
-            else:
-                yield Batch([offset], [value], [mark])
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line)
+        except json.JSONDecodeError as error:
+            yield Unreadable(mark, line, _NOT_JSON.format(f"{error.msg}, column {error.colno}"))
+        except (ValueError, RecursionError) as error:
+            yield Unreadable(mark, line, _NOT_JSON.format(error))
+        else:
+            yield Batch([offset], [value], [mark])

@@ -18,7 +18,10 @@ def line_blocks(source: Source) -> Iterator[tuple[int, bytes]]:
     file = source.file
     offset = first_line_start(file, source.start, source.end)
     file.seek(offset)
-    while offset < source.end and (block := file.read(min(READ_BYTES, source.end - offset))):
+    while offset < source.end:
+        block = file.read(min(READ_BYTES, source.end - offset))
+        if not block:
+            return
         if not block.endswith(b"\n"):
             block = _complete_last_line(source, offset, block)
         yield offset, block
@@ -26,6 +29,7 @@ def line_blocks(source: Source) -> Iterator[tuple[int, bytes]]:
 
 
 def first_line_start(file: BinaryIO, start: int, end: int) -> int:
+    """Where the first line at or after `start` starts. The search gives up past `end`."""
     if start == 0:
         return 0
     file.seek(start - 1)
@@ -57,7 +61,8 @@ def line_too_long(source: Source, offset: int) -> Error:
 def _rest_of_line(file: BinaryIO) -> Iterator[bytes]:
     """Read up to the end of the line, and no further: a compressed file cannot go back."""
     while ahead := file.peek(1):  # type: ignore[attr-defined]
-        if line_end := _LINE_END.search(ahead):
+        line_end = _LINE_END.search(ahead)
+        if line_end:
             chunk = file.read(line_end.end())
             yield chunk + _line_feed_if_next(file) if chunk.endswith(b"\r") else chunk
             return
@@ -69,14 +74,20 @@ def _line_feed_if_next(file: BinaryIO) -> bytes:
 
 
 def line_number(source: Source, offset: int) -> int:
-    """Of the line that starts at `offset`, counting from 1. It goes on from the last answer."""
+    """The number, from 1, of the line that starts at `offset`.
+
+    Counting goes on from the last answer, which is kept in the source's memo.
+    """
     memo = {} if source.memo is None else source.memo
     at, number = memo.get("line", (0, 1))
     if at > offset:
         at, number = 0, 1
     source.file.seek(at)
     last = b""
-    while at < offset and (block := source.file.read(min(1 << 20, offset - at))):
+    while at < offset:
+        block = source.file.read(min(1 << 20, offset - at))
+        if not block:
+            break
         number += block.count(b"\n") + block.count(b"\r") - (last + block).count(b"\r\n")
         at, last = at + len(block), block[-1:]
     memo["line"] = at, number

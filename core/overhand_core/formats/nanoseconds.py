@@ -13,7 +13,7 @@ MICROSECOND = timedelta(microseconds=1)
 
 
 def nanoseconds_of(value: Any) -> int:
-    """Those after its last whole microsecond: 0 to 999."""
+    """The nanoseconds after the value's last whole microsecond: 0 to 999."""
     return int(getattr(value, "nanoseconds" if isinstance(value, timedelta) else "nanosecond", 0))
 
 
@@ -60,6 +60,8 @@ def _arithmetic(apply: Callable[[Any, Any], Any]) -> Any:
 
 
 class _Finer:
+    """Comparison, arithmetic and pickling that count the nanoseconds."""
+
     __eq__ = _comparison(operator.eq)
     __ne__ = _comparison(operator.ne)
     __lt__ = _comparison(operator.lt)
@@ -81,6 +83,8 @@ class _Finer:
 
 
 class _OnTheClock(_Finer):
+    """What a datetime and a time share."""
+
     nanosecond = 0
 
     def replace(self, *arguments: Any, **fields: Any) -> Any:

@@ -51,9 +51,19 @@ class Records(Format):
     @contextlib.contextmanager
     def sink(self, file: BinaryIO, keeps_descending: bool = False) -> Iterator[Sink]:
         file.write(_HEADER)
-        writer = blocks.BlockWriter(file, len(_HEADER))
+        writer = blocks.BlockFileWriter(file, len(_HEADER))
         starts = []
-        dump = _NotingDump()
+        names: set[tuple[str, str]] = set()
+
+        def dump(value: Any) -> bytes:
+            pickled = io.BytesIO()
+            pickler = _NotingPickler(pickled, values.PICKLE_PROTOCOL)
+            pickler.names = names
+            try:
+                pickler.dump(value)
+            except (pickle.PicklingError, AttributeError, TypeError):
+                return values.dump_with_definitions(value)
+            return pickled.getvalue()
 
         def write(block: bytes) -> None:
             starts.append(writer.size)
@@ -77,7 +87,7 @@ class Records(Format):
         yield sink
         sink.flush()
         starts.append(writer.size)
-        writer.write(json.dumps(sorted(dump.names)).encode())
+        writer.write(json.dumps(sorted(names)).encode())
         file.write(blocks.table(starts))
 
     def definitions(self, source: Source) -> list[tuple[str, str]]:
@@ -85,13 +95,10 @@ class Records(Format):
         with _naming_damage(source):
             starts, end_of_blocks = _read_index(source)
 
-            def block_at(start: int) -> bytes:
-                source.file.seek(start)
-                return blocks.read_block(source.file, end_of_blocks - start)[0]
-
-            names = [(module, name) for module, name in json.loads(block_at(starts[-1]))]
+            listed = json.loads(_block_at(source, starts[-1], end_of_blocks))
+            names = [(module, name) for module, name in listed]
             # Small arrays are not pickled, and so not noted. The first block is a small one.
-            if len(starts) > 1 and arrays.may_be_in(block_at(starts[0])):
+            if len(starts) > 1 and arrays.may_be_in(_block_at(source, starts[0], end_of_blocks)):
                 names.append(("numpy", "ndarray"))
         return names
 
@@ -99,6 +106,7 @@ class Records(Format):
         return super().locate(source, self.number_of(source, mark))
 
     def number_of(self, source: Source, mark: int) -> int:
+        """A pair's place in the file. Its mark is its block's offset and its place in the block."""
         start, position = divmod(mark, 1 << 32)
         before = sum(len(batch.keys) for batch in self.batches(source._replace(start=0, end=start)))
         return before + position
@@ -111,21 +119,9 @@ class Unshuffled(Records):
         return super().sink(file, keeps_descending)
 
 
-class _NotingDump:
-    def __init__(self) -> None:
-        self.names: set[tuple[str, str]] = set()
-
-    def __call__(self, value: Any) -> bytes:
-        pickler = _NotingPickler(file := io.BytesIO(), values.PICKLE_PROTOCOL)
-        pickler.names = self.names
-        try:
-            pickler.dump(value)
-        except (pickle.PicklingError, AttributeError, TypeError):
-            return values.dump_with_definitions(value)
-        return file.getvalue()
-
-
 class _NotingPickler(pickle.Pickler):
+    """Adds to `names` each class and function that its pickles refer to."""
+
     names: set[tuple[str, str]]
 
     def reducer_override(self, obj: Any) -> Any:
@@ -157,13 +153,16 @@ def _read_index(source: Source) -> tuple[memoryview, int]:
     return starts, end_of_blocks
 
 
+def _block_at(source: Source, start: int, end_of_blocks: int) -> bytes:
+    source.file.seek(start)
+    return blocks.read_block(source.file, end_of_blocks - start)[0]
+
+
 def _read(source: Source) -> Iterator[Batch]:
-    file = source.file
     starts, end_of_blocks = _read_index(source)
-    wanted = slice(*(bisect.bisect_left(starts, at) for at in (source.start, source.end)))
-    for start in starts[:-1][wanted]:
-        file.seek(start)
-        items = decode_values(blocks.read_block(file, end_of_blocks - start)[0])
+    first, last = bisect.bisect_left(starts, source.start), bisect.bisect_left(starts, source.end)
+    for start in starts[:-1][first:last]:
+        items = decode_values(_block_at(source, start, end_of_blocks))
         if len(items) % 2:
             raise DamagedData("a key has no value")
         first_mark = start << 32

@@ -21,7 +21,7 @@ _EXACT_IN_A_FLOAT = 2**53
 
 
 def as_arrow(items: Sequence[Any]) -> Any:
-    """Items that are not rows are one column, `value`."""
+    """Items as an Arrow table. Items that are not rows make one column, `value`."""
     from .parquet import writing
 
     if isinstance(items, Columns) and (items.is_bare or _are_texts(items.names)):
@@ -30,8 +30,10 @@ def as_arrow(items: Sequence[Any]) -> Any:
         columns = columns_in(encode_values(items, lambda value: b""), has_keys=False)
     if columns is not None:
         return writing.table_of(writing.cells_in(columns), len(items))
-    named = ((item, item if type(item) is dict else own_columns(item)) for item in items)
-    rows = [{"value": item} if row is None else row for item, row in named]
+    rows = []
+    for item in items:
+        row = item if type(item) is dict else own_columns(item)
+        rows.append({"value": item} if row is None else row)
     return writing.table_of(writing.cells_by_name(rows), len(rows))
 
 
@@ -53,7 +55,7 @@ def frame_of(table: Any) -> Any:
 
 
 def _would_be_rounded(column: Any) -> bool:
-    """NumPy and pandas turn ints into floats where some are missing."""
+    """Whether NumPy or pandas would lose digits: they make floats of ints if any is missing."""
     if str(column.type) not in ("int64", "uint64") or not 0 < column.null_count < len(column):
         return False
     present = column.drop_null().to_numpy()
@@ -74,7 +76,8 @@ def _array_of(column: Any) -> Any:
 
 def as_written(items: Iterable[Any]) -> Any:
     """The Arrow table that Parquet would make of these items."""
-    with Parquet().sink(file := io.BytesIO()) as sink:
+    file = io.BytesIO()
+    with Parquet().sink(file) as sink:
         pairing, rest = Pairing(sink, lambda error, item: None), iter(items)
         while some := list(itertools.islice(rest, _ROWS_AT_ONCE)):
             pairing.map(None, None, some)
@@ -84,7 +87,7 @@ def as_written(items: Iterable[Any]) -> Any:
 
 
 def pieces_of(table: Any) -> Iterator[Columns] | None:
-    """A table's rows, some at a time. None if it is no table. A mapping is one of columns."""
+    """A table's rows, some at a time, or None if it is no table. A mapping holds columns."""
     library, kind = _library_of(table), type(table).__name__
     if isinstance(table, Mapping):
         return iter([_of_mapping(table)])
@@ -106,7 +109,7 @@ def _library_of(thing: Any) -> str:
 
 def _of_arrow(table: Any) -> Iterator[Columns]:
     names = table.schema.names
-    _refuse_namesakes(names)
+    _refuse_repeated_names(names)
     for batch in table.to_batches() if hasattr(table, "to_batches") else [table]:
         for start in range(0, len(batch), 10 * _ROWS_AT_ONCE):
             part = batch.slice(start, 10 * _ROWS_AT_ONCE)
@@ -114,15 +117,15 @@ def _of_arrow(table: Any) -> Iterator[Columns]:
 
 
 def _of_frame(frame: Any) -> Iterator[Columns]:
-    """An index counts if it has a name."""
+    """The rows of a pandas frame. Its index becomes a column if it has a name."""
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index()
-    _refuse_namesakes(frame.columns)
+    _refuse_repeated_names(frame.columns)
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         yield _of_mapping(dict(frame.iloc[start : start + _ROWS_AT_ONCE].items()))
 
 
-def _refuse_namesakes(names: Iterable[Any]) -> None:
+def _refuse_repeated_names(names: Iterable[Any]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise Error(f"The table has {count} columns called {name!r}. Give each its own name.")
@@ -139,7 +142,8 @@ def _of_mapping(table: Mapping[Any, Any]) -> Columns:
 def _column_of(name: Any, cells: Any) -> Column:
     if isinstance(cells, str | bytes) or not hasattr(cells, "__iter__"):
         raise Error(f"The column {name!r} is {short(cells)}, and not a list or an array.")
-    if (array := _arrow_array(cells)) is None:
+    array = _arrow_array(cells)
+    if array is None:
         return Column(cells_of(cells))
     from .parquet.columns import column_of
 
@@ -147,7 +151,7 @@ def _column_of(name: Any, cells: Any) -> Column:
 
 
 def _arrow_array(cells: Any) -> Any:
-    """None where Arrow might change the cells."""
+    """A column as an Arrow array, or None where Arrow might change its cells."""
     library, kind = _library_of(cells), getattr(cells, "dtype", None)
     if library == "pyarrow" and hasattr(cells, "null_count"):
         return cells
@@ -166,7 +170,7 @@ def _arrow_array(cells: Any) -> Any:
 
 
 def cells_of(column: Any) -> list[Any]:
-    """As Python's own objects. The rows of a matrix are better left as arrays."""
+    """A column's cells as Python's own objects. The rows of a matrix stay arrays."""
     library = _library_of(column)
     if library == "pyarrow" and hasattr(column, "to_pylist"):
         return list(column.to_pylist())

@@ -22,6 +22,7 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
 def checked_encoding(encoding: str) -> str:
+    """The encoding's usual name. An unknown one is refused."""
     try:
         "".encode(encoding)
     except (LookupError, TypeError):
@@ -61,7 +62,7 @@ class Text(Format):
             for batch in transcoded_lines(source, self.encoding, self.name):
                 yield batch._replace(values=[line.rstrip("\r\n") for line in batch.values])
             return
-        encoding = self.encoding and self.encoding.removesuffix("-sig")
+        encoding = self.encoding.removesuffix("-sig") if self.encoding else None
         for offset, block in line_blocks(source):
             skipped = 0
             if offset == 0:
@@ -111,32 +112,41 @@ def _line_by_line(
             yield Batch([mark], [line], [mark])
 
 
-def transcoded_lines(source: Source, encoding: str, format_name: str) -> Iterator[Batch]:
-    """Lines with their ends, for encodings such as UTF-16. Offsets come from re-encoding them."""
-    refuse_archive(source, head_of(source))
-    text = io.TextIOWrapper(source.file, encoding, newline="")
-    encode = codecs.getincrementalencoder(encoding)().encode
-    offset = number = 0
+@contextlib.contextmanager
+def decoded(file: BinaryIO, encoding: str, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+    """The file as text, with its own line ends. The file stays open afterwards."""
+    text = io.TextIOWrapper(file, encoding, errors, newline="")
     try:
-        while lines := _some_lines(text, source, offset):
-            offsets = []
-            for line in lines:
-                offsets.append(offset)
-                offset += len(encode(line))
-            if number == 0:
-                lines[0] = lines[0].removeprefix("\ufeff")
-            if any(lines):
-                yield Batch(offsets, lines, range(number, number + len(lines)))
-            number += len(lines)
-    except UnicodeError as error:
-        problem = not_in_encoding(error, encoding, format_name)
-        raise Error(f"{source.name}:{number + 1} or soon after: {problem}") from None
+        yield text
     finally:
         if not text.closed:
             text.detach()
 
 
+def transcoded_lines(source: Source, encoding: str, format_name: str) -> Iterator[Batch]:
+    """Lines with their ends, for encodings such as UTF-16. Offsets come from re-encoding them."""
+    refuse_archive(source, head_of(source))
+    encode = codecs.getincrementalencoder(encoding)().encode
+    offset = number = 0
+    try:
+        with decoded(source.file, encoding) as text:
+            while lines := _some_lines(text, source, offset):
+                offsets = []
+                for line in lines:
+                    offsets.append(offset)
+                    offset += len(encode(line))
+                if number == 0:
+                    lines[0] = lines[0].removeprefix("\ufeff")
+                if any(lines):
+                    yield Batch(offsets, lines, range(number, number + len(lines)))
+                number += len(lines)
+    except UnicodeError as error:
+        problem = not_in_encoding(error, encoding, format_name)
+        raise Error(f"{source.name}:{number + 1} or soon after: {problem}") from None
+
+
 def _some_lines(text: io.TextIOWrapper, source: Source, offset: int) -> list[str]:
+    """The next part of the text, completed to a line end and cut into lines."""
     parts, size = [text.read(READ_BYTES)], 0
     encode = codecs.getincrementalencoder(text.encoding)().encode
     while part := text.readline(READ_BYTES):
@@ -166,6 +176,7 @@ def encoded_writer(file: BinaryIO, encoding: str | None) -> Callable[[bytes], ob
 
 
 def _line_of(key: Any, value: Any) -> bytes:
+    """A pair as one line. The kernel writes the usual pairs itself, and asks for the others."""
     fields = []
     for item in (plain(key), value):
         for field in fields_of(item):

@@ -42,7 +42,10 @@ class WholeFiles(Format):
 
 
 def _up_to_the_limit(source: Source) -> Iterator[bytes]:
+    """The file in chunks, ending with the first that takes it over the limit for a record."""
     size = 0
-    while size <= limits.RECORD_BYTES and (chunk := source.file.read(READ_BYTES)):
-        size += len(chunk)
+    while chunk := source.file.read(READ_BYTES):
         yield chunk
+        size += len(chunk)
+        if size > limits.RECORD_BYTES:
+            return

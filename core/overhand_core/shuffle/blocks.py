@@ -4,7 +4,6 @@ A block is its stored length, its real length, an XXH3 checksum, and then its by
 lengths differ, the bytes are LZ4.
 """
 
-import functools
 import shutil
 import struct
 from typing import BinaryIO
@@ -22,8 +21,8 @@ _WORTHWHILE_RATIO = 0.45
 _BLOCKS_BETWEEN_TRIES = 32
 
 
-class BlockWriter:
-    """`size` is the bytes written so far, and `digest` stands for all of them."""
+class BlockFileWriter:
+    """Appends blocks to a file. `size` is the bytes so far, and `digest` a hash of them all."""
 
     def __init__(self, file: BinaryIO, size: int = 0) -> None:
         self.size = size
@@ -37,11 +36,11 @@ class BlockWriter:
         self._file.write(stored)
 
     def write_from(self, block: BinaryIO) -> None:
-        """For a block that is too large to hold: all of a file, up to where it stands."""
+        """Copy a block that is too large for memory from a file, up to that file's position."""
         length = block.tell()
         checksum = xxh3_64(seed=length)
         block.seek(0)
-        for part in iter(functools.partial(block.read, 1 << 20), b""):
+        while part := block.read(1 << 20):
             checksum.update(part)
         self._write_header(length, length, checksum.intdigest())
         block.seek(0)
@@ -54,6 +53,7 @@ class BlockWriter:
         self.digest = xxh3_64_intdigest(header, self.digest)
 
     def _compressed(self, block: bytes) -> bytes:
+        """The block, compressed if that pays. Where it does not, the next few are not tried."""
         if self._blocks_until_try:
             self._blocks_until_try -= 1
             return block

@@ -20,8 +20,8 @@ from . import blocks
 EVERY_BUCKET = -1  # as a mask
 Blocks = Iterator[tuple[bytes, int]]  # of one run, each with its number of records
 
-_FACTS = struct.Struct("<5Q")  # bucket, start, end, size, largest block
-_ROW = struct.Struct(f"<{_FACTS.size}sQ")  # and their checksum
+_EXTENT = struct.Struct("<5Q")  # bucket, start, end, size, largest block
+_ROW = struct.Struct(f"<{_EXTENT.size}sQ")  # an extent and its checksum
 _ROW_COUNT = struct.Struct("<Q")
 
 
@@ -82,17 +82,20 @@ class Run(NamedTuple):
                 yield self.filter(block) if self.filter else block
 
     def stored_bytes(self, most: int) -> Iterator[bytes]:
-        """As they are on disk, to be sent elsewhere, `most` at a time."""
+        """The run's bytes as they are on disk, `most` at a time, to be sent elsewhere."""
         with _reading(self.origin), open(self.path, "rb", buffering=0) as file:
             file.seek(self.start)
             for at in range(self.start, self.end, most):
                 wanted = min(most, self.end - at)
-                if len(data := file.read(wanted)) < wanted:
+                data = file.read(wanted)
+                if len(data) < wanted:
                     raise DamagedData("a run is cut short")
                 yield data
 
 
 class BucketFile:
+    """A finished bucket file on this machine. `mask` says which buckets it has."""
+
     def __init__(self, path: str, origin: MapId | None = None) -> None:
         self.path, self.origin = path, origin
         with _reading(origin), open(path, "rb") as file:
@@ -103,7 +106,8 @@ class BucketFile:
             self.mask = mask_of(self._run(*row).bucket for row in table)
 
     def runs(self, wanted: int = EVERY_BUCKET) -> list[Run]:
-        if not (present := self.mask & wanted):
+        present = self.mask & wanted
+        if not present:
             return []
         runs = []
         with _reading(self.origin), open(self.path, "rb", buffering=0) as file:
@@ -113,28 +117,30 @@ class BucketFile:
                 runs.append(self._run(*_ROW.unpack(file.read(_ROW.size))))
         return runs
 
-    def _run(self, facts: bytes, checksum: int) -> Run:
-        if xxh3_64_intdigest(facts) != checksum:
+    def _run(self, extent: bytes, checksum: int) -> Run:
+        if xxh3_64_intdigest(extent) != checksum:
             raise DamagedData("its table has a wrong checksum")
-        return Run(self.path, self.origin, *_FACTS.unpack(facts))
+        return Run(self.path, self.origin, *_EXTENT.unpack(extent))
 
 
 def table_of(runs: Iterable[Run]) -> bytes:
-    """What makes a bucket file of these runs, if it is written after them."""
-    facts = [_FACTS.pack(r.bucket, r.start, r.end, r.size, r.largest_block) for r in runs]
-    rows = (_ROW.pack(one, xxh3_64_intdigest(one)) for one in facts)
-    return b"".join(rows) + _ROW_COUNT.pack(len(facts))
+    """The table that ends a bucket file of these runs."""
+    rows = []
+    for run in runs:
+        extent = _EXTENT.pack(run.bucket, run.start, run.end, run.size, run.largest_block)
+        rows.append(_ROW.pack(extent, xxh3_64_intdigest(extent)))
+    return b"".join(rows) + _ROW_COUNT.pack(len(rows))
 
 
 class BucketWriter:
-    """Takes runs in bucket order."""
+    """Writes a bucket file, from runs that come in bucket order."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.runs: list[Run] = []
         self.records = self.digest = 0
         self._file = open(path, "wb", buffering=256 << 10)  # noqa: SIM115
-        self._blocks = blocks.BlockWriter(self._file)
+        self._blocks = blocks.BlockFileWriter(self._file)
 
     def __enter__(self) -> Self:
         return self
@@ -142,7 +148,8 @@ class BucketWriter:
     def __exit__(self, error_type: type | None, *_: object) -> None:
         with self._file:
             if error_type is None:
-                self._file.write(table := table_of(self.runs))
+                table = table_of(self.runs)
+                self._file.write(table)
                 self.digest = xxh3_64_intdigest(table, self._blocks.digest)
 
     def write_run(self, bucket: int, run: Blocks) -> None:

@@ -13,7 +13,10 @@ _RUN_OVERHEAD = 2 << 10  # the Python objects that read a run
 
 
 def merger_of(runs: Iterable[Run], scratch: Scratch, tripwire: Tripwire | None = None) -> Merger:
-    """A merger over few enough runs. Only neighbours are merged, which keeps the input's order."""
+    """A merger of these runs, which first merges them on disk if there are too many for memory.
+
+    Only neighbours are merged, which keeps each key's values in input order.
+    """
     last_pass = None
     while True:
         groups = _neighbours(runs, scratch.memory // 2)
@@ -22,9 +25,8 @@ def merger_of(runs: Iterable[Run], scratch: Scratch, tripwire: Tripwire | None =
             return Merger(_streams(first, scratch), scratch.folder, tripwire)
         with BucketWriter(scratch.new_path()) as writer:
             for position, group in enumerate(itertools.chain([first, second], groups)):
-                writer.write_run(
-                    position, Merger(_streams(group, scratch), scratch.folder).blocks()
-                )
+                merger = Merger(_streams(group, scratch), scratch.folder)
+                writer.write_run(position, merger.blocks())
         scratch.spilled_records += writer.records
         if last_pass:
             os.unlink(last_pass)
@@ -32,6 +34,7 @@ def merger_of(runs: Iterable[Run], scratch: Scratch, tripwire: Tripwire | None =
 
 
 def _neighbours(runs: Iterable[Run], budget: int) -> Iterator[list[Run]]:
+    """Divide the runs into groups that can each be merged within the budget."""
     group: list[Run] = []
     used = 0
     for run in runs:
@@ -46,9 +49,11 @@ def _neighbours(runs: Iterable[Run], budget: int) -> Iterator[list[Run]]:
 
 
 def _streams(runs: list[Run], scratch: Scratch) -> list[Iterator[bytes]]:
-    def watched(run: Run) -> Iterator[bytes]:
+    """Each run's blocks, which count as progress as they are read."""
+
+    def counted(run: Run) -> Iterator[bytes]:
         for block in run.blocks():
             scratch.blocks_moved += 1
             yield block
 
-    return list(map(watched, runs))
+    return list(map(counted, runs))

@@ -25,7 +25,10 @@ class Shrinker(Protocol):
 
 
 class Sorter:
-    """Fill `buffer`, and then read `runs`. `placement` goes to the Buffer."""
+    """Put pairs into `buffer`, which spills when it is full, and then read `runs`.
+
+    `placement` is passed on to the Buffer, and says which bucket a key goes to.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class Sorter:
     ) -> None:
         self._scratch, self._combiner, self._combines_spills = scratch, combiner, combines_spills
         self._spills: list[BucketFile] = []
-        # The other half is for growing and sorting.
+        # The buffer gets half of the memory, and needs the rest to grow and to sort.
         self.buffer = Buffer(
             buckets, scratch.memory // 2, self._spill, folding=folding, **placement
         )
@@ -68,6 +71,7 @@ class Sorter:
         self._scratch.spilled_records += spill.records
 
     def _drained(self, combiner: Shrinker | None) -> Iterator[tuple[int, Blocks]]:
+        """Empty the buffer, as a run for each bucket."""
         if self._is_folding and not self.buffer.has_unfolded:
             combiner = None
         for bucket, drained in itertools.groupby(self.buffer.drain(), itemgetter(0)):

@@ -139,8 +139,8 @@ def field(chance):
 
 
 def order(chance):
-    one = chance.choice(NAMES)
-    return chance.choice([field(chance), descending(one), [descending(one), "c"]])
+    name = chance.choice(NAMES)
+    return chance.choice([field(chance), descending(name), [descending(name), "c"]])
 
 
 def aggregate(chance):
@@ -158,24 +158,24 @@ def described(table):
     return [(str(table.schema.types), table.to_pylist())]
 
 
-def step(chance, one, other):
+def step(chance, dataset, other):
     key, value = field(chance), chance.choice([None, field(chance)])
     several = {name: aggregate(chance) for name in "xyz"[: chance.randint(1, 3)]}
     return chance.choice(
         [
-            lambda: one,
-            lambda: one.sort(order(chance)),
-            lambda: one.distinct(key),
-            lambda: one.group_by(key, value=value, order_by=order(chance)).reduce(listed),
-            lambda: one.group_by(key).aggregate(aggregate(chance)),
-            lambda: one.group_by(key).aggregate(**several, n=agg.count()),
-            lambda: one.group_by(key, order_by=order(chance)).aggregate(**several),
-            lambda: one.group_by(key, value=chance.choice(NAMES)).aggregate(agg.sum()),
-            lambda: one.join(other.distinct(key), key, how=chance.choice(HOWS)),
-            lambda: one.join(other, ["a", "b", "c"], how=chance.choice(HOWS)),
-            lambda: one.join(other, key, how="semi").sort(order(chance)),
-            lambda: one.map_batches(described, chance.choice([7, None]), "arrow"),
-            lambda: one.map_batches(unchanged, 64, chance.choice(["pandas", "numpy", "list"])),
+            lambda: dataset,
+            lambda: dataset.sort(order(chance)),
+            lambda: dataset.distinct(key),
+            lambda: dataset.group_by(key, value=value, order_by=order(chance)).reduce(listed),
+            lambda: dataset.group_by(key).aggregate(aggregate(chance)),
+            lambda: dataset.group_by(key).aggregate(**several, n=agg.count()),
+            lambda: dataset.group_by(key, order_by=order(chance)).aggregate(**several),
+            lambda: dataset.group_by(key, value=chance.choice(NAMES)).aggregate(agg.sum()),
+            lambda: dataset.join(other.distinct(key), key, how=chance.choice(HOWS)),
+            lambda: dataset.join(other, ["a", "b", "c"], how=chance.choice(HOWS)),
+            lambda: dataset.join(other, key, how="semi").sort(order(chance)),
+            lambda: dataset.map_batches(described, chance.choice([7, None]), "arrow"),
+            lambda: dataset.map_batches(unchanged, 64, chance.choice(["pandas", "numpy", "list"])),
         ]
     )()
 
@@ -232,7 +232,7 @@ def test_against_plain_python(memory, tmp_path):
     def expected(key):
         row = {"k": key}
         for kind, name in map(str.split, wanted):
-            cells = [one[name] for one in rows if one["k"] == key and one[name] is not None]
+            cells = [row[name] for row in rows if row["k"] == key and row[name] is not None]
             has_result = cells or kind in ("count", "sum")
             row[f"{kind} {name}"] = kinds[kind](cells) if has_result else None
         return row
@@ -249,7 +249,7 @@ def test_lines_of_text(ending, write, out):
     dataset = Cramped(20_000).read(write("in.txt", "\ufeff" + ending.join([*lines, ""])))
     assert dict(dataset.group_by().aggregate(agg.count())) == Counter(lines)
     assert sorted(dataset.distinct()) == sorted(WORDS)
-    assert list(dataset.map_batches(unchanged, 99, "arrow")) == [{"value": one} for one in lines]
+    assert list(dataset.map_batches(unchanged, 99, "arrow")) == [{"value": line} for line in lines]
     dataset.sort(descending(None)).write(out)
     written = b"".join(part.read_bytes() for part in sorted(out.glob("part-*")))
     assert written.decode().split("\n")[:-1] == sorted(lines, reverse=True)
@@ -263,8 +263,8 @@ def test_a_bad_row_among_good_ones_is_named(bad, skips, write):
     path = write("in.csv", b"a,b\n" + b"x,y\n" * 5000 + bad + b"\n" + b"x,z\n" * 5000)
     dataset = inline.read(path).with_settings(skip_bad_records=skips)
     columns, rows = (
-        outcome(lambda one=one: sorted(one.group_by("b").aggregate(agg.count())))
-        for one in (dataset, dataset.map(unchanged))
+        outcome(lambda variant=variant: sorted(variant.group_by("b").aggregate(agg.count())))
+        for variant in (dataset, dataset.map(unchanged))
     )
     assert columns == rows
     if skips and b"open" not in bad:

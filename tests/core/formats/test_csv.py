@@ -178,8 +178,8 @@ raw_cells = cells.map(lambda cell: '"' + cell.replace('"', '""') + '"') | st.tex
 
 @given(st.lists(st.tuples(raw_cells, raw_cells), max_size=6), st.sampled_from(["\n", "\r\n", "\r"]))
 def test_every_split_size_agrees_with_the_csv_module(monkeypatch, table, end):
-    monkeypatch.setattr(quoting, "_FIRST_LOOK_BYTES", 2)
-    text = "".join(f"{one},{other}{end}" for one, other in [("k", "v"), *table])
+    monkeypatch.setattr(quoting, "_FIRST_WINDOW_BYTES", 2)
+    text = "".join(f"{key},{value}{end}" for key, value in [("k", "v"), *table])
     expected = list(csv.DictReader(io.StringIO(text, newline="")))
     whole = read_in_splits(text.encode(), Csv(), 10**6)
     assert [row for _, row in whole] == expected
@@ -214,7 +214,7 @@ def test_it_reads_back_what_it_wrote(table):
 @pytest.mark.parametrize("options", DIALECTS)
 @given(tables(any_cells), any_cells)
 def test_any_text_reads_back_at_any_split_size(monkeypatch, options, table, name):
-    monkeypatch.setattr(quoting, "_FIRST_LOOK_BYTES", 2)
+    monkeypatch.setattr(quoting, "_FIRST_WINDOW_BYTES", 2)
     dicts = [dict(zip([f"{name}x", f"y{name}", "z"], row, strict=False)) for row in table]
     data = written(Csv(**options), [(None, row) for row in dicts])
     for size in (1, 2, 3, 7, 1000):

@@ -175,7 +175,9 @@ def test_json_items_keep_their_places_however_they_are_parted(pieces):
         expected.append((number, json.loads(item), line if line > 1 else -number))
         document += item + gap
     batches = Json().batches(Source(io.BytesIO(document.encode()), "a"))
-    found = [row for one in batches for row in zip(one.keys, one.values, one.marks, strict=True)]
+    found = [
+        row for batch in batches for row in zip(batch.keys, batch.values, batch.marks, strict=True)
+    ]
     assert found == expected
 
 

@@ -1,4 +1,10 @@
-"""Comma-separated values, and their kin."""
+"""Comma-separated values, and their kin.
+
+To read, `layout` finds a file's dialect and header, `quoting` lets a task start in the middle of
+the file, `rows` joins lines into rows, and `reading` makes records of them. `tabs` deals with stray
+quotes in tab-separated files. To write, `writing` makes rows and `conforming` gives all the parts
+one header. `dialect` and `formulas` serve both.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -54,8 +60,8 @@ class Csv(Format):
     ) -> None:
         escape = None if escape == quote else escape  # A doubled quote is always understood.
         for name, mark in (("delimiter", delimiter), ("quote", quote), ("escape", escape)):
-            is_one = isinstance(mark, str) and len(mark) == 1 and mark not in "\r\n"
-            if mark is not None and not is_one:
+            is_one_character = isinstance(mark, str) and len(mark) == 1 and mark not in "\r\n"
+            if mark is not None and not is_one_character:
                 raise UsageError(f"{name} must be one character, not {short(mark)}.")
         if {quote, escape} & set(delimiter or DELIMITERS):
             raise UsageError("delimiter must be one character that is not the quote or the escape.")
@@ -85,8 +91,8 @@ class Csv(Format):
 
     @property
     def _dialect(self) -> Dialect:
-        """For output."""
-        return Dialect(self.delimiter or ",", self.quote and str(self.quote), self.escape)
+        """The dialect of output. That of input is found for each file."""
+        return Dialect(self.delimiter or ",", str(self.quote) if self.quote else None, self.escape)
 
     def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
         options = Options(
@@ -114,7 +120,7 @@ class Csv(Format):
             is_first = writer.is_empty
             line = utf8(writer.lines_for(key, value))
             if is_first:
-                writer.teach(sink, key, value)
+                writer.enable_fast_path(sink, key, value)
             return line
 
         def write_spooled(key: Any, values: SpooledValues) -> None:
@@ -124,7 +130,7 @@ class Csv(Format):
         sink = CsvSink(write, line_of)
         sink.write_spooled = write_spooled
         if not self.encoding.startswith("utf"):
-            sink.block_bytes = 1  # A character that it lacks is then traced to its own pair.
+            sink.block_bytes = 1  # Then an unencodable character is traced to its own pair.
         yield sink
         sink.flush()
         header = utf8(writer.header_line)

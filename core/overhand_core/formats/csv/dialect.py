@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 
 class Dialect(NamedTuple):
-    """Between quotes, `escape` keeps a quote or another escape as it is, as in Spark's files.
+    """The characters that divide and quote cells.
 
-    With no quotes it does that for a delimiter or a line end. Elsewhere it is only a character.
+    Between quotes, `escape` keeps a quote or another escape as it is, as in Spark's files. With no
+    `quote` it does that for a delimiter or a line end. Elsewhere it is only a character.
     """
 
     delimiter: str
@@ -19,13 +20,13 @@ class Dialect(NamedTuple):
     is_spaced: bool = False  # whether the file was typed with a space after each delimiter
 
     def cells(self, row: str) -> list[str]:
-        """Of a row without its line end. Raises csv.Error if its quotes are amiss."""
+        """Split a row that has no line end. Raises csv.Error if its quotes are amiss."""
         if self.escape and self.escape in row:
             return list(self._escaped_cells(row))
         return next(self.rows([row]), [])
 
     def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        """For lines that have no escape in them."""
+        """The cells of each of these lines, which must have no escape in them."""
         return csv.reader(
             lines,
             delimiter=self.delimiter,
@@ -58,7 +59,7 @@ class Dialect(NamedTuple):
 
 @functools.cache
 def _patterns(dialect: Dialect) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    """For one cell, and for an escaped character in a quoted cell and in a plain one."""
+    """Patterns for one cell, and for an escaped character in a quoted cell and in a plain one."""
     delimiter, escape = re.escape(dialect.delimiter), re.escape(dialect.escape or "")
     if dialect.quote:
         quote = re.escape(dialect.quote)

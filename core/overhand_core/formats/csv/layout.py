@@ -1,6 +1,5 @@
 """What the top of a CSV file says about the rest. Every task of a file finds the same."""
 
-import contextlib
 import csv
 import itertools
 import re
@@ -17,6 +16,7 @@ from .dialect import Dialect
 from .rows import QUOTE_ADVICE, BrokenFile, Line, RowJoiner, is_empty, without_line_end
 
 DELIMITERS = ",;\t|"
+_DECLARED_DELIMITER = re.compile(r'(?i)"?sep=([^"\r\n])"?[,;\t|]*\s*')  # Excel's first line
 _LINES_TO_GO_BY = 200
 _CHARACTERS_TO_GO_BY = 256 << 10
 _UNNAMED_COLUMN_HINT = (
@@ -27,6 +27,8 @@ TITLE_HINT = "If there is a title above the header, pass over it with Csv(skip_r
 
 
 class Options(NamedTuple):
+    """What the user has said of the file, in the arguments of `Csv`."""
+
     delimiter: str | None
     header: bool | Sequence[str]
     encoding: str
@@ -34,11 +36,13 @@ class Options(NamedTuple):
     is_bytewise: bool  # whether quotes, delimiters and line ends can be told from the bytes alone
     quote: str | None
     escape: str | None
-    doubts_quotes: bool  # in a tab-separated file
-    has_guards: bool  # against formulas
+    doubts_quotes: bool  # whether a quote may be only text, if the file is tab-separated
+    has_guards: bool  # whether to take off the apostrophes that guard against formulas
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
+    """What the top of the file shows. `data_start` is the offset of the first row of data."""
+
     dialect: Dialect
     names: Sequence[str] | None
     width: int  # which is more than the names if the header ends in empty cells
@@ -46,25 +50,27 @@ class Layout(NamedTuple):
     title_hint: str = ""
 
 
-def read_layout(lines: Iterator[Line], options: Options) -> tuple[Layout, Iterator[Line]]:
+def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Iterator[Line]]:
     """The layout, and the lines that follow the header."""
-    delimiter, first = options.delimiter, next(lines, None)
-    if first and (
-        declared := re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t|]*\s*', first.text, re.IGNORECASE)
-    ):
-        delimiter = delimiter or declared[1]
-    elif first:
-        lines = itertools.chain([first], lines)
+    delimiter = options.delimiter
+    first = next(lines, None)
+    if first:
+        declared = _DECLARED_DELIMITER.fullmatch(first.text)
+        if declared:
+            delimiter = delimiter or declared[1]
+        else:
+            lines = itertools.chain([first], lines)
     lines = itertools.islice(lines, options.skip_rows, None)
     lines = itertools.dropwhile(lambda line: is_empty(line.text, delimiter or DELIMITERS), lines)
-    if not (top := _top(lines)):
-        return Layout(Dialect(","), None, 0, TO_THE_END), lines
+    top = _top(lines)
+    if not top:
+        return CsvLayout(Dialect(","), None, 0, TO_THE_END), lines
     below = list(itertools.islice(lines, 1))
     lines = itertools.chain(top, below, lines)
     hint = TITLE_HINT.format("N" if options.skip_rows else 1)
     dialect = _find_dialect(top, not below, options._replace(delimiter=delimiter), hint)
     if not isinstance(options.header, bool):
-        return Layout(dialect, options.header, len(options.header), top[0].offset), lines
+        return CsvLayout(dialect, options.header, len(options.header), top[0].offset), lines
     widths = [len(cells) for cells in _rows(top, dialect) if cells]
     if len(widths) > 2 and widths[0] not in widths[1:] and len(set(widths[-2:])) == 1:
         problem = f"This row has {widths[0]} cells, and those below have {widths[-1]}. {hint}"
@@ -72,16 +78,19 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[Layout, Iterat
             problem += _UNNAMED_COLUMN_HINT
         raise BrokenFile(top[0].mark, problem)
     if not options.header:
-        return Layout(dialect, None, widths[0] if widths else 0, top[0].offset, hint), lines
+        return CsvLayout(dialect, None, widths[0] if widths else 0, top[0].offset, hint), lines
     dialect = _spaced_like(top[0], dialect)
     cells = _header(lines, dialect, options)
     names = _names(cells, top, dialect, hint)
     following = list(itertools.islice(lines, 1))
     data_start = following[0].offset if following else TO_THE_END
-    return Layout(dialect, names, len(cells), data_start, hint), itertools.chain(following, lines)
+    return CsvLayout(dialect, names, len(cells), data_start, hint), itertools.chain(
+        following, lines
+    )
 
 
 def _spaced_like(header: Line, dialect: Dialect) -> Dialect:
+    """The dialect, noting whether the header has a space after each of its delimiters."""
     delimiter = dialect.delimiter
     count = header.text.count(delimiter)
     is_spaced = delimiter in ",;" and count > 0 and header.text.count(f"{delimiter} ") == count
@@ -89,6 +98,7 @@ def _spaced_like(header: Line, dialect: Dialect) -> Dialect:
 
 
 def _top(lines: Iterator[Line]) -> list[Line]:
+    """The first lines, from which the layout is inferred."""
     top, size = [], 0
     for line in lines:
         top.append(line)
@@ -99,14 +109,16 @@ def _top(lines: Iterator[Line]) -> list[Line]:
 
 
 def _rows(top: list[Line], dialect: Dialect) -> list[list[str]]:
-    """A row that cannot be parsed in this dialect has no cells."""
+    """The cells of each row in these lines. A row that this dialect cannot parse has none."""
     dialect = _spaced_like(top[0], dialect)
     rows: list[list[str]] = []
-    for row in filter(None, map(RowJoiner(dialect).add, top)):
-        if not is_empty(row.text, dialect.delimiter):
+    for row in RowJoiner(dialect).rows_of(top):
+        if is_empty(row.text, dialect.delimiter):
+            continue
+        try:
+            rows.append(dialect.cells(without_line_end(row.text)))
+        except csv.Error:
             rows.append([])
-            with contextlib.suppress(csv.Error):
-                rows[-1] = dialect.cells(without_line_end(row.text))
     return rows
 
 
@@ -127,6 +139,10 @@ def _find_dialect(top: list[Line], is_whole_file: bool, options: Options, hint: 
 def _find_delimiter(
     top: list[Line], widths: dict[str, list[int]], header: bool | Sequence[str], hint: str
 ) -> str:
+    """The delimiter that gives the most rows the width of the header.
+
+    `widths` has, for each candidate, the number of cells that it gives each row.
+    """
     fits = {}
     for mark, found in widths.items():
         wanted = found[0] if isinstance(header, bool) else len(header)
@@ -150,7 +166,8 @@ def _find_delimiter(
 
 def _header(lines: Iterator[Line], dialect: Dialect, options: Options) -> list[str]:
     joiner = RowJoiner(dialect)
-    if not (row := next(filter(None, map(joiner.add, lines)), None)):
+    row = next(joiner.rows_of(lines), None)
+    if not row:
         raise joiner.unclosed()
     try:
         check_encoding(row.text, options.encoding)
@@ -160,7 +177,8 @@ def _header(lines: Iterator[Line], dialect: Dialect, options: Options) -> list[s
     # Spaces stay where quotes show that they are meant, or where they alone tell names apart.
     names = [cell if _is_quoted_padding(cell, row, dialect) else cell.strip() for cell in cells]
     named = list(filter(None, names))
-    names = names if len(set(named)) == len(named) else cells
+    if len(set(named)) < len(named):
+        names = cells
     return formulas.unguarded(names) if options.has_guards else names
 
 
@@ -169,6 +187,7 @@ def _is_quoted_padding(cell: str, row: Line, dialect: Dialect) -> bool:
 
 
 def _names(cells: list[str], top: list[Line], dialect: Dialect, hint: str) -> list[str]:
+    """The columns' names, from the header's cells. A title or a repeated name is refused."""
     names = list(cells)
     rows = _rows(top, dialect)[1:]
     # Spreadsheets add columns that have neither a name nor any contents.
@@ -204,6 +223,7 @@ def _has_number(cells: list[str]) -> bool:
 
 
 def check_encoding(text: str, encoding: str) -> None:
+    """Raise UnicodeError if the text stands for bytes that are not in the encoding."""
     if not text.isascii():
         text.encode(encoding, "surrogateescape").decode(encoding)
 

@@ -16,25 +16,32 @@ from overhand_core import limits
 
 from .dialect import Dialect
 
-_FIRST_LOOK_BYTES, _LONGEST_LOOK_BYTES = 4 << 10, 1 << 20
+_FIRST_WINDOW_BYTES, _LARGEST_WINDOW_BYTES = 4 << 10, 1 << 20
 
 
 @functools.cache
 def _odd_run(delimiter: str, quote: str) -> re.Pattern[str]:
-    """Its group matches if the run does not stand at the start of a field."""
-    one, starts = re.escape(quote), f"{re.escape(delimiter)}\r\n"
-    return re.compile(f"{one}(?<!{one}{one})(?:(?<=[^{starts}]{one})())?(?:{one}{one})*+(?!{one})")
+    """Finds an odd run of quotes. Its group matches unless the run starts a field."""
+    mark, starts = re.escape(quote), f"{re.escape(delimiter)}\r\n"
+    return re.compile(
+        f"{mark}(?<!{mark}{mark})"  # the first quote of a run
+        f"(?:(?<=[^{starts}]{mark})())?"  # the group
+        f"(?:{mark}{mark})*+(?!{mark})"  # an even number more, and then no other
+    )
 
 
 def _odd_runs(text: str, dialect: Dialect) -> Iterator[re.Match[str]]:
     assert dialect.quote
-    if escape := dialect.escape:
-        text = text.replace(escape * 2, "xx").replace(escape + dialect.quote, "xx")
+    if dialect.escape:
+        text = text.replace(dialect.escape * 2, "xx").replace(dialect.escape + dialect.quote, "xx")
     return _odd_run(dialect.delimiter, dialect.quote).finditer(text)
 
 
 def is_inside_after(text: str, dialect: Dialect, is_inside: bool) -> bool:
-    """`text` starts at the start of a line. With no quotes, an escaped line end is *inside*."""
+    """Whether a quoted field is open after `text`, which starts at the start of a line.
+
+    In a dialect with no quotes, an escaped line end counts as *inside*.
+    """
     if not dialect.quote:
         if not dialect.escape or not text.endswith(("\r", "\n")):
             return False
@@ -46,19 +53,22 @@ def is_inside_after(text: str, dialect: Dialect, is_inside: bool) -> bool:
 
 
 def is_inside_at(file: BinaryIO, floor: int, position: int, dialect: Dialect) -> bool:
-    """`floor` is the start of a row, and `position` the start of a line."""
+    """Whether the line that starts at `position` is inside a quoted field.
+
+    The file is scanned backwards in growing windows, no further than `floor`, the start of a row.
+    """
     if not dialect.quote:
         return False
     quote = dialect.quote.encode()
     marks = quote + (dialect.escape or "").encode()
-    is_inside, look, last_run = False, _FIRST_LOOK_BYTES, position
+    is_inside, window, last_run = False, _FIRST_WINDOW_BYTES, position
     # No quoted field is longer than the limit: the task that owns such a row fails the job.
     while position > floor and last_run - position <= limits.CSV_ROW_BYTES:
-        start = file.seek(max(position - look, floor))
+        start = file.seek(max(position - window, floor))
         data = file.read(position - start)
-        look = min(2 * look, _LONGEST_LOOK_BYTES) if data.strip(marks) else 2 * look
+        window = min(2 * window, _LARGEST_WINDOW_BYTES) if data.strip(marks) else 2 * window
         if start > floor:
-            # Leave quotes at the edge for the next look, which will see what stands before them.
+            # Leave quotes at the edge for the next window, which will see what stands before them.
             edge = len(data) - len(data.lstrip(marks))
             if edge == len(data):
                 continue

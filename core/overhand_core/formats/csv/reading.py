@@ -14,7 +14,7 @@ from ..base import TO_THE_END, Batch, Source, Unreadable
 from ..binary import head_of, refuse_binary
 from ..lines import first_line_start, line_blocks, line_number
 from . import formulas, tabs
-from .layout import Layout, Options, check_encoding, problem_of, read_layout
+from .layout import CsvLayout, Options, check_encoding, problem_of, read_layout
 from .quoting import is_inside_at
 from .rows import BrokenFile, Line, RowJoiner, all_lines, is_empty, lines_of_block, without_line_end
 
@@ -43,49 +43,53 @@ def read(source: Source, options: Options) -> Iterator[Batch | Unreadable]:
 
 
 class _Rows:
-    def __init__(self, layout: Layout, options: Options) -> None:
+    """Reads the rows of one file, whose layout is known."""
+
+    def __init__(self, layout: CsvLayout, options: Options) -> None:
         self._layout, self._dialect, self._encoding = layout, layout.dialect, options.encoding
         self._has_guards = options.has_guards
         self._doubts_quotes = options.doubts_quotes and layout.dialect.delimiter == "\t"
         self._joiner = RowJoiner(layout.dialect)
-        self._row_start = 0  # the last that was found by looking back, which need not be passed
+        self._row_start = 0  # the last one found, which no later scan backwards need pass
 
     def in_range(self, source: Source) -> Iterator[Batch | Unreadable]:
+        """The rows that start in the source's range. The last may end beyond it."""
         layout = self._layout
         if source.end <= layout.data_start:
             return
         start = first_line_start(source.file, max(source.start, layout.data_start), source.end)
         if start >= source.end:
             return
-        floor = layout.data_start or 3 * self._has_bom(source)
+        floor = layout.data_start or self._bom_length(source)
         if self._row_start <= start:
             floor = max(floor, self._row_start)
         is_inside = is_inside_at(source.file, floor, start, self._dialect)
-        self._row_start = self._row_start if is_inside else start
+        if not is_inside:
+            self._row_start = start
         self._joiner = RowJoiner(self._dialect, is_inside)
         for offset, block in line_blocks(source._replace(start=start)):
             start = offset + len(block)
             yield from self._in_block(offset, block)
         if self._joiner.has_unfinished_row:
             for offset, block in line_blocks(source._replace(start=start, end=TO_THE_END)):
-                for line in self._lines(offset, block):
-                    if row := self._joiner.add(line):
-                        yield from self._batches([row])
-                        return
+                for row in self._joiner.rows_of(self._lines(offset, block)):
+                    yield from self._batches([row])
+                    return
             raise self._joiner.unclosed()
 
     def _in_block(self, offset: int, block: bytes) -> Iterator[Batch | Unreadable]:
         """An unusual block is halved, so that an odd row slows only its neighbours down."""
         starts_with_bom = not offset and block.startswith(codecs.BOM_UTF8)
-        if not (self._joiner.is_inside or starts_with_bom) and (
-            batch := self._at_once(offset, block)
-        ):
+        batch = None if self._joiner.is_inside or starts_with_bom else self._at_once(offset, block)
+        if batch:
             yield batch
-        elif len(block) > _SMALL_BLOCK and (middle := block.rfind(b"\n", 0, len(block) // 2) + 1):
+            return
+        middle = block.rfind(b"\n", 0, len(block) // 2) + 1
+        if middle and len(block) > _SMALL_BLOCK:
             yield from self._in_block(offset, block[:middle])
             yield from self._in_block(offset + middle, block[middle:])
         else:
-            yield from self._one_by_one(self._lines(offset, block))
+            yield from self._batches(self._joiner.rows_of(self._lines(offset, block)))
 
     def _lines(self, offset: int, block: bytes) -> Iterable[Line]:
         """A block that lies wholly inside one cell can go as one line."""
@@ -94,23 +98,26 @@ class _Rows:
             return [Line(offset, offset, block.decode(self._encoding, "surrogateescape"))]
         return lines_of_block(offset, block, self._encoding)
 
-    def _has_bom(self, source: Source) -> bool:
-        source.file.seek(0)
-        return self._encoding == "utf-8" and source.file.read(3) == b"\xef\xbb\xbf"
+    def _bom_length(self, source: Source) -> int:
+        has_bom = self._encoding == "utf-8" and head_of(source).startswith(codecs.BOM_UTF8)
+        return len(codecs.BOM_UTF8) if has_bom else 0
 
     def to_the_end(self, lines: Iterable[Line]) -> Iterator[Batch | Unreadable]:
-        yield from self._one_by_one(lines)
+        yield from self._batches(self._joiner.rows_of(lines))
         if self._joiner.has_unfinished_row:
             raise self._joiner.unclosed()
 
     def _at_once(self, offset: int, block: bytes) -> Batch | None:
-        """For the usual block, in which each line is one good row, with no Python for each."""
+        """The fast path: the kernel splits a block in which each line is one good row.
+
+        Return None for any other block.
+        """
         dialect, names, width, _, _ = self._layout
         delimiter, quote, escape, is_spaced = dialect
         if not width or (escape and escape.encode() in block) or (names and len(names) < width):
             return None
         has_guards = self._has_guards and b"'" in block and formulas.may_have_guards(block)
-        splitter = CellSplitter(delimiter, quote and str(quote), is_spaced, width, self._encoding)
+        splitter = CellSplitter(delimiter, quote, is_spaced, width, self._encoding)
         try:
             found = splitter.split(block, offset, None if has_guards else names)
         except UnicodeError:
@@ -123,9 +130,6 @@ class _Rows:
         unguarded = map(formulas.unguarded, rows)
         named = [dict(zip(names, row, strict=True)) if names else row for row in unguarded]
         return Batch(offsets, named, offsets)
-
-    def _one_by_one(self, lines: Iterable[Line]) -> Iterator[Batch | Unreadable]:
-        return self._batches(filter(None, map(self._joiner.add, lines)))
 
     def _batches(self, rows: Iterable[Line]) -> Iterator[Batch | Unreadable]:
         offsets, records, marks = list[int](), list[Any](), list[int]()
@@ -160,18 +164,19 @@ class _Rows:
             cells = formulas.unguarded(cells)
         width = width or len(cells)
         named = len(names or cells)
-        if len(cells) in (width, named if names else width) and not any(cells[named:]):
+        expected = named if names else width
+        if len(cells) in (width, expected) and not any(cells[named:]):
             return cells if names is None else dict(zip(names, cells, strict=False))
         problem = (
-            f"This row has {len(cells)} cell(s) where {named if names else width} are expected. "
+            f"This row has {len(cells)} cell(s) where {expected} are expected. "
             f"A cell with {delimiter!r} in it needs quotes. skip_bad_records passes over such rows."
         )
-        return Unreadable(
-            row.mark, text, f"{problem} {title_hint}" if row.offset == data_start else problem
-        )
+        if row.offset == data_start:
+            problem += f" {title_hint}"
+        return Unreadable(row.mark, text, problem)
 
     def _cells(self, text: str, mark: int) -> list[str]:
-        """Stray quotes never join rows or cells without a word."""
+        """A row's cells. Stray quotes are never allowed to join rows or cells silently."""
         delimiter, width = self._dialect.delimiter, self._layout.width
         if self._dialect.quote and ("\n" in text or "\r" in text):
             cells = self._dialect.cells(text)
@@ -186,7 +191,8 @@ class _Rows:
             return cells
         if self._doubts_quotes and text.count(delimiter) + 1 == width:
             with contextlib.suppress(csv.Error):
-                if len(cells := self._dialect.cells(text)) == width:
+                cells = self._dialect.cells(text)
+                if len(cells) == width:
                     return cells
             return text.split(delimiter)
         return self._dialect.cells(text)

@@ -1,8 +1,7 @@
 """Joining lines into the rows of a CSV file."""
 
 import codecs
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from overhand_core import limits
@@ -20,13 +19,15 @@ QUOTE_ADVICE = (
 
 
 class Line(NamedTuple):
+    """A line or a whole row. `mark` is what `Csv.locate` takes: an offset or a line's index."""
+
     offset: int
     mark: int
     text: str  # with its line end; bytes that are not in the encoding are lone surrogates
 
 
 class BrokenFile(Exception):
-    """No row after this can be trusted, so it cannot be skipped."""
+    """A fault after which no row can be trusted, so that it cannot be skipped."""
 
     def __init__(self, mark: int, problem: str) -> None:
         self.mark, self.problem = mark, problem
@@ -43,19 +44,18 @@ def lines_of_block(offset: int, block: bytes, encoding: str) -> Iterator[Line]:
 
 def all_lines(source: Source, encoding: str, is_bytewise: bool) -> Iterator[Line]:
     if is_bytewise:
-        blocks = (lines_of_block(*block, encoding) for block in line_blocks(source))
-        return itertools.chain.from_iterable(blocks)
-    groups = transcoded_lines(source, encoding, "Csv")
-    return (
-        Line(*line)
-        for offsets, lines, marks in groups
-        for line in zip(offsets, marks, lines, strict=True)
-    )
+        for offset, block in line_blocks(source):
+            yield from lines_of_block(offset, block, encoding)
+    else:
+        for offsets, lines, marks in transcoded_lines(source, encoding, "Csv"):
+            yield from map(Line, offsets, marks, lines)
 
 
 class RowJoiner:
+    """Takes lines one by one, and gives rows, in which quoted cells may span lines."""
+
     def __init__(self, dialect: Dialect, is_inside: bool = False) -> None:
-        """If it starts inside a quoted field, the rest of that row is someone else's."""
+        """If reading starts inside a quoted field, the rest of that row is another task's."""
         self._dialect, self.is_inside = dialect, is_inside
         self._is_foreign = is_inside
         self._first = Line(0, 0, "")  # of the unfinished row
@@ -84,6 +84,10 @@ class RowJoiner:
         self._text.clear()
         return row
 
+    def rows_of(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """The rows that these lines complete."""
+        return filter(None, map(self.add, lines))
+
     def unclosed(self, where: str = "before the file ends") -> BrokenFile:
         problem = f"This row opens a quote that is not closed {where}. {QUOTE_ADVICE}"
         if not self._dialect.quote:
@@ -92,7 +96,7 @@ class RowJoiner:
 
 
 def without_line_end(row: str) -> str:
-    """Only one goes, since an escaped one may stand before it."""
+    """Take off only one line end, since an escaped one may stand before it."""
     return row.removesuffix("\n").removesuffix("\r")
 
 

@@ -17,10 +17,10 @@ from .dialect import Dialect
 from .layout import DELIMITERS
 from .rows import is_empty
 
-_STAND_IN = "\U0010fffe"  # no character, by the standard
+_PLACEHOLDER = "\U0010fffe"  # a noncharacter, which Unicode reserves for such uses
 
 
-class Speller:
+class LineFormatter:
     """Makes lines of cells, so that they read back the same."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -57,7 +57,8 @@ class Speller:
         if self.dialect.quote:
             return self.dialect.quoted(cell)
         # A last CR, escaped or not, would be taken for half of the row's CRLF.
-        if (escape := self.dialect.escape) and not cell.endswith("\r"):
+        escape = self.dialect.escape
+        if escape and not cell.endswith("\r"):
             return self._special_in_cell.sub(lambda found: escape + found[0], cell)
         raise Error(
             f"The field {short(cell)} has a line break or the delimiter, which Csv(quote=None) "
@@ -66,8 +67,10 @@ class Speller:
 
 
 class RowWriter:
+    """Decides the columns of one file, and puts each pair's fields in them."""
+
     def __init__(self, dialect: Dialect, header: bool | Sequence[str], guards: bool) -> None:
-        self._speller, self._guards = Speller(dialect), guards
+        self._formatter, self._guards = LineFormatter(dialect), guards
         self._has_header = bool(header)
         self._is_given = not isinstance(header, bool)
         self._names = {} if isinstance(header, bool) else dict.fromkeys(map(field_text, header))
@@ -76,10 +79,13 @@ class RowWriter:
     @property
     def header_line(self) -> str:
         """Empty if the columns have no names."""
-        return self._speller.line(self._cells(self._names), is_header=True) if self._names else ""
+        return self._formatter.line(self._cells(self._names), is_header=True) if self._names else ""
 
     def lines_for(self, key: Any, value: Any) -> str:
-        """Unless names are given, the first pair decides whether the columns have any."""
+        """A pair's line, after the header if it is the first pair.
+
+        Unless names are given, the first pair decides whether the columns have any.
+        """
         key, header = plain(key), ""
         of_key, of_value = own_columns(key), own_columns(value)
         is_named = of_key is not None or of_value is not None
@@ -94,13 +100,15 @@ class RowWriter:
             fields = map(of_value.get, self._names)
         else:
             fields = self._by_name(key, value)
-        return header + self._speller.line(self._cells(fields))
+        return header + self._formatter.line(self._cells(fields))
 
-    def teach(self, sink: CsvSink, key: Any, value: Any) -> None:
+    def enable_fast_path(self, sink: CsvSink, key: Any, value: Any) -> None:
         """Have the kernel write the pairs that are like the first, which has been written."""
-        delimiter, quote, escape, _ = self._speller.dialect
+        delimiter, quote, escape, _ = self._formatter.dialect
         width = len(self._names) or len(fields_of(plain(key))) + len(fields_of(value))
-        marks = f"\r\n{delimiter}{quote or ''}{escape or ''}{DELIMITERS * (width == 1)}"
+        marks = f"\r\n{delimiter}{quote or ''}{escape or ''}"  # what makes a cell unusual
+        if width == 1:
+            marks += DELIMITERS
         if marks.isascii() and "\0" not in marks:
             # A row of cells that all start so may look empty, or start with a BOM.
             starts = "".join({*DELIMITERS, *formulas.FIRST_CHARACTERS, "\ufeff"})
@@ -109,23 +117,27 @@ class RowWriter:
             sink.expect(delimiter, width, names, takes_fields, marks, starts, self._unusual_cell)
 
     def _unusual_cell(self, field: Any, is_first: bool) -> bytes | None:
-        """None if it may change how the other cells of its row are written, or is refused."""
+        """The bytes of a cell that the kernel cannot write itself.
+
+        None if the cell is refused, or may change how the other cells of its row are written.
+        """
         with contextlib.suppress(Error):  # Which error comes first is decided over the whole row.
             (cell,) = self._cells([field])
             may_mislead = is_first and cell.startswith(("\ufeff", "sep="))
             if not ("\n" in cell or "\r" in cell or may_mislead):
-                return utf8(self._speller.cell(cell))
+                return utf8(self._formatter.cell(cell))
         return None
 
     def pieces_for(self, key: Any, values: SpooledValues) -> Iterator[str]:
         """The same as `lines_for`, for values that do not fit in memory."""
-        dialect = self._speller.dialect
+        dialect = self._formatter.dialect
         if not dialect.quote:
             yield self.lines_for(key, values)
             return
-        needs_quotes = key is None or any(map(self._speller.needs_quotes, json_pieces(values)))
-        stand_in = _STAND_IN + dialect.delimiter * needs_quotes
-        before, _, after = self.lines_for(key, stand_in).rpartition(stand_in)
+        needs_quotes = key is None or any(map(self._formatter.needs_quotes, json_pieces(values)))
+        # The row is made around a placeholder, which a delimiter gets quoted.
+        placeholder = _PLACEHOLDER + dialect.delimiter if needs_quotes else _PLACEHOLDER
+        before, _, after = self.lines_for(key, placeholder).rpartition(placeholder)
         yield before
         for piece in json_pieces(values):
             yield dialect.quoted(piece)[1:-1]
@@ -175,7 +187,8 @@ class RowWriter:
     def _with_given_names(self, key: Any, value: Any) -> dict[str, Any] | None:
         """A key without names takes the header's first ones, and such a value its last."""
         names = list(self._names)
-        if (named := own_columns(key)) is None:
+        named = own_columns(key)
+        if named is None:
             named, fields = own_columns(value) or {}, fields_of(key)
             taken = names[: len(fields)]
         else:

@@ -8,7 +8,7 @@ import pyarrow as pa  # type: ignore[import-untyped]
 
 from overhand_core.formats.nanoseconds import MICROSECOND, split, with_nanoseconds
 
-from .types import ListOf, MapOf, Number, Record, Temporal, Type, as_cells, as_dict
+from .types import ListOf, MapOf, Number, StructOf, Temporal, Type, as_cells, as_dict
 
 _EPOCH = datetime(1970, 1, 1)
 _SIMPLE = {"bool": pa.bool_(), "str": pa.string(), "bytes": pa.binary(), "date": pa.date32()}
@@ -16,7 +16,7 @@ _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 
 
 def to_python(array: Any, finer: Any = None) -> list[Any]:
-    """Arrow would give a map as a list, and nanoseconds only through pandas.
+    """An array's values. `to_pylist` would give a map as a list, and need pandas for nanoseconds.
 
     INT96 timestamps need two readings. In `array` they are in microseconds, which reach any date.
     In `finer` they are in nanoseconds, which overflow, but not so as to change the last digits.
@@ -36,7 +36,7 @@ def to_python(array: Any, finer: Any = None) -> list[Any]:
     if pa.types.is_nested(kind):
         items = iter(to_python(array.flatten(), finer.flatten()))
         lengths = array.value_lengths().to_pylist()
-        return [None if n is None else list(itertools.islice(items, n)) for n in lengths]
+        return [None if size is None else list(itertools.islice(items, size)) for size in lengths]
     return _from_nanoseconds(array, finer)
 
 
@@ -96,9 +96,9 @@ def _in_microseconds(kind: Any) -> Any:
 
 
 def to_arrow(values: list[Any], kind: Type) -> Any:
-    """`kind` is the values' own type, or a wider one."""
+    """Values as an array. `kind` is their own type, or a wider one."""
     cells = as_cells(values)
-    match kind.as_written() if isinstance(kind, Record) else kind:
+    match kind.as_written() if isinstance(kind, StructOf) else kind:
         case None:
             return pa.nulls(len(cells))
         case Number() as number:
@@ -106,20 +106,22 @@ def to_arrow(values: list[Any], kind: Type) -> Any:
         case Temporal() as temporal:
             return _temporals(cells, temporal)
         case ListOf(item):
-            items = to_arrow([one for cell in cells for one in cell or ()], item)
+            items = to_arrow([part for cell in cells for part in cell or ()], item)
             return pa.ListArray.from_arrays(_offsets(cells), items, mask=_missing(cells))
         case MapOf(key, value):
             dicts = [as_dict(cell or {}) for cell in cells]
-            names = [one for members in dicts for one in members]
+            names = [name for members in dicts for name in members]
             keys = to_arrow(names, key) if key else pa.array([], pa.string())
-            items = to_arrow([one for members in dicts for one in members.values()], value)
+            items = to_arrow([part for members in dicts for part in members.values()], value)
             return pa.MapArray.from_arrays(_offsets(dicts), keys, items, mask=_missing(cells))
-        case Record(fields):
+        case StructOf(fields):
             dicts = [as_dict(cell or {}) for cell in cells]
-            arrays = [to_arrow([one.get(name) for one in dicts], fields[name]) for name in fields]
+            arrays = [
+                to_arrow([members.get(name) for members in dicts], fields[name]) for name in fields
+            ]
             return pa.StructArray.from_arrays(arrays, list(fields), mask=_missing(cells))
         case simple if simple.kind == "UUID":
-            stored = pa.array([cell and cell.bytes for cell in cells], pa.binary(16))
+            stored = pa.array([cell.bytes if cell else None for cell in cells], pa.binary(16))
             return pa.ExtensionArray.from_storage(pa.uuid(), stored)
         case simple:
             return pa.array(cells, _SIMPLE[simple.kind])

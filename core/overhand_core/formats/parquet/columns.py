@@ -14,7 +14,7 @@ from overhand_core.kernel import Column, Columns
 from .arrays import to_python
 
 _WIDEST = {
-    alias: widest
+    pa.type_for_alias(alias): widest
     for widest, aliases in {
         "int64": "int8 int16 int32 int64 uint8 uint16 uint32 uint64",
         "double": "float double",
@@ -22,12 +22,12 @@ _WIDEST = {
         "binary": "binary large_binary binary_view",
         "bool": "bool",
     }.items()
-    for alias in map(pa.type_for_alias, aliases.split())
+    for alias in aliases.split()
 }
 
 
 def column_of(array: Any, finer: Any = None) -> Column:
-    """`finer` is as for `to_python`."""
+    """An Arrow array as a Column. `finer` is as for `to_python`."""
     try:
         column = _in_place(array)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # an int past 63 bits, or bad UTF-8
@@ -36,13 +36,16 @@ def column_of(array: Any, finer: Any = None) -> Column:
 
 
 def _in_place(array: Any) -> Column | None:
+    """A Column over the array's own buffers, or None if its cells have to become objects."""
     is_coded = pa.types.is_dictionary(array.type)
     kind = array.type.value_type if is_coded else array.type
-    if isinstance(kind, pa.BaseExtensionType) or not (name := _WIDEST.get(kind)):
+    name = None if isinstance(kind, pa.BaseExtensionType) else _WIDEST.get(kind)
+    if not name:
         return None
     if is_coded:
         array = array.dictionary_decode()
-    if kind != (widest := pa.type_for_alias(name)):
+    widest = pa.type_for_alias(name)
+    if kind != widest:
         array = array.cast(widest)
     column = Column.from_buffers(name, len(array), array.offset, array.buffers())
     if name == "string" and not column.is_ascii:

@@ -21,7 +21,7 @@ _KEY = b"overhand.folder_columns.1"  # The number is the version.
 
 
 class FolderColumns:
-    """Takes them out of the rows of one part."""
+    """Takes the folder's columns out of one part's rows, and checks that they agree with it."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -29,34 +29,32 @@ class FolderColumns:
         self._values: dict[str, Any] = {}
 
     def take_from(self, rows: list[dict[str, Any]]) -> None:
-        self._take({name: [row.pop(name) for row in rows if name in row] for name in self._texts})
+        for name in self._texts:
+            self._take(name, [row.pop(name) for row in rows if name in row])
 
     def take_from_columns(self, columns: dict[str, Any]) -> None:
-        """Each is a list or an Arrow array."""
-        taken = {name: columns.pop(name, []) for name in self._texts}
-        self._take(
-            {
-                name: cells if isinstance(cells, list) else cells.unique().to_pylist()
-                for name, cells in taken.items()
-            }
-        )
+        """Each column is a list or an Arrow array."""
+        for name in self._texts:
+            cells = columns.pop(name, [])
+            self._take(name, cells if isinstance(cells, list) else cells.unique().to_pylist())
 
-    def _take(self, columns: dict[str, list[Any]]) -> None:
-        for name, text in self._texts.items():
-            for cell in as_cells(columns[name]):
-                if name in self._values:
-                    agrees = self._values[name] == cell or str(self._values[name]) == str(cell)
-                else:
-                    agrees = self._is_named_by(name, text, cell)
-                    self._values[name] = cell
-                if not agrees:
-                    raise Error(
-                        f"A row in the folder {short(self._folder)} has {short(cell)} in its "
-                        f"column {name!r}, and readers would take the folder's value for it. "
-                        "Rename the column or the folder, or percent-encode the value."
-                    )
+    def _take(self, name: str, cells: list[Any]) -> None:
+        for cell in as_cells(cells):
+            if name in self._values:
+                agrees = self._values[name] == cell or str(self._values[name]) == str(cell)
+            else:
+                agrees = self._is_named_by(name, cell)
+                self._values[name] = cell
+            if not agrees:
+                raise Error(
+                    f"A row in the folder {short(self._folder)} has {short(cell)} in its "
+                    f"column {name!r}, and readers would take the folder's value for it. "
+                    "Rename the column or the folder, or percent-encode the value."
+                )
 
-    def _is_named_by(self, name: str, text: str | None, cell: Any) -> bool:
+    def _is_named_by(self, name: str, cell: Any) -> bool:
+        """Whether the folder's name is some spelling of this cell."""
+        text = self._texts[name]
         if cell is None:  # Jobs call that "unknown", "None" or whatever they like.
             return True
         if type(cell) in (int, float):
@@ -77,14 +75,16 @@ class FolderColumns:
 
 
 def folder_columns(schema: Any) -> dict[str, Any]:
-    """Those that the file with this schema left out."""
-    if not (stored := (schema.metadata or {}).get(_KEY)):
+    """The values that the file with this schema has left to its folders."""
+    stored = (schema.metadata or {}).get(_KEY)
+    if not stored:
         return {}
     row = pa.ipc.open_stream(base64.b64decode(stored)).read_next_batch()
     return {name: to_python(row[name])[0] for name in row.schema.names}
 
 
 def packed(table: Any) -> Any:
-    with pa.ipc.new_stream(stream := pa.BufferOutputStream(), table.schema) as writer:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
     return stream.getvalue()

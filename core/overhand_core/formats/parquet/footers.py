@@ -24,17 +24,17 @@ _DAMAGE = DamagedData, AttributeError, LookupError, RecursionError, TypeError, V
 
 
 def column_names(files: Sequence[InputFile]) -> list[str]:
-    """Those of all the files, in order."""
-    survey = _Survey()
+    """The names of the columns of all these files, in the order in which they first appear."""
+    reader = _FooterReader()
     if any(filesystem.is_remote(file.path) for file in files):
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            found = list(pool.map(survey.names, files))
+            found = list(pool.map(reader.names, files))
     else:
-        found = list(map(survey.names, files))
+        found = list(map(reader.names, files))
     return list(dict.fromkeys(name for names in dict.fromkeys(found) for name in names))
 
 
-class _Survey:
+class _FooterReader:
     def __init__(self) -> None:
         # Neighbours mostly have one schema, so the last one's bytes are kept with its names.
         self._last: tuple[bytes, tuple[str, ...]] | None = None
@@ -49,9 +49,11 @@ class _Survey:
         last = self._last
         if not last or not footer.startswith(last[0]):
             thrift = _Thrift(footer)
-            schemas = (value for field, value in thrift.fields() if field == _SCHEMA)
-            elements: list[Any] = next(schemas, [])
-            last = self._last = footer[: thrift.at], _top_level(elements)
+            elements: Any = next(
+                (value for field, value in thrift.fields() if field == _SCHEMA), []
+            )
+            last = footer[: thrift.at], _top_level(elements)
+            self._last = last
         start, names = last
         rest = _Thrift(footer, len(start)).fields(_SCHEMA)
         is_empty_output = names == ("value",) and next(rest, None) == (_ROWS, 0)
@@ -72,7 +74,7 @@ def _footer(file: InputFile) -> bytes:
 
 
 def _top_level(elements: list[dict[int, Any]]) -> tuple[str, ...]:
-    """The schema is a tree, listed depth first from its root."""
+    """The names of the root's children. The schema is a tree, listed depth first."""
     names, nested = [], 0
     for element in elements[1:]:
         if nested:
@@ -84,6 +86,8 @@ def _top_level(elements: list[dict[int, Any]]) -> tuple[str, ...]:
 
 
 class _Thrift:
+    """A reader of as much of the compact protocol as a schema uses."""
+
     def __init__(self, data: bytes, at: int = 0) -> None:
         self._data, self.at = data, at
 
@@ -108,7 +112,8 @@ class _Thrift:
             return self._data[self.at - length : self.at]
         if kind == _LIST:
             length, item_kind = divmod(self._byte(), 16)
-            length = self._varint() if length == 15 else length
+            if length == 15:  # It did not fit in the header's four bits.
+                length = self._varint()
             return [self._value(item_kind) for _ in range(min(length, len(self._data)))]
         if kind == _STRUCT:
             return dict(self.fields())
@@ -119,15 +124,10 @@ class _Thrift:
         return self._data[self.at - 1]
 
     def _varint(self) -> int:
-        number, self.at = read_varint(self._data, self.at)
-        return number
-
-
-def read_varint(data: bytes, at: int) -> tuple[int, int]:
-    number = 0
-    for shift in range(0, 64, 7):
-        byte, at = data[at], at + 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number, at
-    raise ValueError("a number is too long")
+        number = 0
+        for shift in range(0, 64, 7):
+            byte = self._byte()
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+        raise ValueError("a number is too long")

@@ -47,7 +47,7 @@ def layout_of(file_columns: Iterable[str], folder_paths: Iterable[Sequence[str]]
 
 
 def _type_of(texts: set[str | None]) -> str:
-    """The first that spells every value as it is written, so that 01234 keeps its zero."""
+    """The first type that spells every value as it is written, so that 01234 keeps its zero."""
     return next(
         name
         for name, parse in _PARSERS.items()

@@ -44,8 +44,8 @@ def _naming_damage(source: Source) -> Iterator[None]:
         raise Error(f"{source.name} is damaged, or is not Parquet: {error}") from None
 
 
-class _Stream:
-    """Some of a file's columns. It passes over the rows for which it is not asked."""
+class _ColumnReader:
+    """Reads some of a file's columns, and passes over the rows that it is not asked for."""
 
     def __init__(self, source: Source, metadata: Any, names: list[str]) -> None:
         self.names = names
@@ -57,15 +57,17 @@ class _Stream:
         self._batches: list[Iterator[Any]] = []  # of that group, from each reader
 
     def read(self, group: int, rows: range) -> tuple[Any, Any]:
-        """These rows of a group, and their finer reading."""
+        """These rows of a row group, as the `array` and the `finer` that `to_python` takes."""
         if group != self._group:
             self._group, self._row, self._batches = group, 0, []
         while True:
-            size = min(len(rows), rows.start - self._row) or len(rows)
-            self._batches = self._batches or [
-                file.iter_batches(size, [group], self.names, use_threads=False)
-                for file in self._readers
-            ]
+            rows_to_skip = rows.start - self._row
+            size = min(rows_to_skip, len(rows)) if rows_to_skip else len(rows)
+            if not self._batches:
+                self._batches = [
+                    file.iter_batches(size, [group], self.names, use_threads=False)
+                    for file in self._readers
+                ]
             for file in self._readers:
                 file.reader.set_batch_size(size)
             readings = list(map(next, self._batches))
@@ -87,11 +89,13 @@ def _reader(source: Source, metadata: Any, int96_unit: str) -> Any:
 
 
 class _File:
+    """One file, with the columns that are wanted of it: stored, from folders or from pandas."""
+
     def __init__(
         self, source: Source, metadata: Any, wanted: list[str] | None, layout: Layout
     ) -> None:
         self._source, self._metadata = source, metadata
-        self._streams: list[_Stream] = []
+        self._column_readers: list[_ColumnReader] = []
         self._batch_bytes = 0
         schema = _reader(source, metadata, "us").schema_arrow
         stored = schema.names
@@ -123,10 +127,14 @@ class _File:
             position += sum(group.column(n).total_compressed_size for n in range(group.num_columns))
 
     def _batches_of(self, number: int, group: Any, first_row: int) -> Iterator[Batch]:
-        """A dictionary hides how large the values are, so each batch is sized by the last too."""
+        """The batches of one row group.
+
+        Dictionary encoding hides how large values are, so the last batch also sizes the next.
+        """
         most_rows = min(_rows_that_fit(group.num_rows, group.total_byte_size), _MOST_BATCH_ROWS)
         size, done = min(most_rows, _FIRST_BATCH_ROWS), 0
-        while rows := range(done, min(done + size, group.num_rows)):
+        while done < group.num_rows:
+            rows = range(done, min(done + size, group.num_rows))
             keys = range(first_row + rows.start, first_row + rows.stop)
             read = functools.partial(self._read, number, rows, keys)
             columns = Columns(len(rows), [None] * len(self._names), self._names, read=read)
@@ -134,18 +142,21 @@ class _File:
             if not self._source.is_lazy:
                 columns.load()
             yield Batch(list(keys), columns, keys)
-            size, done = min(_rows_that_fit(len(rows), self._batch_bytes), most_rows), rows.stop
+            size = min(_rows_that_fit(len(rows), self._batch_bytes), most_rows)
+            done = rows.stop
 
     def _read(self, group: int, rows: range, keys: range, numbers: list[int]) -> list[Column]:
         names = [self._names[number] for number in numbers]
-        wanted, columns = set(names).intersection(self._stored), dict[str, Column]()
+        wanted = set(names).intersection(self._stored)
+        columns: dict[str, Column] = {}
         with _naming_damage(self._source):
             while wanted:
-                stream = self._stream_within(wanted)
-                arrays, finer = stream.read(group, rows)
+                reader = self._reader_within(wanted)
+                arrays, finer = reader.read(group, rows)
                 self._batch_bytes += arrays.nbytes
-                columns |= {one: self._column(one, arrays[one], finer[one]) for one in stream.names}
-                wanted.difference_update(stream.names)
+                for name in reader.names:
+                    columns[name] = self._column(name, arrays[name], finer[name])
+                wanted.difference_update(reader.names)
         for name in set(names).difference(columns):
             if name in self._ranges:
                 columns[name] = Column(list(self._ranges[name][keys.start : keys.stop]))
@@ -153,14 +164,17 @@ class _File:
                 columns[name] = Column([self._constants.get(name)] * len(rows))
         return [columns[name] for name in names]
 
-    def _stream_within(self, wanted: set[str]) -> _Stream:
-        """A task asks for the same columns of each batch, so there are seldom more than two."""
-        for stream in self._streams:
-            if wanted.issuperset(stream.names):
-                return stream
+    def _reader_within(self, wanted: set[str]) -> _ColumnReader:
+        """A reader of none but wanted columns.
+
+        A task asks for the same columns of each batch, so there are seldom more than two readers.
+        """
+        for reader in self._column_readers:
+            if wanted.issuperset(reader.names):
+                return reader
         names = [name for name in self._stored if name in wanted]
-        self._streams.append(_Stream(self._source, self._metadata, names))
-        return self._streams[-1]
+        self._column_readers.append(_ColumnReader(self._source, self._metadata, names))
+        return self._column_readers[-1]
 
     def _column(self, name: str, array: Any, finer: Any) -> Column:
         try:

@@ -1,4 +1,4 @@
-"""Giving new parts the schema of the partitions that they join."""
+"""Giving new parts the schema of the published partitions that they join, which is *settled*."""
 
 from typing import Any, BinaryIO
 
@@ -6,6 +6,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from overhand_core.formats.base import OpenFile, unlike_the_settled
+
+from .writing import row_groups, write_tables
 
 
 def schema_of(file: BinaryIO) -> Any:
@@ -20,11 +22,8 @@ def conform(old: BinaryIO, new: OpenFile, serialized: bytes) -> bool:
         return False
     for field in own:
         _check_fit(field, schema)
-    with new() as target, pq.ParquetWriter(target, schema, write_page_checksum=True) as writer:
-        for number in range(file.num_row_groups):
-            table = file.read_row_group(number, use_threads=False)
-            columns = [_column(table, field) for field in schema]
-            writer.write_table(pa.Table.from_arrays(columns, schema=schema))
+    with new() as target:
+        write_tables(target, row_groups(file), schema, _cast)
     return True
 
 
@@ -43,13 +42,11 @@ def _check_fit(field: Any, schema: Any) -> None:
         raise _misfit(field.name, field.type, settled.type)
 
 
-def _column(table: Any, field: Any) -> Any:
-    if field.name not in table.column_names:
-        return pa.nulls(table.num_rows, field.type)
+def _cast(column: Any, field: Any) -> Any:
     try:
-        return table[field.name].cast(field.type)
+        return column.cast(field.type)
     except pa.ArrowException:
-        raise _misfit(field.name, table[field.name].type, field.type) from None
+        raise _misfit(field.name, column.type, field.type) from None
 
 
 def _misfit(name: str, own: Any, settled: Any) -> Exception:

@@ -6,6 +6,7 @@ A column of nothing but None has the type None.
 """
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -29,7 +30,7 @@ _READY = frozenset([*_KINDS, tuple, type(None)])
 
 
 class Simple(Struct, frozen=True, tag=True):
-    kind: str  # the name of its Python class, and so is every other type's
+    kind: str  # Here and in every other type, the name of the values' Python class.
 
 
 class Number(Struct, frozen=True, tag=True):
@@ -58,7 +59,7 @@ class MapOf(Struct, frozen=True, tag=True):
     kind = "dict"
 
 
-class Record(Struct, frozen=True, tag=True):
+class StructOf(Struct, frozen=True, tag="Record"):  # Tags are stored with a part's result.
     """Dicts whose keys are all str."""
 
     fields: "dict[str, Type]"
@@ -69,7 +70,7 @@ class Record(Struct, frozen=True, tag=True):
         key = Simple("str") if self.fields else None
         return MapOf(key, functools.reduce(widest, self.fields.values(), None))
 
-    def as_written(self) -> "Record | MapOf":
+    def as_written(self) -> "StructOf | MapOf":
         """A struct would give each dict the others' keys, so a map is better where one will do."""
         if self.varies or not 0 < len(self.fields) <= _MOST_FIELDS:
             try:
@@ -80,7 +81,7 @@ class Record(Struct, frozen=True, tag=True):
         return self
 
 
-Type: TypeAlias = Simple | Number | Temporal | ListOf | MapOf | Record | None
+Type: TypeAlias = Simple | Number | Temporal | ListOf | MapOf | StructOf | None
 
 
 def as_cells(values: list[Any]) -> list[Any]:
@@ -91,7 +92,7 @@ def as_cells(values: list[Any]) -> list[Any]:
 
 
 def type_of(values: list[Any]) -> Type:
-    """Raises TypeError if no one type holds them all as they are."""
+    """The one type that holds all these values unchanged. Raises TypeError if there is none."""
     cells = [cell for cell in as_cells(values) if cell is not None]
     kinds = {cls: _kind_of(cls) for cls in dict.fromkeys(map(type, cells))}
     if len(set(kinds.values())) == 1:
@@ -168,7 +169,7 @@ def _type_of_temporals(kind: type, cells: list[Any]) -> Type:
 
 
 def _zone_name(zone: Any) -> str | None:
-    """As Arrow spells it. The instants are stored in UTC, so that will do for any other."""
+    """A time zone as Arrow spells it. Instants are stored in UTC, so UTC does for any other."""
     if zone is None:
         return None
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
@@ -206,44 +207,47 @@ def _type_of_dicts(cells: list[Any]) -> Type:
             fields[name].append(value)
     varies = len(keys) < len(fields) * len(dicts)
     if varies and len(fields) > _MOST_FIELDS:
-        return MapOf(Simple("str"), type_of([value for one in fields.values() for value in one]))
-    return _record({name: type_of(values) for name, values in fields.items()}, varies)
+        return MapOf(Simple("str"), type_of(list(itertools.chain.from_iterable(fields.values()))))
+    return _struct_of({name: type_of(values) for name, values in fields.items()}, varies)
 
 
-def _record(fields: dict[str, Type], varies: bool) -> Type:
-    """The names are kept, in case a later value calls for a struct, until they are too many."""
-    record = Record(fields, varies)
-    return record.as_written() if len(fields) > _MOST_FIELDS else record
+def _struct_of(fields: dict[str, Type], varies: bool) -> Type:
+    """A struct, or a map once the names are too many to keep."""
+    struct = StructOf(fields, varies)
+    return struct.as_written() if len(fields) > _MOST_FIELDS else struct
 
 
-def widest(one: Type, other: Type) -> Type:
-    """The type that holds the values of both. Raises TypeError if it would have to bend one."""
-    if one is None or other is None or one == other:
-        return one or other
-    match one, other:
+def widest(first: Type, second: Type) -> Type:
+    """The type that holds the values of both. Raises TypeError if a value would change."""
+    if first is None or second is None or first == second:
+        return first or second
+    match first, second:
         case Number(), Number():
-            return _widest_number(one, other)
-        case Temporal(), Temporal() if one.kind == other.kind:
-            if (one.zone is None) != (other.zone is None):
+            return _widest_number(first, second)
+        case Temporal(), Temporal() if first.kind == second.kind:
+            if (first.zone is None) != (second.zone is None):
                 raise TypeError("it mixes naive and aware datetimes")
-            zone = one.zone if one.zone == other.zone else "UTC"
-            return Temporal(one.kind, one.has_nanoseconds or other.has_nanoseconds, zone)
+            zone = first.zone if first.zone == second.zone else "UTC"
+            return Temporal(first.kind, first.has_nanoseconds or second.has_nanoseconds, zone)
         case ListOf(), ListOf():
-            return ListOf(widest(one.item, other.item))
-        case Record(), Record():
-            names = one.fields | other.fields
-            fields = {name: widest(one.fields.get(name), other.fields.get(name)) for name in names}
-            varies = one.varies or other.varies or one.fields.keys() != other.fields.keys()
-            return _record(fields, varies)
-        case Record() | MapOf(), Record() | MapOf():
-            ours, theirs = (t.as_map() if isinstance(t, Record) else t for t in (one, other))
-            return MapOf(widest(ours.key, theirs.key), widest(ours.value, theirs.value))
-    raise _mixture([one.kind, other.kind])
+            return ListOf(widest(first.item, second.item))
+        case StructOf(), StructOf():
+            names = first.fields | second.fields
+            fields = {
+                name: widest(first.fields.get(name), second.fields.get(name)) for name in names
+            }
+            varies = first.varies or second.varies or first.fields.keys() != second.fields.keys()
+            return _struct_of(fields, varies)
+        case StructOf() | MapOf(), StructOf() | MapOf():
+            first = first.as_map() if isinstance(first, StructOf) else first
+            second = second.as_map() if isinstance(second, StructOf) else second
+            return MapOf(widest(first.key, second.key), widest(first.value, second.value))
+    raise _mixture([first.kind, second.kind])
 
 
-def _widest_number(one: Number, other: Number) -> Number:
-    kinds = {one.kind, other.kind}
-    has_long_int = one.has_long_int or other.has_long_int
+def _widest_number(first: Number, second: Number) -> Number:
+    kinds = {first.kind, second.kind}
+    has_long_int = first.has_long_int or second.has_long_int
     if kinds == {"float", "Decimal"}:
         raise _mixture(kinds)
     if "float" in kinds:
@@ -251,12 +255,12 @@ def _widest_number(one: Number, other: Number) -> Number:
             raise TypeError("it mixes floats with an int that a float would round")
         return Number("float")
     number = replace(
-        other if one.kind == "int" else one,
-        digits=max(one.digits, other.digits),
-        scale=max(one.scale, other.scale),
-        has_negative_int=one.has_negative_int or other.has_negative_int,
+        second if first.kind == "int" else first,
+        digits=max(first.digits, second.digits),
+        scale=max(first.scale, second.scale),
+        has_negative_int=first.has_negative_int or second.has_negative_int,
         has_long_int=has_long_int,
-        needs_64_bits=one.needs_64_bits or other.needs_64_bits,
+        needs_64_bits=first.needs_64_bits or second.needs_64_bits,
     )
     if number.has_negative_int and number.needs_64_bits:
         raise TypeError(_TOO_LONG)

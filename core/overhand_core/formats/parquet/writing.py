@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Self
 
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -25,18 +25,18 @@ from .types import Type, type_of, type_of_ints, widest
 _ROW_GROUP_BYTES = 4 << 20
 _NO_COLUMNS: dict[str, Type] = {"value": None}  # DuckDB refuses a file that has none.
 
-Columns = dict[str, Type]
+ColumnTypes = dict[str, Type]
 
 
 class Part:
-    """Its rows wait on disk until the last, because any of them may widen a column's type."""
+    """One output file. Its rows wait on disk to the end, as any may widen a column's type."""
 
     def __init__(self, folder: str) -> None:
         self.sink = PairSink(
             self._keep, _ROW_GROUP_BYTES, lambda key: values.dump(plain(key)), values.dump
         )
         self._folder_columns = FolderColumns(folder)
-        self._columns: Columns = {}
+        self._columns: ColumnTypes = {}
         self._sizes: list[int] = []
 
     def __enter__(self) -> Self:
@@ -47,7 +47,8 @@ class Part:
         self._waiting.close()
 
     def _keep(self, block: bytes) -> None:
-        if (columns := columns_in(block, has_keys=True)) is not None:
+        columns = columns_in(block, has_keys=True)
+        if columns is not None:
             cells, length = cells_in(columns), len(columns)
             self._folder_columns.take_from_columns(cells)
         else:
@@ -59,7 +60,7 @@ class Part:
         self._sizes.append(self._waiting.write(packed(table)))
 
     def write(self, file: BinaryIO) -> bytes:
-        """Returns the columns' types, for `conform`."""
+        """Write the file, and return its columns' types, for `conform`."""
         self.sink.flush()
         self._waiting.seek(0)
         tables = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
@@ -76,24 +77,26 @@ def cells_in(columns: kernel.Columns) -> dict[str, Any]:
     return dict(zip(columns.names or ["value"], arrays_of(columns), strict=True))
 
 
-def table_of(by_name: dict[str, Any], length: int, columns: Columns | None = None) -> Any:
-    """Each column's cells are a list or an array. `columns` are widened to take them in."""
+def table_of(by_name: dict[str, Any], length: int, columns: ColumnTypes | None = None) -> Any:
+    """A table of columns that are lists or arrays. The types in `columns` widen to take them."""
     arrays = {}
     for name, cells in by_name.items():
         if not isinstance(cells, list) and cells.null_count == length:
             cells = [None] * length
         with _about_column(name, cells):
             if isinstance(cells, list):
-                arrays[name] = to_arrow(cells, kind := type_of(cells))
+                kind = type_of(cells)
+                arrays[name] = to_arrow(cells, kind)
             else:
-                arrays[name], kind = cells, None if columns is None else _type_of_array(cells)
+                kind = None if columns is None else _type_of_array(cells)
+                arrays[name] = cells
             if columns is not None:
                 columns[name] = widest(columns.get(name), kind)
     return pa.table(arrays or {name: pa.nulls(length) for name in _NO_COLUMNS})
 
 
 def _type_of_array(array: Any) -> Type:
-    """Of one from `arrays_of`, in which only the size of the ints can make a difference."""
+    """The type of an array from `arrays_of`. Only for ints does it depend on the values."""
     from pyarrow import compute
 
     if pa.types.is_integer(array.type):
@@ -102,9 +105,10 @@ def _type_of_array(array: Any) -> Type:
 
 
 def conform(old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
-    columns: Columns = {}
+    """Write a part again with the widest types of all the parts, and return whether it had to."""
+    columns: ColumnTypes = {}
     for schema in schemas:
-        for name, kind in msgpack.decode(schema, type=Columns).items():
+        for name, kind in msgpack.decode(schema, type=ColumnTypes).items():
             with _about_column(name):
                 columns[name] = widest(columns.get(name), kind)
     file = pq.ParquetFile(old, page_checksum_verification=True)
@@ -112,13 +116,12 @@ def conform(old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
         columns.pop(name, None)
     if file.schema_arrow.equals(_schema(columns)):
         return False
-    tables = (file.read_row_group(n, use_threads=False) for n in range(file.num_row_groups))
     with new() as rewritten:
-        _write(rewritten, tables, columns, file.schema_arrow.metadata)
+        _write(rewritten, row_groups(file), columns, file.schema_arrow.metadata)
     return True
 
 
-def _schema(columns: Columns) -> Any:
+def _schema(columns: ColumnTypes) -> Any:
     types = {}
     for name, kind in (columns or _NO_COLUMNS).items():
         with _about_column(name):
@@ -126,22 +129,34 @@ def _schema(columns: Columns) -> Any:
     return pa.schema(types)
 
 
-def _write(file: BinaryIO, tables: Iterable[Any], columns: Columns, metadata: Any) -> None:
-    schema = _schema(columns).with_metadata(metadata or {})
+def row_groups(file: Any) -> Iterator[Any]:
+    return (file.read_row_group(group, use_threads=False) for group in range(file.num_row_groups))
+
+
+def write_tables(
+    file: BinaryIO, tables: Iterable[Any], schema: Any, convert: Callable[[Any, Any], Any]
+) -> None:
+    """Write each table as a row group. `convert` gives a column the type of the schema's field."""
     with pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
         for table in tables:
-            arrays = [_widened(table, field, columns.get(field.name)) for field in schema]
+            arrays = []
+            for field in schema:
+                if field.name in table.column_names:
+                    arrays.append(convert(table[field.name], field))
+                else:
+                    arrays.append(pa.nulls(table.num_rows, field.type))
             writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
 
 
-def _widened(table: Any, field: Any, kind: Type) -> Any:
-    if field.name not in table.column_names:
-        return pa.nulls(table.num_rows, field.type)
-    column = table[field.name]
-    if column.type == field.type:
-        return column
-    with _about_column(field.name):
-        return to_arrow([cell for chunk in column.chunks for cell in to_python(chunk)], kind)
+def _write(file: BinaryIO, tables: Iterable[Any], columns: ColumnTypes, metadata: Any) -> None:
+    def widened(column: Any, field: Any) -> Any:
+        if column.type == field.type:
+            return column
+        with _about_column(field.name):
+            cells = [cell for chunk in column.chunks for cell in to_python(chunk)]
+            return to_arrow(cells, columns.get(field.name))
+
+    write_tables(file, tables, _schema(columns).with_metadata(metadata or {}), widened)
 
 
 @contextlib.contextmanager
