@@ -1,7 +1,6 @@
 """Compressed files, in and out. The same contents always compress to the same bytes."""
 
 import contextlib
-import functools
 import importlib
 import io
 import sys
@@ -20,29 +19,45 @@ _DEFLATE_LEVEL = 6
 
 
 def of_name(name: str) -> str:
+    """The kind of compression that a file's suffix stands for, or "" for none."""
     readable = SUFFIXES | {"deflate": ".deflate"}  # Hadoop's default
     return next((kind for kind, suffix in readable.items() if name.lower().endswith(suffix)), "")
 
 
 def _inflated(stored: BinaryIO) -> Iterator[bytes]:
-    data = b""
-    while data := data or stored.read(_BUFFER_BYTES):
+    """The contents of zlib streams that lie end to end."""
+    data = stored.read(_BUFFER_BYTES)
+    while data:
         stream = zlib_ng.decompressobj()
-        while not stream.eof:
-            yield (chunk := stream.decompress(data, _BUFFER_BYTES))
-            data = (
-                stream.unused_data
-                if stream.eof
-                else stream.unconsumed_tail or stored.read(_BUFFER_BYTES)
-            )
-            if not (data or chunk or stream.eof):
+        while True:
+            chunk = stream.decompress(data, _BUFFER_BYTES)
+            yield chunk
+            if stream.eof:
+                break
+            data = stream.unconsumed_tail or stored.read(_BUFFER_BYTES)
+            if not data and not chunk:
                 raise EOFError
+        data = stream.unused_data or stored.read(_BUFFER_BYTES)
 
 
-def _open_zstd(zstd: Any, stored: BinaryIO) -> Any:
-    """Left to itself, zstd refuses the large windows of `zstd --long`."""
-    window = zstd.DecompressionParameter.window_log_max
-    return zstd.open(stored, "rb", options={window: window.bounds()[1]})
+def _every_stream(stored: BinaryIO, decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """The contents of bzip2 or xz streams that lie end to end, perhaps with NULs between them.
+
+    `bz2.open` and `lzma.open` stop silently at a later stream that is damaged or padded.
+    """
+    data = stored.read(_BUFFER_BYTES)
+    while data:
+        data = data.lstrip(b"\0")
+        if data:
+            stream = decompressor()
+            yield stream.decompress(data, _BUFFER_BYTES)
+            while not stream.eof:
+                data = stored.read(_BUFFER_BYTES) if stream.needs_input else b""
+                if stream.needs_input and not data:
+                    raise EOFError
+                yield stream.decompress(data, _BUFFER_BYTES)
+            data = stream.unused_data
+        data = data or stored.read(_BUFFER_BYTES)
 
 
 def _chunks(stored: BinaryIO, kind: str) -> Iterator[bytes]:
@@ -50,35 +65,34 @@ def _chunks(stored: BinaryIO, kind: str) -> Iterator[bytes]:
         yield from _inflated(stored)
         return
     module = importlib.import_module(_MODULES[kind])
-    if kind in ("gzip", "zstd"):
-        file = _open_zstd(module, stored) if kind == "zstd" else module.open(stored, "rb")
-        yield from iter(functools.partial(file.read, _BUFFER_BYTES), b"")
-        return
-    # bz2.open and lzma.open stop without a word at a later stream that is damaged or padded.
-    data = b""
-    while data := data or stored.read(_BUFFER_BYTES):
-        if not (data := data.lstrip(b"\0")):
-            continue
-        stream = module.BZ2Decompressor() if kind == "bzip2" else module.LZMADecompressor()
-        while not stream.eof:
-            if stream.needs_input and not (data := data or stored.read(_BUFFER_BYTES)):
-                raise EOFError
-            yield stream.decompress(data, _BUFFER_BYTES)
-            data = b""
-        data = stream.unused_data
+    if kind == "bzip2":
+        yield from _every_stream(stored, module.BZ2Decompressor)
+    elif kind == "xz":
+        yield from _every_stream(stored, module.LZMADecompressor)
+    else:
+        settings = {}
+        if kind == "zstd":  # Left to itself, zstd refuses the large windows of `zstd --long`.
+            window = module.DecompressionParameter.window_log_max
+            settings["options"] = {window: window.bounds()[1]}
+        file = module.open(stored, "rb", **settings)
+        while chunk := file.read(_BUFFER_BYTES):
+            yield chunk
 
 
 class _Decompressed(io.RawIOBase):
+    """A compressed file's contents. Seeking backwards decompresses again from the start."""
+
     def __init__(self, stored: BinaryIO, kind: str, name: str) -> None:
         self._stored, self._kind, self._name = stored, kind, name
         self._rewind()
 
     def _rewind(self) -> None:
         self._position = self._stored.seek(0)
-        self._chunks, self._rest = filter(None, _chunks(self._stored, self._kind)), b""
+        self._chunks = filter(None, _chunks(self._stored, self._kind))
+        self._rest = b""  # of the last chunk
 
     def _take(self, most: int) -> bytes:
-        """Says which file is damaged, whichever library finds out."""
+        """The next bytes. Whichever library finds damage, the error names the file."""
         try:
             self._rest = self._rest or next(self._chunks, b"")
         except EOFError:
@@ -115,11 +129,15 @@ class _Decompressed(io.RawIOBase):
 
 @contextlib.contextmanager
 def reading(stored: BinaryIO, kind: str, name: str) -> Iterator[BinaryIO]:
+    """The contents of `stored`, which is compressed unless `kind` is empty.
+
+    `name` is for errors.
+    """
     yield io.BufferedReader(_Decompressed(stored, kind, name), _BUFFER_BYTES) if kind else stored
 
 
 class _InEqualPieces(io.BufferedIOBase):
-    """What zlib-ng makes of its input depends on where that is cut."""
+    """Passes writes on in pieces of one size, since zlib-ng's output depends on the cuts."""
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write, self._held, self._position = write, bytearray(), 0
@@ -138,19 +156,22 @@ class _InEqualPieces(io.BufferedIOBase):
         return self.tell() - before
 
     def pass_on_a_piece(self) -> None:
-        self._write(piece := bytes(self._held[:_BUFFER_BYTES]))
+        piece = bytes(self._held[:_BUFFER_BYTES])
+        self._write(piece)
         self._position += len(piece)
         del self._held[:_BUFFER_BYTES]
 
 
 @contextlib.contextmanager
 def _in_equal_pieces(write: Callable[[bytes], object]) -> Iterator[Any]:
-    yield (file := _InEqualPieces(write))
+    file = _InEqualPieces(write)
+    yield file
     file.pass_on_a_piece()
 
 
 @contextlib.contextmanager
 def writing(stored: BinaryIO, kind: str) -> Iterator[BinaryIO]:
+    """A file whose contents go to `stored`, compressed unless `kind` is empty."""
     if not kind:
         yield stored
     elif kind == "deflate":
@@ -168,5 +189,5 @@ def writing(stored: BinaryIO, kind: str) -> Iterator[BinaryIO]:
             yield file
     else:
         with importlib.import_module(_MODULES[kind]).open(stored, "wb") as file:
-            file.write(b"")
+            file.write(b"")  # zstd would leave an empty file without any frame.
             yield file

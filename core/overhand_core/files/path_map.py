@@ -7,22 +7,22 @@ from . import filesystem
 
 
 class PathMap:
-    """A path has no counterpart if the cluster can only get at the file through its store."""
+    """Translates a client's path. The answer is None if the file must go through the store."""
 
     def __init__(self, shared: Mapping[str, str], is_writable: bool = True) -> None:
-        """`shared` has the client's name for each folder that the cluster shares, by its own."""
+        """`shared` maps the cluster's name for each shared folder to the client's name for it."""
         self._prefixes = {
-            os.path.join(os.path.realpath(ours), ""): f"{theirs.rstrip('/')}/"
-            for theirs, ours in shared.items()
+            os.path.join(os.path.realpath(on_client), ""): f"{on_cluster.rstrip('/')}/"
+            for on_cluster, on_client in shared.items()
         }
         self._is_writable = is_writable  # whether what the cluster writes would be the user's own
 
     def for_reading(self, path: str) -> str | None:
         if filesystem.is_remote(path):
             return path
-        for ours, theirs in self._prefixes.items():
-            if path.startswith(ours):
-                return theirs + path.removeprefix(ours).replace(os.sep, "/")
+        for on_client, on_cluster in self._prefixes.items():
+            if path.startswith(on_client):
+                return on_cluster + path.removeprefix(on_client).replace(os.sep, "/")
         return None
 
     def for_writing(self, path: str) -> str | None:

@@ -4,7 +4,7 @@ cache/KEY         an uploaded input or side file, kept while there is room
 cache/package-KEY an archive of one package, which has checksums of its own
 cache/result-JOB  a result that a client has to fetch, or a cache; further outputs end in _1, _2...
 jobs/JOB/         a job's code, its Pairs and the data between its steps, removed when it ends
-kept/             finished tasks, for reuse and resume; see `overhand_core.reuse.shelf`
+kept/             finished tasks, for reuse and resume; see `overhand_core.reuse`
 """
 
 import re

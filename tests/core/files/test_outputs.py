@@ -181,7 +181,7 @@ def test_bad_use_of_write_all_says_what_to_write(inline, tmp_path, write):
             write_all(writes)
     assert sorted(os.listdir(tmp_path)) == ["done", "in"]
     results = write_all([lazy("a", compression="gzip"), lazy("b", output_format=JsonLines())])
-    assert [one.parts[0].name for one in results] == ["part-m-00000.gz", "part-m-00000.jsonl"]
+    assert [result.parts[0].name for result in results] == ["part-m-00000.gz", "part-m-00000.jsonl"]
 
 
 def test_only_the_partitions_that_are_written_are_replaced(way):
@@ -355,7 +355,7 @@ def test_programs_that_add_partitions_at_once_lose_none(out):
     )
     with ThreadPoolExecutor(2) as pool:
         ended = list(pool.map(lambda name: python("-c", program, name, out), "ab"))
-    assert [one.stderr for one in ended] == ["", ""]
+    assert [process.stderr for process in ended] == ["", ""]
     assert len(days(out)) == 30
 
 

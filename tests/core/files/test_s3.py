@@ -447,7 +447,7 @@ def test_uploads_are_aborted_where_a_folder_is_no_prefix(place, meddle):
 
     meddle(as_minio)
     filesystem.remove(f"{place.url}/ours")
-    assert [one["Key"] for one in place.unfinished_uploads()] == [f"{place.prefix}ours-not/f"]
+    assert [upload["Key"] for upload in place.unfinished_uploads()] == [f"{place.prefix}ours-not/f"]
 
 
 def test_compose_passes_on_the_settings_that_other_servers_need():

@@ -1,4 +1,12 @@
-"""How an output appears whole, or not at all. Each step can be cut short and run again."""
+"""How an output appears whole, or not at all. Each step can be cut short and run again.
+
+  prepare     makes the staging folder, in which attempts write
+  publish     gathers the winners' files for every output, and then switches each into place
+  clean_up    removes the staging folder, and restores an earlier output that was not replaced
+
+`folders` does this on disk and `objects` on S3. `marker` is the `_SUCCESS` file, and `partitions`
+decides what stays under overwrite="partitions".
+"""
 
 import contextlib
 from collections.abc import Sequence
@@ -26,6 +34,8 @@ Publication = tuple[Output, Sequence[OutputFile]]
 
 
 class _Committer(Protocol):
+    """What `folders` and `objects` both define. `withdraw` undoes `switch`."""
+
     def staging_for(self, path: str, job_id: str) -> str: ...
     def check(self, output: Output) -> None: ...
     def prepare(self, output: Output) -> None: ...
@@ -60,9 +70,12 @@ def prepare(output: Output) -> None:
 
 
 def publish(*publications: Publication) -> None:
-    """Nothing shows until all are ready. If one fails even so, the others are taken back."""
+    """Publish several outputs. None shows until all are ready.
+
+    If one then fails to switch, those that have switched are taken back.
+    """
     # S3 is the likelier to fail, so it goes first.
-    ordered = sorted(publications, key=lambda one: not filesystem.is_remote(one[0].path))
+    ordered = sorted(publications, key=lambda pair: not filesystem.is_remote(pair[0].path))
     switched: list[Output] = []
     shared = [output.path for output, _ in ordered if output.partitioning]
     with taking_turns(shared, is_publishing=True):

@@ -1,15 +1,15 @@
 """Swapping two folders in one step, which most of Linux's file systems can do."""
 
 import ctypes
-import os
 from pathlib import Path
 
-_FROM_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def exchange(one: Path, other: Path) -> bool:
-    """Return whether it was done. If not, nothing has changed."""
-    if not (rename := getattr(ctypes.CDLL(None), "renameat2", None)):
+def exchange(first: Path, second: Path) -> bool:
+    """Return whether the two were swapped. If not, nothing has changed."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if not rename:
         return False
-    paths = _FROM_CURRENT_FOLDER, os.fsencode(one), _FROM_CURRENT_FOLDER, os.fsencode(other)
-    return bool(rename(*paths, _RENAME_EXCHANGE) == 0)
+    status: int = rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return status == 0

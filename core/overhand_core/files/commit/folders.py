@@ -3,7 +3,7 @@
 Attempts write their files into a staging folder beside the output. To publish, the winners' files
 move into `staging/new`, any earlier output moves to `staging/old`, and `new` takes its name.
 Earlier partitions that stay are linked into `new`, which is then swapped with the output, so that
-they are never out of sight.
+they are never out of sight. `staging/switching` notes that the renames have begun.
 
 The new files are synced before the renames, and the renames before the earlier output is deleted.
 A result that is only iterated has no name, is of no use after a power cut, and is not synced.
@@ -58,9 +58,13 @@ def check(output: Output) -> None:
 
 
 def _refuse_if_set_aside(output: Output) -> None:
-    """Where folders cannot be swapped, a program may have been killed between the two renames."""
-    prefix = staging_for(output.path, "")
-    for staging in glob.glob(f"{glob.escape(prefix)}*") if output.partitioning else ():
+    """Refuse to start afresh if the earlier partitions lie in another job's staging folder.
+
+    That happens where folders cannot be swapped, if a program is killed between the two renames.
+    """
+    if not output.partitioning:
+        return
+    for staging in glob.glob(glob.escape(staging_for(output.path, "")) + "*"):
         if staging != output.staging and {"old", "new"} <= set(os.listdir(staging)):
             raise UsageError(
                 f"A job was cut off while it replaced {output.name}. To keep the earlier "
@@ -88,14 +92,15 @@ def prepare(output: Output) -> None:
 
 @contextlib.contextmanager
 def taking_turns(paths: Iterable[str], is_publishing: bool = False) -> Iterator[None]:
-    """Programs may add partitions to one output at once. None must see another's half done."""
+    """Lock the outputs' parent folders, since programs may add partitions to one at once."""
     parents = {Path(path).parent for path in paths if not filesystem.is_remote(path)}
     with contextlib.ExitStack() as locks:
         for parent in sorted(parents):
             with contextlib.suppress(OSError):  # Some network disks cannot lock a folder.
                 if is_publishing:
                     parent.mkdir(parents=True, exist_ok=True)
-                locks.callback(os.close, descriptor := os.open(parent, os.O_RDONLY))
+                descriptor = os.open(parent, os.O_RDONLY)
+                locks.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
 
@@ -111,6 +116,7 @@ def is_published(output: Output) -> bool:
 
 
 def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
+    """Gather in `new` all that the output will hold, unless an earlier try got further."""
     _finish_swapping(output)
     path, new = Path(output.path), Path(output.staging, "new")
     if not new.exists():
@@ -148,19 +154,21 @@ def _gather(file: OutputFile, target: Path) -> None:
 
 
 def _link_kept(output: Output, kept: list[str], files: Sequence[OutputFile]) -> None:
+    """Put the earlier parts that stay into `new`, beside the new `files`."""
     path, new = Path(output.path), Path(output.staging, "new")
     for stale in set(new.rglob("part-*")) - {new / file.name for file in files}:
         if stale.is_file():  # from a try that was cut short
             stale.unlink()
     for name in kept:
-        (target := new / name).parent.mkdir(parents=True, exist_ok=True)
+        target = new / name
+        target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
             raise Error(f"This disk cannot tell {name} from a name that differs only in case.")
         try:
             os.link(path / name, target)
         except OSError:  # The disk has no links, or the file is another user's.
             shutil.copy2(path / name, target)
-    for folder in {one for name in kept for one in Path(name).parents[:-1]}:
+    for folder in {parent for name in kept for parent in Path(name).parents[:-1]}:
         _copy_permissions(path / folder, new / folder)
 
 
@@ -171,7 +179,8 @@ def switch(output: Output, files: Sequence[OutputFile]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
             check(output)  # Other outputs may have taken long since this one was ready.
-            if not (output.partitioning and _swap(output)):
+            is_swapped = _swap(output) if output.partitioning else False
+            if not is_swapped:
                 path.rename(Path(output.staging, "old"))
         if new.exists():
             new.rename(path)
@@ -179,19 +188,22 @@ def switch(output: Output, files: Sequence[OutputFile]) -> None:
 
 
 def _swap(output: Output) -> bool:
-    """Return whether this disk can. A note of which folder is the new one comes first."""
+    """Swap `new` with the output in one step, and return whether this disk can.
+
+    The inode of `new` is noted first, so that after a crash the two can be told apart.
+    """
     new, note = Path(output.staging, "new"), Path(output.staging, "switching")
     note.write_text(str(new.stat().st_ino))
     durable.sync([note, note.parent])
-    if is_swapped := exchange(new, Path(output.path)):
-        _finish_swapping(output)
-    else:
+    if not exchange(new, Path(output.path)):
         note.write_text("")
-    return is_swapped
+        return False
+    _finish_swapping(output)
+    return True
 
 
 def _finish_swapping(output: Output) -> None:
-    """After the swap, it is the earlier output that has the name `new`."""
+    """If a swap has left the earlier output under the name `new`, rename it `old`."""
     new, note = Path(output.staging, "new"), Path(output.staging, "switching")
     if new.exists() and note.exists() and note.read_text() not in ("", str(new.stat().st_ino)):
         new.rename(Path(output.staging, "old"))
@@ -212,7 +224,7 @@ def clean_up(output: Output) -> None:
     if old.exists():
         if new.exists():
             old.rename(output.path)
-        _sync_renames(output)  # Whoever made them may have been killed before it could.
+        _sync_renames(output)  # The program that renamed may have died before it synced.
     filesystem.remove(output.staging)
 
 
@@ -226,12 +238,14 @@ def explain_loss(staging: str) -> str:
 def _sync_renames(output: Output) -> None:
     if output.name:
         staging = Path(output.staging)
-        parents = [one for one in Path(output.path).parents if one.is_relative_to(staging.parent)]
+        parents = [
+            above for above in Path(output.path).parents if above.is_relative_to(staging.parent)
+        ]
         durable.sync([*parents, staging])
 
 
 def _copy_permissions(source: Path, target: Path) -> None:
-    """The group, the mode, and extended attributes such as ACLs."""
+    """Copy the group, the mode, and extended attributes such as ACLs."""
     group = source.stat().st_gid
     if target.stat().st_gid != group:
         with contextlib.suppress(OSError):

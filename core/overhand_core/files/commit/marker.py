@@ -21,6 +21,7 @@ LITTER = ".DS_Store"  # left by merely looking at a folder on a Mac
 
 
 def contents(names: Sequence[str]) -> bytes:
+    """The marker for an output of these files: empty where their names are enough."""
     return b"" if all(map(_PART_WITH_SUFFIX.fullmatch, names)) else listing(names)
 
 
@@ -36,16 +37,16 @@ def names_in(path: str) -> list[str]:
                 return [MARKER, *map(str, json.loads(listed)["files"])]
     except (FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError):
         return []
-    folder = path.removesuffix(MARKER)
-    names = (
-        file.path.removeprefix(folder) for file in filesystem.everything_in(folder.rstrip("/"))
-    )
+    names = filesystem.relative_names(path.removesuffix(f"/{MARKER}"))
     return [MARKER, *filter(_PART_WITH_SUFFIX.fullmatch, names)]
 
 
 def check_replaceable(output: Output, entries: Iterable[str]) -> None:
-    """`entries` are what the output holds now, as relative paths."""
-    name, ours = output.name or output.path, None
+    """Refuse an output folder that is not empty, unless it may be overwritten and is a job's.
+
+    `entries` are what it holds now, as relative paths.
+    """
+    name, written_by_a_job = output.name or output.path, None
     for entry in map(PurePosixPath, entries):
         if entry.name == LITTER:
             continue
@@ -55,10 +56,10 @@ def check_replaceable(output: Output, entries: Iterable[str]) -> None:
                 "use overwrite=True (--overwrite) to replace an earlier job's output, or "
                 'overwrite="partitions" to replace only the folders that are written.'
             )
-        if ours is None:
+        if written_by_a_job is None:
             listed = map(PurePosixPath, names_in(f"{output.path}/{MARKER}"))
-            ours = {path for file in listed for path in (file, *file.parents)}
-        if entry not in ours:
+            written_by_a_job = {path for file in listed for path in (file, *file.parents)}
+        if entry not in written_by_a_job:
             raise UsageError(
                 f"The output folder {name} holds {entry}, which no earlier job wrote, "
                 "so it will not be overwritten."

@@ -27,11 +27,8 @@ def staging_for(path: str, job_id: str) -> str:
     return f"{path}/{_STAGING}{job_id}"
 
 
-def _names(output: Output) -> list[str]:
-    return [file.path[len(output.path) + 1 :] for file in filesystem.everything_in(output.path)]
-
-
 def _entries(names: list[str]) -> list[str]:
+    """The names that are part of the output itself, and not of any job's staging."""
     return [name for name in names if not name.startswith(_STAGING)]
 
 
@@ -40,7 +37,7 @@ def check(output: Output) -> None:
         raise UsageError(
             f"The output {output.path} has //, . or .. in it, which servers treat differently."
         )
-    names = _names(output)
+    names = filesystem.relative_names(output.path)
     for staging, _, inside in (name.partition("/") for name in names):
         other = f"{output.path}/{staging}"
         if staging.startswith(_STAGING) and inside == "claim" and other != output.staging:
@@ -50,19 +47,19 @@ def check(output: Output) -> None:
                 "the output will then first put back what was there."
             )
     if output.overwrite and _undo_abandoned(output, names):
-        names = _names(output)
+        names = filesystem.relative_names(output.path)
     marker.check_replaceable(output, _entries(names))
     partitions.check(output)
 
 
 def _undo_abandoned(output: Output, names: list[str]) -> bool:
-    """Of a job that was cut off, once its claim has been deleted. Return whether there was one."""
-    intents = (name for name in names if name.startswith(_STAGING) and name.endswith("/intent"))
-    stagings = (name.removesuffix("/intent") for name in intents)
-    abandoned = [one for one in stagings if "/" not in one and f"{one}/claim" not in names]
-    for staging in abandoned:
-        clean_up(replace(output, staging=f"{output.path}/{staging}"))
-    return bool(abandoned)
+    """Roll back each job that was cut off and has lost its claim. Return whether there was any."""
+    has_found_any = False
+    for staging, _, inside in (name.partition("/") for name in names):
+        if staging.startswith(_STAGING) and inside == "intent" and f"{staging}/claim" not in names:
+            clean_up(replace(output, staging=f"{output.path}/{staging}"))
+            has_found_any = True
+    return has_found_any
 
 
 def prepare(output: Output) -> None:
@@ -89,6 +86,7 @@ def withdraw(output: Output) -> None:
 
 
 def _persist(output: Output, step: Callable[[], None]) -> None:
+    """Retry a step through an outage. If it still fails, put the earlier output back."""
     try:
         retry.persist(step, is_outage, _PATIENCE_SECONDS)
     except OSError as error:
@@ -100,12 +98,15 @@ def _persist(output: Output, step: Callable[[], None]) -> None:
 
 
 def _get_ready(output: Output, files: Sequence[OutputFile]) -> None:
-    if not filesystem.exists(intent := f"{output.staging}/intent"):
+    intent = f"{output.staging}/intent"
+    if not filesystem.exists(intent):
         # Of two jobs that get here together, at least one sees the other's claim.
         _write(f"{output.staging}/claim", b"")
         check(output)
         kept = set(partitions.kept(output, files))
-        replaced = [name for name in _entries(_names(output)) if name not in kept]
+        replaced = [
+            name for name in _entries(filesystem.relative_names(output.path)) if name not in kept
+        ]
         _copy(replaced, output.path, f"{output.staging}/earlier")
         _write(intent, marker.listing([file.name for file in files]))
 
@@ -114,8 +115,7 @@ def _switch(output: Output, files: Sequence[OutputFile]) -> None:
     _remove(output, _set_aside(output))
     kept = partitions.kept(output, files)
     files = partitions.needed(files, kept)
-    whole = [file for file in files if not file.pieces]
-    S3().copy_all([file.path for file in whole], [f"{output.path}/{file.name}" for file in whole])
+    S3().copy_all({f"{output.path}/{file.name}": file.path for file in files if not file.pieces})
     for file in files:
         if file.pieces:
             filesystem.join(file.pieces, f"{output.path}/{file.name}")
@@ -124,8 +124,8 @@ def _switch(output: Output, files: Sequence[OutputFile]) -> None:
 
 
 def _set_aside(output: Output) -> list[str]:
-    earlier = f"{output.staging}/earlier"
-    return [file.path[len(earlier) + 1 :] for file in filesystem.everything_in(earlier)]
+    """The names in the copy of the earlier output."""
+    return filesystem.relative_names(f"{output.staging}/earlier")
 
 
 def clean_up(output: Output) -> None:
@@ -144,16 +144,15 @@ def _roll_back(output: Output) -> None:
 
 
 def _copy(names: list[str], source: str, target: str) -> None:
-    """The marker last."""
-    for part in (
-        [n for n in names if n != marker.MARKER],
-        [n for n in names if n == marker.MARKER],
-    ):
-        S3().copy_all([f"{source}/{name}" for name in part], [f"{target}/{name}" for name in part])
+    """Copy the marker last, so that it never stands beside an incomplete output."""
+    parts = [name for name in names if name != marker.MARKER]
+    S3().copy_all({f"{target}/{name}": f"{source}/{name}" for name in parts})
+    if marker.MARKER in names:
+        S3().copy_all({f"{target}/{marker.MARKER}": f"{source}/{marker.MARKER}"})
 
 
 def _remove(output: Output, names: list[str]) -> None:
-    """The marker first."""
+    """Remove the marker, and only then these files."""
     S3().remove_all([f"{output.path}/{marker.MARKER}"])
     S3().remove_all([f"{output.path}/{name}" for name in names])
 

@@ -12,8 +12,7 @@ from .marker import LITTER, MARKER, SKIPPED_FILE
 
 def parts_in(output: Output) -> list[str]:
     """The names of the parts that the output has now."""
-    names = (file.path[len(output.path) + 1 :] for file in filesystem.everything_in(output.path))
-    return sorted(name for name in names if _is_part(name))
+    return sorted(filter(_is_part, filesystem.relative_names(output.path)))
 
 
 def _is_part(name: str) -> bool:
@@ -23,12 +22,14 @@ def _is_part(name: str) -> bool:
 
 def check(output: Output) -> None:
     """Refuse an earlier output with which the new parts would not make one table."""
-    if not (wanted := output.partitioning):
+    wanted = output.partitioning
+    if not wanted:
         return
     for name in parts_in(output):
         *folders, part = name.split("/")
         columns = tuple(folder.partition("=")[0] for folder in folders)
-        if (suffix := "".join(part.partition(".")[1:])) != wanted.suffix:
+        suffix = "".join(part.partition(".")[1:])
+        if suffix != wanted.suffix:
             theirs, ours = _kind(suffix), _kind(wanted.suffix)
             raise refusal(
                 output, f"has parts with {theirs}, and this write makes parts with {ours}"
@@ -65,5 +66,5 @@ def kept(output: Output, files: Sequence[OutputFile]) -> list[str]:
 
 
 def needed(files: Iterable[OutputFile], kept_parts: list[str]) -> list[OutputFile]:
-    """The part that stands for an empty output has no place beside real ones."""
+    """`files`, less the part that stands for an empty output if there are real ones beside it."""
     return [file for file in files if "/" in file.name or not kept_parts]

@@ -1,4 +1,8 @@
-"""The one way to a job's input, its output and the cluster's store, wherever they are."""
+"""The one way to a job's input, its output and the cluster's store, wherever they are.
+
+Each function here passes a path to its backend: `local` for disks, `s3` for S3, and `remote` for
+any other file system that fsspec knows, which can only be read. A file on the web is downloaded.
+"""
 
 import io
 import os
@@ -36,7 +40,8 @@ class Backend(Protocol):
 
 
 def _scheme(path: str) -> str:
-    return url[1].lower() if (url := _URL.match(path)) else ""
+    url = _URL.match(path)
+    return url[1].lower() if url else ""
 
 
 def is_remote(path: str) -> bool:
@@ -44,12 +49,12 @@ def is_remote(path: str) -> bool:
 
 
 def is_on_the_web(path: str) -> bool:
-    """Such a file is not read in place. Use `download`."""
+    """Whether the path is an HTTP URL. Such a file is not read in place: use `download`."""
     return _scheme(path) in ("http", "https")
 
 
 def path_of(given: str | os.PathLike[str]) -> str:
-    """What a user means by a path, so that no file on disk or S3 passes for one elsewhere."""
+    """The usual spelling of a user's path: ~ expanded, file:// taken off, and s3a:// as s3://."""
     path = os.path.expanduser(os.fsdecode(given))
     scheme, rest = _scheme(path), path.partition("://")[2]
     if scheme in ("file", "local"):
@@ -86,7 +91,7 @@ def open_read(path: str) -> BinaryIO:
 
 
 def open_write(path: str, will_be_synced: bool = False) -> AbstractContextManager[BinaryIO]:
-    """Never makes a folder, so that a task that outlives its job cannot bring one back."""
+    """Open a new file. Its folder must exist, so a task that outlives its job cannot remake it."""
     if will_be_synced and not is_remote(path):
         return io.BufferedWriter(durable.WrittenAhead(path))
     return _backend(path).open_write(path)
@@ -106,8 +111,13 @@ def remove(path: str) -> None:
 
 
 def everything_in(folder: str) -> Iterator[FileInfo]:
-    """Its files at any depth, hidden ones too."""
+    """The files in a folder at any depth, hidden ones too."""
     return _backend(folder).everything_in(folder)
+
+
+def relative_names(folder: str) -> list[str]:
+    """The paths of `everything_in` a folder, relative to it."""
+    return [file.path.removeprefix(f"{folder}/") for file in everything_in(folder)]
 
 
 def find(pattern: str) -> Iterator[FileInfo]:
@@ -126,6 +136,7 @@ def resolve(path: str) -> str:
 
 
 def join(pieces: Sequence[str], path: str) -> None:
+    """Concatenate files into a new one."""
     with open_write(path) as whole:
         for piece in pieces:
             with open_read(piece) as part:
@@ -148,9 +159,8 @@ def download(url: str, folder: Path) -> Path:
 
 
 def is_unchanged(file: InputFile) -> bool:
+    """Whether a file still has the size and the time that the client saw."""
     now = describe(file.path)
-    if now.size == file.size and now.stamp == file.stamp:
-        return True
     # A folder shared with a virtual machine may show coarser times than the client saw.
     stamps = (file.stamp - file.stamp % unit for unit in (1, _MICROSECOND, _SECOND))
     return now.size == file.size and (not file.stamp or now.stamp in stamps)

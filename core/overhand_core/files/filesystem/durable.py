@@ -12,10 +12,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from typing import Any
 
 _AHEAD_BYTES = 4 << 20
 _MOST_THREADS = 16
@@ -56,9 +53,10 @@ class WrittenAhead(io.FileIO):
         super().__init__(path, "wb")
         self._sent = 0
 
-    def write(self, data: "ReadableBuffer") -> int:
+    def write(self, data: Any) -> int:
         size = super().write(data)
-        if (end := self.tell()) - self._sent >= _AHEAD_BYTES and sys.platform == "linux":
+        end = self.tell()
+        if end - self._sent >= _AHEAD_BYTES and sys.platform == "linux":
             # On pages that are not yet written, this advice only starts the writing.
             with contextlib.suppress(OSError):
                 os.posix_fadvise(self.fileno(), self._sent, 0, os.POSIX_FADV_DONTNEED)

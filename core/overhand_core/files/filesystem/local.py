@@ -60,7 +60,7 @@ def resolve(path: str) -> str:
 
 
 def find(pattern: str) -> Iterator[FileInfo]:
-    fixed, wild = (pattern, "") if os.path.lexists(pattern) else _split_glob(pattern)
+    fixed, wild = _split_glob(pattern)
     if wild or os.path.lexists(pattern):
         found = _walk(fixed, tuple(re.split(f"{os.sep}+", wild)) if wild else ())
         enough = itertools.islice(found, limits.INPUT_FILES + 1)  # to refuse, if they are too many
@@ -68,14 +68,17 @@ def find(pattern: str) -> Iterator[FileInfo]:
 
 
 def would_find(pattern: str, path: str) -> bool:
-    fixed, wild = (pattern, "") if os.path.lexists(pattern) else _split_glob(pattern)
-    if not Path(path).parent.is_relative_to(root := resolve(fixed or ".")):
+    fixed, wild = _split_glob(pattern)
+    root = resolve(fixed or ".")
+    if not Path(path).parent.is_relative_to(root):
         return False
     return not wild or leads_to(Path(wild).parts, Path(path).relative_to(root).parts)
 
 
 def _split_glob(pattern: str) -> tuple[str, str]:
-    """The longest leading folder that exists as written, brackets and all, and the rest."""
+    """The longest leading path that exists as written, brackets and all, and the glob after it."""
+    if os.path.lexists(pattern):
+        return pattern, ""
     fixed = os.path.dirname(pattern)
     while fixed and not os.path.isdir(fixed):
         fixed = os.path.dirname(fixed)
@@ -114,7 +117,8 @@ def _steps_from(
         pattern, rest = "*", patterns
     if glob.escape(pattern) == pattern:
         path = os.path.join(folder, pattern)
-        if os.path.isdir(path) if rest else os.path.lexists(path):
+        is_there = os.path.isdir(path) if rest else os.path.lexists(path)
+        if is_there:
             yield path, rest, os.path.islink(path)
         return
     with os.scandir(folder or os.curdir) as entries:

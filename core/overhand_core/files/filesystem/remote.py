@@ -21,6 +21,8 @@ _VERSION_FIELDS = ("ETag", "etag", "mtime", "modify")  # Each file system has a 
 
 
 class Remote:
+    """A backend that reads through fsspec. `S3` extends it, and can also write."""
+
     def connect(self, path: str) -> Any:
         scheme = path.partition("://")[0]
         try:
@@ -42,7 +44,7 @@ class Remote:
 
     @contextlib.contextmanager
     def about(self, path: str, system: Any = None) -> Iterator[Any]:
-        """Gives the file system, and turns whatever goes wrong into an OSError for the path."""
+        """Yield the file system, and turn whatever goes wrong into an OSError for the path."""
         try:
             system = system or self.connect(path)
             yield system
@@ -78,7 +80,7 @@ class Remote:
             file = system.open(path, "rb", block_size=_LEAST_READ_AHEAD)
             if getattr(file, "details", {}).get("type") == "directory":
                 raise FileNotFoundError
-        return io.BufferedReader(_Reading(file, self, path))
+        return io.BufferedReader(_Download(file, self, path))
 
     def everything_in(self, folder: str) -> Iterator[FileInfo]:
         with contextlib.suppress(FileNotFoundError), self.about(folder) as system:
@@ -103,8 +105,10 @@ class Remote:
 
     def _matches(self, folder: str, patterns: list[str]) -> Iterator[FileInfo]:
         files = sorted(self.everything_in(folder), key=lambda file: file.path.split("/"))
-        for at, file in enumerate(files, 1):
-            has_children = at < len(files) and files[at].path.startswith(f"{file.path}/")
+        for following, file in enumerate(files, 1):
+            has_children = following < len(files) and files[following].path.startswith(
+                f"{file.path}/"
+            )
             names = file.path[len(folder) + 1 :].split("/")
             # Some tools mark a folder with an empty object of its name.
             if (file.size or not has_children) and leads_to(patterns, names):
@@ -144,7 +148,7 @@ def file_info(path: str, details: dict[str, Any]) -> FileInfo:
 
 
 class Explained(io.RawIOBase):
-    """One of fsspec's files, with its errors explained."""
+    """One of fsspec's files, whose errors become OSErrors that name the path."""
 
     def __init__(self, file: Any, remote: Remote, path: str) -> None:
         self._file = file
@@ -154,7 +158,7 @@ class Explained(io.RawIOBase):
         return int(self._file.tell())
 
 
-class _Reading(Explained):
+class _Download(Explained):
     def readable(self) -> bool:
         return True
 
@@ -169,8 +173,9 @@ class _Reading(Explained):
         with self._explaining():
             data = self._file.read(len(buffer))
         buffer[: len(data)] = data
-        if (cache := getattr(self._file, "cache", None)) is not None:
-            # A small look stays small, and a long read takes few requests.
+        cache = getattr(self._file, "cache", None)
+        if cache is not None:
+            # A short read fetches little, and a long read takes few requests.
             cache.blocksize = min(cache.blocksize + 2 * len(data), _MOST_READ_AHEAD)
         return len(data)
 

@@ -6,7 +6,7 @@ import functools
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, cast
 
@@ -26,7 +26,7 @@ with needs_extra("s3", "An s3:// path"):
 _COPIES_AT_ONCE = 10
 _PART_BYTES = 16 << 20  # An upload has at most 10,000 parts, so one file can be 160 GB.
 _DELETING_SECONDS = 10
-_PASSING_CODES = ("InternalError", "SlowDown", "ServiceUnavailable", "OperationAborted")
+_TRANSIENT_CODES = ("InternalError", "SlowDown", "ServiceUnavailable", "OperationAborted")
 _REFUSALS = {
     "ExpiredToken": "These AWS credentials have expired",
     "InvalidObjectState": "The object is archived, as in Glacier. Restore it first",
@@ -42,7 +42,7 @@ class _FileSystem(s3fs.S3FileSystem):  # type: ignore[misc]
         except OSError as error:
             if method != "head_object" or _code(error) not in ("400", "403"):
                 raise
-            # HEAD gives no reason, and says 403 for a missing key to one who may list only part
+            # HEAD gives no reason, and says 403 for a missing key if the user may list only part
             # of the bucket. A listing tells which it is.
             bucket, key = options["Bucket"], options["Key"]
             page = await self._call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
@@ -142,15 +142,15 @@ class S3(Remote):
             file.closed = True
             raise
 
-    def copy_all(self, sources: Sequence[str], targets: Sequence[str]) -> None:
-        """On the server's side, many at a time."""
+    def copy_all(self, sources: Mapping[str, str]) -> None:
+        """Copy on the server's side, many at a time. `sources` has the source of each target."""
 
-        def copy(source: str, target: str) -> None:
+        def copy(target: str) -> None:
             with self.about(target) as s3:
-                s3.cp_file(source, target)
+                s3.cp_file(sources[target], target)
 
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-            list(pool.map(copy, sources, targets))
+            list(pool.map(copy, sources))
 
     def remove_all(self, paths: Sequence[str]) -> None:
         for start in range(0, len(paths), 1000):
@@ -180,19 +180,20 @@ def _delete(s3: Any, paths: Sequence[str]) -> None:
     objects = {"Objects": [{"Key": key} for _, key, _ in keys], "Quiet": True}
     answer = s3.call_s3("delete_objects", Bucket=keys[0][0], Delete=objects)
     for failure in answer.get("Errors", ()):
-        if failure.get("Code") in _PASSING_CODES:
+        if failure.get("Code") in _TRANSIENT_CODES:
             raise _Busy(f"{failure['Code']} in deleting {failure.get('Key')}")
         if failure.get("Code") != "NoSuchKey":
             raise s3fs.errors.translate_boto_error(ClientError({"Error": failure}, "DeleteObjects"))
 
 
 def _abort_some(s3: Any, bucket: str, asked: str, folder: str) -> bool:
-    """Those in one listing that lie in the folder. Return whether there were any."""
+    """Abort the uploads in one listing that lie in the folder. Return whether there were any."""
     listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=asked).get("Uploads", ())
     ours = [upload for upload in listed if upload["Key"].startswith(folder)]
     for upload in ours:
-        key, number = upload["Key"], upload["UploadId"]
-        s3.call_s3("abort_multipart_upload", Bucket=bucket, Key=key, UploadId=number)
+        s3.call_s3(
+            "abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+        )
     return bool(ours)
 
 

@@ -17,7 +17,7 @@ _ICEBERG_FILE = re.compile(r"v?\d+(-.*)?(\.gz)?\.metadata\.json(\.gz)?|version-h
 
 
 def refuse_tables(root: str, folders: Iterable[str]) -> None:
-    """`folders` hold the data files that were found under `root`."""
+    """Refuse an input that is in such a table. `folders` hold the files found under `root`."""
     suspects = {above for folder in folders for above in _at_and_above(filesystem.resolve(folder))}
     if filesystem.is_remote(root):
         # One more listing is far fewer requests than asking about every folder.
@@ -34,10 +34,10 @@ def refuse_tables(root: str, folders: Iterable[str]) -> None:
 
 
 def _at_and_above(folder: str) -> Iterator[str]:
-    """As far as a hidden name, since a table keeps no data under one."""
-    while (name := posixpath.basename(folder)) and "/" in folder:
+    """A folder and its parents, as far as a hidden name: a table keeps no data under one."""
+    while "/" in folder and not folder.endswith("/"):
         yield folder
-        if is_hidden(name):
+        if is_hidden(posixpath.basename(folder)):
             return
         folder = posixpath.dirname(folder)
 
@@ -46,14 +46,14 @@ def _kind_of_table(folder: str) -> str | None:
     for sign, kind in _SIGNS.items():
         # A user's rights often end above their own data.
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            if filesystem.exists(path := f"{folder}/{sign}") and (
-                sign != "metadata" or any(map(_ICEBERG_FILE.fullmatch, _names_in(path)))
-            ):
+            path = f"{folder}/{sign}"
+            if not filesystem.exists(path):
+                continue
+            if sign != "metadata":
+                return kind
+            names = (
+                filesystem.relative_names(path) if filesystem.is_remote(path) else os.listdir(path)
+            )
+            if any(map(_ICEBERG_FILE.fullmatch, names)):
                 return kind
     return None
-
-
-def _names_in(folder: str) -> Iterable[str]:
-    if filesystem.is_remote(folder):
-        return (file.path.removeprefix(f"{folder}/") for file in filesystem.everything_in(folder))
-    return os.listdir(folder)

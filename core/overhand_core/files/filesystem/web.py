@@ -47,7 +47,7 @@ def _download(url: str, target: str) -> None:
 
 
 class _Refusal(Exception):
-    """Holds an errno and the words for it."""
+    """An answer that is not the file. Its arguments are an errno and the words for it."""
 
 
 async def _check(response: aiohttp.ClientResponse) -> None:
@@ -55,7 +55,7 @@ async def _check(response: aiohttp.ClientResponse) -> None:
     if status in (404, 410):
         raise _Refusal(errno.ENOENT, f"It does not exist (the server answered {status})")
     if status not in (200, 203, 204):
-        may_pass = status >= 500 or status in (408, 429)
-        raise _Refusal(errno.EIO if may_pass else errno.EACCES, f"The server answered {status}")
+        is_transient = status >= 500 or status in (408, 429)
+        raise _Refusal(errno.EIO if is_transient else errno.EACCES, f"The server answered {status}")
     if response.url.path.endswith("/") and response.content_type == "text/html":
         raise _Refusal(errno.EISDIR, "It is a folder's index page. Give the URL of each file")
