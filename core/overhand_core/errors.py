@@ -77,18 +77,18 @@ def with_causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def blame(error: BaseException, step: int) -> bool:
-    """Put an error down to a step, unless another has it already. Return whether this one has."""
+    """Record that a step is at fault, unless another already is. Return whether this one is."""
     is_this_steps: bool = vars(error).setdefault("_overhand_step", step) == step
     return is_this_steps
 
 
 def ask_for_origin(error: BaseException) -> None:
-    """Have the step that fed the one at fault say what it had in hand."""
+    """Ask the step before the one at fault to add the record that it was working on."""
     vars(error)["_overhand_lacks_origin"] = True
 
 
 def takes_origin(error: BaseException) -> bool:
-    """True once, after `ask_for_origin`."""
+    """Whether the caller should answer `ask_for_origin`. Only the first to ask is told so."""
     return bool(vars(error).pop("_overhand_lacks_origin", False))
 
 

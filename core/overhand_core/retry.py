@@ -8,7 +8,10 @@ MayPass = Callable[[BaseException], bool]  # whether an error may go away by its
 
 
 def persist(attempt: Callable[[], T], may_pass: MayPass, seconds: float) -> T:
-    """The time runs from the first failure. Once it is up, the last error is raised."""
+    """Call `attempt` until it succeeds, or raises an error for which `may_pass` is false.
+
+    The `seconds` run from the first failure. Once they are up, the last error is raised.
+    """
     try:
         return attempt()
     except Exception as error:

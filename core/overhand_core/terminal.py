@@ -10,7 +10,7 @@ _CONTROLS = re.compile(r"[\0-\x08\n-\x1f\x7f-\x9f]")
 
 
 def printable(text: str, keep: str = "") -> str:
-    """`keep` names the control characters that may stay, such as line ends."""
+    """`text` with escapes for its control characters, except those in `keep`."""
     return _CONTROLS.sub(
         lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text
     )
@@ -18,7 +18,7 @@ def printable(text: str, keep: str = "") -> str:
 
 @contextlib.contextmanager
 def printable_errors() -> Iterator[None]:
-    """For Overhand's own messages and notes, which Python prints if nothing catches them."""
+    """Spell out control characters in an error's message and notes, which Python may print."""
     try:
         yield
     except Exception as error:

@@ -193,14 +193,17 @@ def _gaps(task: int) -> Iterator[int]:
 
 
 def _of_many_lengths(key: bytes, sample: list[bytes]) -> list[Case]:
-    """For a reducer that picks out the keys with, say, 20 to 30 values."""
+    """Cases for a reducer that picks out the keys with, say, 20 to 30 values."""
     most = _LARGE_BYTES // max(map(len, sample))
     values = tuple(itertools.islice(itertools.cycle(sample), _LENGTHS[-1]))
     return [Case(key, (values[:length],), (0,)) for length in _LENGTHS if length <= most]
 
 
 def _regroupings(key: bytes, sample: list[bytes]) -> list[Case]:
-    """Repeats make the segments uneven even when there are only two values."""
+    """Cases that combine different parts of a sample.
+
+    Repeats make the segments uneven even when there are only two values.
+    """
     first, last = sample[0], sample[-1]
     uneven = Case(key, ((first, first, *sample[:-1]), (last,), (last,)), (0, 1), twice=True)
     if len(set(sample)) == 1:

@@ -19,14 +19,14 @@ def may_be_in(encoded: bytes) -> bool:
 
 
 def pack(value: Any) -> bytes | None:
-    """None for any other value."""
+    """A small, contiguous array of plain numbers as bytes, or None for any other value."""
     numpy = sys.modules.get("numpy")
     if not numpy or type(value) is not numpy.ndarray or not value.flags.c_contiguous:
         return None
     if value.nbytes > _LARGEST_BYTES or value.dtype.metadata:
         return None
     header = _header(value.dtype, value.shape)
-    return header and header + value.tobytes()
+    return header + value.tobytes() if header else None
 
 
 @functools.lru_cache(1024)
@@ -43,6 +43,7 @@ def unpack(packed: bytes) -> Any:
 
 @functools.lru_cache(1024)
 def _maker(header: bytes) -> Any:
+    """A function that wraps a buffer as an array with this header's type and shape."""
     import numpy
 
     name, *lengths = header.decode().split(" ")

@@ -29,7 +29,7 @@ class Column:
     def __len__(self) -> int: ...
     @staticmethod
     def from_buffers(kind: str, length: int, offset: int, buffers: list[Any]) -> Column:
-        """Those of an Arrow array of string, binary, int64, double or bool, which it keeps."""
+        """A column over the buffers of an Arrow array of string, binary, int64, double or bool."""
 
 class Columns(Sequence[Any]):
     """Items that become objects only as they are asked for. It is no subclass of Sequence.
@@ -60,7 +60,7 @@ class Columns(Sequence[Any]):
         """For each column, a kind and buffers as `from_buffers` takes them, or None and objects."""
 
 def columns_in(block: bytes, has_keys: bool) -> Columns | None:
-    """Of encoded items or pairs, named as Parquet names them. None unless they are all alike."""
+    """Encoded items or pairs as columns, with Parquet's names. None unless all are alike."""
 
 def split_lines(
     block: bytes, offset: int, encoding: str | None, skipped: int = 0

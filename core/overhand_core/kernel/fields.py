@@ -1,4 +1,9 @@
-"""Fields, which pick from an item: the kinds that only Overhand uses, and what goes wrong."""
+"""Fields: what the kernel picks from an item to make a key or a value.
+
+Users give a name, an index, a function, `descending` or a list of these. The classes here are
+further kinds, which only Overhand's own steps use. native/fields.pxi evaluates them all, and calls
+the functions below for the unusual cases and for its error messages.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,39 +20,31 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Present:
+class _Wrapper:
+    of: Any  # another field
+
+
+class Present(_Wrapper):
     """1, or 0 where the field is None."""
 
-    of: Any
 
-
-@dataclass(frozen=True)
-class Addend:
+class Addend(_Wrapper):
     """The field, unless adding it would join things end to end."""
 
-    of: Any
 
-
-@dataclass(frozen=True)
-class Rank:
+class Rank(_Wrapper):
     """The field as an encoded key, or None where it is None."""
 
-    of: Any
 
-
-@dataclass(frozen=True)
-class Otherwise:
-    """The field, or `value` where it is None."""
-
-    of: Any
-    value: Any
-
-
-@dataclass(frozen=True)
-class Encoded:
+class Encoded(_Wrapper):
     """The field as bytes, which give a new copy of it each time that they are decoded."""
 
-    of: Any
+
+@dataclass(frozen=True)
+class Otherwise(_Wrapper):
+    """The field, or `value` where it is None."""
+
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -58,9 +55,6 @@ class Within:
     inner: Any
 
 
-_WRAPPERS = Present, Addend, Rank, Otherwise, Encoded
-
-
 def calls_a_function(field: Any) -> bool:
     if isinstance(field, list):
         return any(map(calls_a_function, field))
@@ -68,7 +62,7 @@ def calls_a_function(field: Any) -> bool:
         return calls_a_function(field.value)
     if isinstance(field, Within):
         return calls_a_function([field.outer, field.inner])
-    return calls_a_function(field.of) if isinstance(field, _WRAPPERS) else callable(field)
+    return calls_a_function(field.of) if isinstance(field, _Wrapper) else callable(field)
 
 
 def label(field: Any) -> str:
@@ -85,6 +79,7 @@ def function_label(function: Callable[..., Any]) -> str:
 
 
 def named(item: Any, name: str) -> Any:
+    """The field of this name in a mapping, or the attribute of any other object."""
     if isinstance(item, Mapping):
         try:
             return item[name]

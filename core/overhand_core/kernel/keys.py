@@ -62,7 +62,8 @@ def plain(key: Any, depth: int = 0) -> Any:
         original = key
         for name in compared_fields(kind):
             old = getattr(original, name)
-            if (new := plain(old, depth + 1)) is not old:
+            new = plain(old, depth + 1)
+            if new is not old:
                 key = copy.copy(key)
                 object.__setattr__(key, name, new)
         return key

@@ -81,7 +81,7 @@ def check_equality(kind: type) -> None:
 
 
 def dataclass_layout(kind: type, encode: Encode) -> tuple[bytes, bytes, tuple[str, ...]] | None:
-    """How the bytes of a plain dataclass start, how its portable bytes do, and its fields."""
+    """For a plain dataclass: the prefixes of its bytes and its portable bytes, and its fields."""
     taken_earlier = (str, bytes, int, float, Decimal, tuple, list, Enum, Descending)
     if not dataclasses.is_dataclass(kind) or issubclass(kind, taken_earlier):
         return None
@@ -99,14 +99,15 @@ def _class_bytes(tag: bytes, kind: type, portable: bool, encode: Encode) -> byte
 
 def _member(member: Enum, portable: bool, encode: Encode) -> bytes:
     encoded = _class_bytes(ENUM, type(member), portable, encode)
-    if not portable and (ranks := _enum_ranks(type(member))):
+    ranks = {} if portable else _enum_ranks(type(member))
+    if ranks:
         encoded += encode(ranks.get(member.name))
     return encoded + encode(member.value if isinstance(member, Flag) else member.name)
 
 
 @functools.cache
 def _enum_ranks(kind: Any) -> dict[str, int]:
-    """Empty for the usual enum, which Python cannot sort."""
+    """Each member's place in sorted order. Empty for the usual enum, which Python cannot sort."""
     try:
         return {member.name: rank for rank, member in enumerate(sorted(kind))}
     except TypeError:
@@ -114,6 +115,7 @@ def _enum_ranks(kind: Any) -> dict[str, int]:
 
 
 def _temporal(key: Any, encode: Encode) -> bytes | None:
+    """The bytes of a date, a time or a span of time, or None if the key is none of those."""
     numpy_kind = key.dtype.kind if type(key).__name__ in ("datetime64", "timedelta64") else ""
     if (numpy_kind or isinstance(key, date)) and key != key:
         return NOT_A_TIME
@@ -134,9 +136,8 @@ def _temporal(key: Any, encode: Encode) -> bytes | None:
     if isinstance(key, time):
         offset = key.utcoffset()
         elapsed = datetime.combine(date.min, key, None) - datetime.min - (offset or timedelta())
-        return (NAIVE_TIME if offset is None else AWARE_TIME) + encode(
-            _in_nanoseconds(elapsed) + nanoseconds
-        )
+        tag = NAIVE_TIME if offset is None else AWARE_TIME
+        return tag + encode(_in_nanoseconds(elapsed) + nanoseconds)
     if isinstance(key, timedelta):
         return TIMEDELTA + encode(_in_nanoseconds(key) + nanoseconds)
     return None
@@ -147,8 +148,9 @@ def _in_nanoseconds(span: timedelta) -> int:
 
 
 def _number(number: int | float | Decimal, encode: Encode) -> bytes:
-    """The floor and then, unless that was all, the number."""
-    if number.is_nan() if isinstance(number, Decimal) else number != number:
+    """A number's floor and then, unless it is a whole one of 64 bits, its exact value."""
+    is_nan = number.is_nan() if isinstance(number, Decimal) else number != number
+    if is_nan:
         return encode(math.nan)
     if -_SIGN <= number < _SIGN:
         floor = int(math.floor(number))  # noqa: RUF046 (a subclass of int is its own floor)

@@ -27,6 +27,7 @@ def note_large(largest: list[tuple[int, Any]], size: int, item: Any) -> int:
 
 
 def pairs_of(hook: str, result: Any) -> Iterable[Any]:
+    """Check what a job's hook has returned, and give its pairs."""
     if result is None:
         return ()
     if isinstance(result, tuple):
@@ -43,7 +44,7 @@ def pairs_of(hook: str, result: Any) -> Iterable[Any]:
 
 
 def items_of(result: Any) -> Iterable[Any]:
-    """Of the function of a flat_map."""
+    """Check what the function of a `flat_map` has returned, and give its items."""
     if result is None:
         return ()
     if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
@@ -55,6 +56,7 @@ def items_of(result: Any) -> Iterable[Any]:
 
 
 def items_of_a_group(result: Any) -> Iterable[Any]:
+    """Check what the function of a `reduce` step has returned, and give its items."""
     if type(result) in (list, GeneratorType):
         return result  # type: ignore[no-any-return]
     if result is None:
@@ -92,7 +94,10 @@ def changed_key(given: Any, returned: Any) -> Error:
 
 
 def first_part_of(key: Any) -> Any:
-    """The kernel stands in for the user's hook here, so no traceback can show it."""
+    """`key[0]`, for a `group` hook that the kernel stands in for.
+
+    No traceback can show the user's hook, so a note names it.
+    """
     try:
         return key[0]
     except (LookupError, TypeError) as error:

@@ -28,7 +28,10 @@ class Values(list[Any]):
         return list, (self[:],)
 
     def reading_mark(self) -> int:
-        """A number that changes as the values are read. Slow, so that reading costs nothing."""
+        """A number that changes as the values are read, which shows that a hook is not stuck.
+
+        Finding the list's iterators is slow, but costs the hook nothing.
+        """
         list_iterator: type = type(iter([]))
         readers = (other for other in gc.get_referrers(self) if type(other) is list_iterator)
         return sum(map(operator.length_hint, readers))
@@ -39,16 +42,16 @@ class ReadOnly(Error, TypeError):
 
 
 class SpooledValues(Sequence[Any]):
-    """A first chunk of values in memory, and any number of further chunks in a nameless file."""
+    """Values that do not fit in memory: a first chunk is held, and the rest are in a file."""
 
     def __init__(self, head: list[Any], folder: str, decode: Callable[[bytes], list[Any]]) -> None:
         self._head = head
         self._decode = decode
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (a hook may keep `values`)
         weakref.finalize(self, self._file.close)
-        self._ends = [len(head)]
-        self._offsets = [0]
-        self._latest = (0, head)
+        self._ends = [len(head)]  # how many values there are up to the end of each chunk
+        self._offsets = [0]  # where each chunk ends in the file
+        self._latest = (0, head)  # the chunk that was decoded last, after its number
         self._reads = 0
 
     def add_chunk(self, data: bytes, count: int) -> None:

@@ -26,11 +26,12 @@ def dump(value: Any) -> bytes:
 
 
 def dump_with_definitions(value: Any) -> bytes:
-    """For instances of classes that cannot be imported, such as one defined in a function."""
+    """Pickle a value whose class cannot be imported, such as one defined in a function."""
     from overhand_core.by_value import Pickler  # It is slow to import, and seldom needed.
 
+    file = io.BytesIO()
     try:
-        Pickler(file := io.BytesIO(), PICKLE_PROTOCOL).dump(value)
+        Pickler(file, PICKLE_PROTOCOL).dump(value)
     except (pickle.PicklingError, TypeError) as error:
         raise Error(f"The value {short(value)} cannot be pickled: {error}") from None
     return file.getvalue()

@@ -6,5 +6,5 @@ the job needs and those workers lack. A worker unpacks a shipment into two *site
 its own packages in that job's task processes and in no others. One is for libraries, which are
 large and seldom change, and one for the user's own packages, which change with every edit.
 
-The client's half is `overhand._packages`, and the worker's is `overhand_worker.packages`.
+The client's part is `overhand._packages`, and the worker's is `overhand_worker.packages`.
 """

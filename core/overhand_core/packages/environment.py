@@ -31,7 +31,7 @@ class Environment(Struct, frozen=True):
     @property
     def system(self) -> str:
         """Two environments that agree on this can run the same compiled code."""
-        specific = (one for one in self.platforms if not one.startswith("linux_"))
+        specific = (tag for tag in self.platforms if not tag.startswith("linux_"))
         return f"{self.abi}-{next(specific, self.platforms[0])}"
 
     @property
@@ -41,7 +41,8 @@ class Environment(Struct, frozen=True):
 
 
 def here() -> Environment:
-    from packaging import markers, tags  # They are slow to import, and most jobs have no need.
+    """The environment of this process."""
+    from packaging import markers, tags  # Slow to import, and most jobs never get here.
 
     facts = {name: str(value) for name, value in markers.default_environment().items()}
     abi, platforms = next(iter(tags.sys_tags())).abi, tuple(tags.platform_tags())
@@ -52,11 +53,12 @@ def here() -> Environment:
 
 
 def home() -> str:
+    """Names this installation of Python on this machine."""
     return ascii(f"{socket.gethostname()}:{sys.prefix}")
 
 
 def normal(name: str) -> str:
-    """The one spelling of a package's name."""
+    """A package's name, normalised as PEP 503 says."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 

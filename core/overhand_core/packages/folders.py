@@ -10,16 +10,20 @@ from pathlib import Path
 
 _SIZE_FILE = ".size"
 _DRAFT = "draft-"
-_SECONDS_TO_FILL = 24 * 3600  # An older draft has lost its maker.
+_SECONDS_TO_FILL = 24 * 3600  # An older draft was left by a process that died.
 
 
 class FolderCache:
-    """A folder that has its name is whole. Threads and processes may make the same one at once."""
+    """Folders by name. Each is filled as a draft and then renamed, so any that is found is whole.
+
+    Threads and processes may make the same one at once.
+    """
 
     def __init__(self, root: Path, limit: int) -> None:
         self._root, self._limit = root, limit
 
     def find(self, name: str) -> Path | None:
+        """The folder, if it is there, which then counts as just used."""
         try:
             os.utime(self._root / name / _SIZE_FILE)
         except FileNotFoundError:
@@ -29,7 +33,8 @@ class FolderCache:
     def make(self, name: str, fill: Callable[[Path], object]) -> Path:
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=self._root) as temporary:
-            (draft := Path(temporary, name)).mkdir()
+            draft = Path(temporary, name)
+            draft.mkdir()
             fill(draft)
             size = sum(path.lstat().st_size for path in draft.rglob("*"))
             (draft / _SIZE_FILE).write_text(str(size))
@@ -41,7 +46,10 @@ class FolderCache:
         return self._root / name
 
     def spare(self, in_use: Collection[str], idle_seconds: float = 0) -> list[str]:
-        """Those that do not fit, or that take more of the disk than is still free."""
+        """The idle folders to evict, oldest first. Abandoned drafts are deleted on the way.
+
+        The cache must fit its limit, and take no more of the disk than is still free.
+        """
         entries = []
         for folder in self._root.iterdir():
             with contextlib.suppress(OSError, ValueError):
@@ -61,7 +69,7 @@ class FolderCache:
         return names
 
     def withdraw(self, name: str) -> Path:
-        """Make it unfindable at once. Return the folder to delete, which may take a while."""
+        """Hide a folder from `find` at once. Return a path to delete, which may take a while."""
         leaving = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=self._root))
         with contextlib.suppress(FileNotFoundError):
             (self._root / name).rename(leaving / name)

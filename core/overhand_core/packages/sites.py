@@ -23,7 +23,11 @@ _set_aside: dict[str, ModuleType] = {}
 
 
 def activate(folder: str) -> None:
-    """If the job has its own version of a library that the engine uses, each keeps its own."""
+    """Put a folder of packages first on `sys.path`.
+
+    If the job has its own version of a library that the engine uses, the engine keeps the module
+    that it has imported, and the job imports its own.
+    """
     if not folder or folder in _active:
         return
     _active.append(folder)
@@ -37,7 +41,7 @@ def activate(folder: str) -> None:
             _set_aside.setdefault(name, sys.modules.pop(name))
     before = list(sys.path)
     site.addsitedir(folder)
-    added = [one for one in sys.path if one not in before]
+    added = [path for path in sys.path if path not in before]
     sys.path[:] = [*added, *before]
     sys.dont_write_bytecode = False  # Or else every process would compile them again.
     _prepend("PYTHONPATH", folder)
@@ -45,7 +49,7 @@ def activate(folder: str) -> None:
 
 
 def _prepend(variable: str, *folders: str) -> None:
-    """For the programs that the job starts."""
+    """Put folders first in a search path, for the programs that the job starts."""
     os.environ[variable] = os.pathsep.join(filter(None, [*folders, os.environ.get(variable)]))
 
 
@@ -61,6 +65,6 @@ class _EnginesUnpickler(pickle.Unpickler):
 
 
 def unpickler(data: bytes) -> pickle.Unpickler:
-    """For the job's code, which the engine's version of cloudpickle has written."""
+    """An unpickler for the job's code, which the engine's own cloudpickle has written."""
     kind = _EnginesUnpickler if "cloudpickle" in _set_aside else pickle.Unpickler
     return kind(io.BytesIO(data))

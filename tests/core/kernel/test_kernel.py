@@ -53,8 +53,10 @@ def reread(run, folder):
 
 def naive(pairs, group=whole):
     in_order = sorted(pairs, key=lambda pair: (rank(group(pair[0])), rank(pair[0])))
-    groups = (list(one) for _, one in itertools.groupby(in_order, lambda p: rank(group(p[0]))))
-    return [(plain(group(one[0][0])), [value for _, value in one]) for one in groups]
+    groups = (
+        list(members) for _, members in itertools.groupby(in_order, lambda p: rank(group(p[0])))
+    )
+    return [(plain(group(members[0][0])), [value for _, value in members]) for members in groups]
 
 
 PLACEMENTS = {

@@ -19,15 +19,15 @@ from support.tools import python
 
 
 @given(keys, keys)
-def test_bytes_compare_as_keys_do(one, other):
-    assert (encode_key(one) == encode_key(other)) == (rank(one) == rank(other))
-    assert (encode_key(one) < encode_key(other)) == (rank(one) < rank(other))
+def test_bytes_compare_as_keys_do(first, second):
+    assert (encode_key(first) == encode_key(second)) == (rank(first) == rank(second))
+    assert (encode_key(first) < encode_key(second)) == (rank(first) < rank(second))
 
 
 @given(numbers, numbers)
-def test_numbers_of_any_type_compare_exactly(one, other):
-    assert (encode_key(one) < encode_key(other)) == (rank(one) < rank(other))
-    assert (stable_hash(one) == stable_hash(other)) == (rank(one) == rank(other))
+def test_numbers_of_any_type_compare_exactly(first, second):
+    assert (encode_key(first) < encode_key(second)) == (rank(first) < rank(second))
+    assert (stable_hash(first) == stable_hash(second)) == (rank(first) == rank(second))
 
 
 @given(plain_keys)

@@ -16,7 +16,7 @@ cdef enum:
 
 cdef struct Slot:
     uint32_t hash
-    uint32_t end  # where the Held's header ends in the arena, so that 0 can mean empty
+    uint32_t end  # where the key's header (a Held) ends in the arena; 0 means an empty slot
 
 cdef struct Logged:
     uint32_t offset
@@ -110,7 +110,7 @@ cdef class Buffer(Sink):
         self.slot_count = self.key_count = self.later_bytes = 0
 
     cdef inline size_t peak_bytes(self) noexcept:
-        """What draining would take now."""
+        """The memory that draining the buffer would need now."""
         return (
             self.arena.size + self.log.size + self.later_bytes
             + self.slot_count * sizeof(Slot) + self.key_count * 2 * sizeof(Item)
@@ -132,7 +132,7 @@ cdef class Buffer(Sink):
         return self.end_pair(pair)
 
     cdef int put_grouped_key(self, Queued* pair, object key) except -1:
-        """Equal keys must come out alike, whichever of the two ways each takes."""
+        """Append a key after its first part. Both branches give equal keys the same bytes."""
         cdef Bytes* encoded = &self.queued_bytes
         cdef Py_ssize_t number
         if type(key) is tuple and PyTuple_GET_SIZE(key):
@@ -160,7 +160,7 @@ cdef class Buffer(Sink):
         return self.partition is None and not self.hooks_need_key
 
     cdef inline int put_fields(self, Field key, Field value, size_t row) except -1:
-        """As `put`, for fields that are bound to columns."""
+        """Like `put`, but for a key and a value that are fields bound to columns."""
         cdef Bytes* encoded = &self.queued_bytes
         cdef Queued* pair = self.begin_pair()
         if self.groups_by_first:
@@ -181,7 +181,7 @@ cdef class Buffer(Sink):
         return self.end_pair(pair)
 
     cdef inline bint admit_needs_key(self, const Queued* pair) noexcept:
-        """For its spelling, a hook, or a hash that leaves `descending` out."""
+        """Whether the key's object is needed: for its spelling, a hook, or a portable hash."""
         if pair.flags & SPELLED or self.hooks_need_key:
             return True
         return pair.flags & WRAPPED and self.cuts is None

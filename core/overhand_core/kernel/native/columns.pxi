@@ -125,7 +125,7 @@ cdef class Column:
         return put_key(out, self.at(row), False, 0)
 
     cdef inline int put_value_at(self, Bytes* out, size_t row, int depth) except -1:
-        """As `put_common` does."""
+        """Append the cell as an encoded value, to the same bytes as `put_common`."""
         if self.kind == OBJECTS or self.kind == BOOLS or self.is_none(row):
             return put_common(out, self.at(row), depth)
         if self.kind == INTS:
@@ -137,7 +137,7 @@ cdef class Column:
         return 1
 
     cdef list buffers(self, size_t first, size_t count):
-        """Those of an Arrow array of these cells."""
+        """The buffers of an Arrow array of these cells."""
         cdef size_t row, size = 0
         cdef Span text
         validity = None if self.validity == NULL else self.bits(self.validity, first, count)
@@ -240,7 +240,7 @@ cdef class Columns:
         return <Column>PyList_GET_ITEM(self.columns, number)
 
     cdef inline object item(self, size_t row):
-        """Only once all the columns are loaded."""
+        """Make one item as an object. All the columns must be loaded."""
         return self.column(0).at(self.first + row) if self.is_bare else self.row(self.first + row)
 
     cdef object row(self, size_t row):
@@ -249,13 +249,13 @@ cdef class Columns:
             return [self.column(number).at(row) for number in range(width)]
         if self.template is None:
             self.template = dict.fromkeys(self.names)
-        cdef dict named = self.template.copy()  # which never has to grow
+        cdef dict named = self.template.copy()  # The copy has all its keys, so never grows.
         for number in range(width):
             named[self.names[number]] = self.column(number).at(row)
         return named
 
     cdef int put_item(self, Bytes* out, size_t row, int depth) except -1:
-        """What `put_common` would make of the item."""
+        """Append the item as an encoded value, to the same bytes as `put_common`."""
         cdef Py_ssize_t number, width = PyList_GET_SIZE(self.columns)
         if self.is_bare:
             return self.column(0).put_value_at(out, self.first + row, depth)

@@ -48,7 +48,7 @@ cdef object decode_key(const Entry* entry, bint as_group):
 
 
 cdef int put_key_as_value(Bytes* out, const Entry* entry, bint as_group) except -1:
-    """What `put_common` would make of the decoded key."""
+    """Append the key as an encoded value, as `put_common` would after decoding it."""
     cdef size_t length = entry.group_length if as_group and entry.group_length else entry.key.size
     cdef Span text = Span(entry.key.data + 1, length - 2)
     if (

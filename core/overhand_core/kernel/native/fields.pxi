@@ -70,7 +70,7 @@ cdef class Field:
         return self.picked_from(item) if found == NULL else <object>found
 
     cdef inline PyObject* found_in(self, object item) noexcept:
-        """For the commonest fields, which need no call. Otherwise NULL."""
+        """The field's value if it is of the commonest kinds, which need no call; or else NULL."""
         if self.kind == INDEX and type(item) is tuple and self.index < PyTuple_GET_SIZE(item):
             return PyTuple_GET_ITEM(item, self.index)
         if self.kind == ITSELF:
@@ -120,7 +120,7 @@ cdef class Field:
         return None if value is None else encode_key(value)
 
     cdef bint bind(self, Columns columns, Py_ssize_t given, list used) except -1:
-        """Whether it can be had without making the item, from the row or from one column.
+        """Whether the field can be read without making the item, from the row or from one column.
 
         It notes the columns that it needs. Once they are loaded, call `find_columns`.
         """
@@ -166,13 +166,13 @@ cdef class Field:
         return self.what if self.kind == CONSTANT else self.wrapped(self.inner.at(row))
 
     cdef inline bint is_some(self, size_t row) noexcept:
-        """Whether it can be seen at once not to be None."""
+        """Whether the field is known not to be None, without making an object."""
         if self.column is None:
             return self.kind == SEVERAL
         return self.column.kind != OBJECTS and not self.column.is_none(self.columns.first + row)
 
     cdef inline int put_key_at(self, Bytes* out, size_t row) except -1:
-        """As `put_key` does."""
+        """Append the bound field as an encoded key, to the same bytes as `put_key`."""
         if self.column is not None:
             return self.column.put_key_at(out, self.columns.first + row)
         return self.put_other_key_at(out, row)
@@ -201,7 +201,7 @@ cdef class Field:
         return flags
 
     cdef inline int put_value_at(self, Bytes* out, size_t row) except -1:
-        """As `put_common` does."""
+        """Append the bound field as an encoded value, to the same bytes as `put_common`."""
         if self.column is not None:
             return self.column.put_value_at(out, self.columns.first + row, 1)
         if self.encoded is not None and PyBytes_GET_SIZE(self.encoded) == 1:

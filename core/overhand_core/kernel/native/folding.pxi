@@ -43,7 +43,7 @@ cdef inline void add_real(State* state, double number, bint compensates) noexcep
 
 
 cdef inline int fold_extreme(State* state, FoldKind kind, Reader* reader) except -1:
-    """Of equals, the first stays. A NaN stays only until something else comes."""
+    """For min and max: of equal values the first stays, and a NaN gives way to what follows."""
     cdef int64_t whole
     cdef double real, best = state.number.real
     cdef uint8_t tag = peek(reader)
@@ -180,7 +180,7 @@ cdef class Folding:
         return 1
 
     cdef int put_states(self, Bytes* out, const State* states) except -1:
-        """As one value, which stands for all that went into them."""
+        """Append the states as one value, which stands for all that went into them."""
         cdef size_t number
         if self.in_tuples:
             put_tagged(out, VALUE_TUPLE, self.count)
@@ -193,7 +193,7 @@ cdef class Folding:
         return 0
 
     cdef int put_outcome(self, Bytes* out, Span key, const State* states) except -1:
-        """The value of the pair that the hook would give. Return 0 if it has to be asked."""
+        """Append the value that the hook would give. Return 0 if the hook has to be called."""
         cdef Reader parts = reader_of(key)
         cdef size_t number
         if not self.names:

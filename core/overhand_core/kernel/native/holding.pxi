@@ -2,7 +2,7 @@
 
 
 cdef bint is_frozen(object thing) except -1:
-    """Whether it is plain, and can never change."""
+    """Whether the object is of a plain type, and can never change."""
     if type(thing) is str or type(thing) is int or type(thing) is float or type(thing) is bytes:
         return True
     if type(thing) is not tuple:

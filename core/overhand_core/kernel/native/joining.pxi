@@ -21,7 +21,7 @@ cdef class Joiner:
         return not (entries or self.keeps_lone_probes)
 
     cdef int give(self, Sink out, object item, object entries) except -1:
-        """For an item that it does not drop."""
+        """Pass on the pairs of an item that the join does not drop."""
         if self.only_filters:
             return out.give(None, item)
         if len(entries) > 1:

@@ -24,7 +24,7 @@ cdef int put_repr(Bytes* out, double number) except -1:
 
 
 cdef inline bint has_any(const uint8_t* data, size_t size, Span marks) noexcept:
-    """For bytes that lie in a Bytes. No mark may be 0."""
+    """Whether the text, which must lie in a Bytes, has any of the marks. No mark may be 0."""
     cdef uint64_t found = 0, word, other
     cdef size_t at = 0, index
     if size > 32:  # The C library looks at more bytes at once, but a call has its cost.

@@ -49,7 +49,7 @@ cdef class Merger(Tournament):
             has_any = True
 
     cdef int spare_lone_value(self) except -1:
-        """Return 1 if the key has one value. What has been read of them is in `chunk`."""
+        """Return 1 if the key has one value. The values read so far are in `chunk`."""
         if self.chunk.size or self.first.records != 1:
             return 0
         put_span(&self.chunk, self.top().values)

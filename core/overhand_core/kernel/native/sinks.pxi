@@ -95,11 +95,11 @@ cdef class Sink:
         raise NotImplementedError
 
     cdef int put_encoded(self, Span key, Span value) except -1:
-        """Only if it `takes_encoded`, and neither is a pickle."""
+        """Take an encoded pair. Only for a sink that `takes_encoded`, and with no pickle."""
         raise NotImplementedError
 
     cdef int prepare(self, Columns columns) except -1:
-        """For `put_row`."""
+        """Get ready for `put_row` to be called on these columns."""
         columns.load()
         return 0
 

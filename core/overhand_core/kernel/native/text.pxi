@@ -33,7 +33,7 @@ cdef inline object utf8_of(object text, Span* span):
 
 
 cdef Span write_utf8(uint8_t* start, object text) noexcept:
-    """For a word, making and freeing a bytes object would cost more than the encoding."""
+    """Encode a short str by hand, since a bytes object would cost more than the encoding."""
     cdef uint8_t* at = start
     cdef const void* data = PyUnicode_DATA(text)
     cdef int kind = PyUnicode_KIND(text), shift

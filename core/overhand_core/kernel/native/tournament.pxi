@@ -10,13 +10,13 @@ cdef struct Player:
     uint64_t high
     uint64_t low
     uint32_t run
-    uint32_t has_more  # than those 16 bytes
+    uint32_t has_more  # whether the key is longer than those 16 bytes
 
 cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
 
 
 cdef inline void swap_if(bint condition, Player* one, Player* other) noexcept:
-    """By arithmetic, because the processor cannot predict who wins."""
+    """Swap without a branch, because the processor cannot predict who wins."""
     cdef uint64_t mask = -<uint64_t>condition
     cdef uint64_t high = (one.high ^ other.high) & mask, low = (one.low ^ other.low) & mask
     cdef uint32_t run = (one.run ^ other.run) & mask, more = (one.has_more ^ other.has_more) & mask
@@ -59,7 +59,7 @@ cdef class Tournament:
     @cython.final
     cdef inline object key_in_hand(self):
         if not self.has_decoded_key:
-            self.has_decoded_key = True  # If it cannot be, the key before is the best there is.
+            self.has_decoded_key = True  # If decoding fails, errors name the key before.
             self.decoded_key = decode_key(&self.first, self.key_is_group)
         return self.decoded_key
 

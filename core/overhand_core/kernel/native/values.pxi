@@ -99,7 +99,7 @@ cdef int put_other_common(Bytes* out, object value, int depth) except -1:
 
 
 cdef int put_library_value(Bytes* out, object value) except -1:
-    """A pickle of one of these takes several times as long as all else that is done with it."""
+    """Dates, Decimals and arrays have tags, since pickling them would take most of the time."""
     cdef bint is_array = strcmp(Py_TYPE(value).tp_name, "numpy.ndarray") == 0
     if type(value) is DateType:
         put_sized(out, VALUE_DATE, Span((<PyDateTime_Date*>value).data, 4))
