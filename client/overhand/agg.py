@@ -122,13 +122,13 @@ def fold(
 ) -> Aggregate[State]:
     """One of your own. Each function returns a state. It is checked as a combiner is.
 
-    >>> product = agg.fold(lambda: 1, lambda state, n: state * n, lambda one, other: one * other)
+    >>> product = agg.fold(lambda: 1, lambda state, n: state * n, lambda a, b: a * b)
     >>> overhand.from_items([2, 3, 4]).aggregate(product)
     24
     """
     for name, function in {"start": start, "add": add, "merge": merge}.items():
         if not callable(function):
-            advice = f" Write lambda: {short(function)}." * (name == "start")
+            advice = f" Write lambda: {short(function)}." if name == "start" else ""
             raise UsageError(f"{name} must be a function, not {short(function)}.{advice}")
     return aggregates.Fold(*map(as_in_this_round, (start, add, merge)))
 

@@ -19,3 +19,7 @@ def parse_size(size: int | str) -> int:
 def format_size(count: float) -> str:
     power = min(max(int(count).bit_length() - 1, 0) // 10, len(_UNITS) - 1)
     return f"{count / 1024**power:.1f} {_UNITS[power]}B" if power else f"{count:.0f} B"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

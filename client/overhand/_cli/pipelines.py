@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 import overhand
 from overhand._dataset import actions
 from overhand._dataset.dataset import Dataset
-from overhand._submit.compiler.recipe import Call, parents_first
+from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.recipe import parents_first
 from overhand._submit.submission import Submission
 from overhand_core.annotations import annotations_of, signature_of
 from overhand_core.api.job import Job

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from overhand._results.result import Result
-from overhand._submit.checks.jobs import style_of
+from overhand._submit.checks.jobs import stem_of, style_of
 from overhand._submit.checks.outputs import checked_output
-from overhand._submit.compiler.builder import Branch, Builder
-from overhand._submit.compiler.lowering import compile_recipe
-from overhand._submit.compiler.recipe import Call, Node
+from overhand._submit.compiler.builder import Branches, GraphBuilder, then
+from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.recipe import Node, compile_recipe
 from overhand._submit.submission import PathLike, Submission
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import UsageError, short
@@ -17,12 +17,12 @@ from overhand_core.files.descriptions import Output
 from overhand_core.formats.base import Format
 from overhand_core.formats.text import Text
 from overhand_core.plan.graph import Phase
-from overhand_core.settings import SETTINGS, Scope, checked
+from overhand_core.settings import SETTINGS, Scope
 from overhand_core.steps.items import Keep, Write
 from overhand_core.steps.part_style import PartStyle
 
 
-class Runner(Protocol):
+class JobRunner(Protocol):
     def run_prepared(self, submission: Submission) -> Result: ...
 
 
@@ -51,12 +51,12 @@ def prepare(*actions: Action) -> Submission:
     refuse_while_importing()
     names = [action.settings["name"] for action in actions if "name" in action.settings]
     name = ", ".join(dict.fromkeys(names or (action.call.title for action in actions)))
-    builder = Builder(_shared_settings(actions))
+    builder = GraphBuilder(_shared_settings(actions))
     ends = compile_recipe(builder, [action.node for action in actions])
     outputs: list[Output] = []
     for number, (action, branches) in enumerate(zip(actions, ends, strict=True)):
         step, output = _ending(builder, action, branches)
-        builder.write([branch.then(step) for branch in branches], number, bool(output.name))
+        builder.write(then(branches, step), number, bool(output.name))
         for other in outputs:
             _check_apart(other, output)
         outputs.append(output)
@@ -74,7 +74,9 @@ def _shared_settings(actions: Sequence[Action]) -> dict[str, Any]:
                 f"The writes make one job, and one has {name}={short(shared[name])} while another "
                 f"has {name}={short(value)}. Give them the same with with_settings."
             )
-    if "input_format" in shared and any("input_format" not in one.settings for one in actions):
+    if "input_format" in shared and any(
+        "input_format" not in action.settings for action in actions
+    ):
         raise UsageError(
             "The writes make one job, and only some have an input_format. Give the format to "
             "read(input, format) instead."
@@ -82,35 +84,32 @@ def _shared_settings(actions: Sequence[Action]) -> dict[str, Any]:
     return shared
 
 
-def _are_alike(one: Any, other: Any) -> bool:
-    if type(one) is type(other) and hasattr(one, "__dict__"):  # a format or a partitioner
-        return bool(one == other or vars(one) == vars(other))
-    return bool(one == other)
+def _are_alike(value: Any, other: Any) -> bool:
+    if type(value) is type(other) and hasattr(value, "__dict__"):  # a format or a partitioner
+        return bool(value == other or vars(value) == vars(other))
+    return bool(value == other)
 
 
-def _check_apart(one: Output, other: Output) -> None:
-    first, second = f"{one.path}/", f"{other.path}/"
+def _check_apart(output: Output, other: Output) -> None:
+    first, second = f"{output.path}/", f"{other.path}/"
     if first.startswith(second) or second.startswith(first):
         raise UsageError(
-            f"The outputs {one.name} and {other.name} overlap. Give each a folder of its own, "
+            f"The outputs {output.name} and {other.name} overlap. Give each a folder of its own, "
             "outside the others."
         )
 
 
-def _ending(builder: Builder, action: Action, branches: list[Branch]) -> tuple[int, Output]:
+def _ending(builder: GraphBuilder, action: Action, branches: Branches) -> tuple[int, Output]:
     """The number of the step that ends the branches, and the output that it writes."""
     is_reduced = any(branch.stage.phase is Phase.REDUCE for branch in branches)
-    stem = "part-r-{:05}" if is_reduced else "part-m-{:05}"
-    if place := action.destination:
-        own = action.settings
-        output_format = checked("output_format", place.format or own.get("output_format") or Text())
-        compression = checked("compression", place.compression or own.get("compression"))
-        style = style_of(output_format, compression, stem)
-        step = builder.step(action.call.of(Write(place.partition_by)), output=style)
-        output = checked_output(
-            place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by
-        )
-    else:
-        step = builder.step(action.call.of(Keep()), output=PartStyle(stem=stem))
-        output = Output(typed=True, is_cache=action.is_cache)
-    return step, output
+    if not (place := action.destination):
+        step = builder.step(Keep(), action.call, output=PartStyle(stem=stem_of(is_reduced)))
+        return step, Output(typed=True, is_cache=action.is_cache)
+    output_format = place.format or action.settings.get("output_format") or Text()
+    style = style_of(
+        output_format, place.compression or action.settings.get("compression"), is_reduced
+    )
+    step = builder.step(Write(place.partition_by), action.call, output=style)
+    return step, checked_output(
+        place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by
+    )

@@ -5,36 +5,36 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from overhand import agg
-from overhand_core import limits
 from overhand_core.annotations import signature_of
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.arguments import as_in_this_round
 from overhand_core.errors import UsageError, short
 from overhand_core.kernel import fields
-from overhand_core.settings import whole_number
 from overhand_core.steps import items
 
 Aggregates = Mapping[str, Aggregate[Any]]
 
 
-def checked_aggregates(one: Aggregate[Any] | None, named: Aggregates) -> list[Aggregate[Any]]:
-    if (one is None) == (not named):
+def checked_aggregates(single: Aggregate[Any] | None, named: Aggregates) -> list[Aggregate[Any]]:
+    if (single is None) == (not named):
         raise UsageError("Write aggregate(agg.count()) for one, or aggregate(n=agg.count(), ...).")
-    aggregates = list(named.values()) if one is None else [one]
-    for each in aggregates:
-        if not isinstance(each, Aggregate):
-            name = each.__name__ if getattr(each, "__name__", "") in agg.__all__ else "sum"
-            raise UsageError(f"{short(each)} is not an aggregate. Write one such as agg.{name}().")
+    aggregates = list(named.values()) if single is None else [single]
+    for given in aggregates:
+        if not isinstance(given, Aggregate):
+            name = given.__name__ if getattr(given, "__name__", "") in agg.__all__ else "sum"
+            raise UsageError(f"{short(given)} is not an aggregate. Write one such as agg.{name}().")
     return aggregates
 
 
-def label_of(one: Aggregate[Any] | None, named: Aggregates) -> str:
-    return f"aggregate({', '.join(named) or one})"
+def label_of(single: Aggregate[Any] | None, named: Aggregates) -> str:
+    return f"aggregate({', '.join(named) or single})"
 
 
 def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) -> Any:
     if not callable(f):
-        advice = f" For a field, write {step}(lambda item: item[{f!r}])." * isinstance(f, str | int)
+        advice = ""
+        if isinstance(f, str | int):
+            advice = f" For a field, write {step}(lambda item: item[{f!r}])."
         raise UsageError(f"{step} needs a function, not {short(f)}.{advice}")
     if step not in ("map", "flat_map", "filter") and items.is_async(f):
         raise UsageError(
@@ -46,20 +46,14 @@ def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) ->
         try:
             signature.bind(*arguments)
         except TypeError:
-            advice = " A pair is one item: its parts are item[0] and item[1]." * (
-                "item" in arguments and len(signature.parameters) == 2
-            )
+            advice = ""
+            if "item" in arguments and len(signature.parameters) == 2:
+                advice = " A pair is one item: its parts are item[0] and item[1]."
             raise UsageError(
                 f"{step} calls its function with ({', '.join(arguments)}), but "
                 f"{fields.label(f)} takes ({', '.join(signature.parameters)}).{advice}"
             ) from None
     return as_in_this_round(f)
-
-
-def checked_concurrency(concurrency: int | None) -> int:
-    if concurrency is None:
-        return 0
-    return whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
 
 
 def checked_partition_by(

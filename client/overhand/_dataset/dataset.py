@@ -19,14 +19,15 @@ from overhand import agg
 from overhand._results.result import Result
 from overhand._submit.chains import Chain, chain
 from overhand._submit.checks.jobs import check_names, resolve, shuffle_of
-from overhand._submit.compiler import recipe
-from overhand._submit.compiler.recipe import Call, Node
+from overhand._submit.compiler import nodes
+from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.recipe import Node, parents_first
 from overhand._submit.submission import PathLike
 from overhand_core import limits
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.arguments import checked_field
 from overhand_core.api.job import Job
-from overhand_core.api.partitioners import HashPartitioner, Partitioner
+from overhand_core.api.partitioners import HashPartitioner, Partitioner, RangePartitioner
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.formats import tables
 from overhand_core.formats.base import Format
@@ -38,11 +39,10 @@ from overhand_core.steps.base import Step
 from overhand_core.terminal import printable_errors
 
 from . import actions
-from .actions import Action, Destination, Runner
+from .actions import Action, Destination, JobRunner
 from .arguments import (
     Aggregates,
     checked_aggregates,
-    checked_concurrency,
     checked_function,
     checked_partition_by,
     label_of,
@@ -70,7 +70,10 @@ class Dataset(Generic[T]):
     __module__ = "overhand"
 
     def __init__(
-        self, node: Node, runner: Callable[[], Runner], overrides: Mapping[str, Any] | None = None
+        self,
+        node: Node,
+        runner: Callable[[], JobRunner],
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
         self._node, self._runner, self._settings = node, runner, overrides or {}
 
@@ -81,7 +84,19 @@ class Dataset(Generic[T]):
         return Dataset(node, self._runner, overrides)
 
     def _then(self, call: Call, step: Step) -> "Dataset[Any]":
-        return self._with(recipe.Narrow(call, (self._node,), call.of(step)))
+        return self._with(nodes.Narrow(call, (self._node,), step))
+
+    def _calling(
+        self, method: str, kind: type[items.Calling], f: Any, concurrency: int | None
+    ) -> "Dataset[Any]":
+        """For the steps that call a function on each item, which all take the same options."""
+        limit = (
+            0
+            if concurrency is None
+            else whole_number("concurrency", concurrency, 1, limits.CONCURRENCY)
+        )
+        function = bool if f is None and kind is items.Filter else checked_function(method, f)
+        return self._then(Call.to(method, f), kind(function, limit))
 
     @overload
     def map(
@@ -98,10 +113,7 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(["1", "2"]).map(int))
         [1, 2]
         """
-        return self._then(
-            Call.to("map", f),
-            items.Map(checked_function("map", f), checked_concurrency(concurrency)),
-        )
+        return self._calling("map", items.Map, f, concurrency)
 
     def flat_map(
         self,
@@ -114,8 +126,7 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(["to be", "or"]).flat_map(str.split))
         ['to', 'be', 'or']
         """
-        step = items.FlatMap(checked_function("flat_map", f), checked_concurrency(concurrency))
-        return self._then(Call.to("flat_map", f), step)
+        return self._calling("flat_map", items.FlatMap, f, concurrency)
 
     def filter(self, f: Callable[[T], object], *, concurrency: int | None = None) -> "Dataset[T]":
         """The items for which `f` is true.
@@ -123,10 +134,7 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items(range(5)).filter(lambda n: n % 2))
         [1, 3]
         """
-        test = checked_function("filter", bool if f is None else f)
-        return self._then(
-            Call.to("filter", f), items.Filter(test, checked_concurrency(concurrency))
-        )
+        return self._calling("filter", items.Filter, f, concurrency)
 
     @overload
     def map_batches(
@@ -210,8 +218,16 @@ class Dataset(Generic[T]):
         shuffle_of(Step(), checked("partitioner", partitioner), reducers)
         order = [] if order_by is None else [checked_field("order_by", order_by, may_descend=True)]
         key, value = checked_field("key", key), checked_field("value", value)
-        call = Call.to("group_by", key)
-        return Groups(self._node, self._with, call, key, value, order, reducers, partitioner)
+        return Groups(
+            self._node,
+            self._with,
+            Call.to("group_by", key),
+            key,
+            value,
+            order,
+            reducers,
+            partitioner,
+        )
 
     @overload
     def join(
@@ -281,7 +297,7 @@ class Dataset(Generic[T]):
                 "on and other_on have different numbers of fields, so nothing could match."
             )
         parents = self._node, _dataset("join", other)._node
-        return self._with(recipe.Joining(Call.to("join", keys[0]), parents, keys, how), other)
+        return self._with(nodes.Join(Call.to("join", keys[0]), parents, keys, how), other)
 
     def distinct(self, key: Callable[[T], Any] | Named | None = None) -> "Dataset[T]":
         """The first item of each key.
@@ -290,8 +306,8 @@ class Dataset(Generic[T]):
         ['ab', 'b']
         """
         call = Call.to("distinct", key := checked_field("key", key))
-        step = call.of(grouping.Distinct(key))
-        return self._with(recipe.Grouping(call, (self._node,), step, key, key))
+        step = grouping.Distinct(key)
+        return self._with(nodes.Grouping(call, (self._node,), step, key, key))
 
     def sort(self, key: Callable[[T], Any] | Order = None) -> "Dataset[T]":
         """All the items in order. Those with equal keys stay as they were.
@@ -300,7 +316,10 @@ class Dataset(Generic[T]):
         ['ccc', 'b', 'a']
         """
         key = checked_field("key", key, may_descend=True)
-        return self._with(recipe.Sorting(Call.to("sort", key), (self._node,), key))
+        call, step = Call.to("sort", key), grouping.Keyed(key)
+        return self._with(
+            nodes.Grouping(call, (self._node,), step, key, key, None, RangePartitioner())
+        )
 
     def union(self, *others: "Dataset[U]") -> "Dataset[T | U]":
         """These items, and then those of each of the others.
@@ -309,7 +328,7 @@ class Dataset(Generic[T]):
         [1, 2, 1]
         """
         parents = self._node, *(_dataset("union", other)._node for other in others)
-        return self._with(recipe.Union(Call.to("union"), parents), *others)
+        return self._with(nodes.Union(Call.to("union"), parents), *others)
 
     def limit(self, n: int) -> "Dataset[T]":
         """The first `n` items.
@@ -318,7 +337,7 @@ class Dataset(Generic[T]):
         [0, 1]
         """
         n = whole_number("n", n, 0, _MOST)
-        return self._with(recipe.Limiting(Call.to("limit", n), (self._node,), n))
+        return self._with(nodes.First(Call.to("limit", n), (self._node,), n))
 
     def apply(self, job: Job | Chain) -> "Dataset[tuple[Any, Any]]":
         """A job's output pairs. A tuple of two goes in as a pair, and anything else with no key.
@@ -332,7 +351,7 @@ class Dataset(Generic[T]):
         for given in chain(job).jobs:
             copy = resolve(given, {}).code.job
             assert copy is not None
-            node = recipe.Applying(Call.to("apply", type(given)), (node,), copy)
+            node = nodes.Apply(Call.to("apply", type(given)), (node,), copy)
         return self._with(node)
 
     def with_settings(self, **overrides: Any) -> "Dataset[T]":
@@ -354,9 +373,9 @@ class Dataset(Generic[T]):
 
     def _items(self, call: Call) -> Iterator[T]:
         node = self._node
-        is_cached = isinstance(node, recipe.Reading) and node.holds_items
-        held = getattr(node, "input", None) if is_cached else None
-        return map(itemgetter(1), held if isinstance(held, Result) else self._run(call))
+        if isinstance(node, nodes.Read) and node.holds_items and isinstance(node.input, Result):
+            return map(itemgetter(1), node.input)  # a cache
+        return map(itemgetter(1), self._run(call))
 
     def __iter__(self) -> Iterator[T]:
         """Runs the pipeline, and then reads its items as they are asked for."""
@@ -375,7 +394,7 @@ class Dataset(Generic[T]):
         [0, 1, 2]
         """
         call = Call.to("head", n := whole_number("n", n, 0, _MOST))
-        preview = self._with(recipe.Limiting(call, (self._node,), n, is_preview=True))
+        preview = self._with(nodes.First(call, (self._node,), n, is_preview=True))
         return list(itertools.islice(preview._items(call), n))
 
     def count(self) -> int:
@@ -388,26 +407,26 @@ class Dataset(Generic[T]):
         return total
 
     @overload
-    def aggregate(self, one: Aggregate[U], /) -> U: ...
+    def aggregate(self, single: Aggregate[U], /) -> U: ...
     @overload
     def aggregate(self, /, **named: Aggregate[Any]) -> dict[str, Any]: ...
-    def aggregate(self, one: Aggregate[Any] | None = None, /, **named: Aggregate[Any]) -> Any:
+    def aggregate(self, single: Aggregate[Any] | None = None, /, **named: Aggregate[Any]) -> Any:
         """The result of one aggregate over all the items, or a dict of the results of several.
 
         >>> overhand.from_items([1, 2, 6]).aggregate(mean=agg.mean(), most=agg.max())
         {'mean': 3.0, 'most': 6}
         """
-        return self._summed_up(Call(label_of(one, named), Call.to("").place), one, named)
+        return self._summed_up(Call(label_of(single, named), Call.to("").place), single, named)
 
-    def _summed_up(self, call: Call, one: Aggregate[Any] | None, named: Aggregates) -> Any:
+    def _summed_up(self, call: Call, single: Aggregate[Any] | None, named: Aggregates) -> Any:
         key = fields.Constant(None)
-        step = grouping.Aggregating(key, None, [], checked_aggregates(one, named), list(named))
-        node = recipe.Grouping(call, (self._node,), call.of(step), key, (), 1, HashPartitioner())
+        step = grouping.Aggregating(key, None, [], checked_aggregates(single, named), list(named))
+        node = nodes.Grouping(call, (self._node,), step, key, (), 1, HashPartitioner())
         for result in self._with(node)._items(call):
             return result if named else result[1]
-        if one:
-            return one.of_items([])
-        return {name: each.of_items([]) for name, each in named.items()}
+        if single:
+            return single.of_items([])
+        return {name: aggregate.of_items([]) for name, aggregate in named.items()}
 
     def to_arrow(self) -> Any:
         """A pyarrow Table, with the columns that `Parquet` would write.
@@ -483,9 +502,7 @@ class Dataset(Generic[T]):
         (4, 14)
         """
         call = Call.to("cache")
-        return self._with(
-            recipe.Reading(call, (), self._run(call, is_cache=True), holds_items=True)
-        )
+        return self._with(nodes.Read(call, (), self._run(call, is_cache=True), holds_items=True))
 
     def explain(self) -> str:
         """The stages that would run, as text.
@@ -496,7 +513,7 @@ class Dataset(Generic[T]):
         return explain(actions.prepare(Action(Call.to("iterate"), self._node, self._settings)))
 
     def __repr__(self) -> str:
-        labels = [node.call.label for node in recipe.parents_first([self._node])]
+        labels = [node.call.label for node in parents_first([self._node])]
         if len(labels) > 8:
             labels[2:-5] = ["..."]
         return f"<Dataset: {' > '.join(labels)}>"

@@ -13,7 +13,7 @@ from overhand_core.plan.graph import (
     ToBuckets,
     ToParts,
 )
-from overhand_core.sizes import format_size
+from overhand_core.sizes import counted, format_size
 from overhand_core.terminal import printable
 
 _ABOUT_TABLES = "A table that measures too large is not sent: both sides are shuffled instead."
@@ -34,7 +34,7 @@ def explain(submission: Submission) -> Explanation:
 
 
 class _Explainer:
-    """It leaves out the engine's own stages, and shows each join in the form with a table."""
+    """Leaves out the engine's own stages, and shows each join in the form with a table."""
 
     def __init__(self, spec: JobSpec) -> None:
         self._spec = spec
@@ -53,7 +53,9 @@ class _Explainer:
             lines.append(f"Stage {self._shown_as[number]}, from {self._sources(stage.inputs)}")
             lines += [f"    {step}" for step in self._steps(stage)]
             lines += [f"    > {self._target(number, target)}" for target in stage.outputs]
-        return lines + [_ABOUT_TABLES] * bool(self._table_makers)
+        if self._table_makers:
+            lines.append(_ABOUT_TABLES)
+        return lines
 
     def _steps(self, stage: Stage) -> list[str]:
         spec = self._spec
@@ -63,17 +65,14 @@ class _Explainer:
                 f"{name}.{hook}" for name, hook in zip(own_steps(spec, stage), hooks, strict=False)
             ]
         tables = {table.step: self._sources(table.sources) for table in stage.tables}
-        steps = stage.steps[:-1] if self._ends_in_a_shuffle(stage) else stage.steps
+        # A last step that makes buckets is named with the shuffle.
+        steps = stage.steps[:-1] if stage.makes_buckets else stage.steps
         return [
             spec.steps[step].name
             + (f", with the table from {tables[step]}" if step in tables else "")
             for step in steps
             if is_own(spec, step) and spec.steps[step].name != "iterate()"
         ]
-
-    def _ends_in_a_shuffle(self, stage: Stage) -> bool:
-        """Its last step is then named with the shuffle."""
-        return stage.makes_buckets and is_pipeline(self._spec)
 
     def _sources(self, sources: tuple[Source, ...]) -> str:
         texts = []
@@ -87,16 +86,16 @@ class _Explainer:
     def _files(self, source: InputFiles) -> str:
         files = self._spec.files[source.start : source.stop]
         size = format_size(sum(file.size for file in files))
-        return f"{len(files):,} file{'s' * (len(files) != 1)} ({size})"
+        return f"{counted(len(files), 'file')} ({size})"
 
     def _target(self, number: int, target: Target) -> str:
         spec, stage = self._spec, self._stages[number]
         if not isinstance(target, ToBuckets):
             is_output = isinstance(target, ToParts) and target.is_output
             return "the result" if is_output else "kept for later stages"
-        purpose = f", for {spec.steps[stage.steps[-1]].name}" * self._ends_in_a_shuffle(stage)
+        purpose = f", for {spec.steps[stage.steps[-1]].name}" if is_pipeline(spec) else ""
         if number in self._table_makers:
             return f"a table sent to every task{purpose}"
         way = "range" if target.placement is Placement.SAMPLED else "key"
-        reducers = f" to {target.reducers} reducer{'s' * (target.reducers != 1)}"
-        return f"shuffle by {way}{reducers if target.reducers else ''}{purpose}"
+        reducers = f" to {counted(target.reducers, 'reducer')}" if target.reducers else ""
+        return f"shuffle by {way}{reducers}{purpose}"

@@ -1,11 +1,13 @@
 """`Groups`: a `group_by` that waits to be told what to make of each group."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
 import overhand  # for the type of what it gives, since a Dataset gives Groups in turn
-from overhand._submit.compiler import recipe
-from overhand._submit.compiler.recipe import Call, Node
+from overhand._submit.compiler import nodes
+from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.recipe import Node
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.errors import UsageError
@@ -25,30 +27,25 @@ else:
 _OF_VALUES_ALONE = ("sum", "min", "max", "len", "list")
 
 
+@dataclass(eq=False)
 class Groups(Generic[K, V]):
     """What `group_by` gives."""
 
-    def __init__(
-        self,
-        parent: Node,
-        dataset_of: Callable[[Node], "overhand.Dataset[Any]"],
-        call: Call,
-        key: Any,
-        value: Any,
-        order: list[Any],
-        reducers: int | None,
-        partitioner: Partitioner | None,
-    ) -> None:
-        self._parent, self._dataset_of = parent, dataset_of
-        self._call, self._placing = call, (reducers, partitioner)
-        self._key, self._value, self._order = key, value, order
+    _parent: Node
+    _dataset_of: Callable[[Node], "overhand.Dataset[Any]"]
+    _call: Call
+    _key: Any
+    _value: Any
+    _order: list[Any]
+    _reducers: int | None
+    _partitioner: Partitioner | None
 
     def _grouped(
         self, call: Call, step: grouping.Keyed, key_in_result: Any
     ) -> "overhand.Dataset[Any]":
         call = Call(f"{self._call.label}.{call.label}", self._call.place)
-        node = recipe.Grouping(
-            call, (self._parent,), call.of(step), self._key, key_in_result, *self._placing
+        node = nodes.Grouping(
+            call, (self._parent,), step, self._key, key_in_result, self._reducers, self._partitioner
         )
         return self._dataset_of(node)
 
@@ -70,11 +67,11 @@ class Groups(Generic[K, V]):
         return self._grouped(Call.to("reduce", f), step, ())
 
     @overload
-    def aggregate(self, one: Aggregate[U], /) -> "overhand.Dataset[tuple[K, U]]": ...
+    def aggregate(self, single: Aggregate[U], /) -> "overhand.Dataset[tuple[K, U]]": ...
     @overload
     def aggregate(self, /, **named: Aggregate[Any]) -> "overhand.Dataset[dict[str, Any]]": ...
     def aggregate(
-        self, one: Aggregate[Any] | None = None, /, **named: Aggregate[Any]
+        self, single: Aggregate[Any] | None = None, /, **named: Aggregate[Any]
     ) -> "overhand.Dataset[Any]":
         """`(key, result)` for each group or, with names, a dict of its key and its results.
 
@@ -91,11 +88,11 @@ class Groups(Generic[K, V]):
             self._key,
             self._value,
             self._order,
-            checked_aggregates(one, named),
+            checked_aggregates(single, named),
             list(named),
             key_names,
         )
-        return self._grouped(Call(label_of(one, named), ""), step, key_names if named else 0)
+        return self._grouped(Call(label_of(single, named), ""), step, key_names if named else 0)
 
     def __iter__(self) -> NoReturn:
         raise UsageError(

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from overhand._submit.compiler.recipe import Call, Reading
+from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.nodes import Read
 from overhand._submit.inputs import Pairs
 from overhand_core.errors import UsageError, short
 from overhand_core.files import filesystem
@@ -13,12 +14,12 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.tables import cells_of, pieces_of
 from overhand_core.settings import checked_format
 
-from .actions import Runner
+from .actions import JobRunner
 from .dataset import Dataset
 
 
 def reading(
-    runner: Callable[[], Runner], given: object, input_format: Format | None, with_path: bool
+    runner: Callable[[], JobRunner], given: object, input_format: Format | None, with_path: bool
 ) -> Dataset[Any]:
     if input_format is not None:
         checked_format("format", input_format, is_input=True)
@@ -27,10 +28,10 @@ def reading(
     shown = filesystem.path_of(given) if isinstance(given, str | os.PathLike) else None
     if shown and filesystem.is_on_the_web(shown):
         shown = filesystem.without_secrets(shown)
-    return Dataset(Reading(Call.to("read", shown), (), given, input_format, with_path), runner)
+    return Dataset(Read(Call.to("read", shown), (), given, input_format, with_path), runner)
 
 
-def holding(runner: Callable[[], Runner], items: Iterable[Any]) -> Dataset[Any]:
+def holding(runner: Callable[[], JobRunner], items: Iterable[Any]) -> Dataset[Any]:
     pieces = None if isinstance(items, Mapping) else pieces_of(items)
     rows = None if pieces is None else itertools.chain.from_iterable(pieces)
     if rows is None and (isinstance(items, str | bytes) or not isinstance(items, Iterable)):
@@ -41,4 +42,4 @@ def holding(runner: Callable[[], Runner], items: Iterable[Any]) -> Dataset[Any]:
         items = cells_of(items)
     pairs = Pairs(zip(itertools.repeat(None), items if rows is None else rows))
     pairs.name = "from_items"
-    return Dataset(Reading(Call.to("from_items"), (), pairs, holds_items=True), runner)
+    return Dataset(Read(Call.to("from_items"), (), pairs, holds_items=True), runner)

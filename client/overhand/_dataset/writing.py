@@ -8,7 +8,7 @@ from overhand_core.errors import UsageError, short
 from overhand_core.terminal import printable_errors
 
 from . import actions
-from .actions import Action, Runner
+from .actions import Action, JobRunner
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class LazyWrite:
     """What `write(lazy=True)` gives, for `write_all`."""
 
     action: Action
-    runner: Callable[[], Runner]
+    runner: Callable[[], JobRunner]
 
     def __repr__(self) -> str:
         return f"<{self.action.call.label}, which runs when it is given to overhand.write_all>"

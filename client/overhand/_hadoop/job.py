@@ -98,7 +98,7 @@ class StreamingJob(Job):
         for name, spelling in _FOLDER_PROPERTIES.items():
             if not any(re.search(spelling, text) for text in texts):
                 properties.pop(name, None)
-        own = {one.name: getattr(self, one.name) for one in fields(self)}
+        own = {declared.name: getattr(self, declared.name) for declared in fields(self)}
         own |= {"reduce_program": None, "properties": properties}
         return own, programs, found, [text for text in texts if "/" in text]
 

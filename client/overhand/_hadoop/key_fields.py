@@ -36,7 +36,8 @@ def parse_specs(options: str) -> list[KeySpec]:
             shared_flags += word
         else:
             raise UsageError(f"{word} in {options!r} is not -n, -r, -nr or like -k2.1,3nr.")
-    specs = specs or [KeySpec()] * bool(options)
+    if options and not specs:
+        specs = [KeySpec()]
     return [spec._replace(flags=spec.flags or shared_flags) for spec in specs]
 
 

@@ -64,7 +64,7 @@ def run_directly(
         with _explaining_loss(spec):
             run_in_order(progress, runner)
         outcome = progress.outcome()
-        commit.publish(*((one.output, one.files) for one in outcome.written))
+        commit.publish(*((written.output, written.files) for written in outcome.written))
         seconds = time.monotonic() - started
         result = result_of(spec.id, spec.name, seconds, outcome, submission.formats)
         if not first.name:

@@ -117,7 +117,9 @@ class Listing:
         if self._included:
             return {name for listing in self._included for name in listing.definitions()}
         names: set[tuple[str, str]] = set()
-        on_cluster = {path: one.stored for path, one in self.earlier_results.items() if one.stored}
+        on_cluster = {
+            path: result.stored for path, result in self.earlier_results.items() if result.stored
+        }
         for stored in set(on_cluster.values()):
             names |= stored.definitions()
         for file in self.files:

@@ -43,8 +43,10 @@ def _all_parsed(given: Any, title: str) -> list["Requirement"]:
     """Overhand itself is left out, since the workers are that."""
     if not isinstance(given, list | tuple | set | frozenset):
         raise UsageError(f'{title} must be a list such as ["numpy==2.4.6"], not {short(given)}.')
-    parsed = (_parsed(one, title) for one in given)
-    return [one for one in parsed if environment.normal(one.name) != "overhand"]
+    parsed = (_parsed(entry, title) for entry in given)
+    return [
+        requirement for requirement in parsed if environment.normal(requirement.name) != "overhand"
+    ]
 
 
 def _parsed(given: Any, title: str) -> "Requirement":
@@ -90,7 +92,7 @@ def note_file_run(path: str) -> None:
 def of_the_script() -> tuple[str, ...]:
     main = getattr(sys.modules["__main__"], "__file__", None)
     paths = [path for path in (main, *_files_run) if path and os.path.isfile(path)]
-    return tuple(one for path in paths for one in _declared_in(path))
+    return tuple(requirement for path in paths for requirement in _declared_in(path))
 
 
 def _declared_in(path: str) -> tuple[str, ...]:
@@ -105,9 +107,9 @@ def _declared_in(path: str) -> tuple[str, ...]:
         raise UsageError(f"{title[0].upper()}{title[1:]} is not TOML: {error}.") from None
     sources = declared.get("tool", {}).get("uv", {}).get("sources", {})
     parsed = _all_parsed(declared.get("dependencies", []), title)
-    for one in parsed:
-        if environment.normal(one.name) in map(environment.normal, sources):
-            one.url = UV_SOURCE
+    for requirement in parsed:
+        if environment.normal(requirement.name) in map(environment.normal, sources):
+            requirement.url = UV_SOURCE
     return tuple(map(str, parsed))
 
 
@@ -120,7 +122,7 @@ def without_block(source: str) -> str:
 
 def unmet_here(requirements: Iterable[str]) -> Iterator[str]:
     """A phrase for each that this process's own packages do not satisfy."""
-    for requirement in (_parsed(one, "requirements") for one in requirements):
+    for requirement in (_parsed(entry, "requirements") for entry in requirements):
         if requirement.marker and not requirement.marker.evaluate():
             continue
         wanted = f"{requirement.name}{requirement.specifier}"

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import Job
 from overhand_core.code.bundle import refuse_while_importing
@@ -22,10 +20,10 @@ from overhand_core.steps.base import Step
 from overhand_core.steps.part_style import PartStyle
 
 from .chains import Chain, chain
-from .checks.jobs import RESUME_VARIABLE, check_names, resolve
+from .checks.jobs import RESUME_VARIABLE, check_names, resolve, setting_of, style_of
 from .checks.outputs import PathLike as PathLike
 from .checks.outputs import checked_output
-from .compiler.builder import Builder
+from .compiler.builder import GraphBuilder
 from .compiler.shedding import with_shedding
 from .fingerprinting import with_fingerprints
 from .fingerprinting.identities import identified
@@ -50,7 +48,7 @@ class Submission:
     warnings: tuple[str, ...] = ()
 
     @staticmethod
-    def of(builder: Builder, name: str, output: Output, *others: Output) -> "Submission":
+    def of(builder: GraphBuilder, name: str, output: Output, *others: Output) -> "Submission":
         graph = tuple(builder.stages), tuple(builder.published)
         return Submission(
             secrets.token_hex(6), name, builder.steps, builder.input, output, *graph, others
@@ -111,9 +109,14 @@ class Submission:
             paths = [own.path for own in self.outputs if own.path]
             stages = with_fingerprints(stages, self.steps, self.input, paths, self.is_inline)
         stages = with_layouts(stages, self.steps, self.is_inline)
-        spec = JobSpec(self.id, self.name, steps, stages, tuple(files), self.published, output)
-        return replace(
-            spec,
+        return JobSpec(
+            self.id,
+            self.name,
+            steps,
+            stages,
+            tuple(files),
+            self.published,
+            output,
             other_outputs=others or self.other_outputs,
             uses_tables=self.uses_tables,
             warnings=self.warnings,
@@ -156,39 +159,36 @@ def prepare(
 ) -> Submission:
     refuse_while_importing()
     check_names(overrides)
-    jobs = chain(job)
-    steps = [resolve(each, jobs.overrides_for(n, overrides)) for n, each in enumerate(jobs.jobs)]
-    listing = list_input(given, steps[0].code.input_formats[0])
+    given_chain = chain(job)
+    jobs = given_chain.jobs
+    steps = [resolve(jobs[n], given_chain.overrides_for(n, overrides)) for n in range(len(jobs))]
+    listing = list_input(given, setting_of(jobs[0], overrides, "input_format"))
     plan_splits(listing.files, steps[0].settings.split_size)
-    # Only the first step reads a format, and only the last writes one. The others' need not travel.
-    style = (
-        steps[-1].code.output if output is not None else PartStyle(stem=steps[-1].code.output.stem)
+    style = style_of(
+        setting_of(jobs[-1], overrides, "output_format"),
+        setting_of(jobs[-1], overrides, "compression"),
+        is_reduced=steps[-1].shuffle is not None,
     )
-    style = _checked_style(style, overwrite, steps[-1].code)
-    steps = [step.with_code(input_formats=(), output=PartStyle()) for step in steps]
-    steps[0] = steps[0].with_code(input_formats=tuple(listing.formats))
-    steps[-1] = steps[-1].with_code(output=style)
-    place = Output(typed=True)
-    if output is not None:
+    if isinstance(overwrite, str):
+        if overwrite != "partitions" or "folder" not in steps[-1].code.hooks():
+            raise UsageError(
+                "overwrite must be True, False or, for a job that has a folder method, "
+                '"partitions".'
+            )
+        style = dataclasses.replace(style, needs_folders=True)
+    if output is None:
+        place, style = Output(typed=True), PartStyle(stem=style.stem)
+    else:
         place = checked_output(output, overwrite, style, listing, steps)
+    steps[-1] = steps[-1].with_code(output=style)
     return of_jobs(steps, listing, place)
 
 
 def of_jobs(steps: Sequence[PreparedStep], listing: Listing, output: Output) -> Submission:
     """Read, apply each job, and write. Pairs go from one to the next with no step in between."""
-    builder = Builder({})
-    branches = [builder.read(listing)]
-    for step in steps:
+    builder = GraphBuilder({})
+    branches = builder.read(listing)
+    for step in steps[0].with_code(input_formats=tuple(listing.formats)), *steps[1:]:
         branches = builder.apply(branches, step)
     builder.write(branches, 0, bool(output.name))
     return Submission.of(builder, " > ".join(step.code.label for step in steps), output)
-
-
-def _checked_style(style: PartStyle, overwrite: bool | str, step: Step) -> PartStyle:
-    if not isinstance(overwrite, str):
-        return style
-    if overwrite != "partitions" or "folder" not in step.hooks():
-        raise UsageError(
-            'overwrite must be True, False or, for a job that has a folder method, "partitions".'
-        )
-    return dataclasses.replace(style, needs_folders=True)

@@ -34,7 +34,9 @@ class Aggregate(Generic[R_co]):
 
     def __init__(self, name: str, field: Any, *shown: Any) -> None:
         self.field = field
-        self._label = f"{name}({', '.join(fields.label(one) for one in shown if one is not None)})"
+        self._label = (
+            f"{name}({', '.join(fields.label(part) for part in shown if part is not None)})"
+        )
 
     def __repr__(self) -> str:
         return self._label
@@ -193,9 +195,11 @@ class Top(Merged[list[Any]]):
         self._n = n
 
     def merge(self, values: Sequence[Any]) -> Any:
-        ranked = (one for value in values for one in (value if type(value) is list else (value,)))
+        ranked = (pair for value in values for pair in (value if type(value) is list else (value,)))
         present = (
-            (b"", one[1]) if one[0] == _RANK_OF_NAN else one for one in ranked if one[0] is not None
+            (b"" if rank == _RANK_OF_NAN else rank, item)
+            for rank, item in ranked
+            if rank is not None
         )
         return heapq.nlargest(self._n, present, key=operator.itemgetter(0))
 

@@ -57,7 +57,7 @@ class Forgotten(Struct, frozen=True):
 
 
 class Installed(Struct, frozen=True):
-    """It can be given the job's tasks. If the packages could not be installed, those say why."""
+    """The worker can be given the job's tasks. If installing failed, each task says why."""
 
     job: str
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from .graph import BucketsOf, InputFiles, JobSpec, Phase, Stage, StepOrigin
+from .graph import InputFiles, JobSpec, Phase, Stage, StepOrigin
 
 _LONGEST_TITLE = 64
 
@@ -67,13 +67,15 @@ def flow_of(spec: JobSpec, records_of: Callable[[int, int], int]) -> tuple[FlowN
     for number, stage in enumerate(spec.stages):
         if stage.phase is Phase.SAMPLE:
             continue
-        sources = (one.stage for one in stage.inputs if not isinstance(one, InputFiles))
-        makers = {maker for source in sources for maker in last_makers[source]}
+        sources = (source for source in stage.inputs if not isinstance(source, InputFiles))
+        makers = {maker for source in sources for maker in last_makers[source.stage]}
         for step in () if stage.phase is Phase.CONFORM else stage.steps:
             if is_own(spec, step):
                 call = calls.get(step, step)
                 stages[call].append(number)
-                feeders[call] |= {one for one in makers if calls.get(one[1], one[1]) != call}
+                feeders[call] |= {
+                    maker for maker in makers if calls.get(maker[1], maker[1]) != call
+                }
                 makers = {(number, step)}
                 endings[call] |= makers
         last_makers[number] = makers
@@ -103,12 +105,11 @@ def flow_of(spec: JobSpec, records_of: Callable[[int, int], int]) -> tuple[FlowN
 
 
 def _calls_of_steps(spec: JobSpec) -> dict[int, int]:
-    """A join is several steps. Each stands for the one that takes in the side for the table."""
+    """A join is several steps. Each of the others maps to the step that makes the join's table."""
     calls = {}
     for stage in spec.stages:
         readers = [(table.step, table.sources) for table in stage.tables]
-        reduced = tuple(one for one in stage.inputs if isinstance(one, BucketsOf))
-        for step, sources in (*readers, (stage.steps[0], reduced)):
+        for step, sources in (*readers, (stage.steps[0], stage.reduced)):
             for source in sources:
                 if (maker := spec.stages[source.stage].steps[-1]) != step:
                     calls[step] = maker

@@ -134,7 +134,7 @@ class Table(Struct, frozen=True):
 
 
 class Stage(Struct, frozen=True):
-    """It reads files, one input after another, or buckets that are all placed alike.
+    """A stage reads files, one input after another, or buckets that are all placed alike.
 
     Every output gets all the pairs of the last step, whose partitioner, combiner and format apply.
     """
@@ -146,7 +146,7 @@ class Stage(Struct, frozen=True):
     split_size: int | None = None  # for files; None leaves it to the engine
     packs_files: bool = True  # whether small files may share a task
     # A join is in the graph in both its forms. Those stages that do not suit have no tasks.
-    tables: tuple[Table, ...] = ()  # It runs only if all of these are small,
+    tables: tuple[Table, ...] = ()  # The stage runs only if all of these are small,
     too_large: tuple[Table, ...] = ()  # and none of these is.
     may_shed: bool = False  # whether a task may stop early, and leave the rest to new ones
     # These two give a digest for each thing that its tasks depend on, by a name that users know.
@@ -162,10 +162,13 @@ class Stage(Struct, frozen=True):
         return any(isinstance(target, ToBuckets) for target in self.outputs)
 
     @property
+    def reduced(self) -> tuple[BucketsOf, ...]:
+        return tuple(source for source in self.inputs if isinstance(source, BucketsOf))
+
+    @property
     def bucket_inputs(self) -> list[BucketsOf]:
         """Those that it reduces, and then those of its tables."""
-        reduced = [source for source in self.inputs if isinstance(source, BucketsOf)]
-        return reduced + [source for table in self.tables for source in table.sources]
+        return [*self.reduced, *(source for table in self.tables for source in table.sources)]
 
     def parents(self) -> Iterator[int]:
         """The stages that have to finish before this one can be planned."""
@@ -191,7 +194,7 @@ class Keeping(Struct, frozen=True):
 
     folder: str
     limit: int  # in bytes
-    resumed: tuple[Resumed, ...] = ()  # the job that it resumes, the one that that did, and so on
+    resumed: tuple[Resumed, ...] = ()  # the job that this one resumes, then that job's, and so on
     is_watched: bool = False  # whether some stage has a fingerprint, and so needs a witness
 
 
@@ -199,7 +202,7 @@ class Shipment(Struct, frozen=True):
     """A job's packages, for one kind of worker. See `overhand_core.packages`."""
 
     chosen_for: tuple[str, ...]  # the ids of their environments
-    # Another worker can use it too, if it has this system and these versions of its own.
+    # Any other worker can use the shipment too, if it has this system and these versions of its own.
     system: str
     relies_on: dict[str, str] = {}
     libraries: tuple[str, ...] = ()  # the paths of archives in the store
@@ -220,7 +223,7 @@ class JobSpec(Struct, frozen=True):
     uses_tables: bool = False  # whether its tasks are sure to import pyarrow
     reuse: bool = False  # whether any step has it, or had in the job that this one resumes
     resume: str = ""  # the id of a job that failed
-    may_be_another: bool = False  # If its steps are not that job's, it runs as if it had no resume.
+    may_be_another: bool = False  # If so, `resume` is ignored where the steps differ.
     keeping: Keeping | None = None
     shipments: tuple[Shipment, ...] = ()
     warnings: tuple[str, ...] = ()  # from the client, for the summary
@@ -232,7 +235,9 @@ class JobSpec(Struct, frozen=True):
     def published_in(self, destination: int) -> list[PartsOf]:
         target = ToParts(True, destination)
         return [
-            one for one in self.published if self.stages[one.stage].outputs[one.output] == target
+            parts
+            for parts in self.published
+            if self.stages[parts.stage].outputs[parts.output] == target
         ]
 
     def reusable_by(self, stage: int) -> dict[str, str]:

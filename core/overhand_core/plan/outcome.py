@@ -15,6 +15,7 @@ from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
 from overhand_core.profile.model import StageProfile
 from overhand_core.profile.totals import Totals
+from overhand_core.sizes import counted
 
 from .flow import FlowNode, flow_of, stage_title
 from .graph import Checkpoint, JobSpec, Phase
@@ -61,7 +62,7 @@ class Outcome(Struct, frozen=True):
 
     @property
     def in_store(self) -> list[Written]:
-        return [one for one in self.written if one.output.is_in_store]
+        return [written for written in self.written if written.output.is_in_store]
 
 
 def tallies(finished: Mapping[int, FinishedStage]) -> Iterator[StepTally]:
@@ -82,7 +83,12 @@ def add_up(spec: JobSpec, finished: Mapping[int, FinishedStage], warnings: list[
             warnings.append(place + skew)
     every = [tally for own in by_step for tally in own]
     warnings += _skipped_warnings(every)
-    folders = (name for one in (first, *others) for f in one.files for name in f.name.split("/"))
+    folders = (
+        name
+        for written in (first, *others)
+        for file in written.files
+        for name in file.name.split("/")
+    )
     if hidden := next(filter(is_hidden, folders), None):
         warnings.append(
             f"The name of the folder {hidden!r} starts with _ or ., so a job that reads this "
@@ -106,8 +112,8 @@ def _reuse(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> Iterator[str
         if not (stage.results and stage.results[0].steps):
             continue
         name, tasks = stage_name(spec, number), len(stage.results)
-        reused = sum(one.steps[0].counters.get("reused_tasks", 0) for one in stage.results)
-        yield f"{reused:,} of {tasks:,} task{'s' * (tasks > 1)} of {name}"
+        reused = sum(result.steps[0].counters.get("reused_tasks", 0) for result in stage.results)
+        yield f"{reused:,} of {counted(tasks, 'task')} of {name}"
         reasons = Counter(result.why_run for result in stage.results if result.why_run)
         for why, _ in reasons.most_common(_MOST_REASONS):
             yield f"{name} ran on new input" if why == NEW_INPUT else f"{name} ran again: {why}"
@@ -129,16 +135,16 @@ def stage_name(spec: JobSpec, number: int) -> str:
 
 def _written(spec: JobSpec, destination: int, finished: Mapping[int, FinishedStage]) -> Written:
     sources = spec.published_in(destination)
-    parts = [one for source in sources for one in parts_of(spec, source, finished)]
+    parts = [own for source in sources for own in parts_of(spec, source, finished)]
     return Written(tuple(_named_apart(parts)), spec.outputs[destination], schemas_of(parts))
 
 
 def _named_apart(parts: list[PartFiles]) -> list[OutputFile]:
     """Each stage numbers its parts from 0, so those of several stages are numbered again."""
-    files = [file for one in parts for file in one.files]
+    files = [file for own in parts for file in own.files]
     if len({file.name for file in files}) == len(files):
         return files
-    return [file for number, one in enumerate(parts) for file in numbered(one, number).files]
+    return [file for number, own in enumerate(parts) for file in numbered(own, number).files]
 
 
 def numbered(parts: PartFiles, number: int) -> PartFiles:
@@ -148,7 +154,7 @@ def numbered(parts: PartFiles, number: int) -> PartFiles:
 
 
 def with_parts_numbered(result: TaskResult, number: int) -> TaskResult:
-    return replace(result, parts=tuple(numbered(one, number) for one in result.parts))
+    return replace(result, parts=tuple(numbered(parts, number) for parts in result.parts))
 
 
 def _by_step(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> list[list[StepTally]]:

@@ -130,8 +130,8 @@ def _partition_of(lots: list[_Lot]) -> Partition:
     filters = []
     for bucket, group in itertools.groupby(sorted(lots, key=_bucket_of), _bucket_of):
         own = [lot.filter for lot in group if lot.filter]
-        kept = {hashed for one in own if one.keep for hashed in one.hashes}
-        rest = next((one for one in own if not one.keep), None)
+        kept = {hashed for chosen in own if chosen.keep for hashed in chosen.hashes}
+        rest = next((chosen for chosen in own if not chosen.keep), None)
         hashes = set(rest.hashes) - kept if rest else kept
         if hashes:
             filters.append(KeyFilter(bucket, tuple(sorted(hashes)), keep=not rest))

@@ -88,9 +88,9 @@ def plan_stage(
                 outputs.append(PartsConfig(folder, is_output, schemas))
             case ToSample():
                 outputs.append(_sample(target, _files(spec, stage, finished), len(tasks) or 1))
-    bucket_inputs = [_bucket_input(one, None, finished) for one in _reduced(stage)]
+    bucket_inputs = [_bucket_input(source, None, finished) for source in stage.reduced]
     for table in stage.tables:
-        bucket_inputs += (_bucket_input(one, table.step, finished) for one in table.sources)
+        bucket_inputs += (_bucket_input(source, table.step, finished) for source in table.sources)
     config = StageConfig(
         stage.phase,
         steps,
@@ -109,10 +109,6 @@ def plan_stage(
     return StagePlan(config, tuple(tasks))
 
 
-def _reduced(stage: Stage) -> list[BucketsOf]:
-    return [source for source in stage.inputs if isinstance(source, BucketsOf)]
-
-
 def _bucket_input(source: BucketsOf, table_for: int | None, finished: Finished) -> BucketInput:
     config, positions = _config_of(source, finished), finished[source.stage].positions
     outputs = (result.map_output for result in finished[source.stage].results)
@@ -128,7 +124,7 @@ def _loads_of(source: BucketsOf, finished: Finished) -> Sequence[int]:
 
 
 def _is_small(table: Table, finished: Finished) -> bool:
-    return sum(sum(_loads_of(one, finished)) for one in table.sources) <= joins.LARGEST_TABLE
+    return sum(sum(_loads_of(source, finished)) for source in table.sources) <= joins.LARGEST_TABLE
 
 
 def parts_of(spec: JobSpec, source: PartsOf, finished: Finished) -> list[PartFiles]:
@@ -139,7 +135,7 @@ def parts_of(spec: JobSpec, source: PartsOf, finished: Finished) -> list[PartFil
 
 
 def schemas_of(parts: Sequence[PartFiles]) -> tuple[bytes, ...]:
-    return tuple(dict.fromkeys(schema for one in parts for schema in one.schemas))
+    return tuple(dict.fromkeys(schema for own in parts for schema in own.schemas))
 
 
 def _tasks(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Work]:
@@ -159,7 +155,7 @@ def _tasks(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Work]:
             if not parts:
                 return [Conforming(())]
             do_differ = len(_schemas_to_join(spec, stage, finished)) > 1
-            return [Conforming(one.files) for one in parts] if do_differ else []
+            return [Conforming(own.files) for own in parts] if do_differ else []
 
 
 def _schemas_to_join(spec: JobSpec, stage: Stage, finished: Finished) -> tuple[bytes, ...]:
@@ -227,8 +223,8 @@ def _sample(target: ToSample, files: Sequence[InputFile], tasks: int) -> SampleC
 
 
 def _meets_other_inputs(readers: Iterable[Stage], number: int, output: int) -> bool:
-    meeting = (one for stage in readers if len(stage.inputs) > 1 for one in _reduced(stage))
-    return any((one.stage, one.output) == (number, output) for one in meeting)
+    meeting = (source for stage in readers if len(stage.inputs) > 1 for source in stage.reduced)
+    return any((source.stage, source.output) == (number, output) for source in meeting)
 
 
 def _buckets(
@@ -236,7 +232,7 @@ def _buckets(
 ) -> BucketsConfig:
     if target.sampled_by is not None:
         samples = [result.sample for result in finished[target.sampled_by].results if result.sample]
-        reducers = target.reducers or placement.reducers_for(sum(one.load for one in samples))
+        reducers = target.reducers or placement.reducers_for(sum(sample.load for sample in samples))
         cuts = placement.choose_cuts(samples, reducers)
         return BucketsConfig(first, target.reducers or len(cuts) + 1, cuts)
     if target.reducers and target.placement is Placement.FIXED:
@@ -271,15 +267,15 @@ def _reports(sources: Sequence[BucketsOf], finished: Finished) -> Iterator[joins
 
 
 def _partitions(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Partition]:
-    sources = _reduced(stage)
-    loads = list(map(sum, zip(*(_loads_of(one, finished) for one in sources), strict=True)))
+    sources = stage.reduced
+    loads = list(map(sum, zip(*(_loads_of(source, finished) for source in sources), strict=True)))
     target = spec.stages[sources[0].stage].outputs[sources[0].output]
     assert isinstance(target, ToBuckets)
     wanted = placement.reducers_for(sum(loads))
     if target.placement is Placement.BALANCED:
         is_exact = target.reducers is not None
-        heavy_keys = (key for one in _reports(sources, finished) for key in one.heavy_keys)
-        may_divide = not is_exact and any(one.side for one in sources)
+        heavy_keys = (key for report in _reports(sources, finished) for key in report.heavy_keys)
+        may_divide = not is_exact and any(source.side for source in sources)
         divide = (
             functools.partial(joins.divided, _reports(sources, finished)) if may_divide else None
         )

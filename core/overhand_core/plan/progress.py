@@ -64,7 +64,7 @@ class Progress:
 
     def _step_config(self, number: int, ancestors: list[int]) -> StepConfig:
         step = self.spec.steps[number]
-        every = (item for one in ancestors for item in self.finished[one].own_counters.items())
+        every = (item for stage in ancestors for item in self.finished[stage].own_counters.items())
         earlier = (amounts for of_step, amounts in every if of_step < number)
         own = counters.own(counters.total([self._earlier_counters, *earlier]))
         counters.check_amounts(own)
@@ -95,14 +95,15 @@ class Progress:
     def restart(self, number: int) -> list[int]:
         """Throw away the stage's work, and all that came of it. Return the stages affected."""
         was_planned = self.plans.pop(number, None) is not None
-        return [number] * was_planned + self.reopen(number)
+        later = self.reopen(number)
+        return [number, *later] if was_planned else later
 
     def drop_combiner(self, step: int, reason: str) -> list[int]:
         """Return the stages that have to start again: none, if the step is using no combiner."""
         if step in self.dropped_combiners or step not in self._combining:
             return []
         self.dropped_combiners[step] = reason
-        return [one for number in self._combining[step] for one in self.restart(number)]
+        return [stage for number in self._combining[step] for stage in self.restart(number)]
 
     def spent_files(self) -> list[str]:
         """The part files in the workspace that nothing can need again. Each is given once."""
@@ -114,8 +115,8 @@ class Progress:
         needed = {source for number in unsettled for source in stages[number].inputs}
         spent = {source for source in self._unspent - needed if source.stage not in unsettled}
         self._unspent -= spent
-        parts = (one for source in spent for one in parts_of(self.spec, source, self.finished))
-        return sorted(file.path for one in parts for file in one.files)
+        parts = (own for source in spent for own in parts_of(self.spec, source, self.finished))
+        return sorted(file.path for own in parts for file in own.files)
 
     def _may_have_to_run_with(self, number: int) -> Iterator[int]:
         stage = self.spec.stages[number]
@@ -151,7 +152,7 @@ def run_in_order(progress: Progress, runner: StageRunner) -> None:
     """For runners that need no scheduler, because they run a whole stage at a time."""
     stages, links, held = progress.spec.stages, progress.links, set[int]()
     while not progress.is_done:
-        number = next(one for one in range(len(stages)) if one not in progress.finished)
+        number = next(stage for stage in range(len(stages)) if stage not in progress.finished)
         if released := links.makers[number] - held:
             progress.restart(min(released))
             continue

@@ -172,12 +172,12 @@ class StageConfig(Struct, frozen=True):
 
     @property
     def buckets(self) -> int:
-        return sum(one.buckets for one in self.outputs if isinstance(one, BucketsConfig))
+        return sum(output.buckets for output in self.outputs if isinstance(output, BucketsConfig))
 
     @property
     def folders(self) -> list[str]:
         """All that its tasks may write to, apart from their scratch folders."""
-        parts = [one.folder for one in self.outputs if isinstance(one, PartsConfig)]
+        parts = [output.folder for output in self.outputs if isinstance(output, PartsConfig)]
         return list(dict.fromkeys([*parts, self.skipped_to]))
 
 
@@ -189,7 +189,7 @@ class StagePlan(Struct, frozen=True):
         """Only in proportion to the stage's other tasks."""
         match self.tasks[index]:
             case Split(ranges):
-                return sum(one.end - one.start for one in ranges)
+                return sum(part.end - part.start for part in ranges)
             case Partition(load=load):
                 return load
             case Conforming(files):

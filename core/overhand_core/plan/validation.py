@@ -37,7 +37,8 @@ def validate(spec: JobSpec) -> None:
         _require(is_output, "it publishes what is not its output")
     _require(all(map(spec.published_in, range(len(spec.outputs)))), "an output has no parts")
     _require(
-        not spec.other_outputs or all(one.name for one in spec.outputs), "an output is unnamed"
+        not spec.other_outputs or all(output.name for output in spec.outputs),
+        "an output is unnamed",
     )
 
 
@@ -70,7 +71,7 @@ def _validate_stage(spec: JobSpec, number: int, stage: Stage) -> None:
             placements.add(target)
     for table in (*stage.tables, *stage.too_large):
         targets = [_target_of(spec, source, number) for source in table.sources]
-        _require(all(isinstance(one, ToBuckets) for one in targets), f"{name} lacks a table")
+        _require(all(isinstance(target, ToBuckets) for target in targets), f"{name} lacks a table")
     _require(len(placements) < 2, f"the inputs of {name} are not placed alike")
     for target in stage.outputs:
         is_sample = isinstance(target, ToSample)

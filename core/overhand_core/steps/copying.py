@@ -11,7 +11,7 @@ def copied_lightly(item: Any) -> Any:
 
 
 def copied_by_encoding(item: Any) -> Any:
-    """It fails if the item could not be shuffled or kept."""
+    """Raises if the item could not be shuffled or kept."""
     return decode_values(encode_values([item]))[0]
 
 

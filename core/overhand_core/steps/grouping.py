@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 2_000
 
 
 class Keyed(Step):
-    """As it stands it sorts, since the shuffle's order is then the only thing that it does."""
+    """Gives each item a key. With no hooks, this is a sort: the shuffle puts the keys in order."""
 
     has_key = True
 
@@ -65,7 +65,7 @@ class Distinct(Keyed):
 
 
 class Limit(Step):
-    """Each task stops at `n` items. If there is more than one, a single reducer does so again."""
+    """Each task stops at `n` items. A single reducer then keeps the first `n` of them all."""
 
     may_be_cut = False
     stops_early = True

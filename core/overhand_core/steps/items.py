@@ -31,7 +31,7 @@ from .copying import copied_lightly, copied_wholly
 _ANY_ENDING = "the end"  # as an outline, since a pipeline may be resumed with another action
 
 
-class Read(Step):
+class ReadItems(Step):
     """The first step of a stage that reads files. `keyed` are the formats whose keys matter."""
 
     keeps_count = True

@@ -47,7 +47,7 @@ class Lookup(Step):
 
 
 class ProbeSide(Keyed):
-    """Its values are tuples of one item, and come after the table's."""
+    """Each value is an item in a tuple. In the reduce, these come after the table's values."""
 
     def __init__(self, key: Any, rules: JoinRules) -> None:
         super().__init__(Otherwise(key, _key_that_matches_nothing("probe")), [None])

@@ -50,7 +50,7 @@ class Activity:
         return sum(part.records for part in self._parts() if isinstance(part, Sink | Merger))
 
     def reading_mark(self) -> int:
-        """Changes as a hook reads its `values`. It is slow, so ask only when all else is still."""
+        """Changes as a hook reads its `values`. Slow, so ask only when all else is still."""
         in_hand = (part.values for part in self._parts() if isinstance(part, Merger))
         return sum(values.reading_mark() for values in in_hand if values is not None)
 

@@ -24,5 +24,5 @@ class Assignment(NamedTuple):
     sites: Sites = Sites()  # of the packages that came with the job
 
     def new_context(self, step: int) -> Context:
-        """It has only what is the same for all of the step's tasks, and counts nothing."""
+        """A context that has only what all the step's tasks share, and that counts nothing."""
         return Context(files=self.side_files[step], job_id=self.task.attempt.job)

@@ -23,18 +23,18 @@ from overhand_core.steps.base import Step
 
 from .activity import Activity
 from .map import Mapper
-from .reading import Reader, format_of, opened
+from .reading import RangeReader, format_of, opened
 from .shedding import Shedder
 from .walking import SplitWalk
 
 
-class _Origin(msgspec.Struct, frozen=True, array_like=True):
+class _ItemOrigin(msgspec.Struct, frozen=True, array_like=True):
     step: int  # that read the file, and so has its format
     file: InputFile
 
 
 class Feeder:
-    """`marking` ends the chain, if that keeps its items. `files` must outlast the chain's steps."""
+    """`marking` is the last sink, if the items are kept. `files` must outlast the task's steps."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Feeder:
     ) -> None:
         self.mapper, self._marking, self._code_of, self._files = mapper, marking, code_of, files
         self._step = mapper.step
-        self._finder: Reader | None = None  # a second opening, so that reading can go on
+        self._finder: RangeReader | None = None  # a second opening, so that reading can go on
 
     def read(self, split: Split, shedder: Shedder, activity: Activity) -> None:
         walk = SplitWalk(split, shedder, self.mapper.sink)
@@ -67,12 +67,12 @@ class Feeder:
 
     def _pieces(
         self, batch: Batch | Unreadable, file: InputFile
-    ) -> Iterable[tuple[_Origin, Batch | Unreadable]]:
-        own = _Origin(self._step.config.step, file)
+    ) -> Iterable[tuple[_ItemOrigin, Batch | Unreadable]]:
+        own = _ItemOrigin(self._step.config.step, file)
         is_kept = file.format is None and not self._step.code.takes_pairs
         return _by_origin(batch, own) if is_kept and isinstance(batch, Batch) else [(own, batch)]
 
-    def _map(self, origin: _Origin, file: InputFile, batch: Batch | Unreadable) -> int:
+    def _map(self, origin: _ItemOrigin, file: InputFile, batch: Batch | Unreadable) -> int:
         if isinstance(batch, Batch):
             sys.audit(FEEDING, batch, file)
         if self._marking and isinstance(batch, Batch):
@@ -82,16 +82,18 @@ class Feeder:
             self._marking.follow(self.mapper.sink, packed, batch.marks)
         return self.mapper.take(batch, functools.partial(self._locate, origin))
 
-    def _locate(self, origin: _Origin, mark: int) -> str:
+    def _locate(self, origin: _ItemOrigin, mark: int) -> str:
         file, step = origin.file, self._step
         if not self._finder or self._finder.range.file != file:
             self._files.close()
             code = step.code if origin.step == step.config.step else self._code_of(origin.step)
-            self._finder = Reader(FileRange(file, 0, file.size), format_of(file, code), self._files)
+            self._finder = RangeReader(
+                FileRange(file, 0, file.size), format_of(file, code), self._files
+            )
         return self._finder.locate(mark)
 
 
-def _by_origin(batch: Batch, own: _Origin) -> Iterator[tuple[_Origin, Batch]]:
+def _by_origin(batch: Batch, own: _ItemOrigin) -> Iterator[tuple[_ItemOrigin, Batch]]:
     """A block of kept items in pieces, each with the file that its marks are in."""
     keys = batch.keys
     if keys.count(None) == len(keys):
@@ -110,5 +112,5 @@ def _by_origin(batch: Batch, own: _Origin) -> Iterator[tuple[_Origin, Batch]]:
 
 
 @functools.lru_cache(16)
-def _unpacked(packed: bytes) -> _Origin:
-    return msgspec.msgpack.decode(packed, type=_Origin)
+def _unpacked(packed: bytes) -> _ItemOrigin:
+    return msgspec.msgpack.decode(packed, type=_ItemOrigin)

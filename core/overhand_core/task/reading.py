@@ -13,7 +13,7 @@ from overhand_core.steps.base import Step
 from .running_step import RunningStep
 
 
-class Reader:
+class RangeReader:
     """One range of a file, open."""
 
     def __init__(self, part: FileRange, input_format: Format, files: contextlib.ExitStack) -> None:
@@ -32,7 +32,7 @@ class Reader:
             raise
 
     def locate(self, mark: int) -> str:
-        """It moves about in the file, so ask a reader that is not being read."""
+        """This moves the file's position, so ask a reader that is not being read."""
         return self.format.locate(self.source, mark)
 
 
@@ -41,13 +41,13 @@ def format_of(file: InputFile, code: Step) -> Format:
 
 
 @contextlib.contextmanager
-def opened(part: FileRange, step: RunningStep) -> Iterator[Reader]:
+def opened(part: FileRange, step: RunningStep) -> Iterator[RangeReader]:
     file = part.file
     step.context.task.input_path, step.context.range = file.name, part
     _check_unchanged(file)
     with contextlib.ExitStack() as files:
         try:
-            yield Reader(part, format_of(file, step.code), files)
+            yield RangeReader(part, format_of(file, step.code), files)
         finally:
             _check_unchanged(file)  # If it has changed, that is the cause of any error.
 

@@ -56,7 +56,8 @@ class Reducer:
 
     def _runs(self) -> Iterator[Run]:
         filters = {
-            one.bucket: functools.partial(self._sift, one) for one in self._partition.filters
+            chosen.bucket: functools.partial(self._sift, chosen)
+            for chosen in self._partition.filters
         }
         for number, (source, runs) in enumerate(self._inputs):
             for run in runs if source.table_for is None else ():

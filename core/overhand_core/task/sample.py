@@ -17,7 +17,7 @@ from overhand_core.plan.tasks import SampleConfig, Split
 
 from .activity import Activity
 from .feeding import Feeder
-from .reading import Reader, opened
+from .reading import RangeReader, opened
 
 _KEY_PREFIX_BYTES = 4 << 10  # Any bytes will do as a cut, so a long key can be cut short.
 _MOST_BYTES = 16 << 20
@@ -28,19 +28,19 @@ Start = Callable[[Sink, contextlib.ExitStack], tuple[Feeder, Callable[[Any], Any
 
 
 def take_sample(split: Split, config: SampleConfig, start: Start, activity: Activity) -> KeySample:
-    """Each look starts afresh, since `map` may remember the records that it has been given."""
+    """Each pass starts afresh, since `map` may remember the records that it has been given."""
     rate = config.rate
     while True:
         with contextlib.ExitStack() as stack:
-            look = _Look(start, stack, config.keys, activity)
-            look.read(split, rate)
-        # A map that passes few records on, or an input of few large records, needs a wider look.
-        if rate == 1 or len(look.kept) >= config.keys / _WIDENING:
-            return look.as_sample(rate)
+            sampling = _SamplePass(start, stack, config.keys, activity)
+            sampling.read(split, rate)
+        # A map that passes few records on, or an input of few large records, needs a higher rate.
+        if rate == 1 or len(sampling.kept) >= config.keys / _WIDENING:
+            return sampling.as_sample(rate)
         rate = min(rate * _WIDENING, 1)
 
 
-class _Look:
+class _SamplePass:
     def __init__(
         self, start: Start, stack: contextlib.ExitStack, wanted: int, activity: Activity
     ) -> None:
@@ -65,7 +65,7 @@ class _Look:
         keys = tuple(key for key, _ in self.kept)
         return KeySample(keys, records_per_key, int(load * records_per_key))
 
-    def _read_range(self, reader: Reader, rate: float) -> None:
+    def _read_range(self, reader: RangeReader, rate: float) -> None:
         """Map `rate` of the records: read windows where the file allows it, and thin the rest."""
         window = max(reader.format.granule, SAMPLE_WINDOW_BYTES)
         is_splittable = reader.range.file.splittable

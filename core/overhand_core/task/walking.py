@@ -13,13 +13,13 @@ from overhand_core.formats.base import Batch, Unreadable
 from overhand_core.kernel import Sink
 from overhand_core.plan.tasks import Split, place_of
 
-from .reading import Reader
+from .reading import RangeReader
 from .shedding import SECONDS_TO_SURVEY, Gauge, Shedder
 
 _NEVER = 1 << 62
 
 
-class _Reading:
+class _RangeProgress:
     """How much of one range has been read."""
 
     def __init__(self, number: int, part: FileRange) -> None:
@@ -52,7 +52,7 @@ class SplitWalk:
         self._place = 0  # of the next record
         self._done = 0
         self._is_mapping = self._has_stopped = False
-        self._readings: list[_Reading] = []
+        self._readings: list[_RangeProgress] = []
         shedder.follow(self)
 
     @property
@@ -65,20 +65,20 @@ class SplitWalk:
                 return
             if place_of(number + 1, 0) > self._start:
                 self._place = place_of(number, 0)
-                self._readings.append(_Reading(number, part))
+                self._readings.append(_RangeProgress(number, part))
                 yield part
 
-    def batches(self, reader: Reader) -> Iterator[Batch | Unreadable]:
+    def batches(self, reader: RangeReader) -> Iterator[Batch | Unreadable]:
         batches = self._measured(reader)
         for batch in batches:
             yield batch
             if self.is_over:
                 break
         if self._has_stopped:
-            self._survey(batches)
+            self._count_the_rest(batches)
             self._shedder.leave(self.gauge())
 
-    def _measured(self, reader: Reader) -> Iterator[Batch | Unreadable]:
+    def _measured(self, reader: RangeReader) -> Iterator[Batch | Unreadable]:
         reading, began = self._readings[-1], time.monotonic()
         for batch in reader.batches(reader.source):
             reading.note(_length(batch), reader.stored.tell())
@@ -87,7 +87,7 @@ class SplitWalk:
             began = time.monotonic()
         reading.is_over = True
 
-    def _survey(self, batches: Iterator[Batch | Unreadable]) -> None:
+    def _count_the_rest(self, batches: Iterator[Batch | Unreadable]) -> None:
         until = time.monotonic() + SECONDS_TO_SURVEY
         with contextlib.suppress(Exception):  # The task that gets that far will report it.
             for _ in batches:
@@ -95,7 +95,7 @@ class SplitWalk:
                     break
 
     def give(self, batch: Batch | Unreadable, take: Callable[[Batch | Unreadable], int]) -> None:
-        """Have `take` map those of the records that are this task's. It returns how many it did."""
+        """Have `take` map the records that are this task's. `take` returns how many it mapped."""
         first, end = self._place, self._place + _length(batch)
         self._place = min(max(first, self._start), end)
         while self._place < end and not self.is_over:
@@ -118,7 +118,10 @@ class SplitWalk:
         if not (readings := self._readings[:]):
             return Gauge(0, (), 0, 0)
         current, in_hand = readings[-1], self._sink.position if self._is_mapping else 0
-        records, size = sum(one.records for one in readings), sum(one.bytes for one in readings)
+        records, size = (
+            sum(reading.records for reading in readings),
+            sum(reading.bytes for reading in readings),
+        )
         place = max(self._place + in_hand, self._start)
         ahead = [range(place, place_of(current.number, current.expected_records()))]
         for number in range(current.number + 1, len(self._split.ranges)):
@@ -127,7 +130,7 @@ class SplitWalk:
             expected = 1 if are_whole_files else (part.end - part.start) * records // max(size, 1)
             ahead.append(range(place_of(number, 0), place_of(number, max(expected, 1))))
         own = [range(places.start, min(places.stop, self._stop)) for places in ahead]
-        seconds_to_read = sum(one.seconds for one in readings) / max(records, 1)
+        seconds_to_read = sum(reading.seconds for reading in readings) / max(records, 1)
         return Gauge(self._done + in_hand, own, seconds_to_read, current.seconds)
 
 

@@ -28,7 +28,7 @@ _OUR_NAMES = re.compile(rf"{commit.MARKER}|{commit.SKIPPED}|part-(\w-)?\d{{5,}}.
 
 
 class PartWriter:
-    """An attempt's own files, whose paths start with `prefix`. They count only if it wins."""
+    """An attempt's own files, whose paths start with `prefix`. Only a winner's files are used."""
 
     def __init__(self, style: PartStyle, prefix: str, activity: Activity) -> None:
         self._style, self._prefix, self._activity = style, prefix, activity

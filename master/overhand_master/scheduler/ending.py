@@ -23,7 +23,7 @@ FORGET_SECONDS = 3
 _SECONDS_TO_KEEP = {State.FAILED: 30, State.CANCELLED: 1}
 
 
-class Ending:
+class JobEnding:
     def __init__(
         self,
         spec: JobSpec,

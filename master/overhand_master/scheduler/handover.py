@@ -1,6 +1,6 @@
 """A worker that is leaving hands its buckets to its peers, so that no finished map runs again.
 
-It goes in rounds, and the next starts only when all of the last has been answered. So the work
+The handover goes in rounds, and each starts only when the last has been answered. So the work
 grows with the number of map outputs, and not with that times the number of events.
 """
 
@@ -25,10 +25,10 @@ def hand_over(leaver: Worker, jobs: Mapping[str, JobRun], effects: Effects, now:
     is_awaiting_peer = False
     for job in jobs.values():
         if not job.ending and any(job.outputs.held_by(leaver.id)):
-            peers = [one for one in job.workers.staying() if job.standing.may_start(one, now)]
+            peers = [peer for peer in job.workers.staying() if job.standing.may_start(peer, now)]
             if connected := [peer for peer in peers if peer.is_connected]:
                 _ask_peers(leaver, job, connected)
-            is_awaiting_peer |= bool(peers) and not connected  # It is back, or lost, in seconds.
+            is_awaiting_peer |= bool(peers) and not connected  # A peer is soon back, or lost.
     if not (leaver.adopters or leaver.running or is_awaiting_peer):
         leaver.is_dismissed = True
         effects.send(leaver.id, Dismiss())

@@ -18,7 +18,7 @@ from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import Profile, Sighting, StageProfile
 
 from .effects import Effects, Remove
-from .ending import Ending
+from .ending import JobEnding
 from .outputs import MapOutputs
 from .resources import Resources
 from .rows import (
@@ -52,7 +52,7 @@ class JobRun:
         self.outputs = MapOutputs(self.stages, workers, effects)
         self.standing = Standing(workers)
         self.resources = Resources(self.spec, self.stages)
-        self.ending: Ending | None = None
+        self.ending: JobEnding | None = None
         self.needed: list[StageRun] = []  # the planned stages whose waiting tasks should run
         self._progress = Progress(self.spec)
         self._links = self._progress.links
@@ -176,8 +176,10 @@ class JobRun:
         return None not in map(self.outputs.locations, self._links.makers[stage.number])
 
     def startable(self, now: float) -> list[StageRun]:
-        ready = (one for one in self.needed if one.has_waiting_tasks and self.has_its_inputs(one))
-        return [one for one in ready if self.resources.has_room(one, now)]
+        ready = (
+            stage for stage in self.needed if stage.has_waiting_tasks and self.has_its_inputs(stage)
+        )
+        return [stage for stage in ready if self.resources.has_room(stage, now)]
 
     def offer(self, worker: Worker, now: float) -> bool:
         """Start a task on the worker's free slot, if the job has one for it."""
@@ -272,9 +274,11 @@ class JobRun:
         outcome = outcome and replace(outcome, profile=self._summaries())
         self.needed = []
         involved = [
-            one.id for one in self.workers if one.stage_infos.pop(self.id, None) is not None
+            worker.id
+            for worker in self.workers
+            if worker.stage_infos.pop(self.id, None) is not None
         ]
-        self.ending = Ending(self.spec, row, outcome, involved, self.effects, now)
+        self.ending = JobEnding(self.spec, row, outcome, involved, self.effects, now)
         for stage in self.stages:  # Only now, so that workers can first keep what these have done.
             stage.kill_all(now)
 
@@ -288,7 +292,9 @@ class JobRun:
 
     def _summaries(self) -> tuple[StageProfile, ...]:
         stages = (stage for stage in self.stages if stage.tasks)
-        return tuple(one.profiler.summary(stage_name(self.spec, one.number)) for one in stages)
+        return tuple(
+            stage.profiler.summary(stage_name(self.spec, stage.number)) for stage in stages
+        )
 
     def _waiting_for(self) -> str:
         if not any(self.workers.staying()):

@@ -40,7 +40,9 @@ class StageProfiler:
         self._summary = None
 
     def totals(self) -> Totals:
-        return Totals([self._ended.profile(), *(one.profile for one in self.sightings.values())])
+        return Totals(
+            [self._ended.profile(), *(sighting.profile for sighting in self.sightings.values())]
+        )
 
     def summary(self, name: str) -> StageProfile:
         self._summary = self._summary or self.totals().of_stage(name)

@@ -270,12 +270,12 @@ class Scheduler:
                     self._stirred[job.id] = None
 
 
-def _share_a_folder(one: Output, other: Output) -> bool:
-    is_one_machine = one.client_host == other.client_host
-    clash_at_client = is_one_machine and _are_nested(one.client_path, other.client_path)
-    return clash_at_client or _are_nested(one.path, other.path)
+def _share_a_folder(ours: Output, theirs: Output) -> bool:
+    is_one_machine = ours.client_host == theirs.client_host
+    clash_at_client = is_one_machine and _are_nested(ours.client_path, theirs.client_path)
+    return clash_at_client or _are_nested(ours.path, theirs.path)
 
 
-def _are_nested(one: str, other: str) -> bool:
-    first, second = PurePosixPath(one), PurePosixPath(other)
-    return bool(one and other) and (first.is_relative_to(second) or second.is_relative_to(first))
+def _are_nested(path: str, other: str) -> bool:
+    first, second = PurePosixPath(path), PurePosixPath(other)
+    return bool(path and other) and (first.is_relative_to(second) or second.is_relative_to(first))

@@ -72,7 +72,7 @@ class StageRun:
 
     @property
     def is_finished(self) -> bool:
-        """It stays so when its map outputs go, for as long as they come out the same again."""
+        """A stage stays finished when its map outputs go, as long as they come out the same."""
         return self.row.finished_at is not None
 
     @property
@@ -89,7 +89,9 @@ class StageRun:
 
     def shares_held(self, now: float) -> list[dict[str, int]]:
         self._dying = [(until, shares) for until, shares in self._dying if until > now]
-        return [one.shares for one in self.running.values()] + [shares for _, shares in self._dying]
+        return [running.shares for running in self.running.values()] + [
+            shares for _, shares in self._dying
+        ]
 
     def open(self, plan: StagePlan, now: float) -> None:
         row = self._effects.changes[Key(self.job, self.number, DEFINITION)] = PlanRow(plan, now)
@@ -108,7 +110,7 @@ class StageRun:
         return self.plan.size_of(piece.of) * piece.share
 
     def task_for(self, attempt: AttemptId) -> Task:
-        """One that has won before must do just the same again, so it cannot shed."""
+        """A task that has won before must do just the same again, so it cannot shed."""
         piece, is_new = self.tasks.piece(attempt.index), not self.tasks[attempt.index].winner
         may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
         work, shares = self.plan.tasks[piece.of], self.running[attempt].shares
@@ -270,7 +272,7 @@ class StageRun:
         return Winner(seconds, shortened, sum(loads) - before)
 
     def _take_from_sum(self, load: int) -> None:
-        """Which buckets had it is not known. The total, which decides a join's form, is right."""
+        """Which buckets had the load is unknown. The total, which picks a join's form, is right."""
         total = max(sum(self.row.loads), load)
         loads = [own * (total - load) // total for own in self.row.loads]
         self._save(replace(self.row, loads=loads))

@@ -46,7 +46,7 @@ class TaskTable:
         return self._rows[index].piece or Piece(index, Span(), 1)
 
     def in_input_order(self) -> list[int]:
-        starts = [(one.of, one.span.start) for one in map(self.piece, range(len(self)))]
+        starts = [(piece.of, piece.span.start) for piece in map(self.piece, range(len(self)))]
         return sorted(range(len(self)), key=starts.__getitem__)
 
     def cut_off_rest(self, index: int, remainder: Remainder, count: int) -> list[int]:
@@ -76,7 +76,7 @@ class TaskTable:
         if not own.span.start:
             return False
         pieces = (task.piece for task in self._rows if task.piece and not task.winner)
-        return any(one.of == own.of and one.span.start < own.span.start for one in pieces)
+        return any(piece.of == own.of and piece.span.start < own.span.start for piece in pieces)
 
     def doom(self, index: int, error: str) -> None:
         """The task will fail the job, once the pieces before it have winners."""

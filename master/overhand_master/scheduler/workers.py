@@ -98,7 +98,7 @@ class Workers:
         return [hello.environment for hello in hellos if hello.environment]
 
     def idle_for(self, job_id: str) -> Iterator[Worker]:
-        """One that has just run out of this job's tasks goes before one that must load it."""
+        """A worker that has just run this job's tasks goes before one that must load the job."""
         idle = self.idle.values()
         first, last = next(iter(idle)), next(reversed(idle))
         if job_id in last.stage_infos and job_id not in first.stage_infos and not last.running:

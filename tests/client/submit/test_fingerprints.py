@@ -17,7 +17,7 @@ SCRIPT = """
 import dataclasses, functools, json, random, sys
 import overhand
 from overhand._dataset import actions
-from overhand._submit.compiler import recipe
+from overhand._submit.compiler.call import Call
 from overhand._submit.submission import prepare
 
 {top}
@@ -35,7 +35,7 @@ class Count({base}):
     job, output, settings = Count(), "out", {{"reuse": True}}
 {driver}
     if isinstance(job, overhand.Dataset):
-        made = actions.prepare(actions.Action(recipe.Call("list", ""), job._node, settings))
+        made = actions.prepare(actions.Action(Call("list", ""), job._node, settings))
     else:
         made = prepare(job, "in.txt", output, False, settings)
     made = [dataclasses.replace(made, is_inline=one) for one in (False, True)]

@@ -10,7 +10,7 @@ from overhand_core.files import filesystem
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import Batch, Format, Source
 from overhand_core.formats.records import Records
-from overhand_core.task.reading import Reader
+from overhand_core.task.reading import RangeReader
 
 _MOST_FILES = 200
 _WINDOWS = 20
@@ -24,7 +24,7 @@ class _Sampled(Records):
 
     def locate(self, source: Source, mark: int) -> str:
         with contextlib.ExitStack() as files:
-            reader = Reader(FileRange(self._file, 0, self._file.size), self._original, files)
+            reader = RangeReader(FileRange(self._file, 0, self._file.size), self._original, files)
             return reader.locate(self._marks[self.number_of(source, mark)])
 
     def __deepcopy__(self, memo: object) -> "_Sampled":
@@ -63,6 +63,6 @@ def _spread(file: InputFile, reader: Format, wanted: int) -> Iterator[tuple[Any,
 
 def _records(part: FileRange, input_format: Format) -> Iterator[tuple[Any, Any, int]]:
     with contextlib.ExitStack() as files:
-        for batch in input_format.batches(Reader(part, input_format, files).source):
+        for batch in input_format.batches(RangeReader(part, input_format, files).source):
             if isinstance(batch, Batch):  # The job itself will report the others.
                 yield from zip(*batch, strict=True)

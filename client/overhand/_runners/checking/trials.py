@@ -49,8 +49,8 @@ def check(submission: Submission, records: int) -> Iterator[Verdict]:
         name = step.code.label
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             files, readers = take_sample(listing.files, formats, records, Path(folder))
-            sampled = step.with_code(input_formats=tuple(readers), output=PartStyle())
-            trials = _Trials(submission.id, sampled, Listing(files), earlier)
+            sampled = step.with_code(output=PartStyle())
+            trials = _Trials(submission.id, sampled, Listing(files, readers), earlier)
             count = trials.plain.counters["map_input_records"]
             if not trials.plain.counters["map_output_records"]:
                 raise UsageError(
@@ -167,7 +167,7 @@ class _Trials:
         size = sum(file.size for file in self._listing.files)
         step = self._step.with_code(job=job, partitioner=partitioner)
         settings = replace(step.settings, split_size=max(size // maps, 1))
-        step = dataclasses.replace(step, shuffle=shuffle, settings=settings)
+        step = step._replace(shuffle=shuffle, settings=settings)
         changed = of_jobs([step], self._listing, Output(typed=True))
         changed = dataclasses.replace(changed, id=self._job_id)
         with contextlib.redirect_stdout(io.StringIO()):

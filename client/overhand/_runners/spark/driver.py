@@ -44,10 +44,10 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     paths = {path for files in side_files for path in files.values()}
     contents = {path: path.read_bytes() for path in paths}
     code, _ = build_bundle(submission.code, submission.input.definitions())
-    shipment = executor.Shipment(
+    job_files = executor.JobFiles(
         VERSION, code.to_bytes(), list(map(dict, side_files)), contents, submission.requirements
     )
-    with contextlib.closing(_Runner(context, shipment)) as runner:
+    with contextlib.closing(_SparkRunner(context, job_files)) as runner:
         return run_directly(submission, runner, os.fspath(workspace or ""), is_spread=True)
 
 
@@ -116,15 +116,15 @@ def _has_running_tasks(context: Any, tag: str) -> bool:
     return any(stage.numActiveTasks for stage in stages if stage)
 
 
-class _Runner:
-    def __init__(self, context: Any, shipment: executor.Shipment) -> None:
-        self._context, self._shipment = context, context.broadcast(shipment)
+class _SparkRunner:
+    def __init__(self, context: Any, job_files: executor.JobFiles) -> None:
+        self._context, self._job_files = context, context.broadcast(job_files)
         self._outputs: dict[int, Any] = {}  # by stage, an RDD of its tasks' endings and chunks
 
     def close(self) -> None:
         for number in list(self._outputs):
             self.release(number)
-        self._shipment.destroy()
+        self._job_files.destroy()
 
     def release(self, number: int) -> None:
         if outputs := self._outputs.pop(number, None):
@@ -139,11 +139,10 @@ class _Runner:
             return FinishedStage(plan, [], [0] * config.buckets)
         fed = self._context.parallelize(list(enumerate(plan.tasks)), tasks)
         if config.bucket_inputs:
-            numbered = enumerate(config.bucket_inputs)
             chunks = [
-                self._addressed(*one, plan, progress)
-                for one in numbered
-                if one[1].stage in self._outputs
+                self._addressed(position, source, plan, progress)
+                for position, source in enumerate(config.bucket_inputs)
+                if source.stage in self._outputs
             ]
             fed = self._context.union([fed, *chunks]).partitionBy(tasks, int)
         # Spark knows nothing of resources, so tasks that need any run in waves, with equal shares.
@@ -151,14 +150,14 @@ class _Runner:
         if resources:
             at_once = min(tasks, int(self._context.defaultParallelism), *resources.values())
         shares = {resource: amount // at_once for resource, amount in resources.items()}
-        run = functools.partial(executor.run_task, self._shipment, spec.id, number, config, shares)
+        run = functools.partial(executor.run_task, self._job_files, spec.id, number, config, shares)
         endings = fed.mapPartitions(run)
         if config.buckets:  # Placement may depend on the results, so the buckets wait for those.
             self._outputs[number] = endings.persist(StorageLevel.DISK_ONLY)
             endings = endings.filter(executor.is_ending)
         with _leaving_no_tasks(self._context, f"overhand-{spec.id}-{number}"):
             waves = (range(tasks)[first:][:at_once] for first in range(0, tasks, at_once))
-            results = [one for wave in waves for one in self._collect(spec, endings, wave)]
+            results = [result for wave in waves for result in self._collect(spec, endings, wave)]
         return FinishedStage(plan, results, placement.total_loads(config.buckets, results))
 
     def _addressed(

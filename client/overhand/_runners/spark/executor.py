@@ -24,14 +24,14 @@ from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
 from overhand_core.task.failure import failure_of
 
-Ending = TaskResult | Failure
+TaskEnding = TaskResult | Failure
 
 _CHUNK_BYTES = 1 << 20
 _MEMORY_BYTES = 256 << 20
 _CAUSE = "overhand-cause:"
 
 
-class Shipment(NamedTuple):
+class JobFiles(NamedTuple):
     version: str
     bundle: bytes
     side_files: list[dict[str, Path]]  # of each step, with their paths on the driver
@@ -48,7 +48,7 @@ class Chunk(NamedTuple):
     input: int = 0  # which of the reading stage's inputs it belongs to
 
 
-def is_ending(item: Ending | Chunk) -> bool:
+def is_ending(item: TaskEnding | Chunk) -> bool:
     return not isinstance(item, Chunk)
 
 
@@ -57,7 +57,7 @@ def address(
     readers: dict[int, list[int]],
     digests: list[int],
     index: int,
-    items: Iterable[Ending | Chunk],
+    items: Iterable[TaskEnding | Chunk],
 ) -> Iterator[tuple[int, Chunk]]:
     """One map's chunks, each for the reducers that read its bucket."""
     for item in items:
@@ -82,19 +82,19 @@ def run_task(
     config: StageConfig,
     shares: dict[str, int],
     fed: Iterable[tuple[int, Work | Chunk]],
-) -> Iterator[Ending | Chunk]:
+) -> Iterator[TaskEnding | Chunk]:
     """`fed` has the task's work and all its chunks, in any order, each with the task's index."""
     from pyspark import TaskContext
 
     spark_task = TaskContext.get()
     assert spark_task
-    shipment: Shipment = broadcast.value
-    if shipment.version != VERSION:
+    job_files: JobFiles = broadcast.value
+    if job_files.version != VERSION:
         raise _failure(
-            f"to start.\n\nThe driver has Overhand {shipment.version} and an executor has "
+            f"to start.\n\nThe driver has Overhand {job_files.version} and an executor has "
             f"{VERSION}. Install the same version on both."
         )
-    if unmet := next(unmet_here(shipment.requirements), None):
+    if unmet := next(unmet_here(job_files.requirements), None):
         raise _failure(
             f"to start.\n\nOn an executor, {unmet}. Overhand sends no packages to Spark, so "
             "install what the job's `requirements` say there."
@@ -105,12 +105,12 @@ def run_task(
         began = time.monotonic()
         work, runs = _receive(fed, len(config.bucket_inputs), f"{scratch}/fetched")
         seconds = time.monotonic() - began if config.bucket_inputs else 0
-        side_files = _unpack(shipment, [one.step for one in config.steps], scratch)
+        side_files = _unpack(job_files, [step.step for step in config.steps], scratch)
         path, task = f"{scratch}/buckets", Task(attempt, work, shares=shares)
         assignment = Assignment(
             config, task, scratch, _MEMORY_BYTES, side_files, path, runs, seconds
         )
-        yield (ending := _run_apart(shipment.bundle, assignment))
+        yield (ending := _run_apart(job_files.bundle, assignment))
         if isinstance(ending, TaskResult) and ending.map_output:
             for run in BucketFile(path, MapId(stage, index)).runs():
                 for number, data in enumerate(run.stored_bytes(_CHUNK_BYTES)):
@@ -136,22 +136,22 @@ def _receive(
     return work, [[known[key] for key in sorted(known)] for known in placed]
 
 
-def _unpack(shipment: Shipment, steps: list[int], scratch: str) -> dict[int, dict[str, Path]]:
+def _unpack(job_files: JobFiles, steps: list[int], scratch: str) -> dict[int, dict[str, Path]]:
     """Steps that have the same side files share a folder of them."""
     folders: dict[frozenset[tuple[str, Path]], Path] = {}
     unpacked = {}
     for step in steps:
-        files = frozenset(shipment.side_files[step].items())
+        files = frozenset(job_files.side_files[step].items())
         if files not in folders:
             folders[files] = Path(scratch, f"files-{step}")
             folders[files].mkdir()
             for name, path in files:
-                (folders[files] / name).write_bytes(shipment.contents[path])
+                (folders[files] / name).write_bytes(job_files.contents[path])
         unpacked[step] = {name: folders[files] / name for name, _ in files}
     return unpacked
 
 
-def _run_apart(bundle: bytes, assignment: Assignment) -> Ending:
+def _run_apart(bundle: bytes, assignment: Assignment) -> TaskEnding:
     """In a process of its own: Spark reuses its workers, and a job's modules must not linger."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(
@@ -161,7 +161,7 @@ def _run_apart(bundle: bytes, assignment: Assignment) -> Ending:
         with sender:
             process.start()
         try:
-            ending: Ending | None = receiver.recv()
+            ending: TaskEnding | None = receiver.recv()
         except EOFError:
             ending = None
     process.join()

@@ -20,7 +20,6 @@ from overhand_core.api.partitioners import (
     RangePartitioner,
 )
 from overhand_core.errors import UsageError, short
-from overhand_core.formats.base import Format
 from overhand_core.plan.graph import Placement, ToBuckets
 from overhand_core.settings import SETTINGS, Settings, checked, whole_number
 from overhand_core.steps.base import Step
@@ -35,27 +34,25 @@ REUSE_VARIABLE, RESUME_VARIABLE = "OVERHAND_REUSE", "OVERHAND_RESUME"
 
 
 def resolve(job: Job, overrides: Mapping[str, Any]) -> PreparedStep:
+    """The step has no formats yet, since only those at the ends of a chain need any."""
     _check_shape(job)
-    check_names(overrides)
-    given = {
-        name: overrides[name] if name in overrides else getattr(job, name) for name in SETTINGS
-    }
+    given = {name: setting_of(job, overrides, name) for name in SETTINGS}
     if "reuse" not in overrides and not _sets_reuse(job):
         given["reuse"] = os.environ.get(REUSE_VARIABLE) == "1"
     chosen = {name: checked(name, value) for name, value in given.items()}
     code = step_of(_with_own_attributes(job, overrides))
-    shuffle = shuffle_of(code, chosen["partitioner"], chosen["reducers"])
-    stem = "part-r-{:05}" if shuffle else "part-m-{:05}"
-    style = style_of(chosen["output_format"], chosen["compression"], stem)
+    partitioner, reducers = chosen["partitioner"], chosen["reducers"]
     return PreparedStep(
-        code.replace(
-            partitioner=chosen["partitioner"], input_formats=(chosen["input_format"],), output=style
-        ),
+        code.replace(partitioner=partitioner),
         Settings(*(chosen[name] for name in Settings.__struct_fields__)),
-        shuffle,
+        None if reducers == 0 else shuffle_of(code, partitioner, reducers),
         SideFiles(chosen["files"]),
         requirements.checked(chosen["requirements"]),
     )
+
+
+def setting_of(job: Job, overrides: Mapping[str, Any], name: str) -> Any:
+    return overrides[name] if name in overrides else getattr(job, name)
 
 
 def _sets_reuse(job: Job) -> bool:
@@ -69,12 +66,18 @@ def check_names(names: Iterable[str]) -> None:
         raise UsageError(f"There is no setting called {name}. {hint}")
 
 
-def style_of(output_format: Format, compression: str, stem: str) -> PartStyle:
+def style_of(output_format: Any, compression: Any, is_reduced: bool) -> PartStyle:
+    output_format = checked("output_format", output_format)
+    compression = checked("compression", compression)
     if compression and output_format.compresses_itself:
         raise UsageError(
             f"{type(output_format).__name__} compresses itself: leave compression out."
         )
-    return PartStyle(output_format, compression, has_folders=True, stem=stem)
+    return PartStyle(output_format, compression, has_folders=True, stem=stem_of(is_reduced))
+
+
+def stem_of(is_reduced: bool) -> str:
+    return "part-r-{:05}" if is_reduced else "part-m-{:05}"
 
 
 def _check_shape(job: Job) -> None:
@@ -115,11 +118,7 @@ def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:
     return job
 
 
-def shuffle_of(
-    step: Step, partitioner: Partitioner | None, reducers: int | None
-) -> ToBuckets | None:
-    if reducers == 0:
-        return None
+def shuffle_of(step: Step, partitioner: Partitioner | None, reducers: int | None) -> ToBuckets:
     if "partition" in step.hooks() and partitioner:
         raise UsageError("A job can have a partition method or a partitioner, but not both.")
     if isinstance(partitioner, RangePartitioner) and partitioner.cuts is not None:

@@ -1,8 +1,7 @@
 """The steps and stages of a job's graph, as they are added."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,75 +23,83 @@ from overhand_core.plan.graph import (
     ToParts,
     ToSample,
 )
+from overhand_core.settings import checked
 from overhand_core.steps.base import Step
 from overhand_core.steps.items import KeepMarked
 
 from . import fusion
-from .recipe import Call
+from .call import Call
 
 # A sample runs the steps before it again, on all of a small input and little of a large one.
 _WORTH_SAMPLING_BYTES = 64 << 20
 
 
-@dataclasses.dataclass(frozen=True)
-class Branch:
+class Branch(NamedTuple):
     """A stage that has no output yet. A dataset's items are those of its branches, in order."""
 
     stage: Stage
     size: int  # a guess, in bytes
     placed_by: frozenset[Any] | None = None  # Items that agree on these fields are in one task.
 
-    def then(self, step: int) -> "Branch":
-        return Branch(replace(self.stage, steps=(*self.stage.steps, step)), self.size)
-
     def where(self, **changes: Any) -> "Branch":
-        return dataclasses.replace(self, stage=replace(self.stage, **changes))
+        return self._replace(stage=replace(self.stage, **changes))
 
 
-class Builder:
+Branches = list[Branch]
+
+
+def then(branches: Branches, step: int) -> Branches:
+    """With one more step each. What was known of their placement ends there."""
+    return [Branch(replace(stage, steps=(*stage.steps, step)), size) for stage, size, _ in branches]
+
+
+class GraphBuilder:
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         self.overrides = overrides
         # Each step of a pipeline takes the place of this job, and keeps its settings.
         general = {name: value for name, value in overrides.items() if name != "partitioner"}
         self.defaults = resolve(Job(), general)
+        self.reducers = checked("reducers", overrides.get("reducers")) or None
+        self.partitioner = checked("partitioner", overrides.get("partitioner"))
         self.steps: list[PreparedStep] = []
         self.stages: list[Stage] = []
         self.input = Listing()
         self.published: list[PartsOf] = []
 
-    def step(self, code: Step, **changes: Any) -> int:
+    def step(self, code: Step, call: Call, **changes: Any) -> int:
         """Add a step of a pipeline, and return its number."""
-        return self.add(dataclasses.replace(self.defaults, code=code.replace(**changes)))
+        return self._add(self.defaults._replace(code=code.replace(**call._asdict(), **changes)))
 
-    def add(self, step: PreparedStep) -> int:
+    def _add(self, step: PreparedStep) -> int:
         self.steps.append(step)
         return len(self.steps) - 1
 
-    def read(self, listing: Listing) -> Branch:
+    def read(self, listing: Listing) -> Branches:
         """The branch has no steps yet. Its first one needs the listing's formats."""
         first = len(self.input.files)
         self.input.include(listing)
         files = InputFiles(first, len(self.input.files))
         return self._start([files], sum(file.size for file in listing.files))
 
-    def apply(self, branches: Sequence[Branch], job: PreparedStep) -> list[Branch]:
+    def apply(self, branches: Branches, job: PreparedStep) -> Branches:
         """Add a job to branches that give pairs, in their own tasks if no result can change."""
         earlier = [self.steps[step] for branch in branches for step in branch.stage.steps]
         if earlier and not fusion.can_join(earlier, job):
-            branches = [self._through_parts(branches)]
+            branches = self._through_parts(branches)
         if not branches[0].stage.steps:
             split_size = job.settings.split_size or self.defaults.settings.split_size
             branches = [branches[0].where(split_size=split_size, packs_files=job.code.packs_files)]
-        step = self.add(job)
+        step = self._add(job)
         if not job.shuffle:
-            return [branch.then(step) for branch in branches]
+            return then(branches, step)
         is_sampled = job.shuffle.placement is Placement.SAMPLED
         if is_sampled and job.settings.reuse and not job.settings.skip_bad_records:
-            mapping = branches[0].then(step).where(checkpoint=Checkpoint.WRITE)
-            branches = [self._through_parts([mapping]).where(checkpoint=Checkpoint.READ)]
-        return [self.shuffled(branches, step, job.shuffle)]
+            mapping = branches[0].where(checkpoint=Checkpoint.WRITE)
+            (reading,) = self._through_parts(then([mapping], step))
+            branches = [reading.where(checkpoint=Checkpoint.READ)]
+        return self.shuffled(branches, step, job.shuffle)
 
-    def write(self, branches: Sequence[Branch], destination: int, is_named: bool) -> None:
+    def write(self, branches: Branches, destination: int, is_named: bool) -> None:
         """End the branches in one of the job's outputs, in the style of their last step.
 
         Other programs may open an output that `is_named`, so its parts are given one schema.
@@ -104,26 +111,25 @@ class Builder:
             parts = (PartsOf(self._finish(conforming, target)),)
         self.published += parts
 
-    def _start(self, inputs: Sequence[Source], size: int) -> Branch:
-        return Branch(
-            Stage(Phase.MAP, (), tuple(inputs), (), self.defaults.settings.split_size), size
-        )
+    def _start(self, inputs: Sequence[Source], size: int) -> Branches:
+        stage = Stage(Phase.MAP, (), tuple(inputs), (), self.defaults.settings.split_size)
+        return [Branch(stage, size)]
 
     def _finish(self, stage: Stage, target: Target) -> int:
         self.stages.append(replace(stage, outputs=(target,)))
         return len(self.stages) - 1
 
-    def _through_parts(self, branches: Sequence[Branch]) -> Branch:
+    def _through_parts(self, branches: Branches) -> Branches:
         """End the branches in part files, and start one that reads those."""
         parts = [PartsOf(self._finish(branch.stage, ToParts())) for branch in branches]
         return self._start(parts, size_of(branches))
 
-    def kept(self, branches: Sequence[Branch], call: Call) -> Branch:
+    def kept(self, branches: Branches, call: Call) -> Branches:
         """Write the items down, so that they can be read more than once."""
-        step = self.step(Call("keep", call.place).of(KeepMarked()))
-        return self._through_parts([branch.then(step) for branch in branches])
+        step = self.step(KeepMarked(), call._replace(label="keep"))
+        return self._through_parts(then(branches, step))
 
-    def can_be_sampled(self, branches: Sequence[Branch]) -> bool:
+    def can_be_sampled(self, branches: Branches) -> bool:
         stage = branches[0].stage
         # Range cuts move with every new file, so a step that is to be reused must end before them.
         is_large = branches[0].size > _WORTH_SAMPLING_BYTES and not self.defaults.settings.reuse
@@ -131,18 +137,18 @@ class Builder:
         is_plain = stage.phase is Phase.MAP and not (stage.tables or stage.too_large)
         return len(branches) == 1 and is_plain and is_cheap
 
-    def buckets(self, branches: Sequence[Branch], step: int, target: ToBuckets) -> list[BucketsOf]:
+    def buckets(self, branches: Branches, step: int, target: ToBuckets) -> tuple[BucketsOf, ...]:
         """If the target is sampled, they have to be branches that `can_be_sampled`."""
-        stages = [branch.then(step).stage for branch in branches]
+        stages = [branch.stage for branch in then(branches, step)]
         if target.placement is Placement.SAMPLED:
             sample = self._finish(replace(stages[0], phase=Phase.SAMPLE), ToSample(target.reducers))
             target = replace(target, sampled_by=sample)
-        return [BucketsOf(self._finish(stage, target)) for stage in stages]
+        return tuple(BucketsOf(self._finish(stage, target)) for stage in stages)
 
-    def shuffled(self, branches: Sequence[Branch], step: int, target: ToBuckets) -> Branch:
-        inputs = tuple(self.buckets(branches, step, target))
-        return Branch(Stage(Phase.REDUCE, (step,), inputs, ()), size_of(branches))
+    def shuffled(self, branches: Branches, step: int, target: ToBuckets) -> Branches:
+        stage = Stage(Phase.REDUCE, (step,), self.buckets(branches, step, target), ())
+        return [Branch(stage, size_of(branches))]
 
 
-def size_of(branches: Sequence[Branch]) -> int:
+def size_of(branches: Branches) -> int:
     return sum(branch.size for branch in branches)

@@ -1,98 +1,39 @@
-"""What a dataset is made from: a graph of the calls that built it."""
+"""What a dataset is made from: a graph of the calls that built it.
 
-import os
-import sys
+Steps share a stage until a shuffle, or until two other nodes need the same one's items.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
-from overhand_core.api.job import Job
-from overhand_core.api.partitioners import Partitioner
-from overhand_core.formats.base import Format
-from overhand_core.kernel import fields
-from overhand_core.steps.base import Step
-from overhand_core.steps.grouping import Keyed
-
-AStep = TypeVar("AStep", bound=Step)
+from .builder import Branches, GraphBuilder
+from .call import Call
 
 
-@dataclass(frozen=True)
-class Call:
-    """One of the user's calls, for messages."""
-
-    label: str
-    place: str
-
-    @staticmethod
-    def to(method: str, *shown: Any) -> "Call":
-        frame = sys._getframe(1)
-        while frame.f_back and str(frame.f_globals.get("__name__")).startswith("overhand."):
-            frame = frame.f_back
-        labels = ", ".join(fields.label(one) for one in shown if one is not None)
-        return Call(f"{method}({labels})", f"{frame.f_code.co_filename}:{frame.f_lineno}")
-
-    def of(self, code: AStep) -> AStep:
-        code.label, code.place = self.label, self.place
-        return code
-
-    @property
-    def title(self) -> str:
-        return f"{self.label} at {os.path.basename(self.place)}"
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Node:
     call: Call
     parents: tuple["Node", ...]
 
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        """Add this node's steps, given the branches of each parent. Return its own."""
+        raise NotImplementedError
 
-@dataclass(frozen=True, eq=False)
-class Reading(Node):
-    input: object
-    format: Format | None = None
-    with_path: bool = False
-    holds_items: bool = False  # whether it is Records with an item for each value, and no keys
-
-
-@dataclass(frozen=True, eq=False)
-class Narrow(Node):
-    code: Step
+    def is_cheap_to_repeat(self, builder: GraphBuilder) -> bool:
+        return False
 
 
-@dataclass(frozen=True, eq=False)
-class Grouping(Node):
-    code: Keyed
-    key: Any  # the field by which items meet
-    key_in_result: Any = ()  # where that is in the items that come out; () if it is not known
-    reducers: int | None = None
-    partitioner: Partitioner | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Sorting(Node):
-    key: Any
-
-
-@dataclass(frozen=True, eq=False)
-class Joining(Node):
-    keys: tuple[Any, Any]
-    how: str
-
-
-@dataclass(frozen=True, eq=False)
-class Union(Node):
-    pass
-
-
-@dataclass(frozen=True, eq=False)
-class Limiting(Node):
-    n: int
-    is_preview: bool = False  # If so, it may give more, and should read as little as it can.
-
-
-@dataclass(frozen=True, eq=False)
-class Applying(Node):
-    job: Job
+def compile_recipe(builder: GraphBuilder, ends: Sequence[Node]) -> list[Branches]:
+    """Add all that leads to these nodes, and return the branches of each."""
+    nodes = list(parents_first(ends))
+    uses = Counter([*ends, *(parent for node in nodes for parent in node.parents)])
+    made: dict[Node, Branches] = {}
+    for node in nodes:
+        made[node] = node.compile(builder, [made[parent] for parent in node.parents])
+        if uses[node] > 1 and not node.is_cheap_to_repeat(builder):
+            made[node] = builder.kept(made[node], node.call)
+    return [made[end] for end in ends]
 
 
 def parents_first(ends: Sequence[Node]) -> Iterator[Node]:

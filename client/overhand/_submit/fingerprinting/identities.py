@@ -21,7 +21,7 @@ _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
 
 
 def identified(listing: Listing, is_for_reuse: bool) -> list[InputFile]:
-    """Call it before anything is read or sent. For reuse it waits for new files to settle."""
+    """Call this before anything is read or sent. For reuse, it waits for new files to settle."""
     sys.audit(SUBMITTING)
     digests, host = dict(_digests(listing)), socket.gethostname()
     files, seconds_to_settle = [], 0.0

@@ -1,0 +1,197 @@
+"""The kinds of node in a recipe, and the stages that each becomes.
+
+A new step needs no new kind if it works within a task (`Narrow`) or on groups (`Grouping`).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from overhand._submit.checks.jobs import resolve, shuffle_of
+from overhand._submit.inputs import ByName, list_input
+from overhand_core.api.job import Job
+from overhand_core.api.partitioners import Partitioner
+from overhand_core.formats.base import Format
+from overhand_core.formats.records import Records
+from overhand_core.formats.whole_files import WholeFiles
+from overhand_core.kernel.keys import Descending
+from overhand_core.plan.graph import Phase, Placement, Side, Stage, Table, ToBuckets
+from overhand_core.plan.joins import LARGEST_TABLE
+from overhand_core.plan.planner import ONE_TASK
+from overhand_core.settings import SETTINGS
+from overhand_core.steps import grouping, items, joins
+from overhand_core.steps.base import Step
+
+from .builder import Branch, Branches, GraphBuilder, size_of, then
+from .recipe import Node
+
+_FEW_ITEMS = 10_000
+_MOST_BRANCHES = 6  # before a join, which doubles them
+
+
+@dataclass(eq=False)
+class Read(Node):
+    input: object
+    format: Format | None = None
+    with_path: bool = False
+    holds_items: bool = False  # whether it is Records with an item for each value, and no keys
+
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        input_format = self.format or builder.overrides.get("input_format") or ByName()
+        listing = list_input(self.input, input_format)
+        formats = tuple(listing.formats)
+        keyed = {n for n, format in enumerate(formats) if isinstance(format, Records | WholeFiles)}
+        code = items.ReadItems(() if self.holds_items else keyed, self.with_path)
+        return then(builder.read(listing), builder.step(code, self.call, input_formats=formats))
+
+    def is_cheap_to_repeat(self, builder: GraphBuilder) -> bool:
+        """Files are as quickly read again, but their bad records must be counted only once."""
+        return self.holds_items or not builder.defaults.settings.skip_bad_records
+
+
+@dataclass(eq=False)
+class Narrow(Node):
+    step: Step
+
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        return then(given[0], builder.step(self.step, self.call))
+
+
+class Union(Node):
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        return [branch._replace(placed_by=None) for branches in given for branch in branches]
+
+
+@dataclass(eq=False)
+class Grouping(Node):
+    step: Step
+    key: Any  # the field by which items meet
+    key_in_result: Any = ()  # where that is in the items that come out; () if it is not known
+    reducers: int | None = None
+    partitioner: Partitioner | None = None
+
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        (branches,) = given
+        if _is_placed(branches, self.key) and not (self.reducers or self.partitioner):
+            (branch,) = then(branches, builder.step(self.step, self.call))
+        else:
+            partitioner = self.partitioner or builder.partitioner
+            target = shuffle_of(self.step, partitioner, self.reducers or builder.reducers)
+            if target.placement is Placement.SAMPLED and not builder.can_be_sampled(branches):
+                branches = builder.kept(branches, self.call)
+            step = builder.step(self.step, self.call, partitioner=partitioner)
+            (branch,) = builder.shuffled(branches, step, target)
+        size = branch.size // self.step.shrinks_by
+        return [Branch(branch.stage, size, _fields_in(self.key_in_result))]
+
+
+@dataclass(eq=False)
+class Join(Node):
+    keys: tuple[Any, Any]
+    how: str
+
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        """Both ways of joining, of which the table's measured size leaves one without tasks."""
+        how, call = self.how, self.call
+        (probes, entries), (key, table_key) = given, self.keys
+        is_swapped = how == "right" or (how == "inner" and self._left_is_the_better_table(*given))
+        if is_swapped:
+            probes, entries, key, table_key = entries, probes, table_key, key
+        rules = joins.JoinRules(
+            keeps_lone_probes=how in ("left", "right", "outer"),
+            keeps_lone_entries=how == "outer",
+            is_swapped=is_swapped,
+            wants_match={"semi": True, "anti": False}.get(how),
+        )
+        code = joins.TableSide(table_key, rules)
+        target = shuffle_of(code, None, builder.reducers)
+        stored = builder.buckets(entries, builder.step(code, call), target)
+        broadcast, too_large = Branches(), tuple[Table, ...]()
+        if how != "outer":  # Only the reducer that has a key can tell that nothing matches it.
+            if len(probes) > _MOST_BRANCHES:
+                probes = builder.kept(probes, call)
+            table = Table(builder.step(joins.Lookup(key, rules), call), stored)
+            broadcast = [
+                branch.where(tables=(*branch.stage.tables, table))
+                for branch in then(probes, table.step)
+            ]
+            probes = [branch.where(too_large=(*branch.stage.too_large, table)) for branch in probes]
+            too_large = (table,)
+        step = builder.step(joins.ProbeSide(key, rules), call)
+        # To divide the keys of a semi or an anti join's table would give its items twice.
+        table_side = Side.RIGHT if rules.wants_match is None else None
+        inputs = [replace(source, side=table_side) for source in stored]
+        inputs += [
+            replace(source, side=Side.LEFT) for source in builder.buckets(probes, step, target)
+        ]
+        meeting = Stage(Phase.REDUCE, (step,), tuple(inputs), (), too_large=too_large)
+        return [*broadcast, Branch(meeting, size_of(entries if broadcast else entries + probes))]
+
+    def _left_is_the_better_table(self, left: Branches, right: Branches) -> bool:
+        """The smaller, unless that would move items which could stay where they are."""
+        if max(size_of(left), size_of(right)) <= LARGEST_TABLE:
+            is_left_placed, is_right_placed = map(_is_placed, (left, right), self.keys)
+            if is_left_placed != is_right_placed:
+                return is_right_placed
+        return size_of(left) < size_of(right)
+
+
+@dataclass(eq=False)
+class First(Node):
+    n: int
+    is_preview: bool = False  # If so, it may give more, and should read as little as it can.
+
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        step, branches = builder.step(grouping.Limit(self.n), self.call), []
+        for branch in given[0]:
+            earlier = (builder.steps[number].code for number in branch.stage.steps)
+            is_quick = self.n <= _FEW_ITEMS and all(code.keeps_count for code in earlier)
+            branches.append(
+                branch.where(split_size=ONE_TASK) if is_quick or self.is_preview else branch
+            )
+        if self.is_preview:
+            return then(branches, step)
+        (branch,) = builder.shuffled(branches, step, ToBuckets(Placement.FIXED, 1))
+        return [branch._replace(size=0)]
+
+
+@dataclass(eq=False)
+class Apply(Node):
+    job: Job
+
+    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        overrides = {
+            name: value
+            for name, value in builder.overrides.items()
+            if SETTINGS[name].overrides_applied_jobs
+        }
+        if builder.reducers and self.job.reducers is None:
+            overrides["reducers"] = builder.reducers
+        job = resolve(self.job, overrides)
+        job = job._replace(
+            side_files=builder.defaults.side_files | job.side_files,
+            requirements=builder.defaults.requirements + job.requirements,
+        )
+        pairs = then(given[0], builder.step(items.ToPairs(), self.call._replace(label="pairs")))
+        return then(
+            builder.apply(pairs, job),
+            builder.step(items.FromPairs(), self.call._replace(label="items")),
+        )
+
+
+def _fields_in(key: Any) -> frozenset[Any] | None:
+    """None unless they are all plain. A function may answer otherwise when it is asked again."""
+    if isinstance(key, Descending):
+        return _fields_in(key.value)
+    if isinstance(key, list):
+        parts = list(map(_fields_in, key))
+        return None if None in parts else frozenset().union(*filter(None, parts))
+    return frozenset([key]) if key is None or isinstance(key, str | int) else None
+
+
+def _is_placed(branches: Branches, key: Any) -> bool:
+    placed_by, wanted = branches[0].placed_by, _fields_in(key)
+    return len(branches) == 1 and bool(
+        placed_by and wanted and (None in wanted or wanted >= placed_by)
+    )
