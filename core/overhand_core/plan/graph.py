@@ -202,7 +202,7 @@ class Shipment(Struct, frozen=True):
     """A job's packages, for one kind of worker. See `overhand_core.packages`."""
 
     chosen_for: tuple[str, ...]  # the ids of their environments
-    # If so, `resume` is ignored when the steps differ.
+    # Any other worker can use the shipment, if it has this system and these versions of its own.
     system: str
     relies_on: dict[str, str] = {}
     libraries: tuple[str, ...] = ()  # the paths of archives in the store

@@ -16,7 +16,7 @@ Explain = Callable[[BaseException, Any], object]  # takes an error and the item 
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
 
 # These say where a step stands in its job, and not what it does.
-_SURROUNDINGS = ("label", "place", "partitioner", "input_formats", "output")
+_SURROUNDINGS = ("label", "place", "partitioner", "input_formats", "output", "context", "table")
 
 
 class Step:

@@ -28,7 +28,9 @@ class JobStep(Step):
         attach(self.job, context)
 
     def parameters(self) -> dict[str, Any]:
-        return dict(vars(self.job))
+        return {
+            name: value for name, value in vars(self.job).items() if name != "_overhand_context"
+        }
 
     def functions(self) -> Iterator[Any]:
         """A job's lists are data, and may be long."""

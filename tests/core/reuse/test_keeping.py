@@ -102,6 +102,29 @@ def test_a_pipeline_that_sorts_and_joins_parses_only_the_new_file(client, days, 
     assert ledger.take() == ["a 1", "all 2"]
 
 
+def test_a_sorting_job_in_a_pipeline_maps_only_the_new_file(client, days, ledger):
+    def run(*names, reuse=True):
+        lines = client.read(days(*names)).with_settings(reuse=reuse)
+        return list(lines.apply(SortsLines(ledger)))
+
+    run("b", "c")
+    ledger.take()
+    reused = run("a")
+    assert ledger.take() == ["a 1", "all 2"]
+    assert reused == run("a", reuse=False)
+
+
+@dataclass
+class SortsLines(overhand.Job):
+    ledger: Ledger
+    partitioner = RangePartitioner()
+    reducers = 3
+
+    def map(self, _, line):
+        self.ledger.note(line)
+        yield line, None
+
+
 class Indexed(Unreduced):
     def key(self, word):
         return word, vars(self.task)["index"]
