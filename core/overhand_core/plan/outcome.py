@@ -14,7 +14,7 @@ from overhand_core.files.commit import SKIPPED_FILE
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
 from overhand_core.profile.model import StageProfile
-from overhand_core.profile.totals import Totals
+from overhand_core.profile.totals import ProfileTotals
 from overhand_core.sizes import counted
 
 from .flow import FlowNode, flow_of, stage_title
@@ -99,7 +99,7 @@ def add_up(spec: JobSpec, finished: Mapping[int, FinishedStage], warnings: list[
         files.append(OutputFile(SKIPPED_FILE, "", size, pieces))
     outcome = Outcome(steps, tuple(files), spec.output, tuple(warnings), first.schemas, flow=flow)
     profile = tuple(
-        Totals(result.profile for result in stage.results).of_stage(stage_name(spec, number))
+        ProfileTotals(result.profile for result in stage.results).of_stage(stage_name(spec, number))
         for number, stage in sorted(finished.items())
         if stage.results
     )

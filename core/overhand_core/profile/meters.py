@@ -14,7 +14,7 @@ _SMALL_PROCESS = 40 << 20  # Its peak is little more than Python itself needs.
 
 
 class BusyClock:
-    """Make it on the thread that does the work."""
+    """Tells computing from waiting. Make it on the thread that does the work."""
 
     def __init__(self) -> None:
         self._statistics = f"/proc/self/task/{threading.get_native_id()}/schedstat"
@@ -24,7 +24,10 @@ class BusyClock:
         self._used = process_time()
 
     def share_of(self, seconds: float) -> float:
-        """Of the time since it was last asked. To queue for a core is not to wait."""
+        """How much of the `seconds` since the last call was spent computing.
+
+        Time in the queue for a core counts too, or a busy machine would look like a slow service.
+        """
         before, self._used = self._used, process_time()
         busy = self._used - before
         if busy < _NEARLY_ALL * seconds:
@@ -40,14 +43,18 @@ class BusyClock:
 
 
 class MemoryGauge:
-    """The system keeps one peak for a process's life, so a lower one has to be looked for."""
+    """The most memory that the process has held since `restart`.
+
+    The system keeps only one peak for a process's whole life. If an earlier attempt set that, this
+    attempt's is the highest of the sizes that were seen at the calls of `peak`.
+    """
 
     def __init__(self) -> None:
         self._earlier_peak = self._highest = 0
 
     @functools.cached_property
     def _process(self) -> psutil.Process:
-        """A tiny job would notice the time that it takes to make."""
+        """Made only when needed, since a tiny job would notice the time that it takes."""
         return psutil.Process()
 
     def restart(self) -> None:
@@ -55,9 +62,9 @@ class MemoryGauge:
 
     def peak(self) -> int:
         peak = _lifetime_peak()
-        is_near = peak > self._earlier_peak or 0 < peak < _SMALL_PROCESS
+        is_this_attempts = peak > self._earlier_peak or 0 < peak < _SMALL_PROCESS
         with contextlib.suppress(OSError, psutil.Error):  # The job may have every file open.
-            seen = peak if is_near else self._process.memory_info().rss
+            seen = peak if is_this_attempts else self._process.memory_info().rss
             self._highest = max(self._highest, seen)
         return self._highest
 

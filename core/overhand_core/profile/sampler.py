@@ -1,36 +1,41 @@
-"""The thread that looks, some twenty times a second, at what an attempt is doing."""
+"""The thread that records, some twenty times a second, what an attempt is doing.
+
+Each sample stands for all the time since the one before. A thread can see a stack only while it
+holds the GIL, which would favour some lines, so two things are corrected:
+
+- A task that often lets go of the GIL would keep the sampler waiting for as long as it did so. The
+  switch interval is shortened to prevent that: see `threads.prompt_switching`.
+- The kernel cannot be interrupted, so the GIL is handed over at the entry of the next function that
+  it calls. That function has not yet run, and is left out of the sample.
+"""
 
 import contextlib
 import random
 import sys
 import threading
 from collections.abc import Sequence
-from time import monotonic, sleep, thread_time
+from time import monotonic, thread_time
 from types import FrameType
 from typing import Any, Protocol
 
 from . import stacks, threads
 from .meters import BusyClock, MemoryGauge
 from .model import Frame, Profile
-from .threads import Spot
-from .totals import Path, Totals
+from .threads import FrameCopy
+from .totals import CallPath, ProfileTotals
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.015, 0.05  # It grows with the attempt's age.
-_LONGEST_GLANCE = 0.005
-_LATE_SECONDS = 0.02
-_MOST_OF_THE_TIME = 0.005  # that sampling may take, however many threads there are
-_SECONDS_BETWEEN_WEIGHINGS = 0.25
-_KERNELS_SECONDS_A_RECORD = 1e-6  # at the most, for records of a usual size
-_MOST_SECONDS_DUE = 1  # so that a quick stretch does not hide a slow one
-_MOST_CALLS = 8  # of those in flight, in one sample
-_MOST_THREADS = 64  # that are searched for them
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.015, 0.05  # The pause grows with the attempt's age.
+_LARGEST_OVERHEAD = 0.005  # the share of a core that sampling may take
+_SECONDS_BETWEEN_MEMORY_CHECKS = 0.25
+_ENGINE_THREADS = 4  # the most that the engine adds to a task's process, this one included
+_MOST_CALLS = 8  # of those in flight under `concurrency`, in one sample
+_MOST_THREADS = 64  # that are searched for those calls
 _random = random.Random()  # The global generator is the job's.
 
 
-class Subject(Protocol):
-    """What the sampler needs of an attempt. Any thread may ask."""
+class SampledAttempt(Protocol):
+    """What the sampler needs to know of an attempt. It asks from its own thread."""
 
-    def records_moved(self) -> int: ...
     def is_program(self, module: str) -> bool: ...
     def step_functions(self) -> Sequence[tuple[str, str, Any]]: ...
     def coroutines(self) -> Sequence[Any]: ...
@@ -40,17 +45,20 @@ class Sampler:
     """Make it on the thread that runs the attempts, and put `begin` and `end` around each."""
 
     def __init__(self) -> None:
-        self.stack: tuple[Frame, ...] = ()  # the latest that was seen
+        self.stack: tuple[Frame, ...] = ()  # of the latest sample
         self._thread_id = threading.get_ident()
-        self._reader, self._clock, self._memory = stacks.StackReader(), BusyClock(), MemoryGauge()
+        self._most_threads = threading.active_count() + _ENGINE_THREADS
+        self._labeller = stacks.StackLabeller()
+        self._clock, self._memory = BusyClock(), MemoryGauge()
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._root: FrameType | None = None  # during an attempt, the frame that began it
-        self._subject: Subject | None = None
+        self._attempt: SampledAttempt | None = None
         self._stage: object = None
-        self._totals = Totals()
-        self._latest: list[tuple[Path, float]] = []  # with their shares of the last sample
-        self._began = self._sampled_at = self._weighed_at = self._cost = self._unsampled = 0.0
-        self._records, self._kernels_due, self._busy_share = 0, 0.0, 1.0
+        self._totals = ProfileTotals()
+        self._latest: list[CallPath] = []  # They share the time of the latest sample equally.
+        self._busy_share = 1.0  # of that time
+        self._began = self._sampled_at = self._memory_checked_at = 0.0
+        self._uncounted_seconds = 0.0
         self._thread = threading.Thread(target=self._run, name="overhand-profile", daemon=True)
         self._thread.start()
 
@@ -60,119 +68,100 @@ class Sampler:
 
     def begin(self, stage: object, seconds_to_fetch: float = 0) -> None:
         with self._lock:
-            self._totals, self._latest, self.stack, self._records = Totals(), [], (), 0
+            self._totals, self._latest, self.stack = ProfileTotals(), [], ()
             if seconds_to_fetch:
-                self._totals.add(Path((stacks.FETCHING,), False), 0, seconds_to_fetch)
+                self._totals.add(CallPath((stacks.FETCHING,), False), 0, seconds_to_fetch)
             if stage != self._stage:
-                self._stage, self._unsampled, self._kernels_due = stage, 0, 0
+                self._stage, self._uncounted_seconds = stage, 0
             self._clock.restart()
             self._memory.restart()
             self._began = self._sampled_at = monotonic()
-            self._root, self._subject = sys._getframe(1), None
+            self._root, self._attempt = sys._getframe(1), None
 
-    def follow(self, subject: Subject) -> None:
-        """Once the code has been loaded."""
-        self._subject, self._reader.is_program = subject, subject.is_program
+    def follow(self, attempt: SampledAttempt) -> None:
+        """Call this once the attempt's code has been loaded."""
+        self._attempt, self._labeller.is_program = attempt, attempt.is_program
 
     def so_far(self) -> Profile:
         with self._lock:
             return self._totals.profile()
 
     def end(self) -> Profile:
-        """An attempt too short to be sampled leaves its time to the next one that is."""
+        """An attempt too short to be sampled leaves its time to the stage's next one that is."""
         with self._lock:
-            self._root = self._subject = None
-            self._reader = stacks.StackReader()  # The old one would keep the attempt's buffers.
-            self._unsampled += monotonic() - self._sampled_at
+            self._root = self._attempt = None
+            self._labeller = stacks.StackLabeller()  # The old one keeps the attempt's buffers.
+            self._uncounted_seconds += monotonic() - self._sampled_at
             if self._latest:
-                self._count(0)
+                self._count()
             self._totals.peak_memory = self._memory.peak()
             return self._totals.profile()
 
     def _run(self) -> None:
-        while True:
-            age = monotonic() - self._began
-            pause = min(max(age / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            pause = max(pause, self._cost / _MOST_OF_THE_TIME)
-            due = monotonic() + pause
-            if self._closing.wait(pause):
-                return
-            if not self._root:
-                continue
-            began = thread_time()
-            with contextlib.suppress(Exception):  # A profile is not worth a failure.
-                frames = self._glance(is_late=monotonic() > due + _LATE_SECONDS)
-                with self._lock:
-                    if self._root and frames:
-                        self._sample(frames)
-            self._cost += (thread_time() - began - self._cost) / 8
+        cost = 0.0  # a moving average of the processor time that a sample takes
+        with contextlib.ExitStack() as prompt:
+            prompt.enter_context(threads.prompt_switching())
+            while True:
+                used = thread_time()
+                pause = min(max((monotonic() - self._began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                pause = max(pause, cost / _LARGEST_OVERHEAD)
+                # An even pace could fall into step with a loop in the task.
+                if self._closing.wait(pause * _random.uniform(0.8, 1.2)):
+                    return
+                if threading.active_count() > self._most_threads:
+                    prompt.close()  # It would slow down a job whose own threads want the GIL.
+                # A profile is not worth a failure.
+                with contextlib.suppress(Exception), self._lock:
+                    if self._root:
+                        self._sample(threads.stacks_of([self._thread_id], self._root)[0])
+                cost += (thread_time() - used - cost) / 8
 
-    def _glance(self, is_late: bool) -> list[Spot]:
-        """If it is late, a long call has held the GIL, and now is the time to see which."""
-        with contextlib.nullcontext() if is_late else threads.prompt_switching():
-            if not is_late:
-                sleep(_random.uniform(0, _LONGEST_GLANCE))
-            root = self._root
-            return threads.stacks_of([self._thread_id], root)[0] if root else []
-
-    def _sample(self, frames: list[Spot]) -> None:
+    def _sample(self, frames: list[FrameCopy]) -> None:
+        if stacks.has_just_been_entered(frames[-1]):
+            frames.pop()
+        self._latest = self._paths_of(frames)
+        self.stack = self._latest[0].frames
         now = monotonic()
-        entered = frames.pop() if stacks.has_just_been_entered(frames[-1]) else None
         seconds, self._sampled_at = now - self._sampled_at, now
-        self._latest = self._shares(frames, entered, seconds)
-        self.stack = max(self._latest, key=lambda one: one[1])[0].frames
         self._busy_share = self._clock.share_of(seconds)
-        self._count(seconds)
-        if now > self._weighed_at + _SECONDS_BETWEEN_WEIGHINGS:
-            self._weighed_at, self._totals.peak_memory = now, self._memory.peak()
+        self._uncounted_seconds += seconds
+        self._count()
+        if now > self._memory_checked_at + _SECONDS_BETWEEN_MEMORY_CHECKS:
+            self._memory_checked_at, self._totals.peak_memory = now, self._memory.peak()
 
-    def _count(self, seconds: float) -> None:
-        seconds, self._unsampled = seconds + self._unsampled, 0
+    def _count(self) -> None:
+        """Give the time that is not yet counted to the latest sample."""
+        seconds = self._uncounted_seconds / len(self._latest)
+        self._uncounted_seconds = 0
         busy = seconds * self._busy_share
-        for path, share in self._latest:
-            self._totals.add(path, share * busy, share * (seconds - busy))
+        for path in self._latest:
+            self._totals.add(path, busy, seconds - busy)
 
-    def _shares(
-        self, frames: list[Spot], entered: Spot | None, seconds: float
-    ) -> list[tuple[Path, float]]:
-        if not (subject := self._subject):
-            return [(self._reader.path(frames), 1)]
-        if not self._reader.steps:
-            self._reader.expect(subject.step_functions())
-        before, self._records = self._records, subject.records_moved()
-        due = self._kernels_due + max(self._records - before, 0) * _KERNELS_SECONDS_A_RECORD
-        self._kernels_due = min(due, _MOST_SECONDS_DUE)
-        if (path := self._reader.path(frames)).is_users:
-            return [(path, 1)]
-        if path.frames == (stacks.CALLING,) and (calls := self._calls(subject)):
-            return [(call, 1 / len(calls)) for call in calls]
-        # What the kernel cannot have needed for so few records went on the job's functions.
-        if not (suspects := self._reader.suspects(frames, entered)):
-            return [(path, 1)]
-        kernels = min(self._kernels_due / seconds, 1)
-        self._kernels_due -= kernels * seconds
-        shares = [(path, kernels), *((one, (1 - kernels) / len(suspects)) for one in suspects)]
-        return [(path, share) for path, share in shares if share > 0]
+    def _paths_of(self, frames: list[FrameCopy]) -> list[CallPath]:
+        if self._attempt and not self._labeller.steps:
+            self._labeller.expect(self._attempt.step_functions())
+        path = self._labeller.path(frames)
+        if self._attempt and path.frames == (stacks.CALLING,):
+            return self._calls_in_flight(self._attempt) or [path]
+        return [path]
 
-    def _calls(self, subject: Subject) -> list[Path]:
-        """Some of the calls that the attempt is waiting for. Those on threads come first, because
-        a coroutine that is running keeps all the others from doing so."""
-        reader, paths = self._reader, list[Path]()
-        others = {one.ident for one in threading.enumerate()} - {self._thread_id}
-        for frames in threads.stacks_of(_random.sample([*others], min(len(others), _MOST_THREADS))):
-            if any(map(stacks.is_making_calls, frames)):
-                path = reader.path(frames)
-                paths += [path] if path.is_users else reader.suspects(frames, None)
-            if len(paths) >= _MOST_CALLS:
-                break
-        if paths:
-            return paths
-        every = subject.coroutines()
-        for coroutine in _random.sample(every, len(every)):
-            frames = threads.awaiting_frames(coroutine)
-            is_a_call = frames and stacks.is_making_calls(frames[0])
-            if is_a_call and (path := reader.path(frames)).is_users:
-                paths.append(path)
-            if len(paths) >= _MOST_CALLS:
+    def _calls_in_flight(self, attempt: SampledAttempt) -> list[CallPath]:
+        """Some of the calls that the attempt is waiting for, chosen at random.
+
+        Those on threads come first, because a coroutine that is running, and so is on the event
+        loop's thread, keeps all the others from running.
+        """
+        others = list({thread.ident for thread in threading.enumerate()} - {self._thread_id})
+        on_threads = threads.stacks_of(_random.sample(others, min(len(others), _MOST_THREADS)))
+        coroutines = attempt.coroutines()
+        suspended = map(threads.awaiting_frames, _random.sample(coroutines, len(coroutines)))
+        paths: list[CallPath] = []
+        for candidates in (on_threads, suspended):
+            for frames in filter(stacks.is_a_call, candidates):
+                if (path := self._labeller.path(frames)).is_users:
+                    paths.append(path)
+                if len(paths) == _MOST_CALLS:
+                    break
+            if paths:
                 break
         return paths

@@ -1,4 +1,8 @@
-"""Telling a stack in the user's terms: their lines, their libraries, and the engine in a word."""
+"""Turning a stack into the frames that a user is shown.
+
+The user's own code is shown by line, and the libraries that it calls by function. The engine's
+frames are left out. A stack that has no others gets the name of the engine's part, as "reading".
+"""
 
 import dis
 import functools
@@ -14,13 +18,12 @@ from typing import Any
 from overhand_core.code.origins import OUR_PACKAGES
 
 from .model import Frame
-from .threads import Spot
-from .totals import Path
+from .threads import FrameCopy
+from .totals import CallPath
 
 FETCHING = Frame("fetching buckets")
 CALLING = Frame("calls in flight")
-PASSING = Frame("passing records on")
-_MERGING = Frame("merging")
+_PASSING = Frame("passing records on")
 _LOADING = Frame("loading the code")
 _ENTERING = Frame("entering functions")
 _SORTING = Frame("sorting and spilling")
@@ -30,108 +33,88 @@ _PARTS = {  # of the engine, by module
     "code.lasting": _ENTERING,
     "task.feeding": Frame("reading"),
     "task.sample": Frame("reading"),
-    "task.map": PASSING,
-    "task.batching": PASSING,
-    "task.piping": PASSING,
-    "steps.batches": PASSING,
+    "task.map": _PASSING,
+    "task.batching": _PASSING,
+    "task.piping": _PASSING,
+    "steps.batches": _PASSING,
     "task.calling": CALLING,
-    "task.reduce": _MERGING,
+    "task.reduce": Frame("merging"),
     "task.shuffling": _SORTING,
     "task.writing": Frame("writing"),
     "shuffle.sorting": _SORTING,
     "combine.combiner": Frame("combining"),
     "combine.check": Frame("checking the combiner"),
 }
-# The kernel calls the job's functions from these, and has no frames of its own.
-_CALLERS = {name for name, part in _PARTS.items() if part in (PASSING, CALLING, _MERGING)}
 _LIBRARIES = (
     *site.getsitepackages(),
     site.getusersitepackages(),
     os.path.dirname(os.__file__),
     "<",  # as in <frozen importlib._bootstrap>
 )
-_OPERATORS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP")
 _RESUME = dis.opmap["RESUME"]
 _MOST_FRAMES, _LONGEST_TEXT = 24, 120
 
 
-class StackReader:
+class StackLabeller:
     def __init__(self) -> None:
         self.is_program: Callable[[str], bool] = lambda module: False
-        self.steps: list[tuple[Frame, CodeType | None]] = []
+        self.steps: dict[CodeType | None, Frame] = {}  # by the code of the step's function
 
     def expect(self, steps: Sequence[tuple[str, str, Any]]) -> None:
-        """A pipeline's steps in this task, each as its label, its place and its function."""
-        self.steps = [(_own_frame_at(label, place), _code_of(one)) for label, place, one in steps]
+        """Take the pipeline's steps in this task, each as its label, its place and its function.
 
-    def path(self, frames: Sequence[Spot]) -> Path:
-        part, told = _OTHER, list[Frame]()
-        for frame in frames:
-            if _is_ours(frame):
-                part = part if told else _PARTS.get(_module_of(frame), part)
-            elif self._is_own(frame):
-                told.append(_own_frame(frame.code, _line_of(frame.code, frame.offset)))
-            elif told:
-                if not frame.code.co_filename.startswith("<frozen importlib"):
-                    told.append(_library_frame(frame))
-            elif step := self._step_of(frame):
-                told += step, _library_frame(frame)
-        if not told:
-            return Path((part,), False)
-        if part is _LOADING:  # What a library imports in its turn is no help.
-            told = [frame for frame in told if frame.is_own]
-        if len(told) > _MOST_FRAMES:
-            own = [frame for frame in told[_MOST_FRAMES // 2 :] if frame.is_own]
-            told = told[: _MOST_FRAMES // 2] + (own + told[-1:])[-_MOST_FRAMES // 2 :]
-        return Path((part, *told) if part in (_LOADING, _ENTERING) else tuple(told), True)
-
-    def suspects(self, frames: Sequence[Spot], entered: Spot | None) -> list[Path]:
-        """The job's functions that may have been running, if this stack shows only the kernel.
-
-        Python cannot be stopped within a builtin or an operator. If one of those is the last thing
-        that a function does, the next chance comes when the kernel has `entered` another.
+        When that function is a library's, its time goes to the line that added the step.
         """
-        if not frames or _module_of(frames[-1]) not in _CALLERS:
-            return []
-        found = [frame for frame, code in self.steps if not code]
-        codes = [code for _, code in self.steps if code and self._is_own_file(code)]
-        if entered and self._is_own(entered):
-            codes.append(entered.code)
-        found += (_own_frame(code, line) for code in set(codes) if (line := _last_operator(code)))
-        paths = [Path((frame,), True) for frame in found]
-        return paths or ([self.path([entered])] if entered and self._is_own(entered) else [])
+        for label, place, function in steps:
+            self.steps.setdefault(_code_of(function), _own_frame_at(label, place))
 
-    def _step_of(self, frame: Spot) -> Frame | None:
-        return next((step for step, code in self.steps if code is frame.code), None)
+    def path(self, frames: Sequence[FrameCopy]) -> CallPath:
+        part, shown = _OTHER, list[Frame]()
+        for frame in frames:
+            if _is_engines(frame):
+                if not shown:
+                    part = _PARTS.get(_engine_module(frame), part)
+            elif self._is_own(frame):
+                shown.append(_own_frame(frame))
+            elif shown:
+                if not frame.code.co_filename.startswith("<frozen importlib"):
+                    shown.append(_library_frame(frame))
+            elif step := self.steps.get(frame.code):
+                shown += step, _library_frame(frame)
+        if not shown:
+            return CallPath((part,), False)
+        if part is _LOADING:  # What a library imports in its turn is no help.
+            shown = [frame for frame in shown if frame.is_own]
+        if len(shown) > _MOST_FRAMES:  # Keep the start, the user's last lines, and the very end.
+            half = _MOST_FRAMES // 2
+            inner = [frame for frame in shown[half:-1] if frame.is_own] + shown[-1:]
+            shown = shown[:half] + inner[-half:]
+        if part in (_LOADING, _ENTERING):
+            shown.insert(0, part)
+        return CallPath(tuple(shown), True)
 
-    def _is_own(self, frame: Spot) -> bool:
-        if _is_ours(frame) or frame.code.co_filename == "<string>":  # as a dataclass's methods
+    def _is_own(self, frame: FrameCopy) -> bool:
+        filename = frame.code.co_filename
+        if filename == "<string>":  # generated code, such as a dataclass's methods
             return False
-        return self._is_own_file(frame.code) or self.is_program(_name_of(frame))
-
-    def _is_own_file(self, code: CodeType) -> bool:
-        return not code.co_filename.startswith(_LIBRARIES)
+        return not filename.startswith(_LIBRARIES) or self.is_program(frame.module)
 
 
-def has_just_been_entered(frame: Spot) -> bool:
-    """If so, the time until now was spent before it."""
+def has_just_been_entered(frame: FrameCopy) -> bool:
     return frame.code.co_code[frame.offset] == _RESUME
 
 
-def is_making_calls(frame: Spot) -> bool:
-    return _module_of(frame) == "task.calling"
+def is_a_call(frames: Sequence[FrameCopy]) -> bool:
+    """Whether this is the stack of one of the calls that `concurrency` makes."""
+    return "task.calling" in map(_engine_module, frames)
 
 
-def _name_of(frame: Spot) -> str:
-    return str(frame.module)
+def _engine_module(frame: FrameCopy) -> str:
+    return frame.module.removeprefix("overhand_core.")
 
 
-def _module_of(frame: Spot) -> str:
-    return _name_of(frame).removeprefix("overhand_core.")
-
-
-def _is_ours(frame: Spot) -> bool:
-    return _name_of(frame).partition(".")[0] in OUR_PACKAGES
+def _is_engines(frame: FrameCopy) -> bool:
+    return frame.module.partition(".")[0] in OUR_PACKAGES
 
 
 @functools.lru_cache(4096)
@@ -142,7 +125,7 @@ def _line_of(code: CodeType, offset: int) -> int:
 
 
 def _code_of(function: Any) -> CodeType | None:
-    """None for a builtin."""
+    """The code that a call of it starts in, or None for a builtin."""
     while isinstance(function, functools.partial):
         function = function.func
     function = getattr(function, "__func__", function)
@@ -151,20 +134,9 @@ def _code_of(function: Any) -> CodeType | None:
     return function.__code__ if inspect.isfunction(function) else None
 
 
-@functools.lru_cache(1024)
-def _last_operator(code: CodeType) -> int | None:
-    """Its line, unless a call follows it."""
-    for one in reversed(list(dis.get_instructions(code))):
-        if one.opname in _OPERATORS and one.positions:
-            line: int | None = one.positions.lineno
-            return line
-        if one.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
-            break
-    return None
-
-
-def _own_frame(code: CodeType, line: int) -> Frame:
-    return _own_frame_at(code.co_qualname.rpartition("<locals>.")[2], f"{code.co_filename}:{line}")
+def _own_frame(frame: FrameCopy) -> Frame:
+    function = frame.code.co_qualname.rpartition("<locals>.")[2]
+    return _own_frame_at(function, f"{frame.code.co_filename}:{_line_of(frame.code, frame.offset)}")
 
 
 def _own_frame_at(function: str, place: str) -> Frame:
@@ -173,11 +145,11 @@ def _own_frame_at(function: str, place: str) -> Frame:
     return Frame(_text(function), _text(os.path.basename(place)), _text(source.strip()), True)
 
 
-def _library_frame(frame: Spot) -> Frame:
+def _library_frame(frame: FrameCopy) -> Frame:
     """Without its line, since that would only scatter its time."""
-    return Frame(_text(frame.code.co_qualname), _text(_name_of(frame)))
+    return Frame(_text(frame.code.co_qualname), _text(frame.module))
 
 
 def _text(text: str) -> str:
-    """Short, and fit to be sent, which a file's name need not be."""
+    """Cut short, and made valid UTF-8, which a file's name need not be."""
     return sys.intern(text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode())

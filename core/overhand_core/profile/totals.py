@@ -9,24 +9,26 @@ MOST_STACKS = 200
 _MOST_HOT_LINES = 20
 
 
-class Path(NamedTuple):
-    frames: tuple[Frame, ...]
-    is_users: bool
+class CallPath(NamedTuple):
+    """A stack as the user is shown it."""
+
+    frames: tuple[Frame, ...]  # the outermost first
+    is_users: bool  # whether a function of the job was running
 
 
-class Totals:
+class ProfileTotals:
     def __init__(self, profiles: Iterable[Profile | None] = ()) -> None:
         self.peak_memory = 0
-        self._seconds: dict[Path, tuple[float, float]] = {}  # busy, and waiting
+        self._seconds: dict[CallPath, tuple[float, float]] = {}  # busy, and waiting
         for profile in filter(None, profiles):
             self.include(profile)
 
-    def add(self, path: Path, busy: float, waiting: float) -> None:
+    def add(self, path: CallPath, busy: float, waiting: float) -> None:
         self._add(path, busy, waiting)
         if len(self._seconds) > 2 * MOST_STACKS:
             self._trim()
 
-    def _add(self, path: Path, busy: float, waiting: float) -> None:
+    def _add(self, path: CallPath, busy: float, waiting: float) -> None:
         before = self._seconds.get(path, (0, 0))
         self._seconds[path] = before[0] + busy, before[1] + waiting
 
@@ -34,7 +36,7 @@ class Totals:
         self.peak_memory = max(self.peak_memory, profile.peak_memory)
         for stack in profile.stacks:
             frames = tuple(profile.frames[index] for index in stack.frames)
-            self.add(Path(frames, stack.is_users), stack.busy, stack.waiting)
+            self.add(CallPath(frames, stack.is_users), stack.busy, stack.waiting)
 
     def _trim(self) -> None:
         """The lightest stacks lose their innermost frames, so their time stays with the callers."""
@@ -42,16 +44,16 @@ class Totals:
             paths = (path for path in self._seconds if path.frames)
             lightest = sorted(paths, key=lambda path: sum(self._seconds[path]))[:excess]
             for path, seconds in [(path, self._seconds.pop(path)) for path in lightest]:
-                self._add(Path(path.frames[:-1], path.is_users), *seconds)
+                self._add(CallPath(path.frames[:-1], path.is_users), *seconds)
 
     def profile(self) -> Profile:
         self._trim()
         indices: dict[Frame, int] = {}
-        stacks = tuple(
-            Stack(tuple(indices.setdefault(one, len(indices)) for one in frames), is_users, *times)
-            for (frames, is_users), times in self._seconds.items()
-        )
-        return Profile(tuple(indices), stacks, self.peak_memory)
+        stacks = []
+        for path, (busy, waiting) in self._seconds.items():
+            frames = tuple(indices.setdefault(frame, len(indices)) for frame in path.frames)
+            stacks.append(Stack(frames, path.is_users, busy, waiting))
+        return Profile(tuple(indices), tuple(stacks), self.peak_memory)
 
     def of_stage(self, name: str) -> StageProfile:
         every = self._seconds.items()
@@ -64,8 +66,8 @@ class Totals:
         lines: dict[tuple[str, str], tuple[float, float]] = {}
         for path, (busy, waiting) in self._seconds.items():
             # From the inside, so that a line comes before a caller that has no other time.
-            own = ((one.place, one.source) for one in reversed(path.frames) if one.is_own)
-            for line in dict.fromkeys(own):
+            own = ((frame.place, frame.source) for frame in reversed(path.frames) if frame.is_own)
+            for line in dict.fromkeys(own):  # once each, even in a recursion
                 before = lines.get(line, (0, 0))
                 lines[line] = before[0] + busy + waiting, before[1] + waiting
         hottest = sorted(lines, key=lambda line: -lines[line][0])[:_MOST_HOT_LINES]

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from overhand_core.plan.graph import Phase, Stage
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import Profile, Sighting, StageProfile, total_seconds
-from overhand_core.profile.totals import Totals
+from overhand_core.profile.totals import ProfileTotals
 
 _IDLE_SECONDS_WORTH_A_WORD, _IDLE_SHARE_WORTH_A_WORD = 5, 0.4
 _CARRIES_STATE = "the job keeps state from one record to the next"
@@ -20,7 +20,7 @@ class StageProfiler:
         self.sightings: dict[AttemptId, Sighting] = {}
         self.carries_state = False
         self.idle_seconds = 0.0  # of slots that had nothing to do while its tasks ran
-        self._spec, self._ended = spec, Totals()
+        self._spec, self._ended = spec, ProfileTotals()
         self._summary: StageProfile | None = None
 
     def saw(self, attempt: AttemptId, sighting: Sighting) -> None:
@@ -39,8 +39,8 @@ class StageProfiler:
         self._ended.include(profile)
         self._summary = None
 
-    def totals(self) -> Totals:
-        return Totals(
+    def totals(self) -> ProfileTotals:
+        return ProfileTotals(
             [self._ended.profile(), *(sighting.profile for sighting in self.sightings.values())]
         )
 

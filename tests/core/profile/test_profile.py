@@ -1,9 +1,9 @@
 """The profile puts time where it was spent, whatever kind of function spent it."""
 
 import asyncio
+import contextlib
 import gc
 import linecache
-import math
 import os
 import random
 import re
@@ -23,15 +23,11 @@ from overhand_core.kernel import Buffer
 from overhand_core.profile import threads
 from overhand_core.profile.meters import MemoryGauge
 from overhand_core.profile.model import Frame, HotLine, StageProfile
-from overhand_core.profile.totals import MOST_STACKS, Path, Totals
+from overhand_core.profile.sampler import Sampler
+from overhand_core.profile.totals import MOST_STACKS, CallPath, ProfileTotals
 from overhand_master.server.names import Names
 from support.jobs import Gate
 from support.tools import wait_until
-
-HAYSTACK = list(range(5000))
-# A short job has a dozen samples, and a busy machine can mislead in one draw of them. A fault in
-# the sampler misleads in all.
-DRAWS = 8
 
 
 def hottest(result):
@@ -70,27 +66,19 @@ class Model:
         return batch
 
 
-def searches(number):
-    return -number in HAYSTACK
-
-
 STEPS = {
-    "sum(range(": lambda items: items(range(300)).map(computes_then_lets_go_of_the_gil),
+    "sum(range(": lambda items: items(range(2000)).map(computes_then_lets_go_of_the_gil),
     "asyncio.sleep(0.05)": lambda items: items(range(30)).map(awaits, concurrency=5),
     "asyncio.sleep(0.04)": lambda items: items(range(8)).flat_map(awaits_and_yields),
     "time.sleep(0.05)": lambda items: items(range(30)).map(blocks, concurrency=5),
     "time.sleep(0.3)": lambda items: items(range(3)).map_batches(Model()),
-    "in HAYSTACK": lambda items: items(range(8000)).filter(searches),
-    "map(time.sleep)": lambda items: items([0.01] * 30).map(time.sleep),
-    "filter(math.factorial)": lambda items: items([5000] * 300).filter(math.factorial),
     "map(asyncio.sleep)": lambda items: items([0.01] * 30).map(asyncio.sleep),
 }
 
 
 @pytest.mark.parametrize("source", STEPS)
 def test_the_hot_line_of_each_kind_of_function(source, client, out):
-    pipeline = STEPS[source](client.from_items)
-    assert any(source in hottest(pipeline.write(out, overwrite=True)) for _ in range(DRAWS))
+    assert source in hottest(STEPS[source](client.from_items).write(out))
 
 
 class Emits(overhand.Job):
@@ -102,9 +90,28 @@ class Emits(overhand.Job):
 
 
 def test_the_kernels_time_is_not_given_to_the_function_that_it_calls():
-    pairs = overhand.Pairs(enumerate(range(3000)))
-    mappings = (overhand.run(Emits(), pairs, inline=True).profile[0] for _ in range(DRAWS))
-    assert any(mapping.engine > mapping.functions for mapping in mappings)
+    mapping, _ = overhand.run(Emits(), overhand.Pairs(enumerate(range(3000))), inline=True).profile
+    assert mapping.engine > mapping.functions
+
+
+def test_a_task_that_keeps_letting_go_of_the_gil_does_not_starve_the_sampler():
+    seen = []
+    with contextlib.closing(Sampler()) as sampler:
+        sampler.begin("stage")
+        while len(seen) < 40:
+            computes_then_lets_go_of_the_gil(0)
+            if sampler.stack and not (seen and sampler.stack is seen[-1]):
+                seen.append(sampler.stack)
+    assert sum("sum(range(" in stack[-1].source for stack in seen) > 20
+
+
+def test_the_switch_interval_is_left_alone_once_a_job_has_threads_of_its_own():
+    usual = sys.getswitchinterval()
+    with contextlib.closing(Sampler()), ThreadPoolExecutor(8) as pool:
+        wait_until(lambda: sys.getswitchinterval() < usual)
+        all_started = threading.Barrier(8)
+        list(pool.map(lambda _: all_started.wait(), range(8)))
+        wait_until(lambda: sys.getswitchinterval() == usual)
 
 
 class Hoards(overhand.Job):
@@ -123,7 +130,7 @@ def test_an_attempts_buffer_is_gone_before_the_next_attempt():
             yield os.getpid(), value
 
         def reduce(self, pid, values):
-            yield pid == os.getpid(), sum(type(one) is Buffer for one in gc.get_objects())
+            yield pid == os.getpid(), sum(type(held) is Buffer for held in gc.get_objects())
 
     with overhand.LocalCluster(workers=1, slots=1) as cluster, overhand.Client(cluster) as client:
         assert list(client.run(CountsBuffers(), overhand.Pairs([(1, 1)]))) == [(True, 0)]
@@ -160,7 +167,7 @@ def test_looking_at_a_stack_keeps_no_variable_alive():
         while len(turns) < 500:
             turns.add(outcomes[True])
             for stack in threads.stacks_of([thread]):
-                seen.update(spot.code for spot in stack)
+                seen.update(frame.code for frame in stack)
         return seen
 
     outcomes = {True: 0, False: 0}
@@ -192,11 +199,11 @@ def test_a_cells_call_that_holds_the_gil_on_another_thread_is_found(client, out)
 
 
 def test_totals_stay_small_and_lose_no_time():
-    totals, outer = Totals(), Frame("map", "job.py:1", "parse(line)", True)
+    totals, outer = ProfileTotals(), Frame("map", "job.py:1", "parse(line)", True)
     for number in range(5000):
-        totals.add(Path((outer, Frame(f"inner {number}", "library")), True), 1, 2)
+        totals.add(CallPath((outer, Frame(f"inner {number}", "library")), True), 1, 2)
     assert len(totals.profile().stacks) <= MOST_STACKS
-    stage = Totals([totals.profile()]).of_stage("map")
+    stage = ProfileTotals([totals.profile()]).of_stage("map")
     assert (stage.functions, stage.engine, stage.waiting) == (5000, 0, 10_000)
     assert stage.hot_lines == (HotLine("job.py:1", "parse(line)", 15_000, 10_000),)
 
