@@ -15,9 +15,15 @@ SHORT_FOR_PYTHON := $(SHORT) bad_input fingerprints fresh_start graphs kernel_sh
 	loop_variables profile shipping spelling travelling_functions witness
 SHORT_FOR_LIBRARIES := $(SHORT) cli columns docker_engine parquet remote security values_as_data
 
+# The quick suite has a few files for each layer. None needs Docker, Java, S3 or a browser.
+QUICK := cli cluster up_settings aggregates pipeline_mistakes pipeline_steps bad_input shipping \
+	annotations fresh_start outputs splits values_as_data keys kernel_shortcuts planner settings \
+	declarations hooks retries skipping reuse_edits protocol scheduler security services machines \
+	released_formats
+
 tests_named = $(foreach name,$(1),$(shell find tests -name test_$(name).py))
 
-.PHONY: demo test test-newest test-lowest lint proto describe-journal bench simulate soak fuzz clean
+.PHONY: demo test test-quick test-newest test-lowest lint proto describe-journal bench simulate soak fuzz clean
 
 demo: $(VENV)/installed
 	OVERHAND_CLUSTER=local $(BIN)/overhand run examples/wordcount.py examples/data/harbour.txt \
@@ -29,6 +35,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/python -m compileall -q client core master proto worker tests/support
 	$(BIN)/python $(PYTEST)
+
+test-quick: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q client core master proto worker tests/support
+	$(BIN)/python $(PYTEST) $(call tests_named,$(QUICK))
 
 test-newest: build/newest/installed
 	PYTHONDONTWRITEBYTECODE= build/newest/bin/python $(PYTEST) $(call tests_named,$(SHORT_FOR_PYTHON))
