@@ -21,7 +21,17 @@ MASTER, WORKER = "overhand-master", "overhand-worker"
 CHUNK_BYTES = 512 << 10
 PROBE_SECONDS = 4
 RpcError = grpc.RpcError
-_POLLER = "GRPC_POLL_STRATEGY"
+
+# A client's program may fork, and gRPC starts its threads again in the child, even in one that is
+# about to run another program. The child needs those threads if it is to make a client of its own.
+# These settings keep them from killing it.
+_FORK_SAFE_VARIABLES = {
+    # The epoll thread aborts if its descriptor is closed, as `subprocess` does before it execs.
+    "GRPC_POLL_STRATEGY": "poll",
+    # The event engine's poller walks its list of sockets to shut each one down, and follows a link
+    # that the restarted threads may have freed by then. This keeps the sockets out of that list.
+    "GRPC_EXPERIMENTS": "-event_engine_client",
+}
 
 _BOTH_ENDS = [
     ("grpc.max_receive_message_length", 512 << 20),  # a job of 200,000 files is one message
@@ -55,25 +65,24 @@ def _settings(certificate: str, role: str) -> tuple[grpc.ChannelCredentials, lis
 
 
 def blocking_channel(connection: Connection) -> grpc.Channel:
-    with _without_epoll():
+    with _fork_safe_settings():
         return grpc.secure_channel(connection.address, *_settings(connection.certificate, MASTER))
 
 
 @contextlib.contextmanager
-def _without_epoll() -> Iterator[None]:
-    """In a forked child, gRPC's epoll thread aborts if its descriptor is closed.
+def _fork_safe_settings() -> Iterator[None]:
+    """Set the variables for as long as gRPC takes to read them, which it does once, as it starts.
 
-    That would kill a few in a hundred of the programs that a client starts with `preexec_fn`. gRPC
-    reads the variable once, as it starts, and the daemons that a client starts are better without.
+    The user's own values win. None of ours stays set, so no program that is started later has them.
     """
-    if _POLLER in os.environ:
-        yield
-        return
-    os.environ[_POLLER] = "poll"
+    unset = _FORK_SAFE_VARIABLES.keys() - os.environ.keys()
+    for name in unset:
+        os.environ[name] = _FORK_SAFE_VARIABLES[name]
     try:
         yield
     finally:
-        os.environ.pop(_POLLER, None)
+        for name in unset:
+            os.environ.pop(name, None)
 
 
 def channel(address: str, certificate: str, role: str) -> grpc.aio.Channel:

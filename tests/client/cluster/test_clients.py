@@ -124,7 +124,34 @@ print(endings)
 """
 
 
-def test_programs_that_a_client_starts_are_not_aborted_by_grpcs_poller(cluster):
-    """gRPC's own handler for a fork can still crash one, far more rarely: see docs/reference.md."""
+def test_programs_that_a_client_starts_are_not_killed_by_grpc(cluster):
     finished = python("-c", FORKING, OVERHAND_CLUSTER=cluster.connection_file)
-    assert ast.literal_eval(finished.stdout) - {-signal.SIGSEGV} == {0}
+    assert finished.stdout == "{0}\n"
+
+
+FORKING_CLIENTS = """
+import multiprocessing, os, threading, overhand
+
+def count(n):
+    assert not {"GRPC_POLL_STRATEGY", "GRPC_EXPERIMENTS"} & os.environ.keys()
+    return overhand.from_items(range(n)).count()
+
+def keep_calling():
+    while not is_done.is_set():
+        client.jobs()
+
+is_done = threading.Event()
+with overhand.Client() as client:
+    assert count(1) == 1
+    caller = threading.Thread(target=keep_calling)
+    caller.start()
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        print(pool.map(count, range(6), chunksize=1), count(6))
+    is_done.set()
+    caller.join()
+"""
+
+
+def test_children_forked_during_calls_make_their_own_clients(cluster):
+    finished = python("-c", FORKING_CLIENTS, OVERHAND_CLUSTER=cluster.connection_file)
+    assert finished.stdout == "[0, 1, 2, 3, 4, 5] 6\n"
