@@ -218,7 +218,9 @@ class Agent:
             self._report(Report(attempt, ending))
 
     async def _sync_output(self, result: TaskResult, staging: str) -> None:
-        if not (paths := [one.path for one in result.files if not filesystem.is_remote(one.path)]):
+        if not (
+            paths := [file.path for file in result.files if not filesystem.is_remote(file.path)]
+        ):
             return
         if not self._is_temporary:
             # After a power cut, the master will trust the files that its journal names.
@@ -273,7 +275,11 @@ class Agent:
 
     def _ask_to_shed(self, job: str) -> list[asyncio.Task[None]]:
         """So that what slow attempts have done can be kept. They will not be reported."""
-        slow = [one for one, pulse in self._pulses.items() if one.job == job and pulse.fraction]
+        slow = [
+            attempt
+            for attempt, pulse in self._pulses.items()
+            if attempt.job == job and pulse.fraction
+        ]
         for attempt in slow:
             del self._pulses[attempt]
             self.runner.shed(attempt)

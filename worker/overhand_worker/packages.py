@@ -37,11 +37,12 @@ class Packages:
 
     def expect(self, job: str, shipments: Sequence[Shipment]) -> None:
         ours = self._announced or environment.here()
-        suitable = [one for one in shipments if ours.id in one.chosen_for]
+        suitable = [shipment for shipment in shipments if ours.id in shipment.chosen_for]
         suitable += (
-            one
-            for one in shipments
-            if one.system == ours.system and one.relies_on.items() <= ours.packages.items()
+            shipment
+            for shipment in shipments
+            if shipment.system == ours.system
+            and shipment.relies_on.items() <= ours.packages.items()
         )
         self._shipments[job] = next(iter(suitable), None)
 
@@ -55,7 +56,7 @@ class Packages:
                 "another Python, platform or packages. Submit the job again."
             )
         sets = {_LIBRARIES: shipment.libraries, _OWN: shipment.own}
-        self._in_use[job] = {digest_of(*one) for one in sets.items()}
+        self._in_use[job] = {digest_of(*package_set) for package_set in sets.items()}
         return Sites(*[await self._site(kind, archives) for kind, archives in sets.items()])
 
     async def forget(self, job: str) -> None:

@@ -206,7 +206,9 @@ class Runner:
         first = task.attempt.index % len(holders)
         try:
             async with asyncio.TaskGroup() as group:
-                takes = [group.create_task(take(one)) for one in holders[first:] + holders[:first]]
+                takes = [
+                    group.create_task(take(peer)) for peer in holders[first:] + holders[:first]
+                ]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         runs = (run for taken in takes for run in taken.result())

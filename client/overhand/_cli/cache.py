@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import time
 from collections.abc import Callable
 
 from overhand import _display as display
@@ -11,7 +10,7 @@ from overhand_core.plan.graph import Keeping
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
-from .jobs import print_table
+from .jobs import local_time, print_table
 from .run import add_cluster_argument
 
 
@@ -45,7 +44,7 @@ def _cache(options: argparse.Namespace) -> None:
         return
     if options.action:
         print(f"Cleared {format_size(kept.cleared_bytes)}.")
-    folder, size = printable(kept.folder), format_size(sum(one.size for one in kept.work))
+    folder, size = printable(kept.folder), format_size(sum(work.size for work in kept.work))
     if not kept.work:
         print(f"Nothing is kept in {folder}.")
         return
@@ -60,12 +59,12 @@ def _row(work: KeptWork) -> tuple[object, ...]:
         f"running job {work.job}" if work.is_running else purpose,
         f"{work.tasks:,}",
         format_size(work.size),
-        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(work.used_at)),
+        local_time(work.used_at),
     )
 
 
 def _kept(cluster: str | None, is_clearing: bool) -> Kept:
-    """Where the next job would look."""
+    """List, or clear, the kept work that the next job would use."""
     from overhand._cluster import compose  # `overhand --help` need not load these.
     from overhand._cluster.client import Client
     from overhand_core.reuse import shelf

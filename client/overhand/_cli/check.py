@@ -4,6 +4,7 @@ import argparse
 import textwrap
 from collections.abc import Callable
 
+from overhand._results.summary import counted
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed, SetupError, UsageError
 from overhand_core.settings import whole_number
@@ -40,7 +41,7 @@ def _prepared(options: argparse.Namespace) -> Submission:
         loaded = loading.load_file(options.job)
     except UsageError as error:
         if is_script and isinstance(error.__context__, SetupError | IndexError):
-            raise refusal from None  # It takes its actions, or its arguments, as it is imported.
+            raise refusal from None  # The script runs actions, or reads arguments, on import.
         raise
     if is_script and not loading.jobs_in(loaded[0]):
         raise refusal
@@ -62,4 +63,4 @@ def _check(options: argparse.Namespace) -> None:
                 problems += 1
                 print(textwrap.indent(problem, " " * 9))
     if problems:
-        raise JobFailed(f"{submission.name} has {problems} problem{'s' * (problems > 1)}.")
+        raise JobFailed(f"{submission.name} has {counted(problems, 'problem')}.")

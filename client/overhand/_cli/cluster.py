@@ -5,6 +5,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from overhand._display import say
+from overhand._results.summary import counted
+
+from .run import add_command
 
 if TYPE_CHECKING:
     from overhand._compose.project import Project
@@ -15,12 +18,7 @@ Action = Callable[["Project", Options], None]
 
 def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     def add(name: str, action: Action, summary: str, example: str) -> argparse.ArgumentParser:
-        parser = add_parser(
-            name,
-            help=summary[0].lower() + summary[1:-1],
-            description=summary,
-            epilog=f"example: overhand {name} {example}",
-        )
+        parser = add_command(add_parser, name, summary, example)
         parser.add_argument(
             "--cluster",
             metavar="compose:NAME",
@@ -105,6 +103,6 @@ def _down(project: "Project", options: Options) -> None:
 
 
 def _print_size(project: "Project", workers: int) -> None:
-    print(f"The cluster {project.name} has {workers} worker{'s' * (workers != 1)}.")
+    print(f"The cluster {project.name} has {counted(workers, 'worker')}.")
     if not workers:
         print(f"Jobs will wait until you run {project.command('scale N')}.")

@@ -16,7 +16,7 @@ from overhand_core.messages.status import JobStatus, State
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
-from .run import add_cluster_argument
+from .run import add_cluster_argument, add_command
 
 if TYPE_CHECKING:
     from overhand._cluster.client import Client
@@ -27,14 +27,8 @@ _COLOURS = {"succeeded": "green", "alive": "green", "running": "blue", "failed":
 
 def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     def add(action: Callable[["Client", Options], None], example: str) -> argparse.ArgumentParser:
-        summary = action.__doc__ or ""
-        name = action.__name__.lstrip("_")
-        parser = add_parser(
-            name,
-            help=summary[0].lower() + summary[1:-1],
-            description=summary,
-            epilog=f"example: overhand {name} {example}",
-        )
+        """The command takes its name and its help from the function that carries it out."""
+        parser = add_command(add_parser, action.__name__.lstrip("_"), action.__doc__ or "", example)
         if "3f9a" in example:
             parser.add_argument("id", metavar="ID", help="a job's id, or the start of it")
         parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
@@ -68,7 +62,7 @@ def _jobs(client: "Client", options: Options) -> None:
             job.name,
             job.state,
             _progress(job),
-            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.submitted_at)),
+            local_time(job.submitted_at),
             f"{job.seconds:.1f} s",
         )
         for job in jobs
@@ -76,10 +70,14 @@ def _jobs(client: "Client", options: Options) -> None:
     _print(options, jobs, ("ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "TIME"), rows)
 
 
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
 def _progress(job: JobStatus) -> str:
     if job.state is State.SUCCEEDED or not job.stages:
         return ""
-    stage = next((one for one in job.stages if one.done < one.tasks), job.stages[-1])
+    stage = next((stage for stage in job.stages if stage.done < stage.tasks), job.stages[-1])
     return f"{stage_name(stage)} {stage.fraction:.0%}"
 
 
@@ -201,9 +199,9 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
-        styles = (
-            _COLOURS.get(cell, "") if name == "STATE" else ""
-            for name, cell in zip(headings, row, strict=True)
-        )
-        table.add_row(*map(Text, (printable(str(cell)) for cell in row), styles))
+        cells = [Text(printable(str(cell))) for cell in row]
+        if "STATE" in headings:
+            state = cells[headings.index("STATE")]
+            state.style = _COLOURS.get(state.plain, "")
+        table.add_row(*cells)
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)

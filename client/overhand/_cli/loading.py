@@ -10,7 +10,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ def users_code(problem: str, passing: tuple[type[Exception], ...] = ()) -> Itera
 
 
 def _import(path: Path) -> types.ModuleType:
-    """As Python would: beside its siblings, and within its package if it is in one."""
+    """Import a file as Python would: beside its siblings, and within any package it is in."""
     root = path.parent
     while (root / "__init__.py").exists():
         root = root.parent
@@ -102,11 +102,14 @@ def _choose(module: types.ModuleType, filename: str, name: str) -> type[Job] | J
     jobs = jobs_in(module)
     if name in jobs:
         return jobs[name]
-    own = [k for k, v in jobs.items() if isinstance(v, type) and v.__module__ == module.__name__]
+    own = [
+        key
+        for key, job in jobs.items()
+        if isinstance(job, type) and job.__module__ == module.__name__
+    ]
+    chains = [key for key, job in jobs.items() if isinstance(job, Chain)]
     # A file with one chain is about that chain, and its classes are the steps.
-    candidates = (
-        [key for key, value in jobs.items() if isinstance(value, Chain)] or own or list(jobs)
-    )
+    candidates = chains or own or list(jobs)
     if name and not jobs:
         raise UsageError(f"{filename} has no job, function or dataset called {name}.")
     if not candidates:
@@ -126,15 +129,14 @@ def _choose(module: types.ModuleType, filename: str, name: str) -> type[Job] | J
 
 def _instantiate(chosen: type[Job] | Job, assignments: list[str]) -> tuple[Job, dict[str, Any]]:
     kind = chosen if isinstance(chosen, type) else type(chosen)
-    signature = signature_of(kind).parameters.values() if chosen is kind else []
-    arguments = {p.name: p for p in signature if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    arguments = named_parameters(kind) if chosen is kind else {}
     hints = hints_of(kind) | hints_of(kind.__init__)
     defaults = {name: None for name in hints if name != "return"} | {
         name: value
         for name, value in inspect.getmembers_static(chosen)
         if not callable(value) and not hasattr(value, "__get__")
     }
-    defaults |= {name: None if p.default is p.empty else p.default for name, p in arguments.items()}
+    defaults |= {name: default_of(parameter) for name, parameter in arguments.items()}
     known = [name for name in defaults if name[0] != "_" and name not in (*HOOKS, *HELPERS)]
     values = {}
     for assignment in assignments:
@@ -153,6 +155,19 @@ def _instantiate(chosen: type[Job] | Job, assignments: list[str]) -> tuple[Job, 
         job = chosen(**given) if isinstance(chosen, type) else chosen
     vars(job).update(values)
     return job, settings
+
+
+def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The parameters that -p can set: all but *args and **kwargs."""
+    return {
+        name: parameter
+        for name, parameter in signature_of(function).parameters.items()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    }
+
+
+def default_of(parameter: inspect.Parameter) -> Any:
+    return None if parameter.default is parameter.empty else parameter.default
 
 
 def split_assignment(assignment: str) -> tuple[str, str]:
@@ -179,7 +194,7 @@ def hints_of(owner: Any) -> dict[str, Any]:
 def convert(name: str, text: str, kind: Any) -> Any:
     value: Any = text
     options = typing.get_args(kind) if typing.get_origin(kind) in _UNIONS else [kind]
-    containers = (list, tuple, set, frozenset, typing.get_origin(typing.Sequence))
+    containers = (list, tuple, set, frozenset, dict, Sequence)
     if name in ("input_format", "output_format", "partitioner") and text != "None":
         raise UsageError(f"-p cannot set {name}. Set it in Python, as an attribute of the job.")
     try:
@@ -191,11 +206,11 @@ def convert(name: str, text: str, kind: Any) -> Any:
             return None
         if bool in options:
             value = _WORDS_FOR_BOOLS.get(text.lower(), text)
-        elif any(
-            (typing.get_origin(option) or option) in (*containers, dict) for option in options
-        ):
-            is_json = text.startswith(("[", "{"))
-            value = msgspec.json.decode(text) if is_json else text.split(",") if text else []
+        elif any((typing.get_origin(option) or option) in containers for option in options):
+            if text.startswith(("[", "{")):
+                value = msgspec.json.decode(text)
+            else:
+                value = text.split(",") if text else []
         elif kind in (int, float):
             return kind(text)
         elif kind is bytes:

@@ -17,7 +17,7 @@ from overhand._dataset.dataset import Dataset
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import parents_first
 from overhand._submit.submission import Submission
-from overhand_core.annotations import annotations_of, signature_of
+from overhand_core.annotations import annotations_of
 from overhand_core.api.job import Job
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.formats.base import Format
@@ -76,7 +76,7 @@ def run_script(options: argparse.Namespace) -> NoReturn:
 
 
 def find(module: types.ModuleType, filename: str, name: str, has_input: bool) -> Pipeline | None:
-    """None if a job is meant. Where the file has jobs too, a pipeline has to be named."""
+    """The file's pipeline, or None if a job is meant. Beside jobs, a pipeline has to be named."""
     defined: dict[str, Any] = vars(module)
     if name:
         is_pipeline = isinstance(defined.get(name), Dataset | types.FunctionType)
@@ -94,21 +94,20 @@ def find(module: types.ModuleType, filename: str, name: str, has_input: bool) ->
 
 
 def _functions(module: types.ModuleType) -> list[str]:
-    own = {
-        name: value
-        for name, value in vars(module).items()
-        if inspect.isfunction(value) and value.__module__ == module.__name__
-    }
-    return [
-        name
-        for name, function in own.items()
-        if name == "pipeline" or (name[0] != "_" and "Dataset" in str(annotations_of(function)))
-    ]
+    names = []
+    for name, value in vars(module).items():
+        if not inspect.isfunction(value) or value.__module__ != module.__name__:
+            continue
+        if name == "pipeline" or (name[0] != "_" and "Dataset" in str(annotations_of(value))):
+            names.append(name)
+    return names
 
 
 def _last_datasets(module: types.ModuleType) -> list[str]:
-    """Those that no other is made from."""
-    nodes = {name: one._node for name, one in vars(module).items() if isinstance(one, Dataset)}
+    """The names of the module's datasets from which no other dataset is made."""
+    nodes = {
+        name: value._node for name, value in vars(module).items() if isinstance(value, Dataset)
+    }
     used = {parent for node in parents_first(list(nodes.values())) for parent in node.parents}
     return [name for name, node in nodes.items() if node not in used]
 
@@ -120,7 +119,8 @@ def prepared(pipeline: Pipeline, options: argparse.Namespace) -> Submission:
                 f"The dataset in {options.job} names its own input. Leave out {options.input[0]}, "
                 "or write a function that takes a dataset and returns one."
             )
-        dataset, (_, settings) = pipeline, _parameters(options, {}, {})
+        dataset = pipeline
+        _, settings = _parameters(options, {}, {})
     else:
         dataset, settings = _built(pipeline, options)
     settings |= settings_in(options)
@@ -136,7 +136,7 @@ def prepared(pipeline: Pipeline, options: argparse.Namespace) -> Submission:
 
 
 def settings_in(options: argparse.Namespace) -> dict[str, Any]:
-    """Those that have options of their own, and were given."""
+    """The settings that were given by options of their own, rather than by -p."""
     given = {name: getattr(options, name, None) for name in ("reducers", "reuse", "resume")}
     return {
         name: value for name, value in given.items() if value is not None and value is not False
@@ -146,16 +146,19 @@ def settings_in(options: argparse.Namespace) -> dict[str, Any]:
 def _built(
     function: Callable[..., Any], options: argparse.Namespace
 ) -> tuple[Dataset[Any], dict[str, Any]]:
-    """Each parameter that has no value takes one input, or the only such takes them all."""
-    name, signature = function.__name__, signature_of(function).parameters
-    named = {n: p for n, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    """Call the function. Each parameter without a value gets one input; a lone one gets all."""
+    name, named = function.__name__, loading.named_parameters(function)
     hints = loading.hints_of(function)
     values, settings = _parameters(options, named, hints)
-    wanted = [n for n, p in named.items() if p.default is p.empty and n not in values]
-    for one in wanted:
-        is_plain = one in hints and "Dataset" not in str(hints[one])
-        if is_plain or named[one].kind is named[one].KEYWORD_ONLY:
-            raise UsageError(f"{name} needs a value for {one}: add -p {one}=VALUE.")
+    wanted = [
+        key
+        for key, parameter in named.items()
+        if parameter.default is parameter.empty and key not in values
+    ]
+    for parameter in wanted:
+        is_plain = parameter in hints and "Dataset" not in str(hints[parameter])
+        if is_plain or named[parameter].kind is named[parameter].KEYWORD_ONLY:
+            raise UsageError(f"{name} needs a value for {parameter}: add -p {parameter}=VALUE.")
     inputs = [options.input] if len(wanted) == 1 and len(options.input) > 1 else options.input
     if len(inputs) != len(wanted):
         raise UsageError(
@@ -179,7 +182,7 @@ def _parameters(
     for assignment in options.parameters:
         name, text = loading.split_assignment(assignment)
         if name in named:
-            default = None if named[name].default is named[name].empty else named[name].default
+            default = loading.default_of(named[name])
             values[name] = loading.convert(name, text, hints.get(name, loading.type_of(default)))
         elif name in SETTINGS:
             settings[name] = loading.convert(name, text, loading.hints_of(Job)[name])

@@ -74,6 +74,18 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.set_defaults(command=_run)
 
 
+def add_command(
+    add_parser: Callable[..., argparse.ArgumentParser], name: str, summary: str, example: str
+) -> argparse.ArgumentParser:
+    """`summary` is a sentence, which the list of commands shows without its capital and stop."""
+    return add_parser(
+        name,
+        help=summary[0].lower() + summary[1:-1],
+        description=summary,
+        epilog=f"example: overhand {name} {example}",
+    )
+
+
 def add_cluster_argument(parser: Any) -> None:
     parser.add_argument(
         "--cluster",
@@ -140,15 +152,20 @@ def _run(options: argparse.Namespace) -> None:
     with _keeping_stdout(options):
         submission = _prepared(options)
     if options.explain:
-        plan = explaining.explain(submission)
-        display.print_json({"plan": str(plan)}) if options.json else print(plan)
+        _print_answer("plan", str(explaining.explain(submission)), options)
     elif options.detach:
-        job_id = detach(submission, options.cluster)
-        display.print_json({"id": job_id}) if options.json else print(job_id)
+        _print_answer("id", detach(submission, options.cluster), options)
     else:
         result = run_to_the_end(submission, options)
         if options.json:
             display.print_json(display.as_json(result.final_status(), result.outcome))
+
+
+def _print_answer(name: str, text: str, options: argparse.Namespace) -> None:
+    if options.json:
+        display.print_json({name: text})
+    else:
+        print(text)
 
 
 def _prepared(options: argparse.Namespace) -> Submission:
@@ -171,7 +188,7 @@ def _place(options: argparse.Namespace) -> str:
 
 
 def _keeping_stdout(options: argparse.Namespace) -> contextlib.AbstractContextManager[object]:
-    """Standard output is the calling script's, if there is JSON to come."""
+    """With --json, send the job's prints to stderr, so that stdout has only the JSON."""
     return contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout)
 
 
@@ -191,12 +208,11 @@ def run_to_the_end(submission: Submission, options: argparse.Namespace) -> Resul
 
             with explaining_failure(submission):
                 result = run_inline(submission)
-        elif submission.input.earlier_results:  # The pipeline has cached them there.
+        elif submission.input.earlier_results:  # They are caches on the shared client's cluster.
             return shared_client().run_prepared(submission, progress)
         else:
-            from overhand._cluster.client import (
-                Client,  # Only now, so that an earlier mistake is reported at once.
-            )
+            # gRPC is loaded only now, so that an earlier mistake is reported at once.
+            from overhand._cluster.client import Client
 
             with Client(options.cluster) as client:
                 return client.run_prepared(submission, progress)
@@ -211,7 +227,7 @@ def detach(submission: Submission, cluster: str | None) -> str:
         raise UsageError("A pipeline that calls cache() cannot be detached: its cache would go.")
     with Client(cluster, must_exist=True) as client, display.for_command_line() as progress:
         handle = client.submit_prepared(submission, progress)
-    if handle.needs_collecting:  # Someone has to stay behind and bring the output home.
+    if handle.needs_collecting:  # A background process waits for the job, and fetches its output.
         subprocess.Popen(
             [sys.executable, "-P", "-m", "overhand", "wait", handle.id, "--cluster", client.name],
             stdin=subprocess.DEVNULL,

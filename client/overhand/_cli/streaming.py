@@ -104,7 +104,7 @@ def _prepare(job: StreamingJob, inputs: list[str], options: argparse.Namespace) 
         if file.name.endswith(_UNREADABLE_CODECS):
             raise UsageError(f"{file.name} cannot be read. Use gzip, bzip2, xz or zstd.")
     name = job.properties["mapreduce.job.name"].encode(errors="replace").decode()
-    stem = "part-{:05}" + ".deflate" * isinstance(job.output_format, Deflated)
+    stem = "part-{:05}.deflate" if isinstance(job.output_format, Deflated) else "part-{:05}"
     (step,) = submission.steps
     step = step.with_code(label=name, output=dataclasses.replace(step.code.output, stem=stem))
     return dataclasses.replace(submission, name=name, steps=[step])

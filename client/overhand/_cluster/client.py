@@ -12,7 +12,7 @@ from overhand import _display as displays
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display
-from overhand._packages import Cluster, parcels_for
+from overhand._packages import Cluster, plan_packages
 from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, WorkerStatus, public
@@ -169,10 +169,11 @@ class Client:
             info.store,
             locator.how_to_get_python,
         )
-        parcels = parcels_for(submission, imports, cluster)
+        package_plans = plan_packages(submission, imports, cluster)
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             delivery = Delivery(self.link, info, submission.id, folder)
-            self.link.submit(spec := delivery.spec(submission, code, parcels, display.uploading))
+            spec = delivery.spec(submission, code, package_plans, display.uploading)
+            self.link.submit(spec)
         handle = JobHandle(self.link, submission.id)
         handle.needs_collecting = any(output.is_in_store for output in spec.outputs)
         handle.stored_results = self._stored_results
@@ -223,7 +224,8 @@ def _locate(cluster: object, resources: contextlib.ExitStack | None) -> Locator:
     if cluster is None or (isinstance(cluster, str) and cluster.startswith("compose:")):
         from . import compose  # The docker package is slow to import.
 
-        if found := compose.find(cluster and cluster.removeprefix("compose:")):
+        project = cluster.removeprefix("compose:") if cluster else None
+        if found := compose.find(project):
             return found
         cluster = "local"
     if cluster == "local":

@@ -56,7 +56,8 @@ def engine(seconds: int | None = None) -> Iterator[Any]:
 
 
 def _no_engine() -> str:
-    place = f" at DOCKER_HOST, {host}" if (host := os.environ.get("DOCKER_HOST")) else ""
+    host = os.environ.get("DOCKER_HOST")
+    place = f" at DOCKER_HOST, {host}" if host else ""
     return (
         f"No Docker engine is running{place}. Start it with `sudo systemctl start docker` or by "
         "opening Docker Desktop, or install it: https://docs.docker.com/engine/install/"
@@ -64,7 +65,7 @@ def _no_engine() -> str:
 
 
 def _masters() -> dict[str, dict[str, str]]:
-    """The labels of those that are running, by project."""
+    """The labels of each running master, by its Compose project."""
     with engine() as api:
         masters = api.containers(filters={"label": [_MASTER, PROJECT_LABEL]})
     return {master["Labels"][PROJECT_LABEL]: master["Labels"] for master in masters}
@@ -130,8 +131,8 @@ class ComposeLocator(Locator):
         self.project = project
         self._mounts: dict[str, str] = {}
         self._ports: dict[int, int] = {}
-        self.name = f"compose:{self.project}"
-        self.description = f"the Compose cluster {self.project}"
+        self.name = f"compose:{project}"
+        self.description = f"the Compose cluster {project}"
 
     def connection(self) -> Connection:
         with engine() as api:
@@ -139,22 +140,23 @@ class ComposeLocator(Locator):
             masters = api.containers(filters={"label": labels})
             if not masters:
                 raise NotYet(f"The master of {self.description} is not running.")
+            master = masters[0]
             try:
-                archive = b"".join(api.get_archive(masters[0], _CONNECTION_FILE)[0])
+                archive = b"".join(api.get_archive(master, _CONNECTION_FILE)[0])
             except docker.errors.APIError:
                 raise NotYet(
                     f"The master of {self.description} has not started. "
-                    f"See `docker logs {masters[0]['Names'][0].lstrip('/')}`."
+                    f"See `docker logs {master['Names'][0].lstrip('/')}`."
                 ) from None
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             file = tar.extractfile(tar.getmembers()[0])
             inside = connection.parse(file.read() if file else b"", self.description)
         self._mounts = {
-            mount["Destination"]: host_path(mount, masters[0]["Labels"])
-            for mount in masters[0]["Mounts"]
+            mount["Destination"]: host_path(mount, master["Labels"])
+            for mount in master["Mounts"]
             if mount["Type"] == "bind"
         }
-        ports = (mapping for mapping in masters[0]["Ports"] if "PublicPort" in mapping)
+        ports = (mapping for mapping in master["Ports"] if "PublicPort" in mapping)
         self._ports = {mapping["PrivatePort"]: mapping["PublicPort"] for mapping in ports}
         return replace(inside, address=self._published(connection.split_address(inside.address)[1]))
 

@@ -18,7 +18,7 @@ from overhand_core.terminal import printable_errors
 
 from . import threads, transfer
 from .link import AFTER_THE_LOG, Link
-from .stored import StoredResults, keep_on_cluster
+from .stored import StoredResult, StoredResults
 
 _CANCEL_SECONDS = 10
 _SECONDS_AFTER_CTRL_C = 2.5  # for the master to answer, and again for it to clear the job away
@@ -30,7 +30,9 @@ class JobHandle:
         self.id = job_id
         self.formats: list[Format] = []  # of its outputs, if they are known
         self.needs_collecting = False
-        self.stored_results: StoredResults | None = None  # its client's, if that submitted it
+        self.stored_results: StoredResults | None = (
+            None  # only in the client that submitted the job
+        )
         self._link = link
         self._log_cursor = 0
         self._result: Result | None = None
@@ -64,8 +66,8 @@ class JobHandle:
                 pass
 
     def abandon(self) -> bool:
-        """Cancel within seconds whatever the master does, as Ctrl-C has to. Return if it did."""
-        with contextlib.suppress(Error, TimeoutError):  # It may not have been submitted yet.
+        """Cancel within seconds whatever the master does, as Ctrl-C has to. Return success."""
+        with contextlib.suppress(Error, TimeoutError):  # The job may not be submitted yet.
             try:
                 threads.call(lambda: self._link.cancel(self.id), _SECONDS_AFTER_CTRL_C)
             except TimeoutError:
@@ -96,11 +98,17 @@ class JobHandle:
         if outcome.output.name:
             transfer.collect_output(self._link, self.id, outcome, display.downloading)
         elif outcome.output.is_cache:
-            keep_on_cluster(self._link, result, self.stored_results)
+            self._leave_in_store(result)
         else:
             self._collect_pairs(result, display)
         self._result = result
         return result
+
+    def _leave_in_store(self, result: Result) -> None:
+        """Any client may read a cache, but only the one that made it may release it."""
+        result.stored = StoredResult(self._link, result)
+        if self.stored_results:
+            self.stored_results.add(result)
 
     def _collect_pairs(self, result: Result, display: Display) -> None:
         outcome, folder = result.outcome, Path(result.place)
@@ -108,7 +116,7 @@ class JobHandle:
             is_large = sum(file.size for file in outcome.files) > _FETCHED_AT_ONCE_BYTES
             will_be_kept = self._link.locator.outlives_client and not outcome.is_collected
             if is_large and will_be_kept and self.stored_results:
-                self.stored_results.add(result)
+                self._leave_in_store(result)
                 return
             transfer.download_pairs(self._link, self.id, outcome, folder, display.downloading)
         self._link.collected(self.id)

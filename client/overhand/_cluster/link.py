@@ -35,7 +35,7 @@ Answer = TypeVar("Answer", covariant=True)
 _RESTART_SECONDS = 30
 _CALL_SECONDS = 60
 _PAUSE_SECONDS = 0.1
-_UNREMARKED_SECONDS = 1  # of a master's absence
+_UNREMARKED_SECONDS = 1  # how long a master may be away before the user is told
 AFTER_THE_LOG = 1 << 62  # a cursor for those who do not want what the job printed
 
 
@@ -156,12 +156,12 @@ class Link:
         return [from_message(kind, Environment) for kind in kinds]
 
     def stored(self, job_id: str, sizes: dict[str, int]) -> set[str]:
-        """The names of those entries that the store has whole. It keeps them for the job."""
+        """The names of the entries that the store has whole, and now keeps for the job."""
         request = pb.Entries(job=job_id, sizes=sizes)
         return set(self._call(lambda stub: stub.Stored, request).names) if sizes else set()
 
     def readable(self, files: list[InputFile]) -> set[str]:
-        """The paths of those that the master can read, and sees as the client does."""
+        """The paths of the files that the master can read, and sees as the client does."""
         request = pb.FileList(files=[to_message(file, plan_pb2.InputFile) for file in files])
         return set(self._call(lambda stub: stub.Readable, request).names) if files else set()
 
@@ -180,7 +180,8 @@ class Link:
     def definitions(self, job_id: str) -> set[tuple[str, str]]:
         """The modules and names of the classes that a result in the store needs."""
         names = self._call(lambda stub: stub.Definitions, pb.JobRequest(id=job_id)).names
-        return {(module, name) for module, _, name in (one.partition(":") for one in names)}
+        parts = (qualified.partition(":") for qualified in names)
+        return {(module, name) for module, _, name in parts}
 
     def submit(self, spec: JobSpec) -> None:
         self._call(lambda stub: stub.Submit, to_message(spec, plan_pb2.JobSpec))
@@ -199,7 +200,7 @@ class Link:
         self._call(lambda stub: stub.Collected, pb.JobRequest(id=job_id))
 
     def hold(self, holder: str) -> None:
-        """One of the calls that keep a client's caches. It says nothing if the master is away."""
+        """Renew the lease on a client's caches. If the master is away, nothing is printed."""
         try:
             self._bind(lambda stub: stub.Hold, pb.Holder(id=holder), _CALL_SECONDS)()
         except RpcError:
@@ -208,12 +209,8 @@ class Link:
             with contextlib.suppress(ClusterError):
                 self._connect()
 
-    def is_collected(self, job_id: str) -> bool:
-        outcome = self.outcome(job_id)
-        return outcome is not None and outcome.is_collected
-
     def outcome(self, job_id: str) -> Outcome | None:
-        """Of a job that has ended."""
+        """Wait for the job to end, and return what it has made if it has succeeded."""
         *_, last = self.watch(job_id, AFTER_THE_LOG, None)
         return last.outcome
 
@@ -239,7 +236,7 @@ class Link:
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             # Even with no time left, there is enough to learn that the job has ended.
-            left = deadline and max(deadline - time.monotonic(), 0) + 1
+            left = None if deadline is None else max(deadline - time.monotonic(), 0) + 1
             request = pb.JobRequest(id=job_id, cursor=cursor)
             try:
                 for message in self._stream(lambda stub: stub.Watch, request, left):

@@ -130,8 +130,8 @@ def _stop(processes: list[Process], folder: Path, owning_process: int) -> None:
             assert process.stdin
             process.stdin.close()
             process.terminate()  # A fork of this process may be holding the pipe open.
-        # `wait` looks ever less often, and so returns late.
-        while time.monotonic() < deadline and any(one.poll() is None for one in processes):
+        # Popen.wait polls ever less often, and so returns late.
+        while time.monotonic() < deadline and any(process.poll() is None for process in processes):
             time.sleep(_POLL_SECONDS)
     finally:  # Ctrl-C cuts the wait short, and must leave nothing running.
         for process in processes:

@@ -24,7 +24,7 @@ class LocalLocator(FileLocator):
 
 
 class TemporaryLocator(LocalLocator):
-    """Of a cluster that a client has started for itself."""
+    """The locator of a cluster that a client has started for itself."""
 
     def __init__(self, cluster: LocalCluster) -> None:
         super().__init__(cluster)

@@ -19,7 +19,7 @@ _MOST_REMEMBERED = 100
 
 
 class EndedHandle(JobHandle):
-    """Of a job that was over before `submit` returned."""
+    """The handle of a job that was over before `submit` returned."""
 
     def __init__(self, final: JobStatus, ending: Result | Exception) -> None:
         self.id, self._final, self._ending = final.id, final, ending
@@ -49,25 +49,21 @@ class Masterless:
         self.jobs: deque[JobStatus] = deque(maxlen=_MOST_REMEMBERED)
 
     def run(self, submission: Submission) -> Result:
-        started = time.time()
-        try:
-            result = self._run(submission)
-        except Exception as error:
-            self.jobs.append(_final_status(submission, started, error))
-            raise
-        self.jobs.append(_final_status(submission, started, result))
-        return result
+        return self.submit(submission).follow(Display())
 
     def submit(self, submission: Submission) -> JobHandle:
+        """Run the job to its end. Only a mistake in the call is raised here, and not by `wait`."""
         started = time.time()
         ending: Result | Exception
         try:
-            ending = self.run(submission)
-        except UsageError:
-            raise
+            ending = self._run(submission)
         except Exception as error:
             ending = error
-        return EndedHandle(_final_status(submission, started, ending), ending)
+        final = _final_status(submission, started, ending)
+        self.jobs.append(final)
+        if isinstance(ending, UsageError):
+            raise ending
+        return EndedHandle(final, ending)
 
 
 def _final_status(submission: Submission, started: float, ending: Result | Exception) -> JobStatus:
@@ -81,7 +77,7 @@ def _final_status(submission: Submission, started: float, ending: Result | Excep
 
 
 def masterless(cluster: object, workspace: PathLike | None) -> Masterless | None:
-    """None if it stands for a cluster that has a master."""
+    """Return None if `cluster` names a cluster that has a master."""
     is_url = isinstance(cluster, str) and cluster.startswith("spark:")
     if is_url or any(kind.__name__ == "SparkSession" for kind in type(cluster).__mro__):
         from overhand._runners.spark import driver

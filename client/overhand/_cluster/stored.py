@@ -32,21 +32,30 @@ _SECONDS_TO_RELEASE = 2  # when the client closes or the program ends
 
 
 class StoredResult:
-    """Only its Result refers to it, so the two become garbage together."""
+    """The files of a result in the cluster's store.
 
-    def __init__(self, results: "StoredResults", link: Link, result: Result) -> None:
-        self._results = results  # which must last until it has released this one
+    Only the Result refers to this object, so the two become garbage together.
+    """
+
+    def __init__(self, link: Link, result: Result) -> None:
         self._link, self._id = link, result.id
         self._outcome, self._folder = result.outcome, Path(result.place)
+        self._is_cache = result.outcome.output.is_cache
         self._fetching = threading.Lock()
         self._is_fetched = False
+        self._definitions: set[tuple[str, str]] | None = None
 
     def definitions(self) -> set[tuple[str, str]]:
-        return self._link.definitions(self._id)
+        if self._definitions is None:
+            with self._explaining_lost_cache():
+                self._definitions = self._link.definitions(self._id)
+        return self._definitions
 
     @printable_errors()
     def fetch(self) -> None:
-        with self._fetching, display.for_library() as progress:
+        with self._fetching, self._explaining_lost_cache(), display.for_library() as progress:
+            if self._is_cache and not self._is_fetched:
+                self._is_fetched = transfer.link_pairs(self._outcome, self._folder)
             if self._is_fetched:
                 return
             try:
@@ -54,66 +63,38 @@ class StoredResult:
                     self._link, self._id, self._outcome, self._folder, progress.downloading
                 )
             except ClusterError as error:
+                if self._is_cache:
+                    raise
                 raise ClusterError(
                     f"The result of job {self._id} cannot be fetched from the cluster. {error}"
                 ) from None
             self._is_fetched = True
 
-
-class StoredCache:
-    def __init__(self, link: Link, result: Result) -> None:
-        self._link, self._id = link, result.id
-        self._outcome, self._folder = result.outcome, Path(result.place)
-        self._fetching = threading.Lock()
-        self._is_fetched = False
-        self._definitions: set[tuple[str, str]] | None = None
-
-    def definitions(self) -> set[tuple[str, str]]:
-        if self._definitions is None:
-            with self._explaining_loss():
-                self._definitions = self._link.definitions(self._id)
-        return self._definitions
-
-    @printable_errors()
-    def fetch(self) -> None:
-        with self._fetching, self._explaining_loss(), display.for_library() as progress:
-            if not self._is_fetched and not transfer.link_pairs(self._outcome, self._folder):
-                transfer.download_pairs(
-                    self._link, self._id, self._outcome, self._folder, progress.downloading
-                )
-            self._is_fetched = True
-
     @contextlib.contextmanager
-    def _explaining_loss(self) -> Iterator[None]:
+    def _explaining_lost_cache(self) -> Iterator[None]:
         try:
             yield
         except (ClusterError, UsageError) as error:
+            if not self._is_cache:
+                raise
             raise ClusterError(
                 f"A cached dataset cannot be read. {error} A cache is freed when its client "
                 "closes, or is out of touch for long. Call cache() again on what it was made from."
             ) from None
 
 
-def keep_on_cluster(link: Link, result: Result, owner: "StoredResults | None") -> None:
-    """Another client may look at a cache, but only its own can let it go."""
-    result.stored = StoredCache(link, result)
-    if owner:
-        owner.add_cache(result)
-
-
 class StoredResults:
-    """Those of one client."""
+    """The stored results and caches of one client, which alone may release them."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._results: weakref.WeakValueDictionary[str, Result] = weakref.WeakValueDictionary()
         self._unwanted: SimpleQueue[str | None] = SimpleQueue()  # job ids, and None to stop
         self._stop_releasing: weakref.finalize[..., StoredResults] | None = None
-        self._caches: weakref.WeakValueDictionary[str, Result] = weakref.WeakValueDictionary()
         self._holder = ""
 
     def holding(self, submission: Submission) -> Submission:
-        """If it makes a cache, have the master free that should this client disappear."""
+        """If the job makes a cache, have the master free the cache should this client go."""
         if not submission.output.is_cache or not self._link.locator.outlives_client:
             return submission
         if not self._holder:
@@ -124,23 +105,19 @@ class StoredResults:
         return dataclasses.replace(submission, output=output)
 
     def add(self, result: Result) -> None:
+        """Release the cluster's copy once the result is garbage, or is fetched and no cache."""
         self._start_releasing()
-        result.stored = StoredResult(self, self._link, result)
-        weakref.finalize(result.stored, self._unwanted.put, result.id)
+        last_user = result if result.outcome.output.is_cache else result.stored
+        # The finalizer keeps this object, and so its threads, alive for as long as it is needed.
+        weakref.finalize(last_user, self._release, result.id)
         self._results[result.id] = result
-
-    def add_cache(self, result: Result) -> None:
-        self._start_releasing()
-        # The finalizer keeps this object, and so the holding, alive as long as the cache.
-        weakref.finalize(result, self._release, result.id)
-        self._caches[result.id] = result
 
     def _release(self, job_id: str) -> None:
         self._unwanted.put(job_id)
 
     def _start_releasing(self) -> None:
         if not self._stop_releasing:
-            # The garbage collector runs anywhere, even inside gRPC, so it only leaves a message.
+            # The garbage collector runs anywhere, even inside gRPC, so a finalizer only queues an id.
             arguments = self._link, self._unwanted
             thread = threading.Thread(target=_keep_releasing, args=arguments, daemon=True)
             thread.start()
@@ -150,6 +127,8 @@ class StoredResults:
 
     def fetch_all(self) -> None:
         for result in list(self._results.values()):
+            if result.outcome.output.is_cache:
+                continue
             try:
                 result.fetch()
             except (Error, OSError) as error:
@@ -158,10 +137,9 @@ class StoredResults:
                     break  # The rest would wait as long, and fare no better.
 
     def close(self) -> None:
-        for job_id in [*self._results, *self._caches]:
+        for job_id in list(self._results):
             self._unwanted.put(job_id)
         self._results.clear()
-        self._caches.clear()
         if self._stop_releasing:
             self._stop_releasing()
 

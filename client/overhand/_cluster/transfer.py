@@ -14,7 +14,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from overhand._packages.parcels import Archive, Parcels, with_packages
+from overhand._packages.archives import Archive, PackagePlan, with_packages
+from overhand._packages.own import stamp_of
 from overhand._submit.submission import Submission
 from overhand_core.code.bundle import Bundle
 from overhand_core.errors import ClusterError, Error, UsageError
@@ -44,7 +45,11 @@ class Delivery:
         self._uploads: dict[str, filesystem.FileInfo] = {}  # by name in the store
 
     def spec(
-        self, submission: Submission, code: Bundle, parcels: list[Parcels], on_bytes: OnBytes
+        self,
+        submission: Submission,
+        code: Bundle,
+        package_plans: list[PackagePlan],
+        on_bytes: OnBytes,
     ) -> JobSpec:
         """Upload what the cluster lacks, and describe the job in the cluster's paths."""
         listing = submission.input
@@ -54,35 +59,37 @@ class Delivery:
         }
         kept_results = self._link.stored(self._job_id, results)
         # A shared folder may hide a file from the cluster's user, or be mounted from elsewhere.
-        on_disk = (file for file in listing.files if not filesystem.is_remote(file.path))
-        shared = [
-            replace(f, path=path) for f in on_disk if (path := self._paths.for_reading(f.path))
-        ]
-        is_alike = self._link.locator.sees_what_the_client_sees
-        present = kept_results | (
-            {f.path for f in shared} if is_alike else self._link.readable(shared)
-        )
+        shared = []
+        for file in listing.files:
+            if not filesystem.is_remote(file.path) and (path := self._paths.for_reading(file.path)):
+                shared.append(replace(file, path=path))
+        if self._link.locator.sees_what_the_client_sees:
+            present = kept_results | {file.path for file in shared}
+        else:
+            present = kept_results | self._link.readable(shared)
         files = tuple(self._input(file, submission, present) for file in listing.files)
         side_files = [
             tuple(map(self._side_file, step.side_files.items())) for step in submission.steps
         ]
-        (bundle_path := self._folder / "bundle").write_bytes(code.to_bytes())
+        bundle_path = self._folder / "bundle"
+        bundle_path.write_bytes(code.to_bytes())
         bundle = self._send(str(bundle_path), f"{self._workspace}/bundle")
-        self._send_packages([archive for one in parcels for archive in one.archives])
+        self._send_packages([archive for plan in package_plans for archive in plan.archives])
         self._link.persist(lambda: self._upload(on_bytes))
         outputs = map(self._output, submission.outputs)
         spec = submission.spec(files, *outputs)
         steps = (
-            replace(one, side_files=own) for one, own in zip(spec.steps, side_files, strict=True)
+            replace(step, side_files=own) for step, own in zip(spec.steps, side_files, strict=True)
         )
         spec = replace(spec, steps=tuple(steps), bundle=bundle)
-        return with_packages(spec, parcels, self._info.store)
+        return with_packages(spec, package_plans, self._info.store)
 
     def _send_packages(self, archives: list[Archive]) -> None:
-        """Only those that the store lacks are built."""
+        """Build and send the archives that the store lacks."""
         by_name = {archive.name: archive for archive in archives}
         for name in by_name.keys() - self._link.stored(self._job_id, dict.fromkeys(by_name, 0)):
-            by_name[name].write(path := str(self._folder / os.path.basename(name)))
+            path = str(self._folder / os.path.basename(name))
+            by_name[name].write(path)
             self._send(path, name)
 
     def _output(self, output: Output) -> Output:
@@ -109,7 +116,7 @@ class Delivery:
         return replace(file, path=path, size=size, stamp=0)
 
     def _side_file(self, named: tuple[str, Path]) -> SideFile:
-        """Never read in place, so that every worker gets the same contents."""
+        """A side file is never read in place, so that publications worker gets the same contents."""
         name, path = named
         return SideFile(name, self._send(str(path), _cache_name(os.path.realpath(path))))
 
@@ -118,10 +125,11 @@ class Delivery:
         return f"{self._info.store}/{name}"
 
     def _link_into_store(self, path: str, name: str) -> bool:
-        """For the client's own temporary files, which never change. Return whether it worked."""
+        """Hard-link a temporary file of the client's, which never changes. Return success."""
         if self._link.locator.sees_what_the_client_sees:
             with contextlib.suppress(OSError):
-                (target := Path(self._info.store, name)).parent.mkdir(exist_ok=True)
+                target = Path(self._info.store, name)
+                target.parent.mkdir(exist_ok=True)
                 os.link(path, target)
                 return True
         return False
@@ -147,7 +155,8 @@ class Delivery:
                 for name, file in missing.items():
                     for chunk in _chunks_of(self._job_id, name, file):
                         yield chunk
-                        on_bytes(sent := sent + len(chunk.data), total)
+                        sent += len(chunk.data)
+                        on_bytes(sent, total)
             except (OSError, UsageError) as error:
                 problems.append(UsageError(str(error)))
 
@@ -159,8 +168,7 @@ class Delivery:
 
 
 def _cache_name(path: str) -> str:
-    status = os.stat(path)
-    facts = socket.gethostname(), path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    facts = socket.gethostname(), path, *stamp_of(path)
     return store.cached(hashlib.sha256(repr((_CACHE_VERSION, facts)).encode()).hexdigest()[:32])
 
 
@@ -178,7 +186,8 @@ def link_pairs(outcome: Outcome, folder: Path) -> bool:
     """On the master's own file system, links do instead of copies. Return whether they did."""
     try:
         for file in outcome.files:
-            (target := folder / file.name).parent.mkdir(exist_ok=True)
+            target = folder / file.name
+            target.parent.mkdir(exist_ok=True)
             os.link(PurePosixPath(outcome.output.path, file.name), target)
             if target.stat().st_size != file.size:
                 raise _damaged(file)
@@ -201,38 +210,45 @@ def collect_output(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes)
 
         lock = Path(tempfile.gettempdir(), f"overhand-{job_id}.lock")
         with FileLock(lock):  # Several clients may be waiting for one job.
-            if not link.is_collected(job_id):
+            latest = link.outcome(job_id)
+            if not (latest and latest.is_collected):
                 _deliver(link, job_id, outcome, on_bytes)
                 link.collected(job_id)
         lock.unlink(missing_ok=True)
 
 
 def _deliver(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> None:
-    written = enumerate(outcome.written)
-    every = [_at_home(one, output_id(job_id, n)) for n, one in written if one.output.is_in_store]
+    publications = [
+        _on_client(written, output_id(job_id, number))
+        for number, written in enumerate(outcome.written)
+        if written.output.is_in_store
+    ]
     try:
         with contextlib.ExitStack() as cleaning:
-            for output, _ in every:
+            for output, _ in publications:
                 cleaning.callback(commit.clean_up, output)
-            if any(commit.is_published(output) for output, _ in every):
+            if any(commit.is_published(output) for output, _ in publications):
                 # A client was killed in the middle of publishing, so all the files are here.
-                commit.publish(*(one for one in every if commit.is_ready(one[0])))
+                ready = [
+                    (output, files) for output, files in publications if commit.is_ready(output)
+                ]
+                commit.publish(*ready)
                 return
-            for output, _ in every:
+            for output, _ in publications:
                 commit.clean_up(output)  # after a client that was killed before that
                 commit.prepare(output)
-            targets = [Path(file.path) for _, files in every for file in files]
+            targets = [Path(file.path) for _, files in publications for file in files]
             _download(link, job_id, outcome, targets, on_bytes)
-            commit.publish(*every)
+            commit.publish(*publications)
     except OSError as error:
-        names = " or ".join(output.name for output, _ in every)
+        names = " or ".join(output.name for output, _ in publications)
         raise Error(
             f"The output {names} cannot be written: {error.strerror}. The cluster keeps it "
             f"until client.job({job_id!r}).wait() succeeds."
         ) from None
 
 
-def _at_home(written: Written, name: str) -> commit.Publication:
+def _on_client(written: Written, name: str) -> commit.Publication:
     path = written.output.client_path
     output = replace(written.output, path=path, staging=commit.staging_for(path, name))
     return output, [
@@ -253,7 +269,8 @@ def _download(
             target.unlink(missing_ok=True)
             with target.open("wb") as stream:
                 while stream.tell() < file.size and (data := next(chunks, b"")):
-                    on_bytes(received := received + stream.write(data), total)
+                    received += stream.write(data)
+                    on_bytes(received, total)
                 if stream.tell() != file.size:
                     raise _damaged(file)
 

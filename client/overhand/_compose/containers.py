@@ -18,7 +18,7 @@ _TIDYING_SECONDS = 120
 
 
 class Containers:
-    """As they are at one moment, running or not."""
+    """A project's containers and volumes as they are at one moment, running or not."""
 
     def __init__(self, project: str) -> None:
         self._project = project
@@ -30,7 +30,7 @@ class Containers:
                     self._all.append(api.inspect_container(listed))
             volumes = api.volumes(filters=ours)["Volumes"] or []
         self.volumes = {
-            one["Labels"].get("com.docker.compose.volume"): one["Name"] for one in volumes
+            volume["Labels"].get("com.docker.compose.volume"): volume["Name"] for volume in volumes
         }
         self.workers = self._with_role("worker")
         self.master = next(iter(self._with_role("master")), None)
@@ -38,7 +38,9 @@ class Containers:
 
     def _with_role(self, role: str) -> list[Container]:
         wanted = {ROLE_LABEL: role, "com.docker.compose.oneoff": "False"}.items()
-        return [one for one in self._all if wanted <= one["Config"]["Labels"].items()]
+        return [
+            container for container in self._all if wanted <= container["Config"]["Labels"].items()
+        ]
 
     @property
     def folder(self) -> Path:
@@ -57,9 +59,10 @@ class Containers:
         """Compose would replace or delete another program's `worker` and `state` as readily."""
         is_new = not (self._all or self.volumes)
         is_down = not self._all and self.volumes.keys() - {"scratch"} == _LASTING_VOLUMES
+        all_labels = [container["Config"]["Labels"] for container in self._all]
         has_namesake = any(
             labels.get("com.docker.compose.service") in _SERVICES and ROLE_LABEL not in labels
-            for labels in (one["Config"]["Labels"] for one in self._all)
+            for labels in all_labels
         )
         if has_namesake or not (self.daemons or is_new or is_down):
             raise UsageError(
@@ -68,31 +71,37 @@ class Containers:
             )
 
     def remove_leftovers(self, digest: str | None = None) -> None:
-        """Once these are replaced or gone. The engine refuses to remove whatever is still in use.
+        """Remove the scratch volumes of these containers, once they are replaced or gone.
 
+        The engine refuses to remove whatever is still in use.
         Given the digest of the image that is wanted, the project's other images go too.
         """
         with engine(_TIDYING_SECONDS) as api:
             for volume in self._scratch_volumes():
                 with contextlib.suppress(docker.errors.APIError):
                     api.remove_volume(volume)
-            for image in self._old_images(api, digest) if digest else ():
+            if not digest:
+                return
+            for image in self._old_images(api, digest):
                 with contextlib.suppress(docker.errors.APIError):
                     api.remove_image(image)
 
     def _scratch_volumes(self) -> set[str]:
-        """The one that workers share, and the nameless one of each worker of version 0.1.0."""
-        shared = {name for kind, name in self.volumes.items() if kind == "scratch"}
-        mounts = (mount for worker in self.workers for mount in worker["Mounts"])
-        names = (mount.get("Name", "") for mount in mounts if mount["Destination"] == "/scratch")
-        return shared | {name for name in names if re.fullmatch(r"[0-9a-f]{64}", name)}
+        """The volume that workers share, and the nameless one of each 0.1.0 worker."""
+        names = {self.volumes["scratch"]} if "scratch" in self.volumes else set()
+        for worker in self.workers:
+            for mount in worker["Mounts"]:
+                is_nameless = re.fullmatch(r"[0-9a-f]{64}", mount.get("Name", ""))
+                if is_nameless and mount["Destination"] == "/scratch":
+                    names.add(mount["Name"])
+        return names
 
     def _old_images(self, api: Any, digest: str) -> list[str]:
         built = api.images(filters={"label": f"overhand.project={self._project}", "dangling": True})
         # Compose names an image after its project and service, unless the file gives a name.
         named = rf"{self._project}[-_](master|worker)"
-        used = {one["Config"]["Image"] for one in self.daemons}
+        used = {container["Config"]["Image"] for container in self.daemons}
         return [
-            *(one["Id"] for one in built if one["Labels"].get("overhand.digest") != digest),
+            *(image["Id"] for image in built if image["Labels"].get("overhand.digest") != digest),
             *(name for name in used if re.fullmatch(named, name)),
         ]

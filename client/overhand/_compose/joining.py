@@ -28,7 +28,7 @@ def wait_for(containers: Containers) -> None:
             for container in waiting:
                 if _has_stopped(api, container):
                     raise _failure(api, container, "stopped")
-            left = [one for one in waiting if not _has_been_well(api, one, began)]
+            left = [container for container in waiting if not _has_been_well(api, container, began)]
             if len(left) < len(waiting):
                 waiting, deadline = left, time.monotonic() + _PATIENCE_SECONDS
             elif time.monotonic() > deadline:

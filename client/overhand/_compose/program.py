@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from overhand_core.errors import ClusterError
@@ -19,29 +20,28 @@ class Compose:
         self._project = project
         self._program = _installed()
 
-    def run(self, *arguments: str, variables: dict[str, str], folder: Path | None = None) -> None:
-        """With the installed docker-compose.yml."""
+    def run(
+        self,
+        *arguments: str,
+        variables: dict[str, str],
+        folder: Path = _NEUTRAL_FOLDER,
+        files: Sequence[str] = ("-",),
+    ) -> None:
+        """Unless `files` are named, Compose gets the installed docker-compose.yml on its stdin."""
         text = sources.top_file("docker-compose.yml").read_text()
         if settings.DATA not in variables:
             text = text.replace("- *data", "")  # Compose has no way to make a mount optional.
-        self._run(["--file", "-", *arguments], variables, folder or _NEUTRAL_FOLDER, text)
-
-    def run_in_clone(
-        self, *arguments: str, variables: dict[str, str], folder: Path, files: list[str]
-    ) -> None:
-        self._run([*(f"--file={file}" for file in files), *arguments], variables, folder, "")
-
-    def _run(
-        self, arguments: list[str], variables: dict[str, str], folder: Path, stdin: str
-    ) -> None:
+        options = ["--project-name", self._project]
+        for file in files:
+            options += ["--file", file]
         # The cluster's own variables come from `variables` alone, and not from this shell.
-        shell = {name: one for name, one in os.environ.items() if not settings.is_kept(name)}
+        shell = {name: value for name, value in os.environ.items() if not settings.is_kept(name)}
         own = {"COMPOSE_PROJECT_NAME": self._project, "COMPOSE_REMOVE_ORPHANS": "false"}
         finished = subprocess.run(
-            [*self._program, "--project-name", self._project, *arguments],
+            [*self._program, *options, *arguments],
             cwd=folder,
             env=shell | own | variables,
-            input=stdin.encode(),
+            input=text.encode(),
             stdout=sys.stderr,
         )
         if finished.returncode:

@@ -29,7 +29,7 @@ OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 @contextlib.contextmanager
 def opened(option: str | None) -> Iterator["Project"]:
-    """The one that is asked for, or else the one that a client would find."""
+    """Lock the project that is asked for, or else the project that a client would find."""
     asked = _name_asked_for(option)
     found = None if asked else compose.find()
     name = asked or (found.project if found else USUAL_NAME)
@@ -81,7 +81,7 @@ class Project:
         before, given = self._before, settings.given()
         wanted = settings.updated(settings.of(before), data)
         if workers is None:
-            workers = len(before.workers) if before.daemons else self._that_fit(wanted)
+            workers = len(before.workers) if before.daemons else self._workers_that_fit(wanted)
         if self._was_started_in_a_clone():
             say(f"Taking over the cluster that Compose started in {before.folder}.")
             for override in before.compose_files[1:]:
@@ -112,9 +112,7 @@ class Project:
                 # Compose 1 may have named the image without knowing the project's name.
                 image = before.master["Config"]["Image"]
                 variables["COMPOSE_PROJECT_NAME"] = image.removesuffix("-daemon")
-                self._compose.run_in_clone(
-                    *arguments, variables=variables, folder=folder, files=files
-                )
+                self._compose.run(*arguments, variables=variables, folder=folder, files=files)
             else:
                 self._compose.run(*arguments, variables=variables)
         except (ClusterError, OSError) as error:
@@ -132,12 +130,13 @@ class Project:
         if not (before.daemons or (with_volumes and before.volumes)):
             return False
         if with_volumes and self.name != USUAL_NAME and not self._is_asked_for:
-            # The user may mean one that is already down.
+            # The user may mean a cluster that is already down.
             raise UsageError(
                 f"The cluster that is running is {self.name}. "
                 f"To delete its jobs and kept work, name it: {self.command('down --volumes')}."
             )
-        self._compose.run("down", *(["--volumes"] if with_volumes else []), variables={})
+        options = ["--volumes"] if with_volumes else []
+        self._compose.run("down", *options, variables={})
         before.remove_leftovers()
         return True
 
@@ -161,25 +160,27 @@ class Project:
         label = {"OVERHAND_SETTINGS": chosen.label()}
         return chosen.variables | settings.aws(self._before, given) | label
 
-    def _that_fit(self, chosen: Settings) -> int:
+    def _workers_that_fit(self, chosen: Settings) -> int:
         with engine() as api:
             info = api.info()
         return settings.workers_that_fit(chosen.variables, info["NCPU"], info["MemTotal"])
 
     def _build(self, chosen: Settings, python: str) -> str:
-        """Unless the image is up to date. Return its digest."""
+        """Build the image unless it is up to date, and return its digest."""
         listed = Path(chosen.requirements)
         files = sources.build_context(listed.read_bytes() if listed.is_file() else b"")
-        bases = {name: one for name, one in chosen.variables.items() if name in settings.IMAGES}
+        bases = {name: value for name, value in chosen.variables.items() if name in settings.IMAGES}
         # With the ids, because the user may have built a base again under the same name.
-        arguments = [f"{name}={one} {_image(one).get('Id')}" for name, one in sorted(bases.items())]
+        arguments = [
+            f"{name}={image} {_image(image).get('Id')}" for name, image in sorted(bases.items())
+        ]
         digest = sources.digest(files, [python, *arguments])
         labels = _image(f"{self.name}-daemon").get("Config", {}).get("Labels") or {}
         if labels.get("overhand.digest") == digest:
             return digest
         say("Building the image. The first time, this takes some minutes.")
-        for name, one in sorted(bases.items()):
-            say(f"  {name} is {one}.")
+        for name, image in sorted(bases.items()):
+            say(f"  {name} is {image}.")
         if chosen.requirements:
             say(f"  {listed} {'lists its packages' if listed.is_file() else 'is gone'}.")
         variables = chosen.variables | {settings.PYTHON: python, "OVERHAND_DIGEST": digest}
@@ -200,7 +201,7 @@ class Project:
 
 
 def _image(name: str) -> dict[str, Any]:
-    """As `docker inspect` gives it. Empty if the engine has none, or refuses the name."""
+    """An image as `docker inspect` gives it. Empty if the engine lacks it, or refuses the name."""
     with engine() as api:
         try:
             return dict(api.inspect_image(name))

@@ -28,11 +28,11 @@ _MASTERS_MEMORY = 512 << 20
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """They last as long as the cluster, in a label of its master. So they hold no secret."""
+    """A cluster's settings. They are kept in a label of its master, so they hold no secret."""
 
     variables: dict[str, str] = {}
     env_file: str = ""
-    in_env_file: dict[str, str] = {}  # when it was last read
+    in_env_file: dict[str, str] = {}  # what that file held when it was last read
     requirements: str = ""  # the file's path
     version: int = 1
 
@@ -47,7 +47,7 @@ def is_kept(name: str) -> bool:
 
 def _in_file(path: Path) -> dict[str, str]:
     try:
-        values = dotenv.dotenv_values(path) if path.is_file() else {}  # It may be a virtualenv.
+        values = dotenv.dotenv_values(path) if path.is_file() else {}  # .env may be a virtualenv.
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as that.") from None
     return {name: value for name, value in values.items() if value is not None}
@@ -67,7 +67,7 @@ def of(containers: Containers) -> Settings:
 
 
 def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Settings:
-    """The shell that started it may have set anything, so the containers know best."""
+    """The settings of a cluster that Compose started by itself, as its containers show them."""
     filed = _remembered(_in_file(folder / ".env"), folder)
     command = master["Config"]["Cmd"]
     options = dict(itertools.pairwise(command))
@@ -77,28 +77,35 @@ def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Se
     for mount in master["Mounts"]:
         if (mount["Type"], mount["Destination"]) == ("bind", "/data"):
             seen[DATA] = host_path(mount, master["Config"]["Labels"])
-    for limits in (worker["HostConfig"] for worker in workers[:1]):
+    if workers:
+        limits = workers[0]["HostConfig"]
         seen[_MEMORY] = str(limits["Memory"])
-        seen[_CPUS] = limits["NanoCpus"] and f"{limits['NanoCpus'] / 1e9:g}"
+        if limits["NanoCpus"]:
+            seen[_CPUS] = f"{limits['NanoCpus'] / 1e9:g}"
     variables = filed | {name: value for name, value in seen.items() if value}
     return Settings(variables, str(folder / ".env"), filed, str(folder / sources.REQUIREMENTS))
 
 
 def updated(earlier: Settings, data: str | None) -> Settings:
-    """With this folder's files, the environment and --data. An empty value means the default."""
+    """Apply this folder's files, the environment and --data. An empty value means the default."""
     here = Path.cwd()
-    filed = _remembered(_in_file(here / ".env"), here)
-    is_same_file = earlier.env_file == str(here / ".env")
+    env_file = here / ".env"
+    filed = _remembered(_in_file(env_file), here)
+    is_same_file = earlier.env_file == str(env_file)
     filed_before = earlier.in_env_file if is_same_file else {}
     removed = {name: "" for name in filed_before if name not in filed}
     # A line that was there last time does not undo what has been said since.
     edited = {name: value for name, value in filed.items() if value != filed_before.get(name)}
-    typed = _remembered({**os.environ} | ({} if data is None else {DATA: data}), here)
+    typed = _remembered(os.environ, here)
+    if data is not None:
+        typed |= _remembered({DATA: data}, here)
     variables = earlier.variables | removed | edited | typed
 
-    settings = replace(earlier, variables={name: one for name, one in variables.items() if one})
+    settings = replace(
+        earlier, variables={name: value for name, value in variables.items() if value}
+    )
     if filed or is_same_file:
-        settings = replace(settings, env_file=str(here / ".env"), in_env_file=filed)
+        settings = replace(settings, env_file=str(env_file), in_env_file=filed)
     if (here / sources.REQUIREMENTS).is_file():
         settings = replace(settings, requirements=str(here / sources.REQUIREMENTS))
     _check(settings.variables)
@@ -106,7 +113,7 @@ def updated(earlier: Settings, data: str | None) -> Settings:
 
 
 def _check(variables: dict[str, str]) -> None:
-    """Before a mistake can replace containers that work."""
+    """Refuse a bad value before it can replace containers that work."""
     if DATA in variables and not os.path.isdir(variables[DATA]):
         raise UsageError(
             f"There is no folder {variables[DATA]}. "
@@ -132,7 +139,7 @@ def _remembered(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
 
 
 def aws(containers: Containers, now: Mapping[str, str]) -> dict[str, str]:
-    """These are kept only where they are used: in the containers' environment."""
+    """The AWS variables, which are kept only where they are used: in the containers."""
     lines = containers.master["Config"]["Env"] if containers.master else []
     earlier = dict(line.partition("=")[::2] for line in lines)
     if _KEYS & now.keys():  # A new key does not go with an old token.

@@ -19,7 +19,7 @@ REQUIREMENTS = "worker-requirements.txt"
 
 
 def top_file(name: str) -> Path:
-    """One from the top of the repository, where an editable install still has it."""
+    """A file from the top of the repository, where an editable install still has it."""
     return (_IN_A_WHEEL if _IN_A_WHEEL.is_dir() else _HERE.parents[2]) / name
 
 

@@ -8,7 +8,7 @@ from overhand_core.messages.status import JobStatus, StageStatus, Update
 from overhand_core.terminal import printable
 
 _MOST_STAGES = 12
-_UNREMARKED_SECONDS = 2  # of a job's wait for its first worker
+_UNREMARKED_SECONDS = 2  # how long a job may wait for a worker before the user is told
 
 
 def say(text: str) -> None:

@@ -1,7 +1,6 @@
 """Progress bars, for a terminal."""
 
 import sys
-from typing import Self
 
 from rich import progress
 from rich.console import Console
@@ -40,15 +39,12 @@ class LiveDisplay(Display):
         )
         self._rows: dict[object, progress.TaskID] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         if self._bars.live.is_started:
             self._bars.stop()
 
     def progress(self, status: JobStatus) -> None:
-        if status.flow:  # Its summary says more, and a loop would fill the screen with bars.
+        if status.flow:  # A pipeline's summary says more, and a loop would fill the screen.
             self._bars.live.transient = True
         stages = stages_to_show(status)
         keys = set(map(key_of, stages))

@@ -1,11 +1,11 @@
 """Choosing the packages that follow a job. `overhand_core.packages` has the workers' side.
 
     what the job imports, and its `requirements`  >  a version of each, with its dependencies
-    (`wants`)                                        (`choosing`, `resolving`)
+    (`imported`)                                     (`choosing`, `resolving`)
 
 Each version comes from the workers, if they have it; or else from the client's own installed files
-(`installed`, `own`), if those will run there (`fitting`); or else from the user's index (`index`).
-So between machines of one kind nothing is looked up at all. Two rules hold throughout:
+(`installed`, `own`), if those will run there (`compatibility`); or else from the user's index
+(`index`). So between machines of one kind nothing is looked up at all. Two rules hold throughout:
 
 - A package that did not come from an index is never looked up in one, where a stranger may have
   published another of that name.
@@ -22,18 +22,18 @@ from overhand_core.code.origins import is_in_the_installation
 from overhand_core.files import filesystem
 from overhand_core.packages.environment import Environment, home
 
-from .parcels import Parcels
+from .archives import PackagePlan
 
 
 class Cluster(NamedTuple):
-    environments: Callable[[], list[Environment]]  # It costs a call to the master.
-    is_local: bool  # whether this process started it, with its own Python
+    environments: Callable[[], list[Environment]]  # Calling this asks the master.
+    is_local: bool  # whether this process started the cluster, with its own Python
     store: str
     how_to_get_python: Callable[[str], str]
 
 
-def parcels_for(submission: Submission, imports: Imports, cluster: Cluster) -> list[Parcels]:
-    """For each kind of worker, with the most complete first. Empty if no package matters."""
+def plan_packages(submission: Submission, imports: Imports, cluster: Cluster) -> list[PackagePlan]:
+    """A plan for each kind of worker, the most complete first. Empty if no package matters."""
     requirements = [*submission.requirements, *of_the_script()]
     if not requirements:
         if cluster.is_local and all(map(is_in_the_installation, imports.files.values())):
@@ -43,11 +43,11 @@ def parcels_for(submission: Submission, imports: Imports, cluster: Cluster) -> l
     from .choosing import Chooser  # Its libraries take longer to import than a small job takes.
 
     uses_remote_files = any(map(filesystem.is_remote, (cluster.store, *submission.paths)))
-    kinds: dict[object, Parcels] = {}
+    kinds: dict[object, PackagePlan] = {}
     for workers in cluster.environments():
         kind = workers.system, workers.home == home(), frozenset(workers.packages.items())
         if kind not in kinds:
             chooser = Chooser(imports, workers, uses_remote_files, cluster.how_to_get_python)
-            kinds[kind] = chooser.parcels(requirements, submission.uses_tables)
+            kinds[kind] = chooser.plan(requirements, submission.uses_tables)
         kinds[kind].chosen_for.append(workers.id)
-    return sorted(kinds.values(), key=lambda parcels: -len(parcels.archives))
+    return sorted(kinds.values(), key=lambda plan: -len(plan.archives))

@@ -1,4 +1,4 @@
-"""From what a job wants to the archives that one kind of worker needs, or to a refusal."""
+"""From a job's dependencies to the archives that one kind of worker needs, or to a refusal."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -12,19 +12,19 @@ from overhand_core.code.bundle import PYTHON
 from overhand_core.errors import UsageError
 from overhand_core.packages.environment import Environment, normal
 
-from .fitting import Fitting
+from .archives import Archive, PackagePlan
+from .compatibility import Compatibility
+from .imported import ImportedPackages, Unlisted
 from .installed import Catalogue, Origin
 from .own import TooLarge, files_of_module
-from .parcels import Archive, Parcels
-from .resolving import Choice, Need, Resolver, Unresolved, applies, needs_in
-from .wants import Unlisted, Wants
+from .resolving import Candidate, Dependency, Resolver, Unresolved, applies, dependencies_in
 
 # The engine hands these libraries' objects to the job, or loads them part by part as it goes. Of
 # any other, each can have its own version: see `overhand_core.packages.sites`.
 _SHARED = {"pyarrow", "backports-zstd"}
 _SHARED_FOR_REMOTE_FILES = {"fsspec", "s3fs"}
 # Later ones refuse to be imported beside NumPy 1, and their metadata does not say so.
-_PYARROW_FOR_NUMPY_1 = Need("pyarrow", SpecifierSet("<26"))
+_PYARROW_FOR_NUMPY_1 = Dependency("pyarrow", SpecifierSet("<26"))
 
 
 class Chooser:
@@ -36,18 +36,17 @@ class Chooser:
         how_to_get_python: Callable[[str], str],
     ) -> None:
         self._imports, self._workers, self._how_to_get_python = imports, workers, how_to_get_python
-        self._client, self._parcels = Catalogue(), Parcels([], workers.system)
-        self._wants = Wants(imports, self._client, workers)
+        self._client, self._plan = Catalogue(), PackagePlan([], workers.system)
+        self._imported = ImportedPackages(imports, self._client, workers)
         shared = _SHARED | _SHARED_FOR_REMOTE_FILES if uses_remote_files else _SHARED
-        self._resolver = Resolver(workers, self._client, list(self._engines_needs(shared)))
+        engine = self._client.by_name.get("overhand")
+        bounds = (
+            {normal(found.name): found.specifier for found in engine.requires} if engine else {}
+        )
+        shared_needs = {name: Dependency(name, bounds[name]) for name in shared & bounds.keys()}
+        self._resolver = Resolver(workers, self._client, shared_needs)
 
-    def _engines_needs(self, names: set[str]) -> Iterator[Need]:
-        ours = self._client.by_name.get("overhand")
-        for requirement in ours.requires if ours else ():
-            if normal(requirement.name) in names:
-                yield Need(normal(requirement.name), requirement.specifier)
-
-    def parcels(self, requirements: Sequence[str], uses_tables: bool) -> Parcels:
+    def plan(self, requirements: Sequence[str], uses_tables: bool) -> PackagePlan:
         named = list(self._named(requirements))
         choices = self._resolve_with_editables(named)
         versions = {choice.name: choice.version for choice in choices}
@@ -58,45 +57,48 @@ class Chooser:
         self._say_differences(choices, {need.name for need in named})
         self._say_unfetched(named)
         self._take_own_code(choices, named)
-        self._parcels.has_pins = bool(named)
-        return self._parcels
+        self._plan.has_pins = bool(named)
+        return self._plan
 
-    def _named(self, requirements: Sequence[str]) -> Iterator[Need]:
+    def _named(self, requirements: Sequence[str]) -> Iterator[Dependency]:
         """A module of the user's own is meant, whatever an index has of that name."""
         for requirement in map(Requirement, requirements):
             if not applies(requirement, self._workers):
                 continue
             spelling = requirement.name.replace("-", "_")
-            own = next(filter(self._wants.is_own_module, (spelling, spelling.lower())), None)
+            own = next(filter(self._imported.is_own_module, (spelling, spelling.lower())), None)
             if not own or requirement.url or normal(own) in self._client.by_name:
-                yield from needs_in(requirement)
+                yield from dependencies_in(requirement)
             elif own not in self._imports.possible:
-                self._wants.add(own, is_certain=True)
+                self._imported.add(own, is_certain=True)
 
-    def _resolve_with_editables(self, named: list[Need]) -> list[Choice]:
+    def _resolve_with_editables(self, named: list[Dependency]) -> list[Candidate]:
         """An editable package that turns out to be needed has imports of its own."""
         names = [need.name for need in named]
         while True:
-            wanted, choices = dict(self._wants.installed), self._resolve(named)
-            needed = self._client.with_dependencies([*self._wants.certain, *names])
-            for package in (choice.to_send for choice in choices):
+            wanted, choices = dict(self._imported.installed), self._resolve(named)
+            needed = self._client.with_dependencies([*self._imported.certain, *names])
+            for choice in choices:
+                package = choice.to_send
                 if package and package.project:
-                    self._wants.add_editable(package, is_certain=package in needed)
-            if wanted == self._wants.installed:
+                    self._imported.add_editable(package, is_certain=package in needed)
+            if wanted == self._imported.installed:
                 return choices
 
-    def _resolve(self, named: list[Need]) -> list[Choice]:
-        """What the job may do without is left out if it cannot be had."""
-        wanted = self._wants.installed
+    def _resolve(self, named: list[Dependency]) -> list[Candidate]:
+        """A package that the job may do without is left out if it cannot be had."""
+        wanted = self._imported.installed
         try:
             return self._resolver.resolve(wanted, named)
         except Unresolved:
-            kept = self._wants.certain
+            kept = self._imported.certain
         try:
             choices = self._resolver.resolve(kept, named)
         except Unresolved as error:
             raise self._refusal(error.name, error.reason, Origin.INDEX) from None
-        for name in (name for name, is_certain in wanted.items() if not is_certain):
+        for name, is_certain in wanted.items():
+            if is_certain:
+                continue
             try:
                 choices = self._resolver.resolve([*kept, name], named)
                 kept.append(name)
@@ -105,17 +107,17 @@ class Chooser:
                 self._left_out(name, error.reason if is_its_own else f"it needs {error.name}")
         return choices
 
-    def _take(self, choice: Choice) -> None:
+    def _take(self, choice: Candidate) -> None:
         name, package, ours = choice.name, choice.to_send, self._client.by_name.get(choice.name)
         if not package:
-            self._parcels.relies_on[name] = choice.version
+            self._plan.relies_on[name] = choice.version
             if ours and (objection := self._resolver.why_not_ours(ours)):
                 self._passed_over(name, objection)
         elif not package.project:
-            self._parcels.libraries.append(Archive(name, package.files))
+            self._plan.libraries.append(Archive(name, package.files))
 
-    def _say_differences(self, choices: list[Choice], named: set[str]) -> None:
-        """Also in what the workers' own packages depend on."""
+    def _say_differences(self, choices: list[Candidate], named: set[str]) -> None:
+        """Warn of versions that differ from the client's, in indirect dependencies too."""
         sent = {choice.name for choice in choices if choice.to_send}
         versions = self._workers.packages | {choice.name: choice.version for choice in choices}
         differences, pins = [], []
@@ -126,30 +128,32 @@ class Chooser:
                     pins.append(f"{ours.name}=={ours.version}")
         if differences:
             advice = f" To send yours, set requirements={json.dumps(pins)}." if pins else ""
-            self._parcels.warnings.append(f"The workers ran {', '.join(differences)}.{advice}")
+            self._plan.warnings.append(f"The workers ran {', '.join(differences)}.{advice}")
 
-    def _say_unfetched(self, named: list[Need]) -> None:
-        """Installing from a repository or a folder would run its setup.py."""
+    def _say_unfetched(self, named: list[Dependency]) -> None:
+        """Warn of addresses that were ignored, as installing from them would run a setup.py."""
         for need in named:
             ours = self._client.by_name.get(need.name)
             is_skipped = need.url and need.url != UV_SOURCE and not is_wheel(need.url)
             if is_skipped and not (ours and ours.origin is Origin.OWN):
-                self._parcels.warnings.append(
+                self._plan.warnings.append(
                     f"The address given for {need.name} is not a wheel's, so the job ran with the "
                     f"{need.name} that was installed. Install it here from that address to send it."
                 )
 
-    def _take_own_code(self, choices: list[Choice], named: list[Need]) -> None:
-        """A wheel that the user has built of it goes in its place."""
+    def _take_own_code(self, choices: list[Candidate], named: list[Dependency]) -> None:
+        """Send the user's own packages. A wheel that the user has built of one goes instead."""
         built = {need.name for need in named if need.url and is_wheel(need.url)}
-        wheels = [one.to_send for one in choices if one.to_send and one.name in built]
+        wheels = [choice.to_send for choice in choices if choice.to_send and choice.name in built]
         in_wheels = {module for wheel in wheels for module in wheel.modules}
-        for unlisted in self._wants.unlisted.values():
+        for unlisted in self._imported.unlisted.values():
             if unlisted.module not in in_wheels:
                 self._take_unlisted(unlisted)
-        self._parcels.own = [one for one in self._wants.programs if one.title not in in_wheels]
+        self._plan.own = [
+            archive for archive in self._imported.programs if archive.title not in in_wheels
+        ]
         for module in sorted(in_wheels & self._imports.own_modules.keys()):
-            self._parcels.warnings.append(
+            self._plan.warnings.append(
                 f"The Python modules of {module} that this program imports went with it, and the "
                 "workers ran those in place of the wheel's."
             )
@@ -157,12 +161,12 @@ class Chooser:
     def _take_unlisted(self, unlisted: Unlisted) -> None:
         try:
             files = files_of_module(unlisted.site, unlisted.path)
-            objection = Fitting(self._workers).objection_to_files(files)
+            objection = Compatibility(self._workers).objection_to_files(files)
         except TooLarge as error:
             objection = str(error)
         if not objection:
             files |= unlisted.editable.files if unlisted.editable else {}
-            self._parcels.libraries.append(Archive(unlisted.title, files))
+            self._plan.libraries.append(Archive(unlisted.title, files))
         elif normal(unlisted.title) in self._workers.packages:
             self._passed_over(unlisted.title, objection)
         elif unlisted.is_certain:
@@ -172,25 +176,26 @@ class Chooser:
 
     def _passed_over(self, name: str, reason: str) -> None:
         line = f"The workers ran their own {name}, since this program's cannot be sent: {reason}."
-        self._parcels.warnings.append(line)
+        self._plan.warnings.append(line)
 
     def _left_out(self, name: str, reason: str) -> None:
         line = f"The job may import {name}, which the workers lack and cannot be sent"
         advice = "If it needs that, name it in `requirements`."
-        self._parcels.warnings.append(f"{line}: {reason.partition('. ')[0]}. {advice}")
+        self._plan.warnings.append(f"{line}: {reason.partition('. ')[0]}. {advice}")
 
     def _pins_for_system_packages(self, name: str) -> list[str]:
-        """Of all that cannot be sent, so that one change is enough."""
-        needed = self._client.with_dependencies([name, *self._wants.certain])
-        fitting = Fitting(self._workers)
-        lacking = (one for one in needed if one.name not in self._workers.packages)
-        unfit = [one for one in lacking if one.origin is Origin.SYSTEM and fitting.objection(one)]
-        return sorted(
-            {f"{one.name}=={one.version}" for one in (self._client.by_name[name], *unfit)}
-        )
+        """Pin every system package that cannot be sent, so that one change is enough."""
+        needed = self._client.with_dependencies([name, *self._imported.certain])
+        compatibility = Compatibility(self._workers)
+        pinned = {self._client.by_name[name]}
+        for package in needed:
+            is_lacking = package.name not in self._workers.packages
+            if is_lacking and package.origin is Origin.SYSTEM and compatibility.objection(package):
+                pinned.add(package)
+        return sorted(f"{package.name}=={package.version}" for package in pinned)
 
     def _refusal(self, name: str, reason: str, origin: Origin) -> UsageError:
-        """`origin` counts if the client has no such package."""
+        """`origin` is used only if the client has no such package installed."""
         ours = self._client.by_name.get(name)
         origin = ours.origin if ours else origin
         fixes = []

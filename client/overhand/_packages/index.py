@@ -17,11 +17,12 @@ from overhand_core.packages import environment
 from overhand_core.packages.environment import Environment
 from overhand_core.packages.folders import FolderCache
 
-from .installed import Installed
+from .installed import Distribution
+from .own import stamp_of
 
 _FORMAT = 1
 _MOST_BYTES = 10 << 30
-_SECONDS_IN_USE = 3600  # by another process, which may still be sending it
+_SECONDS_IN_USE = 3600  # how long another process may still be sending a fetched wheel
 _SETTINGS = re.compile(r"(PIP|UV)_.*(INDEX|LINKS|CONFIG).*")
 _GLIBCS_THAT_UV_KNOWS = (*range(40, 30, -1), 28, 17)
 
@@ -44,18 +45,20 @@ class Index:
         self._workers, self._uv = workers, shutil.which("uv") if uses_uv else None
         self._cache = FolderCache(_cache_folder(), _MOST_BYTES)
 
-    def fetch(self, request: str, url: str | None = None) -> Installed:
+    def fetch(self, request: str, url: str | None = None) -> Distribution:
         """`request` is a name with any specifier. The same one gets the same wheel next time."""
         settings = {name: value for name, value in os.environ.items() if _SETTINGS.fullmatch(name)}
         facts = _FORMAT, request, url, _stamp_of(url), self._workers.system, sys.prefix, settings
-        if not (folder := self._cache.find(name := digest_of(ascii(facts)))):
+        name = digest_of(ascii(facts))
+        folder = self._cache.find(name)
+        if not folder:
             say_on_terminal(f"Fetching {request} for the workers.")
             folder = self._cache.make(name, lambda draft: self._install(url or request, draft))
             with contextlib.suppress(OSError):
                 for spare in self._cache.spare([name], _SECONDS_IN_USE):
                     shutil.rmtree(self._cache.withdraw(spare))
         (metadata,) = environment.metadata_in([str(folder)]).values()
-        return Installed(metadata)
+        return Distribution(metadata)
 
     def _install(self, request: str, folder: Path) -> None:
         workers = self._workers
@@ -96,14 +99,13 @@ def _stamp_of(url: str | None) -> object:
     """A wheel on the disk may be built again under the same name."""
     with contextlib.suppress(OSError):
         if url and url.startswith("file:"):
-            status = os.stat(unquote(urlsplit(url).path))
-            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            return stamp_of(unquote(urlsplit(url).path))
     return None
 
 
-def is_same_project(ours: Installed, fetched: Installed) -> bool:
+def is_same_project(ours: Distribution, fetched: Distribution) -> bool:
     """pip does not note which index, or which folder of wheels, a package came from."""
     modules = [name for name in ours.record if name.endswith(".py")]
     alike = [name for name in modules if fetched.record.get(name) == ours.record[name]]
-    summaries = {one.headers.get("Summary") for one in (ours, fetched)}
-    return len(summaries) == 1 and 2 * len(alike) >= len(modules)
+    has_same_summary = ours.headers.get("Summary") == fetched.headers.get("Summary")
+    return has_same_summary and 2 * len(alike) >= len(modules)

@@ -1,5 +1,6 @@
 """A package that is installed on the client: where it came from, its files and its needs."""
 
+import contextlib
 import csv
 import functools
 import json
@@ -30,14 +31,11 @@ class Origin(Enum):
     SYSTEM = auto()  # conda or apt, whose compiled code needs other things that they installed
 
 
-class Installed:
+class Distribution:
     def __init__(self, metadata: Path) -> None:
         self.metadata, self.site = metadata, str(metadata.parent)
         self.name = environment.name_in(metadata.stem)
         self.version = environment.version_at(metadata)
-
-    def __repr__(self) -> str:
-        return f"{self.name} {self.version}"
 
     def text_of(self, name: str) -> str:
         try:
@@ -65,7 +63,7 @@ class Installed:
 
     @functools.cached_property
     def project(self) -> str:
-        """If it is editable, the folder that has its code."""
+        """The folder that has the code of an editable package, or "" for any other package."""
         if self.metadata.suffix == ".egg-info" and is_local(self.site):  # as setuptools leaves it
             return os.path.realpath(self.site)
         if not self._direct_url.get("dir_info", {}).get("editable"):
@@ -82,7 +80,11 @@ class Installed:
         lines = self.headers.get_all("Requires-Dist", [])
         # An egg lists those that always apply first, and then a section for each condition.
         lines = lines or f"\n{self.text_of('requires.txt')}".partition("\n[")[0].splitlines()
-        return [requirement for line in lines for requirement in _if_valid(line)]
+        requirements = []
+        for line in lines:
+            with contextlib.suppress(InvalidRequirement):
+                requirements.append(Requirement(line))
+        return requirements
 
     @functools.cached_property
     def record(self) -> dict[str, str]:
@@ -91,13 +93,15 @@ class Installed:
 
     @functools.cached_property
     def files(self) -> dict[str, str]:
-        """Its path here for each name that a file will have within a worker's site."""
-        folder = self.metadata.name
-        files = files_of_module(self.site, folder)
-        for top in () if self.project or self.record else self.top_names:
-            files |= files_of_module(self.site, top)
+        """Maps the name that each file will have in a worker's site to its path here."""
+        files = files_of_module(self.site, self.metadata.name)
+        if not self.project and not self.record:
+            for top in self.top_names:
+                files |= files_of_module(self.site, top)
         # An editable's outermost files only point to its project. Others are its compiled parts.
-        for name in (one for one in self.record if "/" in one or not self.project):
+        for name in self.record:
+            if self.project and "/" not in name:
+                continue
             if not name.startswith(("../", "/")):
                 files[name] = f"{self.site}/{name}"
             elif os.path.basename(os.path.dirname(name)) == "bin":
@@ -111,7 +115,7 @@ class Installed:
 
     @property
     def modules(self) -> set[str]:
-        """Those that its record lists, packages included."""
+        """The modules and packages that the RECORD file lists."""
         paths = (name for name in self.record if name.endswith((".py", ".so")))
         return {
             path.partition(".")[0].removesuffix("/__init__").replace("/", ".") for path in paths
@@ -119,22 +123,17 @@ class Installed:
 
     @property
     def top_names(self) -> list[str]:
-        """Of its outermost modules. Only setuptools lists them."""
+        """The names of the top-level modules. Only setuptools lists them."""
         if listed := self.text_of("top_level.txt").split():
             return listed
         usual = self.name.replace("-", "_")
-        path_files = [Path(self.site, name) for name in self.record if name.endswith(".pth")]
-        lines = (line for file in path_files for line in file.read_text().splitlines())
-        folders = [Path(line) for line in lines if line.startswith("/")]
-        packages = {file.parent.name for one in folders for file in one.glob("*/__init__.py")}
+        packages: set[str] = set()
+        for name in self.record:
+            if name.endswith(".pth"):
+                for line in Path(self.site, name).read_text().splitlines():
+                    if line.startswith("/"):
+                        packages |= {file.parent.name for file in Path(line).glob("*/__init__.py")}
         return [usual] if usual in packages else [usual, *sorted(packages - {"test", "tests"})]
-
-
-def _if_valid(line: str) -> list[Requirement]:
-    try:
-        return [Requirement(line)]
-    except InvalidRequirement:
-        return []
 
 
 def applies_here(requirement: Requirement) -> bool:
@@ -146,44 +145,59 @@ class Catalogue:
 
     def __init__(self) -> None:
         found = environment.metadata_in(sys.path)
-        self.by_name = {name: Installed(metadata) for name, metadata in found.items()}
-        self._owners: list[Installed] = []
+        self.by_name = {name: Distribution(metadata) for name, metadata in found.items()}
+        self._owners: list[Distribution] = []
 
-    def with_dependencies(self, names: Iterable[str]) -> list[Installed]:
-        """Those of them that are installed, and all that they need here."""
-        found, waiting = dict[str, Installed](), list(names)
+    def with_dependencies(self, names: Iterable[str]) -> list[Distribution]:
+        """The named packages that are installed, with all their dependencies on this machine."""
+        found, waiting = dict[str, Distribution](), list(names)
         while waiting:
-            if (name := waiting.pop()) in self.by_name and name not in (*found, "overhand"):
+            name = waiting.pop()
+            if name in self.by_name and name not in (*found, "overhand"):
                 found[name] = package = self.by_name[name]
-                waiting += (normal(one.name) for one in package.requires if applies_here(one))
+                waiting += (
+                    normal(requirement.name)
+                    for requirement in package.requires
+                    if applies_here(requirement)
+                )
         return [found[name] for name in sorted(found)]
 
-    def owner_of(self, file: str) -> Installed | None:
+    def owner_of(self, file: str) -> Distribution | None:
         """The package that installed a file."""
         for known in self._owners:
             if file.removeprefix(f"{known.site}/") in known.record:
                 return known
-        nearby = [one for one in self.by_name.values() if file.startswith(f"{one.site}/")]
-        nearby.sort(key=lambda one: one.name.replace("-", "_") not in file.lower())
-        for one in nearby:
-            inside = file.removeprefix(f"{one.site}/")
-            if listed := one.text_of("RECORD"):
+        nearby = [
+            package for package in self.by_name.values() if file.startswith(f"{package.site}/")
+        ]
+        nearby.sort(key=lambda package: package.name.replace("-", "_") not in file.lower())
+        for package in nearby:
+            inside = file.removeprefix(f"{package.site}/")
+            if listed := package.text_of("RECORD"):
                 is_owner = f"\n{inside}," in f"\n{listed}"
             else:
                 top = inside.partition("/")[0].partition(".")[0]
-                is_owner = top in one.top_names and not one.project
+                is_owner = top in package.top_names and not package.project
             if is_owner:
-                self._owners.append(one)
-                return one
+                self._owners.append(package)
+                return package
         return None
 
-    def editable_of(self, module: str, file: str) -> Installed | None:
+    def editable_of(self, module: str, file: str) -> Distribution | None:
         """The editable package that has a module. Its project may hold tests and scripts too."""
         real, top = os.path.realpath(file), module.partition(".")[0]
-        around = [one for one in self._editables if real.startswith(f"{one.project}/")]
-        named = [one for one in around if not one.text_of("top_level.txt") or top in one.top_names]
-        return max(named, key=lambda one: len(one.project), default=None)
+        around = [package for package in self._editables if real.startswith(f"{package.project}/")]
+        named = [
+            package
+            for package in around
+            if not package.text_of("top_level.txt") or top in package.top_names
+        ]
+        return max(named, key=lambda package: len(package.project), default=None)
 
     @functools.cached_property
-    def _editables(self) -> list[Installed]:
-        return [one for one in self.by_name.values() if one.project and one.name != "overhand"]
+    def _editables(self) -> list[Distribution]:
+        return [
+            package
+            for package in self.by_name.values()
+            if package.project and package.name != "overhand"
+        ]

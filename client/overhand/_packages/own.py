@@ -13,6 +13,12 @@ class TooLarge(UsageError):
     pass
 
 
+def stamp_of(path: str) -> tuple[int, int, int]:
+    """Facts about a file that change whenever its contents do."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def place_of(module: str, file: str) -> tuple[str, str]:
     """The folder from which a module is imported, and its outermost package as a path from there.
 
@@ -30,25 +36,26 @@ def place_of(module: str, file: str) -> tuple[str, str]:
 
 
 def files_of_module(site: str, name: str) -> dict[str, str]:
-    """By their paths from the site. `name` is such a path, without any suffix."""
+    """A module's files, by their paths from the site. `name` is such a path, without a suffix."""
     path = os.path.join(site, name)
     if os.path.isdir(path):
         return files_in(path, name)
-    alone = (one for one in glob.glob(f"{glob.escape(path)}.*") if one.endswith((".py", ".so")))
-    files = [path] if os.path.isfile(path) else alone
-    return {os.path.relpath(one, site): one for one in files}
+    if os.path.isfile(path):
+        return {name: path}
+    files = glob.glob(f"{glob.escape(path)}.*")
+    return {os.path.relpath(file, site): file for file in files if file.endswith((".py", ".so"))}
 
 
 def files_in(folder: str, name: str) -> dict[str, str]:
-    """Without any virtual environment that it has."""
+    """The readable files in a folder, except those of any virtual environment inside it."""
     files, size = {}, 0
     for parent, children, names in os.walk(folder, followlinks=True):
         if "pyvenv.cfg" in names or _leads_back(parent):
             children.clear()
             continue
         children[:] = filter(is_wanted, children)
-        paths = (os.path.join(parent, one) for one in names if is_wanted(one))
-        for path in paths:
+        for file_name in filter(is_wanted, names):
+            path = os.path.join(parent, file_name)
             if os.path.isfile(path) and os.access(path, os.R_OK):
                 files[name + path.removeprefix(folder)] = path
                 size += os.path.getsize(path)
@@ -67,8 +74,8 @@ def is_wanted(path: str) -> bool:
 
 
 def _leads_back(folder: str) -> bool:
-    """Whether it is a link to a folder that it is in."""
+    """Whether the folder is a link to one of its own ancestors."""
     if not os.path.islink(folder):
         return False
     target = Path(folder).resolve()
-    return any(one.resolve().is_relative_to(target) for one in Path(folder).parents)
+    return any(parent.resolve().is_relative_to(target) for parent in Path(folder).parents)

@@ -13,12 +13,20 @@ from .result import Result
 def result_of(
     job_id: str, name: str, seconds: float, outcome: Outcome, formats: Sequence[Format]
 ) -> Result:
-    """That of the first output, which has the others. `formats` is empty if they are not known."""
+    """The first output's Result, which holds the others. `formats` is empty if not known."""
     others = (
-        replace(outcome, files=one.files, output=one.output, schemas=one.schemas, other_outputs=())
-        for one in outcome.other_outputs
+        replace(
+            outcome,
+            files=written.files,
+            output=written.output,
+            schemas=written.schemas,
+            other_outputs=(),
+        )
+        for written in outcome.other_outputs
     )
-    results = [Result(job_id, name, seconds, one) for one in (outcome, *others)]
+    results = [
+        Result(job_id, name, seconds, output_outcome) for output_outcome in (outcome, *others)
+    ]
     for result, output_format in zip(results, formats, strict=False):
         result.format = output_format
     for outputs_after, result in enumerate(reversed(results)):

@@ -66,7 +66,8 @@ class Result:
     @property
     def hot_lines(self) -> list[tuple[str, float]]:
         """Your own lines, hottest first, each with its share of the tasks' time."""
-        total = total_seconds(stages := self.outcome.profile)
+        stages = self.outcome.profile
+        total = total_seconds(stages)
         return [(line.place, min(line.seconds / total, 1)) for line in hot_lines(stages)]
 
     def fetch(self) -> None:
@@ -83,7 +84,7 @@ class Result:
         )
 
     def final_status(self) -> JobStatus:
-        """For a job that has just ended, and has no master to tell of it."""
+        """The status of a job that has just ended, for when there is no master to ask."""
         return JobStatus(
             self.id,
             self.name,
@@ -97,7 +98,7 @@ class Result:
         )
 
     def take_warnings(self) -> list[str]:
-        """Those that have not been shown yet."""
+        """The warnings that have not been shown yet."""
         new = self.warnings[self._warnings_taken :]
         self._warnings_taken = len(self.warnings)
         return new
@@ -112,9 +113,6 @@ class Result:
                 f"This job's pairs were written to {self.output}. To iterate over a result, run "
                 "the job without output, or with output_format=overhand.Records()."
             )
-        return self._pairs()
-
-    def _pairs(self) -> Iterator[tuple[Any, Any]]:
         return self._records(Records())
 
     def _records(self, reader: Format) -> Iterator[tuple[Any, Any]]:
@@ -134,8 +132,8 @@ class Result:
 
     def _items(self) -> Iterator[Any]:
         if self.outcome.output.typed:
-            return self._pairs()
-        reader = self.format and self.format.as_input(self.outcome.schemas)
+            return self._records(Records())
+        reader = self.format.as_input(self.outcome.schemas) if self.format else None
         if not reader or not reader.can_read():
             raise UsageError(
                 f"The format of {self.output} is not one that this result can read. "
@@ -145,7 +143,7 @@ class Result:
 
     def __len__(self) -> int:
         """The number of pairs or items that it has, which takes no reading."""
-        if flow := self.outcome.flow:  # It ends with a node for each output.
+        if flow := self.outcome.flow:  # The flow ends with a node for each output.
             return flow[-1 - self.outputs_after].records
         return self.steps[-1]["reduce_output_records" if self.partitions else "map_output_records"]
 
@@ -169,11 +167,10 @@ class Result:
         html = f"<pre>{escape(summary(self.name, self.seconds, self.outcome, None))}</pre>"
         html += "".join(f"<p>Warning: {escape(warning)}</p>" for warning in self.warnings)
         if self.outcome.output.typed:
-            cells = (
-                [escape(short(item)) for item in pair]
-                for pair in itertools.islice(self, _PAIRS_SHOWN)
+            rows = "".join(
+                f"<tr><td>{escape(short(key))}</td><td>{escape(short(value))}</td></tr>"
+                for key, value in self.head(_PAIRS_SHOWN)
             )
-            rows = "".join(f"<tr><td>{key}</td><td>{value}</td></tr>" for key, value in cells)
             html += f"<table><tr><th>first keys</th><th>values</th></tr>{rows}</table>"
         return html
 

@@ -1,6 +1,6 @@
 """What programs are told about jobs and workers.
 
-These are apart from the messages that they are made of, so that the protocol can change under them.
+These public structs copy some fields of the protocol's messages, which are thus free to change.
 """
 
 from typing import TypeVar

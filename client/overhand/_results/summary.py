@@ -15,6 +15,8 @@ from overhand_core.profile.model import StageProfile, hot_lines, total_seconds
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
+_Row = tuple[str, str]  # a label, and the text beside it
+
 _MOST_COUNTERS = 20
 _SECONDS_WORTH_A_PROFILE, _HOT_SHARE, _MOST_HOT_LINES = 2, 0.2, 3
 _CALLS_AT_EACH_END = 10
@@ -28,28 +30,39 @@ def summary(name: str, seconds: float, outcome: Outcome, stream: TextIO | None =
 
 
 def details(outcome: Outcome, stream: TextIO | None) -> list[str]:
-    """The stream that they are meant for decides whether bars can be drawn with blocks."""
+    """The lines under the headline. Bars are drawn with blocks if `stream` can encode them."""
     has_blocks = "utf" in (getattr(stream, "encoding", None) or "utf").lower()
-    lines = _pipeline(outcome) if outcome.flow else []
-    for number, step in enumerate(() if outcome.flow else outcome.steps, 1):
-        if len(outcome.steps) > 1:
-            lines.append(f"Step {number}: {printable(step.name)}")
-        rows = _rows(step) + _reducers(step, _BLOCKS if has_blocks else _ASCII_BLOCKS)
-        lines += [f"  {label:<9}{text}" for label, text in rows]
+    blocks = _BLOCKS if has_blocks else _ASCII_BLOCKS
+    lines = _pipeline(outcome) if outcome.flow else _steps(outcome.steps, blocks)
     lines += profile_lines(outcome.profile)
-    for number, line in enumerate(outcome.reuse):
-        lines.append(f"  {'' if number else 'reused':<9}{printable(line)}")
+    rows = _under_one_label("reused", outcome.reuse)
     for written in outcome.written:
-        if not (name := written.output.name):
-            continue
-        files = [file for file in written.files if file.name != commit.SKIPPED_FILE]
-        size = format_size(sum(file.size for file in files))
-        lines.append(f"  {'output':<9}{printable(name)} ({_counted(len(files), 'file')}, {size})")
+        if name := written.output.name:
+            files = [file for file in written.files if file.name != commit.SKIPPED_FILE]
+            size = format_size(sum(file.size for file in files))
+            rows.append(("output", f"{name} ({counted(len(files), 'file')}, {size})"))
+    return lines + _labelled(rows)
+
+
+def _labelled(rows: list[_Row]) -> list[str]:
+    return [f"  {label:<9}{printable(text)}" for label, text in rows]
+
+
+def _under_one_label(label: str, lines: Sequence[str]) -> list[_Row]:
+    return [("" if number else label, line) for number, line in enumerate(lines)]
+
+
+def _steps(steps: Sequence[StepResult], blocks: str) -> list[str]:
+    lines = []
+    for number, step in enumerate(steps, 1):
+        if len(steps) > 1:
+            lines.append(f"Step {number}: {printable(step.name)}")
+        lines += _labelled(_rows(step) + _reducers(step, blocks))
     return lines
 
 
 def profile_lines(stages: Sequence[StageProfile]) -> list[str]:
-    """None for a job so quick that nobody will ask where its time went."""
+    """There are no lines for a job so quick that nobody will ask where its time went."""
     if (total := total_seconds(stages)) < _SECONDS_WORTH_A_PROFILE:
         return []
     functions = sum(stage.functions for stage in stages) / total
@@ -69,11 +82,11 @@ def profile_lines(stages: Sequence[StageProfile]) -> list[str]:
         for stage in stages
         if stage.kept_whole
     )
-    return [f"  {label:<9}{printable(text).rstrip()}" for label, text in rows]
+    return [line.rstrip() for line in _labelled(rows)]
 
 
 def last_partitions(outcome: Outcome) -> tuple[PartitionSize, ...]:
-    """Those of a job's last step, or of a pipeline's last shuffle."""
+    """The reducers' sizes in a job's last step, or in a pipeline's last shuffle."""
     steps = outcome.steps if outcome.flow else outcome.steps[-1:]
     return next((step.partitions for step in reversed(steps) if step.partitions), ())
 
@@ -88,19 +101,22 @@ def _pipeline(outcome: Outcome) -> list[str]:
     lines = [f"  {row[0]:<{names}}  {row[1]:>{taken}}  {row[2]:>{given}}".rstrip() for row in rows]
     counts = counters.total(step.counters for step in outcome.steps)
     totals = [("shuffle", format_size(counts["shuffle_bytes"]))] if counts["shuffle_bytes"] else []
-    return lines + [f"  {label:<9}{text}" for label, text in totals + _own_counters(counts)]
+    return lines + _labelled(totals + _own_counters(counts))
 
 
 def _taken(node: FlowNode) -> str:
-    """A join's two sides are told apart."""
+    """The number of records that a call took, with a join's two sides told apart."""
     counts = [edge.records for edge in node.inputs]
-    return " + ".join(f"{count:,}" for count in (counts if len(counts) <= 2 else [sum(counts)]))
+    if len(counts) > 2:
+        counts = [sum(counts)]
+    return " + ".join(f"{count:,}" for count in counts)
 
 
-def _reducers(step: StepResult, blocks: str) -> list[tuple[str, str]]:
+def _reducers(step: StepResult, blocks: str) -> list[_Row]:
     """A bar for each of a few reducers, and one line of columns for many."""
     sizes = [partition.records for partition in step.partitions]
-    if len(sizes) < 2 or not (largest := max(sizes)):
+    largest = max(sizes, default=0)
+    if len(sizes) < 2 or not largest:
         return []
     if len(sizes) <= _MOST_BARS:
         bars = (blocks[-1] * math.ceil(_BAR_WIDTH * size / largest) for size in sizes)
@@ -110,40 +126,40 @@ def _reducers(step: StepResult, blocks: str) -> list[tuple[str, str]]:
         tallest = (max(sizes[start : start + width]) for start in range(0, len(sizes), width))
         lines = ["".join(blocks[math.ceil((len(blocks) - 1) * size / largest)] for size in tallest)]
         lines.append(f"from {min(sizes):,} to {largest:,} records")
-    return [("" if number else "reducers", line) for number, line in enumerate(lines)]
+    return _under_one_label("reducers", lines)
 
 
-def _rows(step: StepResult) -> list[tuple[str, str]]:
+def _rows(step: StepResult) -> list[_Row]:
     counts = Counter(step.counters)
     mapped = counts["map_output_records"]
-    rows = [("map", f"{_counted(counts['map_input_records'], 'record')} in, {mapped:,} out")]
+    rows = [("map", f"{counted(counts['map_input_records'], 'record')} in, {mapped:,} out")]
     if step.partitions:
         shuffled = counts["reduce_input_records"]
         if counts["combine_input_records"]:
             saved = mapped - shuffled
-            rows.append(("combiner", f"saved {_counted(saved, 'record')} ({saved / mapped:.1%})"))
+            rows.append(("combiner", f"saved {counted(saved, 'record')} ({saved / mapped:.1%})"))
         size, reducers = format_size(counts["shuffle_bytes"]), len(step.partitions)
         rows += [
             (
                 "shuffle",
-                f"{_counted(shuffled, 'record')}, {size}, to {_counted(reducers, 'reducer')}",
+                f"{counted(shuffled, 'record')}, {size}, to {counted(reducers, 'reducer')}",
             ),
             (
                 "reduce",
-                f"{_counted(counts['reduce_input_groups'], 'key')} in, "
-                f"{_counted(counts['reduce_output_records'], 'record')} out",
+                f"{counted(counts['reduce_input_groups'], 'key')} in, "
+                f"{counted(counts['reduce_output_records'], 'record')} out",
             ),
         ]
     return rows + _own_counters(counts)
 
 
-def _own_counters(counts: Counter[str]) -> list[tuple[str, str]]:
+def _own_counters(counts: Counter[str]) -> list[_Row]:
     own = sorted(counters.own(counts).items())
-    rows = [("counter", f"{printable(name)}: {count:,}") for name, count in own[:_MOST_COUNTERS]]
+    rows = [("counter", f"{name}: {count:,}") for name, count in own[:_MOST_COUNTERS]]
     if len(own) > _MOST_COUNTERS:
         rows.append(("", f"and {len(own) - _MOST_COUNTERS:,} more counters"))
     return rows
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

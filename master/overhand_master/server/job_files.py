@@ -42,7 +42,7 @@ class JobFiles:
     async def publish(self, outcome: Outcome) -> str:
         """Return what went wrong, if anything."""
         try:
-            publications = ((one.output, one.files) for one in outcome.written)
+            publications = ((written.output, written.files) for written in outcome.written)
             await asyncio.to_thread(commit.publish, *publications)
         except (Error, OSError) as error:
             return str(error)

@@ -81,7 +81,7 @@ def _spec_of(request: plan_pb2.JobSpec) -> JobSpec:
     spec = from_message(request, JobSpec)
     paths = [spec.bundle, *(file.path for file in spec.files)]
     paths += [file.path for step in spec.steps for file in step.side_files]
-    paths += [path for one in spec.shipments for path in (*one.libraries, *one.own)]
+    paths += [path for shipment in spec.shipments for path in (*shipment.libraries, *shipment.own)]
     paths += [output.path for output in spec.outputs if output.path or not output.is_in_store]
     for path in paths:
         if "\0" in path or not (path.startswith("/") or filesystem.is_remote(path)):
@@ -107,7 +107,7 @@ class JobsService(JobsServicer):
     async def ListEnvironments(self, request: Empty, context: Context) -> pb.Environments:
         every = self._master.scheduler.workers.environments()
         every = every or [await asyncio.to_thread(environment.here)]
-        messages = (to_message(one, plan_pb2.Environment) for one in every)
+        messages = (to_message(workers, plan_pb2.Environment) for workers in every)
         return pb.Environments(environments=messages)
 
     async def Stored(self, request: pb.Entries, context: Context) -> pb.Names:
@@ -149,11 +149,13 @@ class JobsService(JobsServicer):
         """Each is whole in one chunk. They are taken out of the list."""
 
         def write_all() -> None:
-            for one in files:
-                with self._master.store.receiving(one.job, one.name, one.size, received) as file:
-                    file.write(one.data)
+            for chunk in files:
+                with self._master.store.receiving(
+                    chunk.job, chunk.name, chunk.size, received
+                ) as file:
+                    file.write(chunk.data)
 
-        await self._master.make_room(sum(one.size for one in files))
+        await self._master.make_room(sum(chunk.size for chunk in files))
         await asyncio.to_thread(write_all)
         files.clear()
 
@@ -229,7 +231,9 @@ class JobsService(JobsServicer):
         async with _explaining(context):
             outcome = await self._stored_outcome(request.id)
             for path in (
-                f"{one.output.path}/{f.name}" for one in outcome.in_store for f in one.files
+                f"{written.output.path}/{f.name}"
+                for written in outcome.in_store
+                for f in written.files
             ):
                 with await asyncio.to_thread(filesystem.open_read, path) as stream:
                     while data := await asyncio.to_thread(stream.read, CHUNK_BYTES):

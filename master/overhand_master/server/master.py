@@ -76,7 +76,9 @@ class Master(Driver):
 
     def statuses(self) -> list[JobStatus]:
         every = self.journal.statuses() + self.live_statuses()
-        return sorted((replace(one, profile=()) for one in every), key=attrgetter("submitted_at"))
+        return sorted(
+            (replace(status, profile=()) for status in every), key=attrgetter("submitted_at")
+        )
 
     def ending_of(self, job_id: str) -> asyncio.Event:
         """This takes the whole id."""
@@ -93,7 +95,7 @@ class Master(Driver):
         is_delivered = bool(outcome.output.name)  # Any other may yet be the input of a job.
         self._record(lambda: self.journal.mark_collected(job_id, is_synced=is_delivered))
         if is_delivered:
-            await self._files.remove([one.output.path for one in outcome.in_store])
+            await self._files.remove([written.output.path for written in outcome.in_store])
         elif outcome.output.is_cache:
             self._sweeper.discard(outcome.output.path)
         else:

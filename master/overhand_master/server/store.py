@@ -203,7 +203,7 @@ class Store:
 
     def _is_held(self, path: str, in_use: Set[str]) -> bool:
         path = store.first_output(path)
-        return path in in_use or any(path in one.sizes for one in self._leases.copy().values())
+        return path in in_use or any(path in lease.sizes for lease in self._leases.copy().values())
 
     def _forget_the_past(self, entries: list[Entry], now: float) -> None:
         for job, lease in self._leases.copy().items():

@@ -93,8 +93,10 @@ class Sweeper:
             inputs = {file.path for file in spec.files}
             paths |= inputs | set(map(os.path.dirname, inputs))  # An earlier result is a folder.
             paths |= {file.path for step in spec.steps for file in step.side_files}
-            paths |= {path for one in spec.outputs for path in (one.path, one.staging)}
-            paths |= {path for one in spec.shipments for path in (*one.libraries, *one.own)}
+            paths |= {path for output in spec.outputs for path in (output.path, output.staging)}
+            paths |= {
+                path for shipment in spec.shipments for path in (*shipment.libraries, *shipment.own)
+            }
             paths.add(spec.workspace)
             paths.add(self._store.path(store.result_of(spec.id)))
         return paths

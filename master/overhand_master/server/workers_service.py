@@ -65,7 +65,9 @@ class WorkersService(WorkersServicer):
             while True:
                 waiting = [await outbox.get()]
                 waiting += [outbox.get_nowait() for _ in range(min(outbox.qsize(), _MOST_IN_POST))]
-                yield pb.Post(messages=[wrap(one, pb.ToWorker) for one in waiting if one])
+                yield pb.Post(
+                    messages=[wrap(message, pb.ToWorker) for message in waiting if message]
+                )
                 if waiting[-1] is None:
                     return
         finally:

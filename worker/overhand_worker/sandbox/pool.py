@@ -34,7 +34,7 @@ class ProcessPool:
             return
         self._idle.append(process)
         # One that has loaded a model does not make way for every small job that comes between.
-        alike = [one for one in self._idle if one.has_entered == process.has_entered]
+        alike = [other for other in self._idle if other.has_entered == process.has_entered]
         if len(alike) > self._slots:
             self._idle.remove(alike[0])
             await self.discard(alike[0])
@@ -56,7 +56,9 @@ class ProcessPool:
         await asyncio.gather(*map(self.discard, leaving))
         self._preloads.pop(job, None)
         in_use = set(self._preloads.values())
-        idle = [one for one in self._servers if one.libraries and one not in in_use]
+        idle = [
+            preloads for preloads in self._servers if preloads.libraries and preloads not in in_use
+        ]
         for preloads in idle[:-_MOST_IDLE_SERVERS]:
             self._servers.pop(preloads).close()
         return tuple(dict.fromkeys(self._warnings.pop(job, ())))

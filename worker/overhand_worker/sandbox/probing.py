@@ -84,7 +84,7 @@ class Probe:
         if sys.platform != "linux":
             return pid
         before, threads = self._used, psutil.Process(pid).threads()
-        self._used = {one.id: one.user_time + one.system_time for one in threads}
+        self._used = {thread.id: thread.user_time + thread.system_time for thread in threads}
         since = {thread: used - before.get(thread, 0) for thread, used in self._used.items()}
         busiest = max(since, key=since.__getitem__, default=pid)
         return busiest if since.get(busiest, 0) > _BUSY_SECONDS else pid

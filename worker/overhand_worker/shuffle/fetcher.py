@@ -74,10 +74,18 @@ class Fetcher:
                 if not isinstance(chunk, pb.BucketChunk):
                     return runs
                 await asyncio.to_thread(file.write, chunk.data)
-                for one in chunk.runs:
-                    origin, start, end = MapId(request.stage, one.map), end, end + one.length
+                for header in chunk.runs:
+                    origin, start, end = MapId(request.stage, header.map), end, end + header.length
                     runs.append(
-                        Run(path, origin, one.bucket, start, end, one.size, one.largest_block)
+                        Run(
+                            path,
+                            origin,
+                            header.bucket,
+                            start,
+                            end,
+                            header.size,
+                            header.largest_block,
+                        )
                     )
 
     def _channel(self, address: str) -> grpc.aio.Channel:

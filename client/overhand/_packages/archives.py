@@ -1,5 +1,6 @@
 """Packages as they travel: a zip file for each, named after the files that go into it."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -7,7 +8,7 @@ import re
 import socket
 import sys
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files import store
 from overhand_core.plan.graph import JobSpec, Shipment
+
+from .own import stamp_of
 
 _FORMAT = 1
 # An installer's notes can have addresses with passwords, and the settings of a build.
@@ -37,11 +40,11 @@ class Archive:
 
     @functools.cached_property
     def _stamps(self) -> dict[str, tuple[int, ...]]:
-        return dict(_stamps_of(self._files))
+        return _stamps_of(self._files)
 
     @functools.cached_property
     def name(self) -> str:
-        """In the store. It changes whenever a file does, so it is known without reading any."""
+        """The archive's name in the store. It comes from the files' sizes and times alone."""
         first = next(iter(self._files.values()), "")
         return store.package(digest_of(_FORMAT, ascii([socket.gethostname(), first]), self._stamps))
 
@@ -53,7 +56,7 @@ class Archive:
         return digest_of({name: () if name.endswith(".py") else stamp for name, stamp in stamps})
 
     def write(self, path: str) -> None:
-        """Without compression, which would take longer than the upload."""
+        """Write the zip file, without compression, which would take longer than the upload."""
         try:
             with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
                 for name in self._stamps:
@@ -62,7 +65,7 @@ class Archive:
                         _add_bytecode(archive, name, self._files[name])
         except OSError as error:
             raise UsageError(f"The package {self.title} cannot be sent: {error}.") from None
-        if dict(_stamps_of(self._files)) != self._stamps:
+        if _stamps_of(self._files) != self._stamps:
             raise UsageError(f"The package {self.title} changed while it was being sent.")
 
 
@@ -73,13 +76,12 @@ def _travels(name: str) -> bool:
     return name.isprintable() and not (is_standard or name.endswith(_LEFT_BEHIND))
 
 
-def _stamps_of(files: Mapping[str, str]) -> Iterable[tuple[str, tuple[int, ...]]]:
+def _stamps_of(files: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
+    stamps: dict[str, tuple[int, ...]] = {}
     for name, path in files.items():
-        try:
-            status = os.stat(path)
-        except FileNotFoundError:  # People remove a package's tests to save room.
-            continue
-        yield name, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        with contextlib.suppress(FileNotFoundError):  # People remove tests to save room.
+            stamps[name] = stamp_of(path)
+    return stamps
 
 
 def _add(archive: zipfile.ZipFile, name: str, path: str) -> None:
@@ -96,9 +98,9 @@ def _add(archive: zipfile.ZipFile, name: str, path: str) -> None:
 
 
 def _add_bytecode(archive: zipfile.ZipFile, name: str, path: str) -> None:
-    """Or else every worker compiles the module again, inside a task.
+    """Add a module's .pyc file, or else every worker compiles the module again inside a task.
 
-    Python trusts it only beside a source of the same time, which zip's own field would round.
+    Python trusts bytecode only beside a source of the same time, which zip's own field would round.
     """
     compiled = importlib.util.cache_from_source(path)
     if os.access(compiled, os.R_OK) and not sys.pycache_prefix:
@@ -107,7 +109,7 @@ def _add_bytecode(archive: zipfile.ZipFile, name: str, path: str) -> None:
 
 
 @dataclass
-class Parcels:
+class PackagePlan:
     """What one kind of worker needs. It becomes a `Shipment` once it is in the store."""
 
     chosen_for: list[str]
@@ -123,28 +125,28 @@ class Parcels:
         return self.libraries + self.own
 
 
-def with_packages(spec: JobSpec, every: Sequence[Parcels], store_root: str) -> JobSpec:
+def with_packages(spec: JobSpec, plans: Sequence[PackagePlan], store_root: str) -> JobSpec:
     """The job with its shipments, which also count in whether its tasks can be reused."""
-    warnings = tuple(dict.fromkeys(line for parcels in every for line in parcels.warnings))
+    warnings = tuple(dict.fromkeys(line for plan in plans for line in plan.warnings))
     spec = replace(spec, warnings=spec.warnings + warnings)
-    if not any(parcels.archives or parcels.has_pins for parcels in every):
+    if not any(plan.archives or plan.has_pins for plan in plans):
         return spec
 
     def paths(archives: list[Archive]) -> tuple[str, ...]:
         return tuple(f"{store_root}/{archive.name}" for archive in archives)
 
-    shipments = (
-        Shipment(
-            tuple(one.chosen_for), one.system, one.relies_on, paths(one.libraries), paths(one.own)
-        )
-        for one in every
-    )
+    shipments = []
     sent: dict[str, str] = {}
-    for archive in (archive for parcels in every for archive in parcels.archives):
-        title = f"the package {archive.title}"
-        sent[title] = digest_of(sent.get(title), archive.fingerprint)
+    for plan in plans:
+        libraries, own = paths(plan.libraries), paths(plan.own)
+        shipments.append(
+            Shipment(tuple(plan.chosen_for), plan.system, plan.relies_on, libraries, own)
+        )
+        for archive in plan.archives:
+            title = f"the package {archive.title}"
+            sent[title] = digest_of(sent.get(title), archive.fingerprint)
     stages = (
-        replace(stage, fingerprint=stage.fingerprint and stage.fingerprint | sent)
+        replace(stage, fingerprint=stage.fingerprint | sent) if stage.fingerprint else stage
         for stage in spec.stages
     )
     return replace(spec, shipments=tuple(shipments), stages=tuple(stages))

@@ -11,9 +11,9 @@ from overhand._submit.bundling.imports import Imports, file_of
 from overhand._submit.bundling.sources import locate, modules_behind, read_source
 from overhand_core.packages.environment import Environment, home, normal
 
-from .installed import Catalogue, Installed, Origin
+from .archives import Archive
+from .installed import Catalogue, Distribution, Origin
 from .own import TooLarge, files_in, place_of
-from .parcels import Archive
 from .resolving import applies
 
 
@@ -21,12 +21,12 @@ from .resolving import applies
 class Unlisted:
     """Code that is not in the bundle, and that no installer has a list of.
 
-    It has compiled modules that were built in place, or was copied into a site by hand.
+    Such code has compiled modules that were built in place, or was copied into a site by hand.
     """
 
     site: str
-    path: str  # from there
-    editable: Installed | None
+    path: str  # from the site
+    editable: Distribution | None
     is_certain: bool = False
 
     @property
@@ -38,10 +38,10 @@ class Unlisted:
         return self.editable.name if self.editable else self.module
 
 
-class Wants:
+class ImportedPackages:
     def __init__(self, imports: Imports, client: Catalogue, workers: Environment) -> None:
         self._imports, self._client, self._workers = imports, client, workers
-        self._is_beside = workers.home == home()  # whether the workers have the client's Python
+        self._shares_python = workers.home == home()  # whether the workers have the client's Python
         self.installed: dict[str, bool] = {}  # by name, whether the job cannot do without it
         self.unlisted: dict[tuple[str, str], Unlisted] = {}
         self.programs: list[Archive] = []  # the rest of the packages that the bundle has parts of
@@ -50,7 +50,7 @@ class Wants:
         for module in sorted(imports.files.keys() & imports.possible):
             self.add(module, module in imports.certain)
         for module, source in imports.own_modules.items():
-            if module in imports.possible and not self._is_beside:
+            if module in imports.possible and not self._shares_python:
                 self._add_program(module, source.filename, source.is_package)
 
     @property
@@ -59,18 +59,24 @@ class Wants:
 
     def add(self, module: str, is_certain: bool) -> None:
         """The user's own code may import more than it declares, so its imports are followed."""
-        waiting = self._add_one(module, is_certain)
+        waiting = self._add_module(module, is_certain)
         while waiting:
             if (name := waiting.pop()) not in self._followed:
                 self._followed.add(name)
-                waiting += self._add_one(name, is_certain=False)
+                waiting += self._add_module(name, is_certain=False)
 
-    def add_editable(self, package: Installed, is_certain: bool) -> None:
-        """One that is asked for by name, or that a library depends on."""
-        for top in () if package.name in self._editables else package.top_names:
+    def add_editable(self, package: Distribution, is_certain: bool) -> None:
+        """Add an editable package that is asked for by name, or that a library depends on."""
+        if package.name in self._editables:
+            return
+        for top in package.top_names:
             file, folders = locate(top)
-            shares = [one for one in folders if Path(one).resolve().is_relative_to(package.project)]
-            in_namespace = (f"{top}.{one.name}" for one in pkgutil.iter_modules(shares))
+            shares = [
+                folder
+                for folder in folders
+                if Path(folder).resolve().is_relative_to(package.project)
+            ]
+            in_namespace = (f"{top}.{found.name}" for found in pkgutil.iter_modules(shares))
             for module in [top] if file else in_namespace:
                 self.add(module, is_certain)
 
@@ -82,19 +88,19 @@ class Wants:
         owner = self._client.owner_of(file)
         return not owner or owner.origin is Origin.OWN
 
-    def _add_one(self, module: str, is_certain: bool) -> list[str]:
+    def _add_module(self, module: str, is_certain: bool) -> list[str]:
         """Return the modules to follow."""
         if not (file := file_of(module)) or not os.path.isfile(file):
             return []
         if package := self._client.owner_of(file):
             self._add_installed(package.name, is_certain)
             is_followed = package.is_from_a_folder and package.origin is Origin.OWN
-            return _imported_by(module, file) if is_followed and not self._is_beside else []
+            return _imported_by(module, file) if is_followed and not self._shares_python else []
         site, path = place_of(module, file)
         editable = self._client.editable_of(module, file)
         is_on_their_path = (editable.site if editable else site) in self._workers.paths
         is_in_the_bundle = path.replace("/", ".") in self._imports.sources
-        if self._is_beside and (is_on_their_path or is_in_the_bundle):
+        if self._shares_python and (is_on_their_path or is_in_the_bundle):
             return []
         unlisted = self.unlisted.setdefault((site, path), Unlisted(site, path, editable))
         unlisted.is_certain |= is_certain
@@ -120,7 +126,7 @@ class Wants:
         if files:
             self.programs.append(Archive(module, files, is_program=True))
 
-    def _note_editable(self, package: Installed) -> None:
+    def _note_editable(self, package: Distribution) -> None:
         self._editables.add(package.name)
         for requirement in package.requires:
             name = normal(requirement.name)

@@ -13,7 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from overhand_core.packages import environment
 from overhand_core.packages.environment import Environment
 
-from .installed import Installed, Origin
+from .installed import Distribution, Origin
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 # What a manylinux wheel may expect of any system, less the graphical ones that slim images lack.
@@ -23,19 +23,19 @@ _ON_ANY_LINUX = re.compile(
 _OLDEST_GLIBC = 17
 
 
-class Fitting:
-    """Each method gives the reason why not, or nothing if they will."""
+class Compatibility:
+    """Each method returns the reason why the files will not run, or "" if they will."""
 
     def __init__(self, workers: Environment) -> None:
         self._workers = workers
 
-    def objection(self, package: Installed) -> str:
+    def objection(self, package: Distribution) -> str:
         pythons = package.headers.get("Requires-Python", "")
         if not _allows(pythons, self._workers.markers["python_full_version"]):
             return f"it needs Python {pythons}, and the workers have {self._workers.python}"
         lines = re.findall(r"(?m)^Tag: *(\S+)", package.text_of("WHEEL"))
         made_for = {tag for line in lines for tag in tags.parse_tag(line)}
-        # One whose platform says no more than "linux" was built here, with what is here.
+        # A wheel whose platform says no more than "linux" was built here, with what is here.
         portable = {tag for tag in made_for if not tag.platform.startswith(("any", "linux_"))}
         if package.origin is Origin.SYSTEM and _compiled(package.files):
             return "it has compiled code, and came from conda or with the system"
@@ -48,7 +48,9 @@ class Fitting:
             return ""
         ours, theirs = self._client, self._workers
         same = "platform_machine", "sys_platform"
-        if ours.abi != theirs.abi or any(ours.markers[one] != theirs.markers[one] for one in same):
+        if ours.abi != theirs.abi or any(
+            ours.markers[marker] != theirs.markers[marker] for marker in same
+        ):
             return self._is_for_another
         if ours.markers["sys_platform"] != "linux":
             return "" if ours.system == theirs.system else self._is_for_another
@@ -93,15 +95,17 @@ def _compiled(files: Mapping[str, str]) -> list[str]:
 
 
 def _glibc_for(paths: Iterable[str]) -> int:
-    """The newest minor version whose symbols they use."""
-    found = (re.findall(rb"\0GLIBC_2\.(\d+)", Path(path).read_bytes()) for path in paths)
-    return max([_OLDEST_GLIBC, *(int(minor) for minors in found for minor in minors)])
+    """The newest minor version of glibc whose symbols the files use."""
+    minors = [_OLDEST_GLIBC]
+    for path in paths:
+        minors += map(int, re.findall(rb"\0GLIBC_2\.(\d+)", Path(path).read_bytes()))
+    return max(minors)
 
 
 def _libraries_for(paths: list[str]) -> set[str]:
-    """Those that the system provides here, and that the workers' may lack."""
+    """The shared libraries that the files take from this system, and that the workers may lack."""
     listing = subprocess.run(["ldd", *paths], capture_output=True, text=True, errors="replace")
-    # One that is not found belongs to another package, which loads it first.
+    # A library that is not found belongs to another package, which loads it first.
     found = re.findall(r"(?m)^\s+(\S+) => (/.*) \(", listing.stdout)
     outside = (name for name, path in found if "site-packages" not in path)
     return {name for name in outside if not _ON_ANY_LINUX.fullmatch(name)}
