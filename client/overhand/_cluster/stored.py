@@ -117,7 +117,7 @@ class StoredResults:
 
     def _start_releasing(self) -> None:
         if not self._stop_releasing:
-            # The garbage collector runs anywhere, even inside gRPC, so a finalizer only queues an id.
+            # The garbage collector runs anywhere, even inside gRPC, so it only queues an id.
             arguments = self._link, self._unwanted
             thread = threading.Thread(target=_keep_releasing, args=arguments, daemon=True)
             thread.start()

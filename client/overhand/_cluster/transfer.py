@@ -116,7 +116,7 @@ class Delivery:
         return replace(file, path=path, size=size, stamp=0)
 
     def _side_file(self, named: tuple[str, Path]) -> SideFile:
-        """A side file is never read in place, so that publications worker gets the same contents."""
+        """A side file is never read in place, so that every worker gets the same contents."""
         name, path = named
         return SideFile(name, self._send(str(path), _cache_name(os.path.realpath(path))))
 
