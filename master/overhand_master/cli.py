@@ -26,7 +26,7 @@ from overhand_proto.v1.jobs_pb2_grpc import add_JobsServicer_to_server
 from overhand_proto.v1.workers_pb2_grpc import add_WorkersServicer_to_server
 
 from .dashboard import USUAL_PORT, Dashboard
-from .dashboard.passes import Passes
+from .dashboard.auth import Authenticator
 from .journal import Journal
 from .server.identity import Identity, load_or_create
 from .server.jobs_service import JobsService
@@ -108,8 +108,8 @@ async def _serve(options: argparse.Namespace) -> None:
         master = Master(journal, cluster_store, Keeping(kept, shelf.parse_limit(options.keep)))
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))
-        passes = Passes(identity.cluster_id, identity.token)
-        dashboard = Dashboard(master, passes, journal_file, options.dashboard)
+        auth = Authenticator(identity.cluster_id, identity.token)
+        dashboard = Dashboard(master, auth, journal_file, options.dashboard)
         add_JobsServicer_to_server(JobsService(master, identity, shared, dashboard), server)
         names = Names(state / "last-worker")
         add_WorkersServicer_to_server(WorkersService(master, identity, names), server)

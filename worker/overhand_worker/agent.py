@@ -41,7 +41,7 @@ from overhand_core.profile.model import Sighting
 
 from .keeping import JobKeeping
 from .packages import Packages
-from .runner import Runner
+from .runner import AttemptRunner
 from .sandbox.messages import Pulse
 from .scratch import JobFolder, remove_all
 
@@ -60,7 +60,7 @@ class Agent:
         self.id = ""  # The master gives it one.
         self.slots, self.memory = slots, memory
         self._packages = Packages(scratch / "packages", package_bytes)
-        self.runner = Runner(slots, memory, scratch, self._packages)
+        self.runner = AttemptRunner(slots, memory, scratch, self._packages)
         self.folders: dict[str, JobFolder] = {}
         self.send: Callable[[FromWorker], object] = lambda message: None
         self.is_leaving = False

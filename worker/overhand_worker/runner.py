@@ -43,7 +43,7 @@ from .shuffle.fetcher import Fetcher, FetchFailed
 _RUNS_WORTH_A_THREAD = 2000
 
 
-class Runner:
+class AttemptRunner:
     # These are set when the worker enrols, before it can be given a task.
     fetcher: Fetcher
     worker_id: str
@@ -159,17 +159,17 @@ class Runner:
                 else:  # The process and the folder are in an unknown state.
                     await self.pool.discard(process)
                     await asyncio.to_thread(_remove_traces, scratch, config, attempt)
-        return _with_holder(ending, info) if isinstance(ending, Failure) else ending, basis
+        return _with_peer(ending, info) if isinstance(ending, Failure) else ending, basis
 
     async def adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> bool:
         """Copy a map's buckets from a worker that is leaving. Return whether that worked."""
         maps, serials = (attempt.index,), (attempt.serial,)
-        holder = Location(attempt.stage, message.worker, message.address, maps, serials)
+        peer = Location(attempt.stage, message.worker, message.address, maps, serials)
         request = BucketRequest(attempt.job, attempt.stage, maps, serials, buckets=())
         partial = f"{folder.path}/adopting-{secrets.token_hex(8)}"
         try:
             folder.path.mkdir(exist_ok=True)
-            runs = await self.fetcher.fetch(holder, request, partial)
+            runs = await self.fetcher.fetch(peer, request, partial)
             with open(partial, "ab") as file:
                 file.write(table_of(runs))
             folder.keep(attempt, partial)
@@ -184,30 +184,30 @@ class Runner:
         """A task's runs from one of its inputs, in map order."""
         source = info.config.bucket_inputs[number]
         buckets = tuple(source.wanted_by(task.work))
-        holders = [holder for holder in info.locations if holder.stage == source.stage]
+        peers = [peer for peer in info.locations if peer.stage == source.stage]
         if isinstance(task.work, Partition) and task.work.portion:
             takes_map = functools.partial(task.work.takes, number, source)
-            narrowed = (_narrowed(holder, takes_map) for holder in holders)
-            holders = [holder for holder in narrowed if holder.maps]
-        if not (buckets and holders):
+            narrowed = (_narrowed(peer, takes_map) for peer in peers)
+            peers = [peer for peer in narrowed if peer.maps]
+        if not (buckets and peers):
             return []
 
-        async def take(holder: Location) -> list[Run]:
-            request = BucketRequest(info.job, holder.stage, holder.maps, holder.serials, buckets)
-            if holder.worker != self.worker_id:
+        async def take(peer: Location) -> list[Run]:
+            request = BucketRequest(info.job, peer.stage, peer.maps, peer.serials, buckets)
+            if peer.worker != self.worker_id:
                 return await self.fetcher.fetch(
-                    holder, request, f"{scratch}/{secrets.token_hex(8)}"
+                    peer, request, f"{scratch}/{secrets.token_hex(8)}"
                 )
-            if len(holder.maps) * len(buckets) > _RUNS_WORTH_A_THREAD:
+            if len(peer.maps) * len(buckets) > _RUNS_WORTH_A_THREAD:
                 return await asyncio.to_thread(folder.runs, request)
             return folder.runs(request)
 
         # Reducers start at different peers, so that they do not all queue at the first.
-        first = task.attempt.index % len(holders)
+        first = task.attempt.index % len(peers)
         try:
             async with asyncio.TaskGroup() as group:
                 takes = [
-                    group.create_task(take(peer)) for peer in holders[first:] + holders[:first]
+                    group.create_task(take(peer)) for peer in peers[first:] + peers[:first]
                 ]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
@@ -223,18 +223,18 @@ class Runner:
         return Failure(FailureKind.ERROR, f"The worker cannot set the task up: {error}. {advice}")
 
 
-def _narrowed(holder: Location, takes_map: Callable[[int], bool]) -> Location:
-    kept = [at for at, index in enumerate(holder.maps) if takes_map(index)]
-    maps, serials = (tuple(column[at] for at in kept) for column in (holder.maps, holder.serials))
-    return replace(holder, maps=maps, serials=serials)
+def _narrowed(peer: Location, takes_map: Callable[[int], bool]) -> Location:
+    kept = [at for at, index in enumerate(peer.maps) if takes_map(index)]
+    maps, serials = (tuple(column[at] for at in kept) for column in (peer.maps, peer.serials))
+    return replace(peer, maps=maps, serials=serials)
 
 
-def _with_holder(failure: Failure, info: StageInfo) -> Failure:
+def _with_peer(failure: Failure, info: StageInfo) -> Failure:
     """A task knows which map output it could not read, but not whose that was."""
     lost = failure.lost
-    for holder in info.locations:
-        if lost and not lost.holder and lost.stage == holder.stage and lost.maps[0] in holder.maps:
-            return replace(failure, lost=replace(lost, holder=holder.worker))
+    for peer in info.locations:
+        if lost and not lost.holder and lost.stage == peer.stage and lost.maps[0] in peer.maps:
+            return replace(failure, lost=replace(lost, holder=peer.worker))
     return failure
 
 

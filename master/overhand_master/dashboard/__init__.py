@@ -9,21 +9,21 @@ from pathlib import Path
 from overhand_core.errors import ClusterError
 from overhand_proto.connection import join_address, split_address
 
-from .master import Master
-from .passes import Passes
+from .master import MasterView
+from .auth import Authenticator
 
 USUAL_PORT = 7738
 
 
 class Dashboard:
-    def __init__(self, master: Master, passes: Passes, journal: Path, address: str | None) -> None:
-        self.passes = passes
+    def __init__(self, master: MasterView, auth: Authenticator, journal: Path, address: str | None) -> None:
+        self.auth = auth
         self._socket = _listen(address)
         self.host, self.port = self._socket.getsockname()[:2]
         arguments = master, journal, asyncio.get_running_loop()
         threading.Thread(target=self._serve, args=arguments, daemon=True).start()
 
-    def _serve(self, master: Master, journal: Path, loop: asyncio.AbstractEventLoop) -> None:
+    def _serve(self, master: MasterView, journal: Path, loop: asyncio.AbstractEventLoop) -> None:
         # Many clusters are never looked at, and start sooner without these imports.
         select.select([self._socket], [], [])
         import uvicorn
@@ -31,7 +31,7 @@ class Dashboard:
         from .app import make_app
         from .views import Views
 
-        app = make_app(Views(master, journal, loop), self.passes)
+        app = make_app(Views(master, journal, loop), self.auth)
         # An access log would record the tickets in sign-in addresses.
         config = uvicorn.Config(
             app,

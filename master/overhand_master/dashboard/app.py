@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from overhand_core.errors import UsageError
 
 from .metrics import exposition
-from .passes import COOKIE_SECONDS, Passes
+from .auth import COOKIE_SECONDS, Authenticator
 from .views import Views
 
 _STATIC = Path(__file__).with_name("static")
@@ -28,11 +28,11 @@ _HEADERS = {
 }
 
 
-def make_app(views: Views, passes: Passes) -> Starlette:
+def make_app(views: Views, auth: Authenticator) -> Starlette:
     """The handlers are plain functions, which Starlette runs in its pool of threads."""
 
     async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = _refusal_or_sign_in(request, passes) or await go_on(request)
+        response = _refusal_or_sign_in(request, auth) or await go_on(request)
         response.headers.update(_HEADERS)
         return response
 
@@ -68,17 +68,17 @@ def make_app(views: Views, passes: Passes) -> Starlette:
     )
 
 
-def _refusal_or_sign_in(request: Request, passes: Passes) -> Response | None:
-    if passes.is_bearer(request.headers.get("authorization", "")):
+def _refusal_or_sign_in(request: Request, auth: Authenticator) -> Response | None:
+    if auth.is_bearer(request.headers.get("authorization", "")):
         return None
-    if passes.is_valid("ticket", request.query_params.get("ticket", "")):
+    if auth.is_valid("ticket", request.query_params.get("ticket", "")):
         response = RedirectResponse("/", 303)
-        cookie = passes.issue("cookie", COOKIE_SECONDS)
+        cookie = auth.issue("cookie", COOKIE_SECONDS)
         response.set_cookie(
-            passes.cookie_name, cookie, COOKIE_SECONDS, httponly=True, samesite="strict"
+            auth.cookie_name, cookie, COOKIE_SECONDS, httponly=True, samesite="strict"
         )
         return response
-    if not passes.is_valid("cookie", request.cookies.get(passes.cookie_name, "")):
+    if not auth.is_valid("cookie", request.cookies.get(auth.cookie_name, "")):
         advice = "Run `overhand dashboard` for an address that signs you in.\n"
         return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
     # To a cookie, another port of this host is the same site. Its pages cannot add a header.

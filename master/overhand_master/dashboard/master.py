@@ -7,7 +7,7 @@ from overhand_core.messages.status import JobStatus, Update
 from overhand_master.scheduler import Scheduler
 
 
-class Master(Protocol):
+class MasterView(Protocol):
     scheduler: Scheduler
 
     @property

@@ -25,14 +25,14 @@ _COUNTERS = {
 }
 
 
-class Totals(NamedTuple):
+class MetricValues(NamedTuple):
     jobs: list[JobStatus]
     workers: list[WorkerStatus]
     tallies: dict[tuple[str, ...], float]  # by a counter's name and then its labels
 
 
-class _Snapshot(Collector):
-    def __init__(self, totals: Totals) -> None:
+class _MetricsCollector(Collector):
+    def __init__(self, totals: MetricValues) -> None:
         self._totals = totals
 
     def collect(self) -> Iterator[Metric]:
@@ -66,7 +66,7 @@ def _by_state(name: str, meaning: str, usual: list[str], states: list[str]) -> M
     return family
 
 
-def exposition(totals: Totals) -> bytes:
+def exposition(totals: MetricValues) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot(totals))
+    registry.register(_MetricsCollector(totals))
     return generate_latest(registry)

@@ -15,7 +15,7 @@ _MOST_STUCK, _MOST_HOT_LINES = 3, 5
 _NARROWEST = 0.003  # of the graph's width
 
 
-class Snapshot(NamedTuple):
+class JobProfiles(NamedTuple):
     profiles: Sequence[Profile]  # for each stage of the status
     stuck: Sequence[dict[str, Any]] = ()
 
@@ -29,7 +29,7 @@ class _Box:
     inner: dict[Frame, "_Box"] = field(default_factory=dict)
 
 
-def live(job: JobRun) -> Snapshot:
+def live(job: JobRun) -> JobProfiles:
     still = (
         {
             "attempt": str(attempt),
@@ -42,10 +42,10 @@ def live(job: JobRun) -> Snapshot:
         for attempt, sighting in stage.profiler.sightings.items()
         if sighting.still_seconds >= _STUCK_SECONDS
     )
-    return Snapshot(job.profiles(), heapq.nlargest(_MOST_STUCK, still, itemgetter("seconds")))
+    return JobProfiles(job.profiles(), heapq.nlargest(_MOST_STUCK, still, itemgetter("seconds")))
 
 
-def view(status: JobStatus, snapshot: Snapshot) -> dict[str, Any]:
+def view(status: JobStatus, snapshot: JobProfiles) -> dict[str, Any]:
     stages = map(_stage_box, (stage.name for stage in status.profile), snapshot.profiles)
     return {
         "flames": _drawn(list(stages), _NARROWEST * total_seconds(status.profile)),

@@ -12,8 +12,8 @@ from overhand_core.plan.graph import Phase
 from overhand_master.journal import JournalReader
 
 from . import profiles, timeline
-from .master import Master
-from .metrics import Totals
+from .master import MasterView
+from .metrics import MetricValues
 
 T = TypeVar("T")
 _MOST_JOBS = 100
@@ -22,7 +22,7 @@ _WAIT_SECONDS = 30
 
 
 class Views:
-    def __init__(self, master: Master, journal: Path, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, master: MasterView, journal: Path, loop: asyncio.AbstractEventLoop) -> None:
         self._master, self._journal, self._loop = master, JournalReader(journal), loop
 
     def _ask(self, question: Callable[[], T]) -> T:
@@ -84,7 +84,7 @@ class Views:
             "slots": slots,
             "reducers": reducers,
             "output": outcome.output.name if outcome else "",
-            **profiles.view(status, live or profiles.Snapshot(self._journal.profiles(status.id))),
+            **profiles.view(status, live or profiles.JobProfiles(self._journal.profiles(status.id))),
             **timeline.attempts(self._journal, status, running),
         }
 
@@ -95,10 +95,10 @@ class Views:
         self._ask(lambda: self._master.cancel(job_id))
         return True
 
-    def totals(self) -> Totals:
+    def totals(self) -> MetricValues:
         master = self._master
         return self._ask(
-            lambda: Totals(
+            lambda: MetricValues(
                 master.live_statuses(),
                 master.scheduler.workers.statuses(master.now()),
                 dict(master.tallies),

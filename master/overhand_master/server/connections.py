@@ -15,18 +15,18 @@ _PAUSES_BEFORE_PROBES = (0, 0.05, 0.25, 1)
 _PROBE_SECONDS = 1
 
 
-class _Stream(NamedTuple):
+class _ControlStream(NamedTuple):
     outbox: Outbox
     address: str  # where the worker listens
 
 
 class Connections:
     def __init__(self) -> None:
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _ControlStream] = {}
 
     def open(self, hello: Hello) -> Outbox:
         self.close(hello.worker)
-        stream = self._streams[hello.worker] = _Stream(Outbox(), hello.address)
+        stream = self._streams[hello.worker] = _ControlStream(Outbox(), hello.address)
         return stream.outbox
 
     def is_current(self, worker: str, outbox: Outbox) -> bool:

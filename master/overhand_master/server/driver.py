@@ -29,7 +29,7 @@ from overhand_master.scheduler.job import JobRun
 from .connections import Connections
 from .holders import Holders
 from .job_files import JobFiles
-from .kept_work import KeptWork
+from .kept_work import KeptWorkManager
 from .logs import Logs
 from .store import Store
 from .sweeper import Sweeper, Users
@@ -55,7 +55,7 @@ class Driver:
         self.tallies: defaultdict[tuple[str, ...], float] = defaultdict(float)  # for the metrics
         self._connections = Connections()
         self._files = JobFiles(cluster_store)
-        self.kept = KeptWork(keeping or Keeping(cluster_store.path(store.KEPT), 0))
+        self.kept = KeptWorkManager(keeping or Keeping(cluster_store.path(store.KEPT), 0))
         self._logs = Logs()
         self.holders = Holders()
         self._sweeper = Sweeper(cluster_store, self._users_of_the_store)

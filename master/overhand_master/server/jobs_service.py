@@ -24,7 +24,7 @@ from overhand_core.packages import environment
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
 from overhand_master.dashboard import Dashboard
-from overhand_master.dashboard.passes import TICKET_SECONDS
+from overhand_master.dashboard.auth import TICKET_SECONDS
 from overhand_proto.channels import CHUNK_BYTES
 from overhand_proto.codec import from_message, to_message
 from overhand_proto.v1 import jobs_pb2 as pb
@@ -273,5 +273,5 @@ class JobsService(JobsServicer):
 
     async def SignIn(self, request: Empty, context: Context) -> pb.DashboardTicket:
         dashboard = self._dashboard
-        ticket = dashboard.passes.issue("ticket", TICKET_SECONDS)
+        ticket = dashboard.auth.issue("ticket", TICKET_SECONDS)
         return pb.DashboardTicket(host=dashboard.host, port=dashboard.port, ticket=ticket)

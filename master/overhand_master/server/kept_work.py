@@ -22,7 +22,7 @@ class Unfinished(Protocol):
     submitted_at: float
 
 
-class KeptWork:
+class KeptWorkManager:
     def __init__(self, keeping: Keeping) -> None:
         self._shelf = Shelf(keeping)
         self._registrar = Registrar(self._shelf)

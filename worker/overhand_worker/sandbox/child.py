@@ -32,7 +32,7 @@ from overhand_core.task.attempt import Attempt
 from overhand_core.task.failure import explain, failure_of
 
 from .killing import kill_descendants
-from .messages import LENGTH, Ending, Hold, Leave, Pulse, framed
+from .messages import LENGTH, AttemptEnded, Hold, Leave, Pulse, framed
 from .probing import answer_probes
 from .threads import fit_threads
 from .watch import Watch
@@ -85,7 +85,7 @@ class _TaskProcess:
             is_sound = isinstance(outcome, TaskResult) and not outcome.stopped_by
             is_crowded = self._witness and self._witness.is_crowded
             self._send(
-                Ending(outcome, is_sound and not is_crowded and self._restore(), self._basis)
+                AttemptEnded(outcome, is_sound and not is_crowded and self._restore(), self._basis)
             )
             gc.collect()  # The attempt's buffers are held in cycles.
 

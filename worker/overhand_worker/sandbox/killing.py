@@ -1,4 +1,4 @@
-"""Ending a task process, and whatever it has started."""
+"""AttemptEnded a task process, and whatever it has started."""
 
 import contextlib
 import os

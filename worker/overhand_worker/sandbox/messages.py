@@ -31,7 +31,7 @@ class Leave(NamedTuple):
     problem: str = ""
 
 
-class Ending(NamedTuple):
+class AttemptEnded(NamedTuple):
     outcome: TaskResult | Failure
     is_fresh: bool  # whether the process is fit for another attempt
     basis: Basis | None = None  # if the attempt may be reused

@@ -18,7 +18,7 @@ from overhand_core.task.assignment import Assignment
 
 from . import forkserver
 from .killing import kill_descendants, kill_group
-from .messages import LENGTH, Ending, Hold, Leave, Pulse, framed
+from .messages import LENGTH, AttemptEnded, Hold, Leave, Pulse, framed
 from .printing import Printing
 from .probing import Probe
 
@@ -104,7 +104,7 @@ class TaskProcess:
             except TimeoutError:
                 return await self._time_out(timeout, probe.whereabouts())
             self._has_loaded, self._is_at_work = True, False
-            if isinstance(message, Ending):
+            if isinstance(message, AttemptEnded):
                 self.is_fresh, self.basis = message.is_fresh, message.basis
                 outcome = message.outcome
                 self._is_busy = not isinstance(outcome, TaskResult) or bool(outcome.stopped_by)
@@ -126,7 +126,7 @@ class TaskProcess:
         with self._printing.to(self._on_print), contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._send(Leave())
-                while isinstance(message := await self._messages.get(), Pulse | Sighting | Ending):
+                while isinstance(message := await self._messages.get(), Pulse | Sighting | AttemptEnded):
                     pass
                 return message.problem if isinstance(message, Leave) else _describe_exit(message)
         return "" if self._is_at_work else f"It took more than {seconds} s."

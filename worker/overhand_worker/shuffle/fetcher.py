@@ -25,9 +25,9 @@ _MOST_CHANNELS = 256
 
 
 class FetchFailed(Exception):
-    def __init__(self, holder: Location, why: str, maps: Sequence[int] = ()) -> None:
-        message = f"Buckets could not be fetched from {holder.worker} at {holder.address}: {why}"
-        lost = LostOutputs(holder.stage, holder.worker, tuple(maps))
+    def __init__(self, peer: Location, why: str, maps: Sequence[int] = ()) -> None:
+        message = f"Buckets could not be fetched from {peer.worker} at {peer.address}: {why}"
+        lost = LostOutputs(peer.stage, peer.worker, tuple(maps))
         self.failure = Failure(FailureKind.LOST_BUCKET, message, lost=lost)
 
 
@@ -37,27 +37,27 @@ class Fetcher:
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._turns = asyncio.Semaphore(_PEERS_AT_ONCE)
 
-    async def fetch(self, holder: Location, request: BucketRequest, path: str) -> list[Run]:
+    async def fetch(self, peer: Location, request: BucketRequest, path: str) -> list[Run]:
         """Everything from one peer comes in one stream, and goes into one file."""
 
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, grpc.aio.AioRpcError):
                 return False
             if error.code() is grpc.StatusCode.DATA_LOSS:
-                raise FetchFailed(holder, str(error.details()), _lost(error)) from None
-            self._channels.pop(holder.address, None)
+                raise FetchFailed(peer, str(error.details()), _lost(error)) from None
+            self._channels.pop(peer.address, None)
             return True
 
         async with self._turns:
             for seconds in _STALL_SECONDS:
-                stream = functools.partial(self._stream, holder.address, request, path, seconds)
+                stream = functools.partial(self._stream, peer.address, request, path, seconds)
                 try:
                     return await retry.persist_async(stream, may_pass, _PATIENCE_SECONDS)
                 except TimeoutError:
-                    self._channels.pop(holder.address, None)
+                    self._channels.pop(peer.address, None)
                 except grpc.aio.AioRpcError as error:
-                    raise FetchFailed(holder, str(error.details())) from None
-        raise FetchFailed(holder, f"nothing came for {seconds} s.")
+                    raise FetchFailed(peer, str(error.details())) from None
+        raise FetchFailed(peer, f"nothing came for {seconds} s.")
 
     async def _stream(
         self, address: str, request: BucketRequest, path: str, patience: float

@@ -1,4 +1,4 @@
-"""Signed passes that let a browser look and cancel. None of them can submit a job."""
+"""Signed tickets and cookies that let a browser look and cancel. None of them can submit a job."""
 
 import hmac
 import time
@@ -7,7 +7,7 @@ TICKET_SECONDS = 10 * 60
 COOKIE_SECONDS = 7 * 24 * 3600
 
 
-class Passes:
+class Authenticator:
     def __init__(self, cluster_id: str, token: str) -> None:
         self.cookie_name = f"overhand-{cluster_id}"  # Browsers share cookies among ports.
         self._token = token
