@@ -195,9 +195,7 @@ class AttemptRunner:
         async def take(peer: Location) -> list[Run]:
             request = BucketRequest(info.job, peer.stage, peer.maps, peer.serials, buckets)
             if peer.worker != self.worker_id:
-                return await self.fetcher.fetch(
-                    peer, request, f"{scratch}/{secrets.token_hex(8)}"
-                )
+                return await self.fetcher.fetch(peer, request, f"{scratch}/{secrets.token_hex(8)}")
             if len(peer.maps) * len(buckets) > _RUNS_WORTH_A_THREAD:
                 return await asyncio.to_thread(folder.runs, request)
             return folder.runs(request)
@@ -206,9 +204,7 @@ class AttemptRunner:
         first = task.attempt.index % len(peers)
         try:
             async with asyncio.TaskGroup() as group:
-                takes = [
-                    group.create_task(take(peer)) for peer in peers[first:] + peers[:first]
-                ]
+                takes = [group.create_task(take(peer)) for peer in peers[first:] + peers[:first]]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         runs = (run for taken in takes for run in taken.result())

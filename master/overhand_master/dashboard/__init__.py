@@ -9,14 +9,16 @@ from pathlib import Path
 from overhand_core.errors import ClusterError
 from overhand_proto.connection import join_address, split_address
 
-from .master import MasterView
 from .auth import Authenticator
+from .master import MasterView
 
 USUAL_PORT = 7738
 
 
 class Dashboard:
-    def __init__(self, master: MasterView, auth: Authenticator, journal: Path, address: str | None) -> None:
+    def __init__(
+        self, master: MasterView, auth: Authenticator, journal: Path, address: str | None
+    ) -> None:
         self.auth = auth
         self._socket = _listen(address)
         self.host, self.port = self._socket.getsockname()[:2]

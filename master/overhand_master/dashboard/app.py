@@ -15,8 +15,8 @@ from starlette.staticfiles import StaticFiles
 
 from overhand_core.errors import UsageError
 
-from .metrics import exposition
 from .auth import COOKIE_SECONDS, Authenticator
+from .metrics import exposition
 from .views import Views
 
 _STATIC = Path(__file__).with_name("static")

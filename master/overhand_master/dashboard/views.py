@@ -84,7 +84,9 @@ class Views:
             "slots": slots,
             "reducers": reducers,
             "output": outcome.output.name if outcome else "",
-            **profiles.view(status, live or profiles.JobProfiles(self._journal.profiles(status.id))),
+            **profiles.view(
+                status, live or profiles.JobProfiles(self._journal.profiles(status.id))
+            ),
             **timeline.attempts(self._journal, status, running),
         }
 

@@ -126,7 +126,9 @@ class TaskProcess:
         with self._printing.to(self._on_print), contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._send(Leave())
-                while isinstance(message := await self._messages.get(), Pulse | Sighting | AttemptEnded):
+                while isinstance(
+                    message := await self._messages.get(), Pulse | Sighting | AttemptEnded
+                ):
                     pass
                 return message.problem if isinstance(message, Leave) else _describe_exit(message)
         return "" if self._is_at_work else f"It took more than {seconds} s."
