@@ -1,8 +1,6 @@
 """Clients that have no cluster, and the one that pipelines share."""
 
-import ast
 import os
-import signal
 import subprocess
 import sys
 
