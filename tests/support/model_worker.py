@@ -105,8 +105,7 @@ class Worker:
     def failure_part_way(self, task):
         rng, places = self.world.rng, places_in(task.span)
         if task.may_shed and len(places) > 1 and self.world.is_faulty and rng.random() < 0.04:
-            remainder = Remainder((rng.choice(places[1:]),), 1, 0.5)
-            return Failure(FailureKind.ERROR, "A record is bad.", remainder=remainder)
+            return Remainder((rng.choice(places[1:]),), 1, 0.5)
         return None
 
     def adopt(self, attempt):
@@ -151,10 +150,10 @@ class Worker:
             inputs.append(world.files[path])
         chance = world.rng.randrange(2) if attempt.job in world.random_jobs else 0
         remainder, failure = self.remainder_of(task), None
-        if not remainder and (failure := self.failure_part_way(task)):
+        if not remainder and (remainder := self.failure_part_way(task)):
+            failure = Failure(FailureKind.ERROR, "A record is bad.")
             if world.rng.random() < 0.5:
                 return failure
-            remainder, failure = failure.remainder, replace(failure, remainder=None)
         if remainder:
             task = replace(task, span=Span(task.span.start, remainder.cuts[0]))
         if task.may_shed and task.span.stop and world.is_faulty and world.rng.random() < 0.03:

@@ -135,6 +135,11 @@ class AttemptRunner:
                     config, task, scratch, self._slot_memory, side_files, path, runs, seconds, sites
                 )
                 outcome = await process.run(str(bundle), assignment, on_progress, printed)
+                while process.bad_records:
+                    assignment = assignment._replace(bad_records=process.bad_records)
+                    await self.pool.discard(process)
+                    process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
+                    outcome = await process.run(str(bundle), assignment, on_progress, printed)
                 if isinstance(outcome, TaskResult) and outcome.map_output:
                     folder.keep(attempt, path)
                 ending, basis = outcome, process.basis

@@ -1,6 +1,7 @@
 """Submitting jobs to a cluster."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 import tempfile
@@ -16,7 +17,6 @@ from overhand._packages import Cluster, plan_packages
 from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, WorkerStatus, public
-from overhand._submit.bundling import build_bundle
 from overhand._submit.chains import Chain
 from overhand._submit.submission import PathLike, Submission, prepare
 from overhand_core import machine
@@ -158,7 +158,8 @@ class Client:
     def submit_prepared(self, submission: Submission, display: Display) -> JobHandle:
         info, locator = self.link.describe(), self.link.locator
         submission = self._stored_results.holding(submission.identified())
-        code, imports = build_bundle(submission.code, submission.input.definitions())
+        submission = dataclasses.replace(submission, process=locator.process_settings())
+        code, imports = submission.bundle()
         if code.python not in ("", info.python):
             problem = bundle.other_python(code.python, info.python)
             remedy = locator.how_to_get_python(code.python)

@@ -44,6 +44,7 @@ class LocalCluster:
         self.folder = Path(tempfile.mkdtemp(prefix="overhand-cluster-"))
         self.connection_file = self.folder / "cluster.json"
         self.workers: list[Process] = []
+        self.environments: list[dict[bytes, bytes]] = []  # that workers were started with
         self._processes: list[Process] = []
         self._stop = weakref.finalize(self, _stop, self._processes, self.folder, os.getpid())
         try:
@@ -65,6 +66,7 @@ class LocalCluster:
             self._start("overhand_worker", *options, *self._worker_options) for _ in range(count)
         ]
         self.workers += new
+        self.environments.append(dict(os.environb))
         # Loading gRPC takes a while, and the daemons are starting meanwhile.
         from .link import Link
         from .locators import FileLocator

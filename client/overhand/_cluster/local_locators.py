@@ -3,6 +3,7 @@
 import threading
 
 from overhand._display import say
+from overhand_core.code.process_settings import ProcessSettings
 from overhand_core.errors import ClusterError
 
 from .local import LocalCluster
@@ -16,6 +17,9 @@ class LocalLocator(FileLocator):
     def __init__(self, cluster: LocalCluster) -> None:
         super().__init__(cluster.connection_file)
         self._cluster, self.description = cluster, "a local cluster"
+
+    def process_settings(self) -> ProcessSettings:
+        return ProcessSettings.since(self._cluster.environments)
 
     def check_alive(self) -> None:
         if (code := self._cluster.master.poll()) is not None:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from overhand_core.code.process_settings import ProcessSettings
 from overhand_core.errors import ClusterError
 from overhand_core.files import store
 from overhand_core.files.path_map import PathMap
@@ -25,6 +26,10 @@ class Locator:
     def connection(self) -> Connection:
         """Asked again after each failure, because a master may come back at another address."""
         raise NotImplementedError
+
+    def process_settings(self) -> ProcessSettings:
+        """What tasks should take over from this process."""
+        return ProcessSettings()
 
     def check_alive(self) -> None:
         """Raise if the master is known to have gone for good."""

@@ -77,7 +77,7 @@ class Delivery:
         self._send_packages([archive for plan in package_plans for archive in plan.archives])
         self._link.persist(lambda: self._upload(on_bytes))
         outputs = map(self._output, submission.outputs)
-        spec = submission.spec(files, *outputs)
+        spec = submission.with_digests(submission.spec(files, *outputs))
         steps = (
             replace(step, side_files=own) for step, own in zip(spec.steps, side_files, strict=True)
         )

@@ -1,15 +1,17 @@
 """What is asked of a dataset, as a job to submit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from overhand._display import say
 from overhand._results.result import Result
 from overhand._submit.checks.jobs import stem_of, style_of
 from overhand._submit.checks.outputs import checked_output
 from overhand._submit.compiler.builder import Branches, GraphBuilder, then
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import Node, compile_recipe
+from overhand._submit.seeding import note_draws
 from overhand._submit.submission import PathLike, Submission
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import UsageError, short
@@ -44,6 +46,15 @@ class Action:
     settings: Mapping[str, Any] = field(default_factory=dict)
     destination: Destination | None = None
     is_cache: bool = False
+
+
+def run(runner: Callable[[], JobRunner], *actions: Action) -> Result:
+    submission = prepare(*actions)  # A mistake is refused before any cluster is started.
+    result = runner().run_prepared(submission)
+    if warning := note_draws(submission.code, [step.drawn for step in result.outcome.steps]):
+        result.warnings.append(warning)
+        say(f"Warning: {warning}")
+    return result
 
 
 def prepare(*actions: Action) -> Submission:

@@ -367,9 +367,9 @@ class Dataset(Generic[T]):
 
     @printable_errors()
     def _run(self, call: Call, is_cache: bool = False) -> Result:
-        # Prepared first, so that a mistake is refused before any cluster is started.
-        submission = actions.prepare(Action(call, self._node, self._settings, is_cache=is_cache))
-        return self._runner().run_prepared(submission)
+        return actions.run(
+            self._runner, Action(call, self._node, self._settings, is_cache=is_cache)
+        )
 
     def _items(self, call: Call) -> Iterator[T]:
         node = self._node

@@ -48,7 +48,7 @@ def write_all(writes: Iterable[LazyWrite]) -> list[Result]:
             "write_all runs one job, and these datasets belong to different clients. "
             "Read them all with one client, or write them one by one."
         )
-    first = runner.run_prepared(actions.prepare(*(write.action for write in checked)))
+    first = actions.run(checked[0].runner, *(write.action for write in checked))
     return [first, *first.others]
 
 

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from overhand._submit.bundling.imports import Imports
 from overhand._submit.requirements import of_the_script
 from overhand._submit.submission import Submission
-from overhand_core.code.origins import is_in_the_installation
 from overhand_core.files import filesystem
+from overhand_core.origins import is_in_the_installation
 from overhand_core.packages.environment import Environment, home
 
 from .archives import PackagePlan

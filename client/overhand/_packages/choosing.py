@@ -69,7 +69,7 @@ class Chooser:
             own = next(filter(self._imported.is_own_module, (spelling, spelling.lower())), None)
             if not own or requirement.url or normal(own) in self._client.by_name:
                 yield from dependencies_in(requirement)
-            elif own not in self._imports.possible:
+            elif own not in self._imports.wanted:
                 self._imported.add(own, is_certain=True)
 
     def _resolve_with_editables(self, named: list[Dependency]) -> list[Candidate]:

@@ -47,10 +47,10 @@ class ImportedPackages:
         self.programs: list[Archive] = []  # the rest of the packages that the bundle has parts of
         self._editables: set[str] = set()
         self._followed: set[str] = set()
-        for module in sorted(imports.files.keys() & imports.possible):
-            self.add(module, module in imports.certain)
+        for module in sorted(imports.files.keys() & imports.wanted):
+            self.add(module, module in imports.required)
         for module, source in imports.own_modules.items():
-            if module in imports.possible and not self._shares_python:
+            if module in imports.wanted and not self._shares_python:
                 self._add_program(module, source.filename, source.is_package)
 
     @property
@@ -140,5 +140,5 @@ def _imported_by(module: str, file: str) -> list[str]:
     if file.endswith(".py") and (source := read_source(file)):
         names += source.imports(module)
     if loaded := sys.modules.get(module):
-        names += modules_behind(loaded)
+        names += modules_behind(vars(loaded))
     return names

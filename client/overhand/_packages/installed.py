@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from overhand_core.code.origins import is_local
+from overhand_core.origins import is_local
 from overhand_core.packages import environment
 from overhand_core.packages.environment import normal
 

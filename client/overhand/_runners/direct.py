@@ -5,7 +5,7 @@ import dataclasses
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,15 +31,12 @@ def run_directly(
     workspace: str | None = None,
     is_spread: bool = False,
     earlier_counters: dict[str, int] | None = None,
-    keeping: Callable[
-        [JobSpec], contextlib.AbstractContextManager[JobSpec]
-    ] = contextlib.nullcontext,
 ) -> Result:
     """Everything goes beside the output, which tasks can reach even if they are spread out."""
     started = time.monotonic()
     unmet = requirements.unmet_here(requirements.of_the_script())
     warnings = tuple(f"The script's block was not followed: {phrase}." for phrase in unmet)
-    submission = dataclasses.replace(submission, is_inline=not is_spread, warnings=warnings)
+    submission = dataclasses.replace(submission, warnings=submission.warnings + warnings)
     for earlier in submission.input.earlier_results.values():
         earlier.fetch()
     with contextlib.ExitStack() as cleaning:
@@ -59,7 +56,6 @@ def run_directly(
         first = outputs[0]
         files = _within_reach(submission, first.staging) if is_spread else submission.input.files
         spec = replace(submission.spec(files, *outputs), workspace=first.staging)
-        spec = cleaning.enter_context(keeping(spec))
         progress = Progress(spec, earlier_counters)
         with _explaining_loss(spec):
             run_in_order(progress, runner)

@@ -4,32 +4,40 @@ import dataclasses
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import Job
-from overhand_core.code.bundle import refuse_while_importing
+from overhand_core.code.bundle import Bundle, refuse_while_importing
 from overhand_core.code.lasting import manager_in
+from overhand_core.code.process_settings import ProcessSettings
+from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.formats.base import Format
-from overhand_core.plan.graph import JobSpec, PartsOf, Stage, StepOrigin, StepSpec
+from overhand_core.plan.graph import JobSpec, PartsOf, ProcessStamps, Stage, StepOrigin, StepSpec
 from overhand_core.plan.splits import plan_splits
 from overhand_core.steps.base import Step
 from overhand_core.steps.part_style import PartStyle
 
+from .bundling import build_bundle
+from .bundling.imports import Imports
+from .bundling.user_code import UserCode
 from .chains import Chain, chain
 from .checks.jobs import RESUME_VARIABLE, check_names, resolve, setting_of, style_of
 from .checks.outputs import PathLike as PathLike
 from .checks.outputs import checked_output
 from .compiler.builder import GraphBuilder
 from .compiler.shedding import with_shedding
-from .fingerprinting import with_fingerprints
 from .fingerprinting.identities import identified
 from .fingerprinting.outlines import outline_of, with_layouts
+from .fingerprinting.stages import with_fingerprints
 from .inputs import Listing, list_input
 from .prepared import PreparedStep
+from .seeding import take_seeds, with_seeds
 
 
 @dataclass(frozen=True)
@@ -44,8 +52,9 @@ class Submission:
     stages: tuple[Stage, ...]
     published: tuple[PartsOf, ...]
     other_outputs: tuple[Output, ...] = ()
-    is_inline: bool = False  # whether its tasks use this process's own objects
     warnings: tuple[str, ...] = ()
+    user_code: UserCode = field(default_factory=UserCode)
+    process: ProcessSettings = field(default_factory=ProcessSettings)
 
     @staticmethod
     def of(builder: GraphBuilder, name: str, output: Output, *others: Output) -> "Submission":
@@ -104,11 +113,7 @@ class Submission:
     def spec(self, files: Sequence[InputFile], output: Output, *others: Output) -> JobSpec:
         """The job's graph, given its input and its outputs as its runner reaches them."""
         steps = tuple(_described(self.steps))
-        stages = with_shedding(self.stages, self.code)
-        if self.reuse:
-            paths = [own.path for own in self.outputs if own.path]
-            stages = with_fingerprints(stages, self.steps, self.input, paths, self.is_inline)
-        stages = with_layouts(stages, self.steps, self.is_inline)
+        stages = with_seeds(with_shedding(self.stages, self.code), self.code)
         return JobSpec(
             self.id,
             self.name,
@@ -124,6 +129,22 @@ class Submission:
             resume=self.resume or os.environ.get(RESUME_VARIABLE, ""),
             may_be_another=not self.resume,
         )
+
+    def with_digests(self, spec: JobSpec) -> JobSpec:
+        """For a runner that keeps finished tasks, and has to tell when they are still good."""
+        stages = with_layouts(spec.stages, self.steps, self.user_code)
+        if not self.reuse:
+            return replace(spec, stages=stages)
+        paths = [output.path for output in self.outputs if output.path]
+        stages = with_fingerprints(stages, self.steps, self.user_code, self.input, paths)
+        stamps = {
+            os.fsdecode(name): digest_of(value) for name, value in self.process.variables.items()
+        }
+        return replace(spec, stages=stages, process=ProcessStamps(self.process.folder, stamps))
+
+    def bundle(self) -> tuple[Bundle, Imports]:
+        bundle, imports = build_bundle(self.code, self.input.definitions(), self.user_code)
+        return replace(bundle, process=self.process), imports
 
 
 def _described(steps: Sequence[PreparedStep]) -> Iterator[StepSpec]:
@@ -181,6 +202,7 @@ def prepare(
     else:
         place = checked_output(output, overwrite, style, listing, steps)
     steps[-1] = steps[-1].with_code(output=style)
+    steps = [step.with_code(seeds=take_seeds([], step.code.job)) for step in steps]
     return of_jobs(steps, listing, place)
 
 

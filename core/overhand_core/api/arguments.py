@@ -4,6 +4,7 @@ import builtins
 import dis
 import functools
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from overhand_core.errors import UsageError, short
 from overhand_core.inspection import code_objects, instructions_in
 from overhand_core.kernel.keys import Descending
+from overhand_core.names import names_in, variables_of
+from overhand_core.origins import is_local
 
 _STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
@@ -37,31 +40,88 @@ def as_in_this_round(function: Any) -> Any:
 
     A step runs long after it is added, and every round's lambda would see the last round's values.
     """
-    if type(function) is functools.partial:
-        inner = as_in_this_round(function.func)
-        if inner is not function.func:
-            return functools.partial(inner, *function.args, **function.keywords)
-    if type(function) is not FunctionType:
-        return function
-    code, space = function.__code__, function.__globals__
-    steps = list(instructions_in(code))
+    return _Round(function).copy_of(function)
+
+
+class _Round:
+    """A function with the helpers that it calls. Any that leads to a loop's variable is copied."""
+
+    def __init__(self, function: Any) -> None:
+        self._variables: dict[FunctionType, set[str]] = {}  # of loops, that each function reads
+        callers = defaultdict[FunctionType, list[FunctionType]](list)
+        waiting = list(_functions_in(function))
+        for current in waiting:
+            if current not in self._variables:
+                self._variables[current] = _loop_variables_of(current)
+                for _, value in variables_of(current):
+                    for helper in _functions_in(value):
+                        callers[helper].append(current)
+                        waiting.append(helper)
+        affected = [current for current, names in self._variables.items() if names]
+        for current in affected:
+            affected += {caller for caller in callers[current] if caller not in affected}
+        self._affected = set(filter(_can_be_copied, affected))
+        self._copies: dict[FunctionType, FunctionType] = {}
+
+    def copy_of(self, value: Any) -> Any:
+        if self._affected.isdisjoint(_functions_in(value)):
+            return value
+        if type(value) is functools.partial:
+            keywords = {name: self.copy_of(given) for name, given in value.keywords.items()}
+            arguments = map(self.copy_of, value.args)
+            return functools.partial(self.copy_of(value.func), *arguments, **keywords)
+        return self._copies.get(value) or self._copy_function(value)
+
+    def _copy_function(self, function: FunctionType) -> FunctionType:
+        code, space = function.__code__, function.__globals__
+        variables = dict(variables_of(function))
+        helpers = (name for name, value in variables.items() if self._leads_to_a_loop(value))
+        kept = self._variables[function].union(helpers)
+        if kept & names_in(code).globals:
+            space = dict(space)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        cells |= {name: _copy_of(cells[name]) for name in kept & cells.keys()}
+        copy = FunctionType(code, space, function.__name__, None, tuple(cells.values()))
+        self._copies[function] = copy  # before its helpers, which may call it
+        for name in kept & variables.keys():
+            if name in cells:
+                cells[name].cell_contents = self.copy_of(variables[name])
+            elif name in names_in(code).globals:
+                space[name] = self.copy_of(variables[name])
+        if function.__defaults__:
+            copy.__defaults__ = tuple(map(self.copy_of, function.__defaults__))
+        copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+        vars(copy).update(vars(function))
+        return copy
+
+    def _leads_to_a_loop(self, value: Any) -> bool:
+        return not self._affected.isdisjoint(_functions_in(value))
+
+
+def _functions_in(value: Any) -> Iterator[FunctionType]:
+    if type(value) is functools.partial:
+        for part in (value.func, *value.args, *value.keywords.values()):
+            yield from _functions_in(part)
+    elif type(value) is FunctionType and is_local(value.__code__.co_filename):
+        yield value
+
+
+def _loop_variables_of(function: FunctionType) -> set[str]:
+    """Not those that it assigns itself, which are its own state."""
     frames = _definers(function)
     assigned = {name for frame in frames for name in _assigned_in_loop(frame.f_code, frame.f_lasti)}
-    if not assigned or any(step.opname == "STORE_GLOBAL" for step in steps):
-        return function
-    assigned -= {step.argval for step in steps if step.opname in _STORES}
-    used = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    is_complete = all(name in space or hasattr(builtins, name) for name in used)
-    if is_complete and used & assigned:
-        space = dict(space)
-    elif assigned.isdisjoint(code.co_freevars):
-        return function
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    closure = tuple(_copy_of(cell) if name in assigned else cell for name, cell in cells)
-    copy = FunctionType(code, space, function.__name__, function.__defaults__, closure)
-    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-    vars(copy).update(vars(function))
-    return copy
+    if not assigned:
+        return set()
+    code = function.__code__
+    assigned -= {step.argval for step in instructions_in(code) if step.opname in _STORES}
+    return assigned & {*code.co_freevars, *names_in(code).globals}
+
+
+def _can_be_copied(function: FunctionType) -> bool:
+    """A copy would assign to globals of its own, and would never see one that is defined later."""
+    names = names_in(function.__code__)
+    missing = names.globals - function.__globals__.keys() - vars(builtins).keys()
+    return not names.assigned_globals and (not missing or function.__closure__ is not None)
 
 
 def _copy_of(cell: CellType) -> CellType:

@@ -43,6 +43,27 @@ class TaskInfo:
     attempt: int = 0
     input_path: str | None = None
 
+    was_read = False  # whether the job has asked for something that depends on the task's place
+
+
+class _Noted:
+    """A field of a `TaskInfo` that notes when it is read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, task: TaskInfo, owner: type) -> Any:
+        type(task).was_read = True
+        return vars(task)[self._name]
+
+    def __set__(self, task: TaskInfo, value: Any) -> None:
+        vars(task)[self._name] = value
+
+
+def noting_reads(fields: Iterable[str]) -> type[TaskInfo]:
+    """A class for one task. The note is kept on the class, where it is no state of the job's."""
+    return type(TaskInfo.__name__, (TaskInfo,), {name: _Noted() for name in fields})
+
 
 @dataclasses.dataclass
 class Context:
@@ -54,6 +75,7 @@ class Context:
     files: Mapping[str, Path] = dataclasses.field(default_factory=dict)
     counts: dict[str, int] | None = None  # None while nothing is to be counted
     count_calls: int = 0
+    index: int = 0  # of the task, for the engine's own use
     job_id: str = ""
     range: FileRange | None = None  # that is being read
     has_read_counters: bool = False

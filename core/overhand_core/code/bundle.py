@@ -22,6 +22,7 @@ from overhand_core.errors import SetupError
 
 from .decimal_context import DecimalContext
 from .log_levels import LogLevels
+from .process_settings import ProcessSettings
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -91,11 +92,10 @@ class Bundle(msgspec.Struct, frozen=True):
     listings: dict[str, str] = {}  # the source of code pickled by value, for tracebacks
     arguments: tuple[bytes, ...] = ()  # sys.argv, which a script may read as it is imported
     data: dict[str, dict[bytes, bytes]] = {}  # the files in each package's folder
-    seeds: dict[str, str] = {}  # for the global random generators, by library
     unsent: tuple[Unsent, ...] = ()
     log_levels: LogLevels = LogLevels()
     decimal_context: DecimalContext = msgspec.field(default_factory=DecimalContext.here)
-    is_seeded: bool = True  # whether the program seeds a global random generator
+    process: ProcessSettings = ProcessSettings()
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -45,6 +45,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._is_loaded = False
         self._importing_late = threading.Lock()
         self._job_packages: set[str] = set()
+        bundle.process.apply()
         tempfile.tempdir = folder
         sys.argv = list(map(os.fsdecode, bundle.arguments))
         for filename, source in bundle.listings.items():
@@ -60,14 +61,12 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def program(self) -> Program:
         snapshot = Snapshot(self._is_program)
         snapshot.add(bundles.SHARED, self._loaded_modules())
-        self._program = Program(
-            self._copy_step, snapshot, self._bundle.seeds, self._bundle.is_seeded
-        )
+        self._program = Program(self._copy_step, snapshot)
         return self._program
 
-    def _copy_step(self, number: int) -> tuple[Step, Collection[Any]]:
-        unpickler = sites.unpickler(self._bundle.steps[number])
-        return unpickler.load(), unpickler.memo.copy().values()
+    def _copy_step(self, number: int) -> Step:
+        step: Step = sites.unpickler(self._bundle.steps[number]).load()
+        return step
 
     def _is_program(self, name: str) -> bool:
         is_shipped = name == "__main__" or name in self._bundle.modules

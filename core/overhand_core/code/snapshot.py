@@ -12,6 +12,7 @@ import decimal
 import enum
 import functools
 import gc
+import inspect
 import itertools
 import operator
 import re
@@ -24,11 +25,11 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from overhand_core.annotations import DEFERRING
-from overhand_core.inspection import code_objects, instructions_in
+from overhand_core.names import every_name_in, names_in
 
 from . import containers, random_streams
 from .containers import MISSING
-from .fingerprints import fingerprint
+from .opaque_state import state_digest
 
 CACHED_FUNCTION: Any = type(functools.cache(len))
 IsProgram = Callable[[str], bool]  # by a module's name
@@ -65,15 +66,6 @@ class Change(NamedTuple):
     undo: Callable[[], object] | None
 
 
-def names_in(function: FunctionType) -> list[str]:
-    codes = (function.__code__, *code_objects(function.__code__))
-    return list(dict.fromkeys(name for code in codes for name in code.co_names))
-
-
-def _operands(function: FunctionType, *operations: str) -> list[str]:
-    return [step.argval for step in instructions_in(function.__code__) if step.opname in operations]
-
-
 def has_code(module: object) -> bool:
     """A module is in sys.modules before its code starts to run, which gives it __builtins__."""
     return isinstance(module, ModuleType) and "__builtins__" in vars(module)
@@ -83,7 +75,7 @@ def globals_named(
     function: FunctionType, is_program: IsProgram
 ) -> Iterator[tuple[dict[str, Any], list[str]]]:
     """The globals of each module that the function may use, and the names that it has for them."""
-    names = names_in(function)
+    names = every_name_in(function.__code__)
     spaces = [function.__globals__]
     for space in spaces:
         yield space, names
@@ -133,8 +125,9 @@ class Snapshot:
         """Unless it `is_strict`, it also follows a global that is named like an attribute."""
         self.is_program, self._is_strict = is_program, is_strict
         self.generators: list[Any] = []
+        self.holds_generator = False  # whether its own or a library's
         self.caches: list[Any] = []
-        self.names: set[str] = set()  # that its functions use
+        self.names: set[str] = set()  # that its functions use, and the true ones of their modules
         # Of every object that has been met, by id. Python's own tables are not the program's.
         self._labels: MutableMapping[int, str] = {id(sys.modules): "", id(sys.path): ""}
         self._met: list[list[Any]] = []  # keeps those ids taken
@@ -148,10 +141,15 @@ class Snapshot:
         self._unshelved: dict[containers.Kind, list[Any]] = defaultdict(list)
         self._waiting: deque[tuple[str, list[Any]]] = deque()
 
-    def add(self, roots: Iterable[Any], modules: Iterable[ModuleType] = ()) -> None:
-        """Take these as they are now. What the snapshot has already is not taken again."""
+    def add(
+        self, roots: Iterable[Any], modules: Iterable[ModuleType] = (), label: str = ""
+    ) -> None:
+        """Take these as they are now. What the snapshot has already is not taken again.
+
+        `label` is the name for a change that no variable leads to.
+        """
         self._added.append((roots := list(roots), modules := list(modules)))
-        self._waiting.append(("", roots))
+        self._waiting.append((label, roots))
         for module in modules:
             self._add_namespace(vars(module))
             # A library's object that no function names is most likely left over from importing.
@@ -175,7 +173,7 @@ class Snapshot:
             (id(function.__globals__), name)
             for function in again._spared
             if type(function) is FunctionType
-            for name in _operands(function, "STORE_GLOBAL", "DELETE_GLOBAL")
+            for name in names_in(function.__code__).assigned_globals
         }
         again._add_generators(spared.generators)
         for roots, modules in self._added:
@@ -197,7 +195,7 @@ class Snapshot:
         for shelf in self._shelves:
             found += [Change(self._labels[id(one)], id(one), undo) for one, undo in shelf.changes()]
         for obj, before in self._watched:
-            if fingerprint(obj, []) != before:
+            if state_digest(obj, []) != before:
                 found.append(Change(self._labels[id(obj)], id(obj), None))
         return found
 
@@ -314,9 +312,11 @@ class Snapshot:
         self._follow(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for space, names in globals_named(function, self.is_program):
             if self._is_strict and space is function.__globals__:
-                names = _operands(function, "LOAD_GLOBAL")
+                names = sorted(names_in(function.__code__).globals)
             self._add_namespace(space)
             self.names.update(names)
+            for module in filter(inspect.ismodule, map(space.get, names)):
+                self.names.update(module.__name__.split("."))
             self._follow((name, space.get(name)) for name in names if not name.startswith("__"))
 
     def _add_namespace(self, owner: dict[str, Any] | type) -> None:
@@ -331,11 +331,12 @@ class Snapshot:
     def _watch(self, objects: list[Any]) -> None:
         generators: list[Any] = []
         for obj in objects:
-            if (before := fingerprint(obj, generators)) is not None:
+            if (before := state_digest(obj, generators)) is not None:
                 self._watched.append((obj, before))
         self._add_generators(generators)
 
     def _add_generators(self, objects: list[Any]) -> None:
+        self.holds_generator |= bool(objects)
         known = set(map(id, self.generators))
         new = [one for one in random_streams.generators_among(objects) if id(one) not in known]
         self.generators += new

@@ -19,8 +19,9 @@ from typing import Any
 import cloudpickle
 import xxhash
 
-from .fingerprints import position_of
-from .origins import is_local, singleton_name
+from overhand_core.origins import is_local, singleton_name
+
+from .opaque_state import position_of
 from .random_streams import generator_types
 from .snapshot import CACHED_FUNCTION
 
@@ -164,13 +165,15 @@ class ValueDigest:
         The private attributes of those are pools and caches, which change with every use.
         """
         try:
-            cloudpickle.Pickler(_Nowhere(), 5, lambda buffer: None).dump(value)
+            cloudpickle.Pickler(Nowhere(), 5, lambda buffer: None).dump(value)
         except Exception:
             return False
         return not isinstance(value, io.IOBase) or isinstance(value, io.StringIO | io.BytesIO)
 
 
-class _Nowhere:
+class Nowhere:
+    """A file for pickles that are made only to see what they would hold."""
+
     def write(self, data: object) -> None:
         pass
 

@@ -13,7 +13,7 @@ import dis
 import functools
 import itertools
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from overhand_core.inspection import instructions_in
@@ -29,9 +29,6 @@ _HARMLESS_BUILTINS = frozenset(
 _HARMLESS_MODULES = {"collections", "functools", "heapq", "itertools", "math", "operator"}
 _BLIND_TO_ORDER = ("len", "max", "min", "sorted", "sum")
 _REACHING_OUT = {"IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "LOAD_NAME"}
-_CHANGING = {"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "STORE_FAST"}
-# The methods that a mutable container has and an immutable one lacks.
-_CHANGERS = tuple({*dir(list), *dir(dict)} - {*dir(tuple), *dir(MappingProxyType)})
 
 
 def _yields_sum(key: Any, values: Any) -> Iterator[tuple[Any, Any]]:
@@ -124,14 +121,6 @@ def counts_its_values(hook: object) -> bool:
     values = function.__code__.co_varnames[function.__code__.co_argcount - 1]
     names = (step.argval for step in _steps_of(hook))
     return ("len", values) in itertools.pairwise(names)
-
-
-def changes_nothing(function: object) -> bool:
-    """Whether it is self-contained, and leaves even its arguments as they were."""
-    return is_self_contained(function) and not any(
-        step.opname in _CHANGING or (step.opname.startswith("LOAD_") and step.argval in _CHANGERS)
-        for step in _steps_of(function)
-    )
 
 
 def _function_of(hook: object) -> FunctionType | None:

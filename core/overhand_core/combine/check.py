@@ -57,8 +57,8 @@ class CombinerCheck:
         self._hooks, self._context = hooks, context
         self._time_budget = _time_budget(context.job_id, stage)
         self.tripwire = Tripwire(self._take_sample)
-        self._key_gaps = _gaps(context.task.index)
-        self._varied_key_gaps = _gaps(context.task.index)  # for keys whose values differ
+        self._key_gaps = _gaps(context.index)
+        self._varied_key_gaps = _gaps(context.index)  # for keys whose values differ
         self._cases: list[Case] = []
         self._largest: tuple[bytes, bytes] | None = None  # a key and its values
         self._of_many_lengths: list[Case] = []
@@ -137,7 +137,7 @@ class CombinerCheck:
     def _size_tests(self, key: bytes, values: bytes) -> list[Case]:
         """The largest key whole, and then repeated, up to the size that it may have in the job."""
         cases = [Case(key, ((values,),), (0,), is_size_test=True)]
-        tasks_at_least = self._context.task.index + 1
+        tasks_at_least = self._context.index + 1
         copies = 1
         while copies < max(_LEAST_INFLATION, 2 * tasks_at_least):
             copies *= _GROWTH_BETWEEN_SIZE_TESTS
@@ -179,7 +179,7 @@ class CombinerCheck:
         combine = self._hooks["combine"]
         # When combine is compared with itself, the order of its results is for reduce to settle.
         any_order = reduce is combine or bytecode.may_list_a_set(self._hooks["reduce"])
-        is_first_task = self._context.task.index == 0
+        is_first_task = self._context.index == 0
         return CombinerTrials(
             combine, reduce, finish, self._context, self._needs_sandbox, any_order, is_first_task
         )

@@ -156,6 +156,9 @@ class Stage(Struct, frozen=True):
         None  # if its last step's map and shuffle are in stages of their own
     )
     paths: tuple[str, ...] = ()  # that its code holds, and that a library may read unseen
+    # By library, what its tasks' random streams come from. See `code.random_streams`.
+    seeds: dict[str, str] = {}
+    stream: int = 0  # tells it from other stages that have the same seeds
 
     @property
     def makes_buckets(self) -> bool:
@@ -189,6 +192,13 @@ class Resumed(Struct, frozen=True):
     versions: tuple[str, ...] = ()  # of each stage's fingerprint, or "" where it had none
 
 
+class ProcessStamps(Struct, frozen=True):
+    """How a job's tasks differ from their worker, for telling whether kept work is still good."""
+
+    folder: bytes = b""  # the current one
+    variables: dict[str, str] = {}  # a digest of each, since its value may be a secret
+
+
 class Keeping(Struct, frozen=True):
     """Where a job's finished tasks are kept, and looked for. See `overhand_core.reuse`."""
 
@@ -196,6 +206,7 @@ class Keeping(Struct, frozen=True):
     limit: int  # in bytes
     resumed: tuple[Resumed, ...] = ()  # the job that this one resumes, then that job's, and so on
     is_watched: bool = False  # whether some stage has a fingerprint, and so needs a witness
+    process: ProcessStamps = ProcessStamps()
 
 
 class Shipment(Struct, frozen=True):
@@ -227,6 +238,7 @@ class JobSpec(Struct, frozen=True):
     keeping: Keeping | None = None
     shipments: tuple[Shipment, ...] = ()
     warnings: tuple[str, ...] = ()  # from the client, for the summary
+    process: ProcessStamps = ProcessStamps()
 
     @property
     def outputs(self) -> tuple[Output, ...]:

@@ -34,6 +34,7 @@ class StepResult(Struct, frozen=True):
     counters: dict[str, int]
     partitions: tuple[PartitionSize, ...] = ()
     hot_keys: tuple[HotKey, ...] = ()
+    drawn: int = 0  # a digest of the random numbers that its tasks drew
 
 
 class Written(Struct, frozen=True):
@@ -83,6 +84,13 @@ def add_up(spec: JobSpec, finished: Mapping[int, FinishedStage], warnings: list[
             warnings.append(place + skew)
     every = [tally for own in by_step for tally in own]
     warnings += _skipped_warnings(every)
+    if changed := sorted({name for tally in every for name in tally.changed}):
+        warnings.append(
+            f"The job changed {', '.join(changed)}. On a cluster each task starts afresh, so no "
+            "other task sees that, and nor does this program. Use distinct() to drop repeats, "
+            "overhand.count to count, or functools.cache for what is loaded once. To get values "
+            "back, yield them."
+        )
     folders = (
         name
         for written in (first, *others)
@@ -171,7 +179,7 @@ def _step_result(name: str, own: list[StepTally]) -> StepResult:
     sizes = tuple(tally.partition for tally in own if tally.partition)
     keys = (key for tally in own for key in tally.hot_keys)
     hottest = sorted(keys, key=attrgetter("records"), reverse=True)[:3]
-    return StepResult(name, dict(totals), sizes, tuple(hottest))
+    return StepResult(name, dict(totals), sizes, tuple(hottest), sum(tally.drawn for tally in own))
 
 
 def check_skipped(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> None:

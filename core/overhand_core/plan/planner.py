@@ -100,6 +100,8 @@ def plan_stage(
         spec.output.staging,
         spec.uses_tables,
         paths=stage.paths,
+        seeds=stage.seeds,
+        stream=stage.stream,
         keeping=spec.keeping,
         name=spec.name,
         outline=digest_of([spec.steps[step].outline for step in stage.steps]),

@@ -36,6 +36,8 @@ class StepTally(Struct, frozen=True):
     partition: PartitionSize | None = None  # if it ran the step's reduce
     hot_keys: tuple[HotKey, ...] = ()
     records: int = 0  # that it passed on
+    drawn: int = 0  # a digest of the random numbers that it may have drawn, if any were
+    changed: tuple[str, ...] = ()  # the variables that the task changed, on its first step's tally
 
 
 class MapOutput(Struct, frozen=True):
@@ -102,7 +104,6 @@ class Failure(Struct, frozen=True, tag=True):
     message: str
     step: int | None = None  # whose hook was running, if that is known
     lost: LostOutputs | None = None  # with LOST_BUCKET
-    remainder: Remainder | None = None  # from the record at fault, if those before it were slow
 
 
 class TaskResult(Struct, frozen=True, tag=True):

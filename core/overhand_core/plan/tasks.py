@@ -165,6 +165,8 @@ class StageConfig(Struct, frozen=True):
     fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
     layout: dict[str, str] = {}
     paths: tuple[str, ...] = ()
+    seeds: dict[str, str] = {}
+    stream: int = 0
 
     @property
     def timeout(self) -> float:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
-from overhand_core.code.origins import OUR_PACKAGES
+from overhand_core.origins import OUR_PACKAGES
 
 from .model import Frame
 from .threads import FrameCopy

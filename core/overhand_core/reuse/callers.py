@@ -6,7 +6,7 @@ import traceback
 from enum import Enum, auto
 from types import FrameType
 
-from overhand_core.code.origins import OUR_PACKAGES, is_local
+from overhand_core.origins import OUR_PACKAGES, is_local
 
 
 class Caller(Enum):

@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
-from overhand_core.code.origins import OUR_PACKAGES, is_local
+from overhand_core.origins import OUR_PACKAGES, is_local
 from overhand_core.packages import sites
 
 from .seen import Package, stamp_of_files

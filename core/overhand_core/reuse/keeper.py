@@ -25,7 +25,7 @@ from overhand_core.plan.tasks import PartsConfig, StageConfig, Task
 from . import entries, naming
 from .folders import TROUBLE, Draft
 from .records import JOBS
-from .seen import Seen
+from .seen import Seen, stamp_of_variable
 from .shelf import TASKS, EntryName, Shelf, version_of
 
 SECONDS_OF_A_QUICK_JOB = 2
@@ -178,7 +178,11 @@ def _grounds_for_reuse(finished: Finished) -> tuple[dict[str, str], dict[str, st
         return {}, {}, None
     every = naming.circumstances_of(finished.config, finished.task)
     names = sorted(finished.basis.circumstances | {naming.CHECKS})
-    return finished.config.fingerprint, {name: every[name] for name in names}, finished.seen
+    assert finished.config.keeping
+    process, seen = finished.config.keeping.process, finished.seen
+    stamps = {name: stamp_of_variable(name, process) for name in seen.variables}
+    relied_on = {name: every[name] for name in names}
+    return finished.config.fingerprint, relied_on, replace(seen, variables=stamps)
 
 
 def _may_go_early(finished: Finished) -> bool:

@@ -1,4 +1,4 @@
-"""Hearing of all that Python does with files and processes, on any thread."""
+"""Hearing of all that Python does with files, processes and the environment, on any thread."""
 
 import contextlib
 import functools
@@ -10,6 +10,8 @@ from types import FrameType
 from typing import Any
 
 from overhand_core.audit import FEEDING, SUBMITTING
+
+from .seen import EVERY_VARIABLE
 
 # Takes the kind of thing that is being done, its arguments, and the frame that is doing it.
 Listener = Callable[[str, tuple[Any, ...], FrameType], None]
@@ -40,6 +42,7 @@ def listening(listener: Listener) -> Iterator[None]:
             _add_audit_hook()
             for name in ("stat", "lstat", "access", "readlink"):  # These raise no audit event.
                 _wrap(os, name, _asking)
+            _watch_the_environment()
             _wrap(os, "fspath", _tidying)
             _wrap(os.path, "expanduser", _tidying)
         _listeners.append(listener)
@@ -81,6 +84,24 @@ def _tidying(original: Callable[..., Any], path: Any) -> Any:
     if frame and frame.f_globals.get("__name__") not in _HANDLING_PATHS:
         _tell("tidy", (path,), frame)
     return original(path)
+
+
+def _watch_the_environment() -> None:
+    """`os.getenv`, `in` and `os.environb` all come through these two."""
+    kind = type(os.environ)
+    get, iterate = kind.__getitem__, kind.__iter__
+
+    def getting(environment: Any, name: Any) -> Any:
+        _tell("variable", (name,), sys._getframe().f_back)
+        return get(environment, name)
+
+    def iterating(environment: Any) -> Any:
+        _tell("variable", (EVERY_VARIABLE,), sys._getframe().f_back)
+        return iterate(environment)
+
+    for method, new in ("__getitem__", getting), ("__iter__", iterating):
+        _unwrapping.callback(setattr, kind, method, getattr(kind, method))
+        setattr(kind, method, new)
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:

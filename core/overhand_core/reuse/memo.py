@@ -6,7 +6,6 @@ is not, the task runs only as far as that piece.
 """
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -60,7 +59,7 @@ class Memo:
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._what_changed = functools.lru_cache(64)(what_changed)
+        self._changes: dict[str, str | None] = {}  # by the digest of what a task depended on
 
     def is_worth_asking(self, config: StageConfig, task: Task) -> bool:
         """A job may find its own work too, if that was lost with a worker."""
@@ -136,7 +135,12 @@ class Memo:
         now = naming.circumstances_of(config, task)
         changes = [name for name, then in header.circumstances.items() if now.get(name) != then]
         assert isinstance(header.seen, Seen)
-        return _changed(changes or list(filter(None, [self._what_changed(header.seen)])))
+        if changes:
+            return _changed(changes)
+        if (key := digest_of(header.seen)) not in self._changes:
+            self._changes[key] = what_changed(header.seen, self._shelf.keeping.process)
+        change = self._changes[key]
+        return _changed([change]) if change else ""
 
     def _taken(
         self, found: _Found, reader: Reader, config: StageConfig, task: Task, buckets_path: str

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from overhand_core.code.random_streams import NUMPYS, OWN, PYTHONS
 from overhand_core.digests import digest_of
 from overhand_core.plan.tasks import Partition, PartsConfig, Split, StageConfig, Task
-from overhand_core.task.circumstances import COUNTERS, INDEX
+from overhand_core.task.attempt import COUNTERS, INDEX
 
 CHECKS = "check_combiner"
 
@@ -40,7 +41,12 @@ def shape_of(config: StageConfig, task: Task) -> dict[str, str]:
 def circumstances_of(config: StageConfig, task: Task) -> dict[str, str]:
     """What a task can find out, but few do. Only reuse goes by these."""
     ranges = task.work.ranges if isinstance(task.work, Split) else ()
+    seeds = {
+        name: config.seeds.get(name) or config.seeds.get(PYTHONS) for name in (PYTHONS, NUMPYS)
+    }
+    seeds[OWN] = config.seeds.get(OWN, "")
     return {
+        **{name: digest_of(seed, config.stream) for name, seed in seeds.items()},
         INDEX: digest_of(task.attempt.index, [one.file.name for one in ranges]),
         COUNTERS: digest_of([step.earlier_counters for step in config.steps]),
         CHECKS: digest_of([step.settings.check_combiner for step in config.steps]),

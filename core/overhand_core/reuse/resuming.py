@@ -35,7 +35,7 @@ class Registrar:
                 keeping = replace(keeping, resumed=record.resumed)
                 spec = replace(spec, reuse=record.reuse)
         is_watched = any(map(spec.reusable_by, range(len(spec.stages))))
-        return replace(spec, keeping=replace(keeping, is_watched=is_watched))
+        return replace(spec, keeping=replace(keeping, is_watched=is_watched, process=spec.process))
 
     def hold(self, spec: JobSpec, started_at: float) -> None:
         """From now on nothing that the job has made or used is evicted."""

@@ -10,10 +10,14 @@ import xxhash
 from msgspec import Struct
 
 from overhand_core import VERSION
+from overhand_core.digests import digest_of
+from overhand_core.plan.graph import ProcessStamps
 
 # A larger file goes by its identity, which is quicker but holds only on one machine.
 LARGEST_HASHED = 1 << 20
 MISSING = "missing"
+EVERY_VARIABLE = "="  # No variable has this name.
+_UNSET = digest_of(None)
 _SEARCH_PATH = os.environ.get("PYTHONPATH", "")  # as it was before a job's packages were added
 
 
@@ -42,14 +46,18 @@ class Seen(Struct, frozen=True):
     packages: tuple[Package, ...] = ()
     looks: tuple[Look, ...] = ()
     current_folder: bytes = b""  # if there are looks, whose paths may have been relative
+    variables: dict[str, str] = {}  # of the environment. The worker fills in each one's stamp.
 
 
-def what_changed(seen: Seen) -> str | None:
+def what_changed(seen: Seen, process: ProcessStamps) -> str | None:
     """Such as "the file stop.txt", or None if nothing has."""
     if seen.python != this_python():
         return "the Python"
-    if seen.looks and seen.current_folder != current_folder():
+    if seen.looks and seen.current_folder != (process.folder or current_folder()):
         return "the current folder"
+    for name, stamp in seen.variables.items():
+        if stamp_of_variable(name, process) != stamp:
+            return "the environment" if name == EVERY_VARIABLE else f"the variable {name}"
     for look in seen.looks:
         if stamp_of(look.path, look.how) != look.stamp:
             name = os.fsdecode(look.path.removeprefix(seen.current_folder + b"/"))
@@ -70,6 +78,14 @@ def current_folder() -> bytes:
         return os.getcwdb()
     except OSError:
         return b""
+
+
+def stamp_of_variable(name: str, process: ProcessStamps) -> str:
+    """As a task's process has it when it starts. Whatever sets it later is part of the program."""
+    if name == EVERY_VARIABLE:
+        stamps = {key: stamp_of_variable(key, process) for key in {*os.environ, *process.variables}}
+        return digest_of({ascii(key): stamp for key, stamp in stamps.items() if stamp != _UNSET})
+    return process.variables.get(name) or digest_of(os.environb.get(os.fsencode(name)))
 
 
 def stamp_of(path: bytes, how: How) -> str:

@@ -20,7 +20,7 @@ from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from overhand_core.code.origins import is_local
+from overhand_core.origins import is_local
 from overhand_core.packages.sites import Sites
 
 from .callers import Caller, caller_of, is_in_a_task
@@ -33,15 +33,18 @@ from .seen import How, Seen, current_folder, this_python, what_changed
 __all__ = ["Seen", "Witness", "what_changed"]
 
 _OF_THE_JOB = (Caller.JOB, Caller.PACKAGE)
+_READ_BY_C = ("TZ", "LANG", "LC_ALL", "LC_CTYPE")  # of the environment, without Python being told
 _imported = Imported()  # It outlasts a witness, as the modules do.
 
 
 class Witness:
     """Make it before the job's code is loaded. It watches all threads until it is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: bytes = b"") -> None:
+        """`folder` is the current one, if loading the job will change that."""
+        self._variables = set(_READ_BY_C)
         self._looks, self._started_ns = Looks(), time.time_ns()
-        self._folder = current_folder()
+        self._folder = folder or current_folder()
         self._busy: set[int] = set()  # the threads on which it is itself looking at files
         self._lock = threading.Lock()
         self._has_libraries = False  # whether the attempt's code may open files unseen
@@ -89,7 +92,8 @@ class Witness:
             looks, packages = self._looks.settled(), _imported.packages(self._started_ns)
         if replaced := _imported.replaced:
             return f"{replaced} changed while it ran"
-        return self._looks.doubt or Seen(this_python(), packages, looks, self._folder)
+        variables = dict.fromkeys(sorted(self._variables), "")
+        return self._looks.doubt or Seen(this_python(), packages, looks, self._folder, variables)
 
     @contextlib.contextmanager
     def _at_work(self) -> Iterator[None]:
@@ -103,6 +107,8 @@ class Witness:
     def _hear(self, kind: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         if threading.get_ident() in self._busy or os.getpid() != self._pid:
             return
+        if kind == "variable" and isinstance(arguments[0], str) and arguments[0] in self._variables:
+            return  # It may be read for every record.
         with self._at_work():
             try:
                 self._note(kind, arguments, frame)
@@ -121,6 +127,8 @@ class Witness:
                 looks.doubt = "it ran a job of its own, whose files cannot be seen"
             case _ if caller is Caller.NO_MATTER:
                 pass
+            case "variable", name:
+                self._variables.add(os.fsdecode(name))
             case ("open", path, *_) | ("import", _, path, *_) if caller is Caller.IMPORTER:
                 self._note_import(os.fsdecode(path))
             case "open", path, _, flags:

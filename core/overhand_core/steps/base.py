@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from overhand_core.api.job import Context, Job
@@ -16,7 +17,27 @@ Explain = Callable[[BaseException, Any], object]  # takes an error and the item 
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
 
 # These say where a step stands in its job, and not what it does.
-_SURROUNDINGS = ("label", "place", "partitioner", "input_formats", "output", "context", "table")
+_SURROUNDINGS = (
+    "label",
+    "place",
+    "partitioner",
+    "input_formats",
+    "output",
+    "context",
+    "table",
+    "seeds",
+)
+
+
+@dataclass
+class Seeds:
+    """What a step took from the random generators as it was added. See `code.random_streams`."""
+
+    shared: dict[str, str]  # from those behind `random` and `numpy.random`, by library
+    own: list[tuple[Any, Any]]  # each generator that its code holds, with the state that it had
+    holds_generator: bool  # whether its code shows that it may draw
+    needs_numpy: bool  # whose generator has to be imported before it can be seeded
+    drawn: int = 0  # a digest of what its tasks drew in the latest action
 
 
 class Step:
@@ -34,6 +55,8 @@ class Step:
 
     # The user's code.
     job: Job | None = None
+    key: Any = None  # the field that gives each item its key, if it gives keys or looks them up
+    seeds: Seeds | None = None  # if it has code that could draw random numbers
     # Called for each item, batch or group. If it is a context manager, each process enters it.
     function: Any = None
     may_be_mended: tuple[str, ...] = ()  # the attributes that may differ when its job is resumed
@@ -84,6 +107,10 @@ class Step:
     def calls_apart(self) -> bool:
         """Whether its function is called on other threads or on the event loop."""
         return False
+
+    @property
+    def holds_generator(self) -> bool:
+        return self.seeds is not None and self.seeds.holds_generator
 
     @property
     def holds_items(self) -> bool:

@@ -40,10 +40,10 @@ class TableSide(Keyed):
 
 class Lookup(Step):
     def __init__(self, key: Any, rules: JoinRules) -> None:
-        self._key, self._rules = key, rules
+        self.key, self._rules = key, rules
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        return kernel.Probing(out, explain, self._key, self._rules, self.table)
+        return kernel.Probing(out, explain, self.key, self._rules, self.table)
 
 
 class ProbeSide(Keyed):

@@ -2,15 +2,22 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from overhand_core.api.job import Context
 from overhand_core.kernel import Merger, Sink
 from overhand_core.shuffle.scratch import Scratch
 
-from .savepoints import Savepoints
-
 Part = Sink | Merger | Scratch | Context
 Place = Callable[[], str]  # says where a record is, which may take a while
+
+
+class Boundary(NamedTuple):
+    """The place between two records where a slow task last was."""
+
+    place: int
+    # Of each step: the user's counters, the built-in ones, and the records that it had passed on.
+    counts: list[tuple[dict[str, int] | None, dict[str, int], int]]
 
 
 def _unknown() -> Place:
@@ -23,7 +30,8 @@ class Activity:
         self.batches = 0
         self.is_held = False  # Set while the calls that `concurrency` limits must not start.
         self.origin: Callable[[], Place] = _unknown  # of the record in hand
-        self.savepoints = Savepoints()
+        self.boundary: Boundary | None = None
+        self.before_failed_call: Boundary | None = None  # if that was made apart, some records ago
         self._watched: dict[object, tuple[Part, ...]] = {}
 
     @contextlib.contextmanager
@@ -44,10 +52,6 @@ class Activity:
     def mark(self) -> tuple[object, ...]:
         """Changes whenever the attempt reads, writes, counts or merges."""
         return self.batches, *map(_mark_of, self._parts())
-
-    def records(self) -> int:
-        """How many times the kernel has handled one."""
-        return sum(part.records for part in self._parts() if isinstance(part, Sink | Merger))
 
     def reading_mark(self) -> int:
         """Changes as a hook reads its `values`. Slow, so ask only when all else is still."""

@@ -1,6 +1,6 @@
 """What a runner hands to an attempt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,9 @@ class Assignment(NamedTuple):
     runs: Sequence[Sequence[Run]] = ()  # for each of the config's bucket inputs, in map order
     seconds_to_fetch: float = 0  # those runs
     sites: Sites = Sites()  # of the packages that came with the job
+    bad_records: Mapping[int, dict[int, str]] = {}  # by step, those that an earlier run skipped
 
     def new_context(self, step: int) -> Context:
         """A context that has only what all the step's tasks share, and that counts nothing."""
-        return Context(files=self.side_files[step], job_id=self.task.attempt.job)
+        attempt = self.task.attempt
+        return Context(files=self.side_files[step], job_id=attempt.job, index=attempt.index)

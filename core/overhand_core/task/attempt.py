@@ -1,13 +1,15 @@
 """One attempt: running a stage's steps from its input to its outputs."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from overhand_core.code.program import Program
-from overhand_core.errors import StateWasCarried
+from overhand_core.code.random_streams import OWN
+from overhand_core.errors import Error, StateWasCarried
+from overhand_core.files import filesystem
 from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
 from overhand_core.plan.graph import Checkpoint
@@ -26,17 +28,28 @@ from overhand_core.steps.part_style import PartStyle
 
 from .activity import Activity
 from .assignment import Assignment
-from .carried_state import CarriedState
 from .chain import Chain
-from .circumstances import COUNTERS, INDEX
 from .failure import failure_of
 from .feeding import Feeder
 from .observed import Observed
 from .running_step import RunningStep
 from .sample import take_sample
-from .shedding import Shedder
+from .shedding import SLOW_CALL_SECONDS, Shedder
 from .shuffling import Shuffler, write_buckets
 from .writing import PartWriter
+
+INDEX, COUNTERS = "the task's place among the others", "an earlier step's counter"
+
+
+class NeedsFreshProcess(Error):
+    """The task has to run again without these records, and its state cannot be put back."""
+
+    def __init__(self, bad_records: Mapping[int, dict[int, str]]) -> None:
+        super().__init__(
+            "A bad record cannot be skipped, since it may have changed a global that cannot be put "
+            "back in this process. Keep such state on the job, or run it on an Overhand cluster."
+        )
+        self.bad_records = bad_records
 
 
 class Attempt:
@@ -44,13 +57,10 @@ class Attempt:
 
     def __init__(self, assignment: Assignment, program: Program) -> None:
         self.activity = Activity()
-        self.observed = Observed(program, self.activity)
-        savepoints = self.activity.savepoints
-        self.shedder = Shedder(assignment.task, savepoints, assignment.seconds_to_fetch)
-        self.error: Exception | None = (
-            None  # if its result is of the records before one that failed
-        )
-        self.relied_on = frozenset({INDEX, COUNTERS})  # of its circumstances, as far as is known
+        self.observed = Observed(program)
+        self.shedder = Shedder(assignment.task, assignment.seconds_to_fetch)
+        # What the task could find out, and did: `INDEX`, `COUNTERS`, or the name of a seed.
+        self.relied_on: frozenset[str] = frozenset()
         self._assignment, self._program = assignment, program
         self._config, self._id = assignment.config, assignment.task.attempt
         self._has_sampled = False
@@ -72,9 +82,10 @@ class Attempt:
         self.load()
         match self._assignment.task.work, self._config.outputs[0]:
             case Split() as split, SampleConfig() as config:
-                return TaskResult(
-                    sample=take_sample(split, config, self._start_sampling, self.activity)
-                )
+                sample = take_sample(split, config, self._start_sampling, self.activity)
+                drawn_from = self._program.streams.drawn_from()
+                self.relied_on = frozenset({INDEX, COUNTERS, OWN, *drawn_from})
+                return TaskResult(sample=sample)
             case Conforming() as work, PartsConfig() as config:
                 return self._conform(work, config)
             case Split() | Partition() as work, _:
@@ -91,11 +102,7 @@ class Attempt:
         return replace(result, profile=profile)
 
     def failure_of(self, error: BaseException) -> Failure:
-        failure = failure_of(error, [self._assignment.scratch, *self._config.folders])
-        may_be_retried = failure.kind is FailureKind.ERROR and isinstance(error, Exception)
-        if not may_be_retried or self.error is not None:
-            return failure
-        return replace(failure, remainder=self.shedder.left_by_failure())
+        return failure_of(error, [self._assignment.scratch, *self._config.folders])
 
     def _new_chain(self) -> Chain:
         chain = Chain(self._assignment, self._program, self.activity)
@@ -103,36 +110,63 @@ class Attempt:
         return chain
 
     def _run_chain(self, work: Split | Partition) -> TaskResult:
-        chain = self._new_chain()
-        shedder, state, unwatched = self.shedder, None, self._program.stages_not_worth_watching
-        shedder.batch_size = max(step.code.batch_size or 1 for step in chain.steps)
-        is_a_piece = shedder.span != Span()
-        if self._assignment.task.may_shed and (is_a_piece or self._id.stage not in unwatched):
-            state = CarriedState(chain.steps, self._program)
-            shedder.allow(lambda: not state.has_changed())
+        chain, shedder, stopped_by = self._new_chain(), self.shedder, None
+        self._let_it_be_cut(chain)
         with contextlib.ExitStack() as outputs:
             sink = self._open_outputs(chain, outputs)
             try:
                 self._fill(sink, chain, work)
             except Exception as error:
-                remainder = shedder.left_by_failure() if self.activity.savepoints.in_hand else None
-                if not (remainder and _is_a_records_fault(error) and chain.rewind(error)):
+                if not (_is_a_records_fault(error) and chain.stop_before(error, shedder)):
                     raise
-                shedder.finish()
-                self.error, shedder.remainder = error, remainder
-            self.activity.savepoints.in_hand = None
-        has_a_sequel = shedder.remainder or shedder.span.stop
-        if has_a_sequel and state and state.has_changed():
+                stopped_by = self.failure_of(error)
+        is_cut = bool(shedder.remainder or shedder.span != Span())
+        if is_cut and not chain.state.allows_a_cut(
+            is_last=not (shedder.remainder or shedder.span.stop)
+        ):
             raise StateWasCarried("The job keeps state from one record to the next.")
-        if state and not (is_a_piece or has_a_sequel) and state.was_wasted():
-            unwatched.add(self._id.stage)
+        if bad_records := chain.bad_records_to_leave_out():
+            if is_cut:
+                raise StateWasCarried("A bad record may have changed the job's state.")
+            return self._run_again_without(bad_records, work)
+        if not is_cut and chain.state.was_wasted():
+            self._program.stages_not_worth_watching.add(self._id.stage)
         path = self._assignment.buckets_path
         map_output = write_buckets(self._shufflers, path) if self._shufflers else None
         parts = tuple(writer.result(number) for number, writer in self._writers.items())
-        if chain.circumstances:
-            self.relied_on = chain.circumstances.relied_on()
-        stopped_by = None if self.error is None else self.failure_of(self.error)
+        self.relied_on = self._relied_on(chain)
         return TaskResult(chain.tallies(), map_output, parts, None, shedder.remainder, stopped_by)
+
+    def _let_it_be_cut(self, chain: Chain) -> None:
+        shedder = self.shedder
+        may_shed = self._assignment.task.may_shed and not self._assignment.bad_records
+        shedder.allow(chain.state.allows_a_cut if may_shed and chain.knows_its_state else None)
+        shedder.between_records = chain.note_boundary
+        shedder.batch_size = max(step.code.batch_size or 1 for step in chain.steps)
+        if any(step.code.calls_apart for step in chain.steps):
+            shedder.slow_seconds = SLOW_CALL_SECONDS
+
+    def _run_again_without(
+        self, bad_records: dict[int, dict[int, str]], work: Split | Partition
+    ) -> TaskResult:
+        every = {**self._assignment.bad_records, **bad_records}
+        for number, writer in self._writers.items():
+            for file in writer.result(number).files:
+                filesystem.remove(file.path)
+        if not self._program.restore():
+            raise NeedsFreshProcess(every)
+        self._assignment = self._assignment._replace(bad_records=every)
+        self._shufflers, self._writers = [], {}
+        return self._run_chain(work)
+
+    def _relied_on(self, chain: Chain) -> frozenset[str]:
+        drawn_from = self._program.streams.drawn_from()
+        names = drawn_from | {OWN}  # What `setup` draws from the job's own generators is not seen.
+        if drawn_from or any(step.context.task.was_read for step in chain.steps):
+            names.add(INDEX)
+        if any(step.context.has_read_counters for step in chain.steps):
+            names.add(COUNTERS)
+        return frozenset(names)
 
     def _fill(self, sink: Sink, chain: Chain, work: Split | Partition) -> None:
         with contextlib.ExitStack() as stack:

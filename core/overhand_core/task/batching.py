@@ -12,7 +12,6 @@ from overhand_core.steps.batches import MapBatches
 
 from .activity import Activity, Place
 from .running_step import RunningStep
-from .savepoints import Point
 from .skipping import Skipper
 
 
@@ -35,20 +34,18 @@ class Batcher:
         self._room = self._code.batch_size
         self._places: list[Place] = []  # of the first item, or of all if they may be skipped
         self.sink = CallSink(self._take) if skipper else BatchSink(self._take, self._take_columns)
-        self._point: Point | None = None  # if the batch starts with the first item of a record
-        self._latest_point: Point | None = None
-        self._savepoints = activity.savepoints
-        self._savepoints.holders[step] = self
-
-    def room(self) -> int:
-        return self._room
+        self._numbers: list[int] = []  # of the items, if they may be skipped
+        step.is_empty = self.is_empty
 
     def is_empty(self) -> bool:
         return self._room == self._code.batch_size
 
     def _take(self, _: Any, item: Any) -> None:
-        if self._savepoints.in_hand is not self._latest_point:
-            self._note_point()
+        if self._skipper:
+            if error := self._skipper.next_is_known_bad():
+                self._skipper.give_up(error, self._activity.origin, item)
+                return
+            self._numbers.append(self._skipper.records)
         self._items.append(self._copied(item))
         if self._skipper or not self._places:
             self._places.append(self._activity.origin())
@@ -57,8 +54,6 @@ class Batcher:
             self.flush()
 
     def _take_columns(self, columns: Columns) -> int:
-        if self._savepoints.in_hand is not self._latest_point:
-            self._note_point()
         piece = columns[: self._room]
         piece.load()  # while its file is still at that place
         self._pieces += filter(None, (self._items, piece))
@@ -69,24 +64,17 @@ class Batcher:
             self.flush()
         return len(piece)
 
-    def _note_point(self) -> None:
-        self._latest_point = self._savepoints.in_hand
-        if self.is_empty():
-            self._point = self._latest_point
-
     def flush(self) -> None:
         if pieces := [*self._pieces, *filter(None, [self._items])]:
             # What comes of a batch can no longer be traced to one record of the input.
-            point, self._point = self._savepoints.for_holder(self._step, self._point), None
-            with (
-                self._savepoints.passing_on(point),
-                self._activity.reading(),
-                self._step.at_work(takes_origin),
-            ):
-                self._give(pieces, self._places)
+            with self._activity.reading(), self._step.at_work(takes_origin):
+                self._give(pieces, self._places, self._numbers)
+        self._numbers = []
         self._items, self._pieces, self._places, self._room = [], [], [], self._code.batch_size
 
-    def _give(self, pieces: Sequence[Sequence[Any]], places: list[Place]) -> None:
+    def _give(
+        self, pieces: Sequence[Sequence[Any]], places: list[Place], numbers: list[int]
+    ) -> None:
         """A batch that fails is halved until the bad items are found, if they may be skipped."""
         made: list[Columns | list[Any]] = []
 
@@ -107,11 +95,14 @@ class Batcher:
         elif len(items := _items_in(pieces)) == 1:
             with self._step.at_work(explain):
                 if error := self._skipper.error_of(call):
+                    self._skipper.note_failure(numbers[0], error)
                     self._skipper.give_up(error, lambda: places[0], items[0])
         elif self._skipper.error_of(call):
             half = len(items) // 2
-            self._give([items[:half]], places[:half])
-            self._give([items[half:]], places[half:])
+            self._give([items[:half]], places[:half], numbers[:half])
+            self._give([items[half:]], places[half:], numbers[half:])
+        if self._skipper:
+            self._skipper.sample_state()
         for piece in made:
             if isinstance(piece, Columns) and isinstance(self._out, BatchSink):
                 piece = _copy_of(piece)  # It is held, and the function may fill its arrays again.

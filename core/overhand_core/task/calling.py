@@ -16,9 +16,8 @@ from overhand_core.kernel import CallSink, Sink
 from overhand_core.steps.copying import copied_wholly
 from overhand_core.steps.items import CALLS, Calling, is_async
 
-from .activity import Activity, Place
+from .activity import Activity, Boundary, Place
 from .running_step import RunningStep
-from .savepoints import Point
 from .skipping import Skipper
 
 # Results wait for the calls before them. This many may, for each call that is allowed at once.
@@ -31,7 +30,7 @@ class _Call:
     item: Any
     place: Place
     context: Context  # its own, so that no other thread counts in it
-    point: Point | None
+    boundary: Boundary | None  # if it is the first call since that
     future: Future[None] | None = None
     made: list[Any] | None = None
     error: BaseException | None = None
@@ -66,20 +65,15 @@ class Caller:
         self._has_failed = False  # If so, the calls that follow would be made for nothing.
         self._ending = threading.Condition()
         self._signs_of_life = 0
-        self._points: tuple[Point | None, Point | None] = None, None  # as taken, and as passed on
+        self._latest_boundary: Boundary | None = None
         self.sink = CallSink(self._take)
-        activity.savepoints.holders[step] = self
-
-    def room(self) -> int:
-        return 1
-
-    def is_empty(self) -> bool:
-        return not self._calls
 
     def _take(self, _: Any, item: Any) -> None:
         context = replace(self._step.context, counts={}, count_calls=0)
-        point = self._activity.savepoints.in_hand
-        call = _Call(self._copied(item), self._activity.origin(), context, point)
+        boundary = self._activity.boundary
+        first_since = None if boundary is self._latest_boundary else boundary
+        self._latest_boundary = boundary
+        call = _Call(self._copied(item), self._activity.origin(), context, first_since)
         self._pass_on_until(self._has_room)
         with self._ending:
             self._running += 1
@@ -118,11 +112,7 @@ class Caller:
                         return
                     has_heard = self._ending.wait(_SECONDS_BETWEEN_LOOKS)
             if is_ready:
-                call, savepoints = self._calls.popleft(), self._activity.savepoints
-                if call.point is not self._points[0]:
-                    self._points = call.point, savepoints.for_holder(self._step, call.point)
-                with savepoints.passing_on(self._points[1]):
-                    self._pass_on(call)
+                self._pass_on(self._calls.popleft())
             elif not has_heard:
                 self._look_for_life()
 
@@ -148,6 +138,7 @@ class Caller:
     def _give_up(self, call: _Call, error: BaseException) -> None:
         self._explain(error, call.item)
         if not (self._skipper and self._skipper.is_a_records_fault(error)):
+            self._activity.before_failed_call = call.boundary
             raise error
         assert isinstance(error, Exception)
         self._skipper.give_up(error, lambda: call.place, call.item)

@@ -1,26 +1,27 @@
 """Joining the steps of one attempt, from its input to a sink."""
 
 import contextlib
+import copy
 import itertools
+import secrets
 import traceback
 from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
 
-from overhand_core.api.job import TaskInfo
+from overhand_core.api.job import TaskInfo, noting_reads
 from overhand_core.code.program import Program
 from overhand_core.errors import UnreadableRecord
 from overhand_core.inspection import code_called_by
 from overhand_core.kernel import Marking, Sink
 from overhand_core.plan.graph import Checkpoint, Phase, resource_id
 from overhand_core.plan.results import StepTally
-from overhand_core.plan.tasks import BucketsConfig, Partition, Split, StepConfig
+from overhand_core.plan.tasks import BucketsConfig, Partition, Span, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
 
-from .activity import Activity
+from .activity import Activity, Boundary
 from .assignment import Assignment
-from .circumstances import Circumstances
 from .feeding import Feeder
 from .map import Mapper
 from .piping import Pipe, grouped_here
@@ -28,6 +29,7 @@ from .reduce import Reducer, table_of
 from .running_step import RunningStep
 from .shedding import Shedder
 from .skipping import Skipper
+from .state import TaskState
 from .upstream import upstreams_of
 
 
@@ -42,13 +44,22 @@ class Chain:
         self._sinks: dict[RunningStep, Sink] = {}  # that each fills
         self._reduced: dict[str, Any] = {}
         self._marking: Marking | None = None
-        self._records: dict[RunningStep, int] = {}  # that each had passed on, after `rewind`
-        self.circumstances = Circumstances(program) if self._config.fingerprint else None
+        self._records: dict[RunningStep, int] = {}  # that each had passed on, after `stop_before`
         self.steps = list(map(self._start, self._config.steps))
         self._grouping_here = {step for step in self.steps[1:-1] if step.code.has_key}
         self._upstreams = upstreams_of(self.steps)
-        if self.circumstances:
-            self.circumstances.begin()
+        self._seeded = [step for step in self.steps if step.code.seeds]
+        seeds = self._seeded[-1].code.seeds if self._seeded else None
+        task = f"{self._config.stream} {self._id.index}"
+        with self.steps[0].at_work():  # A step that has `setup` is always the first.
+            program.set_up(self._config.seeds, task, seeds, self.steps[0].hooks["setup"])
+        needs_state = assignment.task.span != Span() or any(
+            config.settings.skip_bad_records for config in self._config.steps
+        )
+        self.knows_its_state = (
+            needs_state or self._id.stage not in program.stages_not_worth_watching
+        )
+        self.state = TaskState(self.steps, program, self.knows_its_state)
 
     def _start(self, config: StepConfig) -> RunningStep:
         is_first = config is self._config.steps[0]
@@ -64,24 +75,16 @@ class Chain:
             step.shares[name] = self._assignment.task.shares.get(
                 resource_id(config.step, name), amount
             )
-        stream = f"{self._id.stage} {config.step} {self._id.index}"
-        if is_first or step.code.takes_pairs:
-            with step.at_work():
-                self._program.set_up(self._id.job, stream, step.hooks["setup"])
-        else:  # The global generators are left alone, since a job's setup may have seeded them.
-            self._program.branch_own_generators(stream)
-        if self.circumstances:
-            self.circumstances.follow(context)
         return step
 
     def _task_info(self, is_first: bool) -> TaskInfo:
         reduces = is_first and self._config.phase is Phase.REDUCE
-        info = TaskInfo("reduce" if reduces else "map", self._id.index, self._id.serial)
-        if not self.circumstances:
-            return info
         work = self._assignment.task.work
+        # An earlier stage's files are named by the indices of its tasks.
         reads_parts = isinstance(work, Split) and any(r.file.format is None for r in work.ranges)
-        return self.circumstances.task_info(info, is_first and not reads_parts)
+        is_numbered = self._config.fingerprint and (reads_parts or not is_first)
+        kind = noting_reads(["index", "input_path"] if is_numbered else ["index"])
+        return kind("reduce" if reduces else "map", self._id.index, self._id.serial)
 
     def feeder(self, sink: Sink, stack: contextlib.ExitStack) -> Feeder:
         """For the task's input. Closing `stack` finishes the later steps."""
@@ -112,13 +115,14 @@ class Chain:
             else:
                 mapper = Mapper(step, sink, self._skipper(step, stack), self._activity)
                 origin = f"the output of {before.code.label} (task {self._id.index})"
-                # Where blocks end decides which of two steps gets each number of a seeded stream.
-                is_paced = self._assignment.task.may_shed and not self._program.is_seeded
-                sink = stack.enter_context(mapper.fed_from(origin, is_paced))
+                sink = stack.enter_context(mapper.fed_from(origin, self._may_pace_blocks))
         self._sinks[self.steps[0]] = sink
         self._activity.watch("sinks", *self._sinks.values())
-        self._activity.savepoints.steps = [(step, self._sinks[step]) for step in self.steps]
         return sink
+
+    def _may_pace_blocks(self) -> bool:
+        """Where blocks end decides which of two steps gets each number of a random stream."""
+        return self._assignment.task.may_shed and not self._program.streams.drawn_from()
 
     def _piped(self, step: RunningStep, sink: Sink, stack: contextlib.ExitStack) -> Sink:
         if any(source.table_for == step.config.step for source in self._config.bucket_inputs):
@@ -150,8 +154,9 @@ class Chain:
             path = f"{self._config.skipped_to}/{self._id}.{step.config.step}.skipped"
             is_sample = self._config.phase is Phase.SAMPLE
             checks_keys = step is self.steps[-1] and (is_sample or self._config.buckets > 0)
+            known_bad = self._assignment.bad_records.get(step.config.step)
             skipper = Skipper(
-                step, None if is_sample else path, checks_keys, self._program.is_program
+                step, None if is_sample else path, checks_keys, known_bad, self.state.has_changed
             )
             self._skippers[step] = stack.enter_context(skipper)
         return self._skippers.get(step)
@@ -166,24 +171,66 @@ class Chain:
         self._activity.watch(id(scratch), scratch)
         return scratch
 
-    def rewind(self, error: Exception) -> bool:
-        """Put the counts back to before the record at fault, if the output is as it was then."""
-        savepoints = self._activity.savepoints
-        has_skipped = any(step.tally["skipped_records"] for step in self.steps)
-        if not savepoints.in_hand or has_skipped or not savepoints.is_output_untouched():
+    def bad_records_to_leave_out(self) -> dict[int, dict[int, str]]:
+        """If the task has to run again: those of its earliest step that skipped any by a call."""
+        for step in self.steps:
+            skipper = self._skippers.get(step)
+            if skipper and skipper.failed:
+                may_hold = any(step.hooks["finish_map"] for step in self.steps)
+                is_spoilt = may_hold or self.state.has_changed()
+                return {step.config.step: skipper.failed} if is_spoilt else {}
+        return {}
+
+    def note_boundary(self, place: int | None) -> None:
+        """Between two records of a slow task. While a batch is filling, the boundary stays."""
+        if place is None:
+            self._activity.boundary = None
+            return
+        for step in self.steps:
+            step.flush()
+        if all(step.is_empty() for step in self.steps):
+            counts = [
+                (copy.copy(step.context.counts), dict(step.tally), self._sinks[step].records)
+                for step in self.steps
+            ]
+            self._activity.boundary = Boundary(place, counts)
+
+    def _boundary_before_failure(self) -> Boundary | None:
+        """If the output has all that came of the records before it, and nothing more."""
+        callers = [at for at, step in enumerate(self.steps) if step.code.calls_apart]
+        if not callers:
+            boundary, output = self._activity.boundary, self._sinks[self.steps[-1]]
+            return boundary if boundary and boundary.counts[-1][2] == output.records else None
+        # Only the steps before the call have gone on to later records.
+        boundary = self._activity.before_failed_call
+        if not boundary or len(callers) > 1:
+            return None
+        for step in self.steps[callers[0] :]:
+            step.flush()
+            if not step.is_empty():
+                return None
+        return Boundary(boundary.place, boundary.counts[: callers[0]])
+
+    def stop_before(self, error: Exception, shedder: Shedder) -> bool:
+        """Have the task win with the records before the one that failed. Return whether it can."""
+        if any(step.tally["skipped_records"] for step in self.steps):
             return False
         # Any other error may have come from within the output, and left half a pair there.
         frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
         is_a_bad_record = isinstance(error, UnreadableRecord)
         if not is_a_bad_record and frames.isdisjoint(map(self._own_code, self.steps)):
             return False
-        for step, saved in zip(self.steps, savepoints.in_hand.steps, strict=True):
-            step.context.counts, step.tally = saved.counts, Counter(saved.tally)
-            self._records[step] = saved.records
+        boundary = self._boundary_before_failure()
+        if not (boundary and shedder.stop_at(boundary.place)):
+            return False
+        for step, (counts, tally, records) in zip(self.steps, boundary.counts, strict=False):
+            step.context.counts, step.tally, self._records[step] = counts, Counter(tally), records
+        for step in self.steps:
+            records = self._records.get(step, self._sinks[step].records)
             if "reduce_input_groups" in step.tally:
-                step.tally["reduce_output_records"] = saved.records
+                step.tally["reduce_output_records"] = records
             elif step.code.takes_pairs:
-                step.tally["map_output_records"] = saved.records
+                step.tally["map_output_records"] = records
         return True
 
     def _own_code(self, step: RunningStep) -> object:
@@ -195,7 +242,18 @@ class Chain:
 
     def tallies(self) -> tuple[StepTally, ...]:
         first, *later = map(self._tally, self.steps)
-        return replace(first, **self._reduced), *later
+        return replace(first, changed=self.state.names_changed(), **self._reduced), *later
+
+    def _drawn_by(self, step: RunningStep) -> int:
+        """Put down to the step that holds a generator or, if none does, to all that could draw."""
+        is_sure = bool(self._seeded) and self._seeded[-1].code.holds_generator
+        may_have_drawn = step in (self._seeded[-1:] if is_sure else self._seeded)
+        if not may_have_drawn or any(other.code.stops_early for other in self.steps):
+            return 0
+        drawn = self._program.streams.digest()
+        if drawn and step.code.calls_apart:  # Which call gets which number differs each time.
+            return secrets.randbits(32) + 1
+        return drawn
 
     def _count_as_a_job_would(self, step: RunningStep) -> None:
         """Records count where they are read from the input, and where they leave a map task."""
@@ -215,7 +273,9 @@ class Chain:
         if step.config.checkpoint is Checkpoint.READ:  # The stage that wrote it has counted them.
             del step.tally["map_input_records"], step.tally["map_output_records"]
             records = 0
-        tally = StepTally(step.config.step, step.counts(), records=records)
+        tally = StepTally(
+            step.config.step, step.counts(), records=records, drawn=self._drawn_by(step)
+        )
         if skipper := self._skippers.get(step):
             return replace(tally, skipped=tuple(skipper.named), skipped_file=skipper.file)
         return tally

@@ -1,6 +1,8 @@
 """Giving records to `map`, and saying which was at fault."""
 
 import contextlib
+import contextvars
+import decimal
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -50,7 +52,7 @@ class Mapper:
 
         hook = step.hooks["map"]
         if self._skipper and not self._is_piped:
-            hook = self._skipper.guarded(hook, origin, sink)
+            hook = self._skipper.guarded(hook, origin)
         keys = None if self._is_piped and not hook else batch.keys  # An item has no key.
         if isinstance(batch.values, Columns):  # Damage to a file is no record's fault.
             if keys is not None or isinstance(sink, BatchSink):
@@ -78,26 +80,30 @@ class Mapper:
             self.step.tally["map_output_records"] = self.sink.records
 
     @contextlib.contextmanager
-    def fed_from(self, origin: str, is_paced: bool) -> Iterator[Sink]:
+    def fed_from(self, origin: str, is_paced: Callable[[], bool]) -> Iterator[Sink]:
         """A sink for the operator before. Its pairs are copied, just as a file would copy them.
 
-        If it `is_paced`, a slow `map` gets small blocks, since a task can stop only between them.
+        While it `is_paced`, a slow `map` gets small blocks, as a task can stop only between them.
+        The step has its own `contextvars`, so that a `decimal` precision, say, is not shared.
         """
         self.step.context.task.input_path = origin
+
+        surroundings = contextvars.copy_context()
+        surroundings.run(decimal.setcontext, decimal.getcontext().copy())
 
         def take_block(block: bytes) -> None:
             items, first = decode_values(block), self.step.tally["map_input_records"]
             batch = Batch(items[::2], items[1::2], range(first, first + len(items) // 2))
             began = time.monotonic()
-            self.take(batch, lambda mark: f"{origin}, record {mark + 1}")
-            if is_paced:
+            surroundings.run(self.take, batch, lambda mark: f"{origin}, record {mark + 1}")
+            sink.block_bytes = rules.BLOCK_BYTES
+            if is_paced():
                 fitting = len(block) * _SECONDS_A_BLOCK / max(time.monotonic() - began, 1e-6)
                 sink.block_bytes = int(min(fitting, 4 * len(block), rules.BLOCK_BYTES))
 
-        first_bytes = 1 if is_paced else rules.BLOCK_BYTES
+        first_bytes = 1 if is_paced() else rules.BLOCK_BYTES
         sink = PairSink(take_block, first_bytes, lambda key: dump(plain(key)), dump)
-        self._activity.savepoints.buffers[self.step] = sink.flush
-        self._activity.savepoints.are_possible &= is_paced
+        self.step.flush = sink.flush
         yield sink
         sink.flush()
-        self.finish()
+        surroundings.run(self.finish)

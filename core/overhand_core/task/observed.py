@@ -5,18 +5,13 @@ from typing import Any
 
 from overhand_core.code.program import Program
 
-from .activity import Activity
 from .running_step import RunningStep
 
 
 class Observed:
-    def __init__(self, program: Program, activity: Activity) -> None:
+    def __init__(self, program: Program) -> None:
         self.steps: Sequence[RunningStep] = ()  # once they have been set up
-        self._program, self._activity = program, activity
-
-    def records_moved(self) -> int:
-        read = sum(step.tally["map_input_records"] for step in self.steps)
-        return read + self._activity.records()
+        self._program = program
 
     def is_program(self, module: str) -> bool:
         return self._program.is_program(module)

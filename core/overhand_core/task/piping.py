@@ -82,7 +82,7 @@ class Pipe:
         self._activity.watch((self._step.config.step, "held"), held)
 
         def take(key: Any, item: Any) -> None:
-            error = skipper.error_of(sink.map, None, None, [item])
+            error = skipper.error_of_next(sink.map, None, None, [item])
             pairs = held.release()
             if error:
                 skipper.give_up(error, self._activity.origin, item)

@@ -40,7 +40,8 @@ class Reducer:
         # Each map's values may look fine alone, and show a combiner's flaw only when they meet.
         check = step.combiner_check()
         tripwire = check.tripwire if check else None
-        activity.savepoints.are_possible &= not check  # It has to conclude.
+        if check:  # It has to conclude, which it could not after a failure.
+            self._shedder.between_records = None
         merger = merger_of(self._runs(), scratch, tripwire)
         walk = _GroupWalk(merger, self._shedder, lambda: self._input_bytes, len(self._buckets))
         with step.merging(merger, "reduce"):

@@ -25,6 +25,9 @@ class RunningStep:
         self.config, self.code, self.context = config, code, context
         self.tally: Counter[str] = Counter()  # the built-in counters
         self.shares: dict[str, int] = {}  # this attempt's, of each of the step's resources
+        # For a step that works behind those before it, on batches or blocks.
+        self.is_empty: Callable[[], bool] = lambda: True
+        self.flush: Callable[[], object] = lambda: None
         self._activity = activity
         # Looked up before `setup`, so that state which it keeps under a hook's name does no harm.
         self.hooks = dict.fromkeys(HOOKS) | code.hooks()

@@ -47,7 +47,7 @@ class _SamplePass:
         self._wanted, self._activity = wanted, activity
         self._feeder, self._group = start(CallSink(self._consider), stack)
         self._step = self._feeder.mapper.step
-        self._random = random.Random(self._step.context.task.index)
+        self._random = random.Random(self._step.context.index)
         self.kept: list[tuple[bytes, int]] = []  # the start of a key, and the size of its pair
         self._kept_bytes = 0
         self._keep_chance = 1.0

@@ -15,8 +15,6 @@ from typing import NamedTuple, Protocol
 from overhand_core.plan.results import Backlog, Remainder
 from overhand_core.plan.tasks import Task
 
-from .savepoints import Savepoints
-
 SECONDS_TO_SURVEY = 0.1  # for counting what is left, after a stop
 _LEAST_SECONDS_LEFT = 1
 _LEAST_SECONDS_LEFT_IN_A_PIECE = 0.4  # Its records are known to be slow.
@@ -25,9 +23,8 @@ _LONG_RECORD_SECONDS = 0.5
 _MOST_CUTS = 512
 _SECONDS_WORTH_KEEPING = 10
 _MOST_SHARE_FOR_TOLLS = 0.05  # of a task that stops only to keep its work
-_SECONDS_WORTH_NOT_REPEATING = 0.5
-# A savepoint costs little beside a record that takes this long, or beside a holder's own work.
-_SLOW_RECORD_SECONDS, _SLOW_HELD_RECORD_SECONDS = 5e-4, 5e-5
+# To take records one at a time costs little beside these: a slow one, or a call on another thread.
+SLOW_RECORD_SECONDS, SLOW_CALL_SECONDS = 5e-4, 5e-5
 
 
 class Gauge(NamedTuple):
@@ -57,9 +54,12 @@ class _Move(NamedTuple):
 
 
 class Shedder:
-    def __init__(self, task: Task, savepoints: Savepoints, seconds_to_fetch: float = 0) -> None:
+    def __init__(self, task: Task, seconds_to_fetch: float = 0) -> None:
         self.span, self._sheds_often = task.span, task.sheds_often
-        self._savepoints = savepoints
+        self.slow_seconds = SLOW_RECORD_SECONDS
+        self.between_records: Callable[[int | None], None] | None = (
+            None  # takes a slow task's place
+        )
         self._is_slow = self._is_paused_for_pace = False
         self.remainder: Remainder | None = None  # once it has stopped early
         self.has_refused = False
@@ -73,7 +73,7 @@ class Shedder:
         self._moves: deque[_Move] = deque(maxlen=3)
         self._pace = 0.0  # seconds for each record of late, once that is known
 
-    def allow(self, can_stop: Callable[[], bool]) -> None:
+    def allow(self, can_stop: Callable[[], bool] | None) -> None:
         """`can_stop` has the last word, and is asked between two records."""
         self._can_stop = can_stop
 
@@ -93,40 +93,29 @@ class Shedder:
         """For the walk to call between records: how many to take before it calls again."""
         if self._is_paused_for_pace:
             with self._asking:
-                self._unpause()
-        if not (self._is_slow and self._can_stop):
-            self._savepoints.in_hand = None
-            return None
-        self._savepoints.set_at(place)
-        return self._savepoints.stride()
-
-    def _unpause(self) -> None:
-        assert self._walk
-        self._is_paused_for_pace = False
-        self._walk.set_pausing(self._is_asked)
+                assert self._walk
+                self._is_paused_for_pace = False
+                self._walk.set_pausing(self._is_asked)
+        is_slow = self._is_slow and self._can_stop is not None
+        if self.between_records:
+            self.between_records(place if is_slow else None)
+        return 1 if is_slow else None
 
     def _mind_the_pace(self, walk: Walk) -> None:
-        savepoints = self._savepoints
-        least = _SLOW_HELD_RECORD_SECONDS if savepoints.holders else _SLOW_RECORD_SECONDS
-        was_slow, self._is_slow = self._is_slow, self._pace >= least and savepoints.are_possible
+        was_slow, self._is_slow = self._is_slow, self._pace >= self.slow_seconds
         with self._asking:
             if self._is_slow and not (was_slow or self._has_finished):
                 self._is_paused_for_pace = True
                 walk.set_pausing(True)
 
-    def left_by_failure(self) -> Remainder | None:
-        """From the record at fault, if there was work before it that could stand by itself."""
-        has_worked = time.monotonic() - self._started >= _SECONDS_WORTH_NOT_REPEATING
-        point = self._savepoints.in_hand
-        if not (self._walk and self._can_stop and (point or has_worked)):
-            return None
+    def stop_at(self, place: int) -> bool:
+        """As if it had been asked to, before a record that has failed. Return whether it may."""
+        if not (self._walk and self._can_stop and place > self.span.start and self._can_stop()):
+            return False
         gauge = self._walk.gauge()
-        if not (point or gauge.left):
-            return None
-        place = point.place if point else _cuts(gauge)[0]
-        share = max(gauge.left, 1) / max(gauge.done + gauge.left, 1)
-        is_sound = place > self.span.start and self._can_stop()
-        return Remainder((place,), 1, min(share, 1)) if is_sound else None
+        self.finish()
+        self.remainder = Remainder((place,), 1, max(gauge.left, 1) / (gauge.done + gauge.left + 1))
+        return True
 
     def should_stop(self) -> bool:
         """For the walk to call between records. After a no, it carries on to its end."""

@@ -1,25 +1,26 @@
-"""Passing over bad records, whole, and keeping them for the user."""
+"""Passing over bad records, whole, and keeping them for the user.
+
+What a bad record has yielded or counted is dropped. What it did to the job's state cannot be, so if
+there is any sign of state, the task runs once more and passes over that record without a call.
+"""
 
 import contextlib
-import inspect
 import json
 import traceback
 from collections.abc import Callable
 from typing import Any, BinaryIO, Self
 
 from overhand_core.api.helpers import running_context
-from overhand_core.code.snapshot import IsProgram
 from overhand_core.errors import Error
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import jsonable
-from overhand_core.kernel import Holding, Sink
+from overhand_core.kernel import Holding
 from overhand_core.plan.outcome import MOST_NAMED
 from overhand_core.steps.base import Enough
 from overhand_core.steps.copying import copied_by_encoding
 
 from .activity import Place
-from .held_records import HeldRecords
 from .running_step import RunningStep
 
 _LONGEST_WARNING = 300
@@ -33,19 +34,19 @@ class Skipper:
         step: RunningStep,
         path: str | None,
         checks_keys: bool,
-        is_program: IsProgram,
+        known_bad: dict[int, str] | None,
+        check_state: Callable[[], object],
     ) -> None:
+        """`known_bad` are the `failed` of a run before this one."""
         self._step, self._path, self._checks_keys = step, path, checks_keys
+        self._known_bad, self._check_state = known_bad, check_state
+        self.records = 0  # that it has been given
+        self.failed: dict[int, str] = {}  # by their number, the problem of those whose call raised
+        self._next_sample = 1
         self.named: list[str] = []  # the first few
         self.file: OutputFile | None = None  # once it is closed, if any record was skipped
         self._files = contextlib.ExitStack()
         self._file: BinaryIO | None = None
-        held = (
-            HeldRecords(step.code, is_program)
-            if path and step.hooks["map"] and step.code.takes_pairs
-            else None
-        )
-        self._held = held if held and held.may_hold_any else None
 
     def __enter__(self) -> Self:
         return self
@@ -80,17 +81,38 @@ class Skipper:
         error.add_note(f"That is one more bad record than skip_bad_records={limit} allows.")
         return error
 
-    def _takes_others(self, error: Exception, gave_pairs: bool, sink: Sink) -> bool:
-        hooks = self._step.hooks
-        gives_pairs = sink.records > 0 or inspect.isgeneratorfunction(hooks["map"])
-        may_flush = gives_pairs and hooks["finish_map"] is not None
-        name = self._held and self._held.lost(gave_pairs, may_flush)
-        if name:
+    def next_is_known_bad(self) -> Error | None:
+        self.records += 1
+        problem = self._known_bad and self._known_bad.get(self.records)
+        return Error(problem) if problem else None
+
+    def error_of_next(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
+        """As `error_of`, for a call that is given one record."""
+        if known := self.next_is_known_bad():
+            return known
+        if error := self.error_of(call, *arguments):
+            self.note_failure(self.records, error)
+        if self.records >= self._next_sample:
+            self.sample_state()
+        return error
+
+    def sample_state(self) -> None:
+        """Ever more seldom. A buffer that ends as empty as it began shows only on the way."""
+        if self.records >= self._next_sample:
+            self._next_sample = self.records * 8 + 1
+            self._check_state()
+
+    def note_failure(self, number: int, error: Exception) -> None:
+        if self._known_bad is not None:
             error.add_note(
-                f"This record cannot be skipped: earlier records that map kept in {name} could be "
-                "lost with it. Check each record before it changes the job's state."
+                "This record cannot be skipped: it fails only once an earlier bad one is left out, "
+                "so the fault lies in state that the function keeps. Check each record before it "
+                "changes that state."
             )
-        return bool(name)
+            raise error
+        if not self.failed:
+            self._check_state()
+        self.failed[number] = _one_line(error)
 
     @staticmethod
     def is_a_records_fault(error: BaseException) -> bool:
@@ -119,21 +141,17 @@ class Skipper:
             raise self.one_too_many(error)
 
     def guarded(
-        self, mapper: Callable[[Any, Any], Any] | None, origin: Callable[[], Place], sink: Sink
+        self, mapper: Callable[[Any, Any], Any] | None, origin: Callable[[], Place]
     ) -> Callable[[Any, Any], Any]:
         """A `map` that holds a record's pairs and counts back until the record is through."""
 
         held = Holding(copied_by_encoding, self._checks_keys)
 
         def guarded_map(key: Any, value: Any) -> Any:
-            if self._held:
-                self._held.look()
-            error = self.error_of(held.map, mapper, [key], [value])
+            error = self.error_of_next(held.map, mapper, [key], [value])
             pairs = held.release()
             if not error:
                 return pairs
-            if self._takes_others(error, bool(pairs), sink):
-                raise error
             self.give_up(error, origin, value)
             return None
 

@@ -109,6 +109,7 @@ class StoredStep(Struct):
     counters: dict[str, int]
     partitions: tuple[StoredPartition, ...]
     hot_keys: tuple[StoredHotKey, ...]
+    drawn: int = 0  # from version 3
 
 
 class StoredFile(Struct):

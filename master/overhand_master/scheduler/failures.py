@@ -74,8 +74,6 @@ def _task_failed(
             is_hopeless = task.failures >= max_attempts or failure.kind is FailureKind.REFUSED
             if failure.kind is FailureKind.NO_SPACE:
                 cause = f"On {running.worker}: {cause}"
-    if failure.remainder and not (is_hopeless or task.running or task.winner):
-        stage.set_apart(attempt.index, failure.remainder, now)
     # A backup that fails does not doom the attempt that it was meant to overtake.
     if is_hopeless and not task.running:
         error = _error_of(job, attempt, cause, failure.step)

@@ -217,11 +217,6 @@ class StageRun:
             self.queue(piece, now)
         self._effects.has_new_tasks = True
 
-    def set_apart(self, index: int, remainder: Remainder, now: float) -> None:
-        """Make a task of the records before the one that failed, so they run only once more."""
-        self.queue(self.tasks.cut_off_start(index, remainder), now)
-        self._effects.has_new_tasks = True
-
     def hand_on(self, index: int) -> int:
         """Have the piece that a task has just shed carry on its attempts. Return it, unqueued."""
         task, heir = self.tasks[index], self.tasks.changing(self._fresh.pop())

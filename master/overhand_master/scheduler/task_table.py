@@ -58,13 +58,6 @@ class TaskTable:
         spans = remainder.cut(count, whole.span.stop)
         return [self._add(Piece(whole.of, span, share / count)) for span in spans]
 
-    def cut_off_start(self, index: int, remainder: Remainder) -> int:
-        """Shorten a task to its remainder. Return the new task for the records before that."""
-        whole, (place,) = self.piece(index), remainder.cuts
-        share = whole.share * remainder.share
-        self.changing(index).piece = Piece(whole.of, Span(place, whole.span.stop), share)
-        return self._add(Piece(whole.of, Span(whole.span.start, place), whole.share - share))
-
     def _add(self, piece: Piece) -> int:
         index = len(self._rows)
         self._rows.append(TaskRow(piece=piece))

@@ -164,6 +164,7 @@ class JobSpec(_message.Message):
     KEEPING_FIELD_NUMBER: _builtins.int
     SHIPMENTS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """8 to 32 lower-case hexadecimal digits, chosen by the client"""
     name: _builtins.str
@@ -207,6 +208,8 @@ class JobSpec(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """from the client, for the summary"""
 
+    @_builtins.property
+    def process(self) -> Global___ProcessStamps: ...
     def __init__(
         self,
         *,
@@ -227,16 +230,65 @@ class JobSpec(_message.Message):
         keeping: Global___Keeping | None = ...,
         shipments: _abc.Iterable[Global___Shipment] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        process: Global___ProcessStamps | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping", "output", b"output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping", "output", b"output", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bundle", b"bundle", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "published", b"published", "resume", b"resume", "reuse", b"reuse", "shipments", b"shipments", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "warnings", b"warnings", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bundle", b"bundle", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "process", b"process", "published", b"published", "resume", b"resume", "reuse", b"reuse", "shipments", b"shipments", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "warnings", b"warnings", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keeping) -> _WhichOneofReturnType__keeping | None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class ProcessStamps(_message.Message):
+    """How a job's tasks differ from their worker, for telling whether kept work is still good."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VariablesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    VARIABLES_FIELD_NUMBER: _builtins.int
+    folder: _builtins.bytes
+    """the current one"""
+    @_builtins.property
+    def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """a digest of each, since its value may be a secret"""
+
+    def __init__(
+        self,
+        *,
+        folder: _builtins.bytes = ...,
+        variables: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "variables", b"variables"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProcessStamps: _TypeAlias = ProcessStamps  # noqa: Y015
 
 @_typing.final
 class Shipment(_message.Message):
@@ -408,6 +460,7 @@ class Keeping(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     RESUMED_FIELD_NUMBER: _builtins.int
     IS_WATCHED_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     limit: _builtins.int
     """in bytes"""
@@ -417,6 +470,8 @@ class Keeping(_message.Message):
     def resumed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resumed]:
         """the job that it resumes, the one that that did, and so on"""
 
+    @_builtins.property
+    def process(self) -> Global___ProcessStamps: ...
     def __init__(
         self,
         *,
@@ -424,10 +479,11 @@ class Keeping(_message.Message):
         limit: _builtins.int = ...,
         resumed: _abc.Iterable[Global___Resumed] | None = ...,
         is_watched: _builtins.bool = ...,
+        process: Global___ProcessStamps | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "is_watched", b"is_watched", "limit", b"limit", "resumed", b"resumed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "is_watched", b"is_watched", "limit", b"limit", "process", b"process", "resumed", b"resumed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -577,6 +633,26 @@ class Stage(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SeedsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PHASE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
@@ -590,6 +666,8 @@ class Stage(_message.Message):
     LAYOUT_FIELD_NUMBER: _builtins.int
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
+    SEEDS_FIELD_NUMBER: _builtins.int
+    STREAM_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     split_size: _builtins.int
     """bytes of files to a task; unset leaves it to the engine"""
@@ -599,6 +677,8 @@ class Stage(_message.Message):
     """whether a task may stop early, and leave the rest to new ones"""
     checkpoint: Global___Checkpoint.ValueType
     """if its last step's map and shuffle are in stages of their own"""
+    stream: _builtins.int
+    """tells it from other stages that have the same seeds"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """whose hooks it runs, in order; the first one's settings apply"""
@@ -633,6 +713,10 @@ class Stage(_message.Message):
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """that its code holds, and that a library may read unseen"""
 
+    @_builtins.property
+    def seeds(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """by library, what its tasks' random streams come from"""
+
     def __init__(
         self,
         *,
@@ -649,10 +733,12 @@ class Stage(_message.Message):
         layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         checkpoint: Global___Checkpoint.ValueType | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
+        seeds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        stream: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_split_size", b"_split_size", "checkpoint", b"checkpoint", "split_size", b"split_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_split_size", b"_split_size", "checkpoint", b"checkpoint", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "split_size", b"split_size", "steps", b"steps", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint", "_split_size", b"_split_size", "checkpoint", b"checkpoint", "fingerprint", b"fingerprint", "inputs", b"inputs", "layout", b"layout", "may_shed", b"may_shed", "outputs", b"outputs", "packs_files", b"packs_files", "paths", b"paths", "phase", b"phase", "seeds", b"seeds", "split_size", b"split_size", "steps", b"steps", "stream", b"stream", "tables", b"tables", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__checkpoint: _TypeAlias = _typing.Literal["checkpoint"]  # noqa: Y015
     _WhichOneofArgType__checkpoint: _TypeAlias = _typing.Literal["_checkpoint", b"_checkpoint"]  # noqa: Y015

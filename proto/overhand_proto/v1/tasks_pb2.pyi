@@ -415,6 +415,26 @@ class StageConfig(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SeedsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PHASE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
@@ -428,6 +448,8 @@ class StageConfig(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
+    SEEDS_FIELD_NUMBER: _builtins.int
+    STREAM_FIELD_NUMBER: _builtins.int
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
@@ -439,6 +461,8 @@ class StageConfig(_message.Message):
     """the job's"""
     outline: _builtins.str
     """a digest of its steps' own"""
+    stream: _builtins.int
+    """as in the Stage"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepConfig]: ...
     @_builtins.property
@@ -461,6 +485,10 @@ class StageConfig(_message.Message):
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """as in the Stage"""
 
+    @_builtins.property
+    def seeds(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """as in the Stage"""
+
     def __init__(
         self,
         *,
@@ -477,10 +505,12 @@ class StageConfig(_message.Message):
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         layout: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
+        seeds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        stream: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "skipped_to", b"skipped_to", "steps", b"steps", "uses_tables", b"uses_tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "seeds", b"seeds", "skipped_to", b"skipped_to", "steps", b"steps", "stream", b"stream", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
@@ -862,9 +892,13 @@ class StepTally(_message.Message):
     PARTITION_FIELD_NUMBER: _builtins.int
     HOT_KEYS_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
+    DRAWN_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     records: _builtins.int
     """that it passed on"""
+    drawn: _builtins.int
+    """a digest of the random numbers that it may have drawn, if any were"""
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -881,6 +915,10 @@ class StepTally(_message.Message):
 
     @_builtins.property
     def hot_keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___HotKey]: ...
+    @_builtins.property
+    def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the variables that the task changed"""
+
     def __init__(
         self,
         *,
@@ -891,10 +929,12 @@ class StepTally(_message.Message):
         partition: Global___PartitionSize | None = ...,
         hot_keys: _abc.Iterable[Global___HotKey] | None = ...,
         records: _builtins.int = ...,
+        drawn: _builtins.int = ...,
+        changed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "_skipped_file", b"_skipped_file", "partition", b"partition", "skipped_file", b"skipped_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "_skipped_file", b"_skipped_file", "counters", b"counters", "hot_keys", b"hot_keys", "partition", b"partition", "records", b"records", "skipped", b"skipped", "skipped_file", b"skipped_file", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "_skipped_file", b"_skipped_file", "changed", b"changed", "counters", b"counters", "drawn", b"drawn", "hot_keys", b"hot_keys", "partition", b"partition", "records", b"records", "skipped", b"skipped", "skipped_file", b"skipped_file", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__partition: _TypeAlias = _typing.Literal["partition"]  # noqa: Y015
     _WhichOneofArgType__partition: _TypeAlias = _typing.Literal["_partition", b"_partition"]  # noqa: Y015
@@ -1052,7 +1092,6 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
-    REMAINDER_FIELD_NUMBER: _builtins.int
     kind: Global___FailureKind.ValueType
     message: _builtins.str
     """for the user"""
@@ -1062,10 +1101,6 @@ class Failure(_message.Message):
     def lost(self) -> Global___LostOutputs:
         """with FAILURE_KIND_LOST_BUCKET"""
 
-    @_builtins.property
-    def remainder(self) -> Global___Remainder:
-        """from the record at fault, if those before it were slow"""
-
     def __init__(
         self,
         *,
@@ -1073,22 +1108,17 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         step: _builtins.int | None = ...,
         lost: Global___LostOutputs | None = ...,
-        remainder: Global___Remainder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_remainder", b"_remainder", "_step", b"_step", "lost", b"lost", "remainder", b"remainder", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_step", b"_step", "lost", b"lost", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_remainder", b"_remainder", "_step", b"_step", "kind", b"kind", "lost", b"lost", "message", b"message", "remainder", b"remainder", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lost", b"_lost", "_step", b"_step", "kind", b"kind", "lost", b"lost", "message", b"message", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lost: _TypeAlias = _typing.Literal["lost"]  # noqa: Y015
     _WhichOneofArgType__lost: _TypeAlias = _typing.Literal["_lost", b"_lost"]  # noqa: Y015
-    _WhichOneofReturnType__remainder: _TypeAlias = _typing.Literal["remainder"]  # noqa: Y015
-    _WhichOneofArgType__remainder: _TypeAlias = _typing.Literal["_remainder", b"_remainder"]  # noqa: Y015
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__lost) -> _WhichOneofReturnType__lost | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__remainder) -> _WhichOneofReturnType__remainder | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
 

@@ -12,7 +12,7 @@ import pytest
 from support.edits import version
 from support.rerunning import Rerunner
 
-# It prints the fingerprint of the first stage, as workers would run it and as it would run inline.
+# It prints the fingerprint of the first stage.
 SCRIPT = """
 import dataclasses, functools, json, random, sys
 import overhand
@@ -38,8 +38,8 @@ class Count({base}):
         made = actions.prepare(actions.Action(Call("list", ""), job._node, settings))
     else:
         made = prepare(job, "in.txt", output, False, settings)
-    made = [dataclasses.replace(made, is_inline=one) for one in (False, True)]
-    print(json.dumps([one.spec(one.input.files, one.output).stages[0].fingerprint for one in made]))
+    spec = made.with_digests(made.spec(made.input.files, made.output))
+    print(json.dumps(spec.stages[0].fingerprint))
 """
 GUARD, NO_GUARD = 'if __name__ == "__main__"', "if True"
 LINES = "job = overhand.read('in.txt')"
@@ -128,11 +128,6 @@ HIDDEN = {
     "the partitioner": case(driver="settings['partitioner'] = overhand.RangePartitioner([«1|2»])"),
     "skipping": case(driver="settings['skip_bad_records'] = «1|2»"),
     "the arguments": case("sys.argv[1]", driver="sys.argv.append('«a|b»')"),
-    "a seed": case("random.random()", driver="random.seed(«1|2»)"),
-    "a seed by another name": case(
-        "r()", "from random import random as r, seed", driver="seed(«1|2»)"
-    ),
-    "a generator": case("R.random()", driver="R = random.Random(«1|2»)"),
     "rounding": case(driver="import decimal; decimal.getcontext().prec = «5|6»"),
     "a lambda": case(driver=f"{LINES}.map(lambda line: «1|2»)"),
     "a captured value": case(driver=f"{LINES}.map((lambda n: lambda line: n)(«1|2»))"),
@@ -199,24 +194,23 @@ def rerunner():
 def before_and_after(rerunner, folder, given, main):
     parts, files = given
     files = files | {"job.py": SCRIPT.format(**parts, main=main), "in.txt": "a\n"}
-    return zip(*(rerunner.run(folder, version(files, side)) for side in (0, 1)), strict=True)
+    return [rerunner.run(folder, version(files, side)) for side in (0, 1)]
 
 
 # Without the guard, the script's code travels as a notebook's does.
+@pytest.mark.parametrize("main", [GUARD, NO_GUARD], ids=["guarded", "by value"])
 @pytest.mark.parametrize("name", HIDDEN)
-def test_a_change_cannot_hide(rerunner, tmp_path, name):
-    for before, after in before_and_after(rerunner, tmp_path, HIDDEN[name], GUARD):
-        assert before != after
-        assert not any("cannot be compared" in title for title in after)
-    _, (before, after) = before_and_after(rerunner, tmp_path, HIDDEN[name], NO_GUARD)
+def test_a_change_cannot_hide(rerunner, tmp_path, name, main):
+    before, after = before_and_after(rerunner, tmp_path, HIDDEN[name], main)
     assert before != after
+    assert rerunner.run(tmp_path, {}) == after
 
 
+@pytest.mark.parametrize("main", [GUARD, NO_GUARD], ids=["guarded", "by value"])
 @pytest.mark.parametrize("name", HARMLESS)
-def test_a_harmless_edit_changes_nothing(rerunner, tmp_path, name):
-    for main in (GUARD, NO_GUARD):
-        for before, after in before_and_after(rerunner, tmp_path, HARMLESS[name], main):
-            assert before == after
+def test_a_harmless_edit_changes_nothing(rerunner, tmp_path, name, main):
+    before, after = before_and_after(rerunner, tmp_path, HARMLESS[name], main)
+    assert before == after
 
 
 @pytest.mark.parametrize(
@@ -230,44 +224,8 @@ def test_a_harmless_edit_changes_nothing(rerunner, tmp_path, name):
     ],
 )
 def test_what_changed_has_a_name_that_users_know(rerunner, tmp_path, name, titles):
-    for before, after in before_and_after(rerunner, tmp_path, HIDDEN[name], GUARD):
-        assert {title for title, _ in before.items() ^ after.items()} == titles
-
-
-def test_inline_a_mock_in_a_library_counts(rerunner, tmp_path):
-    patching = "json.load = mock.Mock(return_value=«1|2»)"
-    given = case("json.load(0)", "from unittest import mock", driver=patching)
-    _, inline = before_and_after(rerunner, tmp_path, given, GUARD)
-    assert inline[0] != inline[1]
-
-
-@pytest.mark.parametrize("setting", ["LOCAL.n = «1|2»", "VARIABLE.set(«1|2»)"])
-def test_inline_a_threads_or_a_contexts_value_counts(rerunner, tmp_path, setting):
-    top = "import contextvars as c, threading as t\nLOCAL, VARIABLE = t.local(), c.ContextVar('')"
-    given = case("LOCAL, VARIABLE", top, driver=setting)
-    _, inline = before_and_after(rerunner, tmp_path, given, GUARD)
-    assert inline[0] != inline[1]
-
-
-@pytest.mark.parametrize(
-    ("library", "setting"),
-    [
-        ("csv", "csv.register_dialect('own', delimiter='«,|;»')"),
-        ("numpy", "numpy.set_printoptions(precision=«1|2»)"),
-        ("pandas", "pandas.set_option('display.precision', «1|2»)"),
-    ],
-)
-def test_inline_a_librarys_setting_counts(rerunner, tmp_path, library, setting):
-    given = case(library, f"import {library}", driver=setting)
-    _, (before, after) = before_and_after(rerunner, tmp_path, given, GUARD)
-    assert {title for title, _ in before.items() ^ after.items()} == {f"a setting of {library}"}
-
-
-def test_inline_what_cannot_be_compared_is_never_the_same(rerunner, tmp_path):
-    given = case("DB", "import sqlite3\nDB = sqlite3.connect(':memory:')")
-    on_workers, inline = before_and_after(rerunner, tmp_path, given, GUARD)
-    assert on_workers[0] == on_workers[1]
-    assert inline[0] != inline[1]
+    before, after = before_and_after(rerunner, tmp_path, HIDDEN[name], GUARD)
+    assert {title for title, _ in before.items() ^ after.items()} == titles
 
 
 @pytest.mark.parametrize("has_source", [True, False])
@@ -287,6 +245,4 @@ def test_another_process_has_the_same_fingerprint(tmp_path, has_source):
         variables = os.environ | {"PYTHONHASHSEED": str(seed)}
         return json.loads(subprocess.check_output(command, cwd=tmp_path, env=variables))
 
-    first = fingerprints(1)
-    assert first == fingerprints(2)
-    assert "numpy" in first[0]
+    assert fingerprints(1) == fingerprints(2)

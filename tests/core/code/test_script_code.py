@@ -134,12 +134,12 @@ def read():
 # The folder goes once the job is packed, so that the workers cannot see it.
 HIDING = """
 if __name__ == "__main__":
-    import overhand._cluster.client, os
-    def pack_and_hide(*arguments, pack=overhand._cluster.client.build_bundle):
+    import overhand._submit.submission, os
+    def pack_and_hide(*arguments, pack=overhand._submit.submission.build_bundle):
         bundle = pack(*arguments)
         os.rename(os.getcwd(), os.getcwd() + "-hidden")
         return bundle
-    overhand._cluster.client.build_bundle = pack_and_hide
+    overhand._submit.submission.build_bundle = pack_and_hide
 """
 
 

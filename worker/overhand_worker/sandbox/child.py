@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from overhand_core.reuse import watching
 from overhand_core.reuse.keeper import Basis
 from overhand_core.reuse.witness import Witness
 from overhand_core.task.assignment import Assignment
-from overhand_core.task.attempt import Attempt
+from overhand_core.task.attempt import Attempt, NeedsFreshProcess
 from overhand_core.task.failure import explain, failure_of
 
 from .killing import kill_descendants
@@ -66,6 +67,7 @@ class _TaskProcess:
         self._sampler = Sampler()
         self._witness: Witness | None = None
         self._basis: Basis | None = None  # of the latest attempt
+        self._bad_records: Mapping[int, dict[int, str]] = {}  # for another process to leave out
         self._sighting_due = math.inf
         self._pid = os.getpid()
         self._is_held = self._may_be_interrupted = False
@@ -85,7 +87,12 @@ class _TaskProcess:
             is_sound = isinstance(outcome, TaskResult) and not outcome.stopped_by
             is_crowded = self._witness and self._witness.is_crowded
             self._send(
-                AttemptEnded(outcome, is_sound and not is_crowded and self._restore(), self._basis)
+                AttemptEnded(
+                    outcome,
+                    is_sound and not is_crowded and self._restore(),
+                    self._basis,
+                    self._bad_records,
+                )
             )
             gc.collect()  # The attempt's buffers are held in cycles.
 
@@ -162,6 +169,8 @@ class _TaskProcess:
             finally:
                 self._may_be_interrupted = False
         except BaseException as error:
+            if isinstance(error, NeedsFreshProcess):
+                self._bad_records = error.bad_records
             if attempt:
                 return attempt.failure_of(error)
             return failure_of(error, [assignment.scratch, *assignment.config.folders])
@@ -169,7 +178,7 @@ class _TaskProcess:
     def _prepare_witness(self, assignment: Assignment) -> None:
         keeping = assignment.config.keeping
         if keeping and keeping.is_watched:
-            self._witness = self._witness or Witness()
+            self._witness = self._witness or Witness(keeping.process.folder)
             watching.prepare(self._witness, assignment)
 
     def _with_profile(self, outcome: TaskResult | Failure) -> TaskResult | Failure:

@@ -2,6 +2,7 @@
 
 import pickle
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from overhand_core.plan.results import Backlog, Failure, TaskResult
@@ -35,6 +36,7 @@ class AttemptEnded(NamedTuple):
     outcome: TaskResult | Failure
     is_fresh: bool  # whether the process is fit for another attempt
     basis: Basis | None = None  # if the attempt may be reused
+    bad_records: Mapping[int, dict[int, str]] = {}  # if a new process should run it without them
 
 
 def framed(message: object) -> bytes:

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from overhand_core.code.origins import is_local
+from overhand_core.origins import is_local
 from overhand_core.profile.model import Frame, Profile, Sighting
 
 _SIGNAL = signal.SIGWINCH  # A process that is not ready for this one ignores it.

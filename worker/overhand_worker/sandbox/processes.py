@@ -6,7 +6,7 @@ import os
 import pickle
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from overhand_core import limits
@@ -59,6 +59,7 @@ class TaskProcess:
         self._has_its_task = self._is_at_work = False
         self.is_fresh = True
         self.basis: Basis | None = None  # of its latest attempt
+        self.bad_records: Mapping[int, dict[int, str]] = {}  # as in its latest `Ending`
         self.has_entered = False  # whether it may have functions to leave
         self._on_print: Callable[[str, bool], object] = lambda text, is_stderr: None
         self._loop = asyncio.get_running_loop()
@@ -106,6 +107,7 @@ class TaskProcess:
             self._has_loaded, self._is_at_work = True, False
             if isinstance(message, AttemptEnded):
                 self.is_fresh, self.basis = message.is_fresh, message.basis
+                self.bad_records = message.bad_records
                 outcome = message.outcome
                 self._is_busy = not isinstance(outcome, TaskResult) or bool(outcome.stopped_by)
                 return outcome

@@ -171,7 +171,7 @@ class _Trials:
         changed = of_jobs([step], self._listing, Output(typed=True))
         changed = dataclasses.replace(changed, id=self._job_id)
         with contextlib.redirect_stdout(io.StringIO()):
-            return run_inline(changed, earlier_counters=self._earlier_counters, is_a_trial=True)
+            return run_inline(changed, earlier_counters=self._earlier_counters)
 
 
 def _own_index(job: Any, key: Any, values: Any) -> list[tuple[Any, int]]:

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from overhand._results.result import Result
-from overhand._submit.bundling import build_bundle
 from overhand._submit.checks.jobs import RESUME_VARIABLE
 from overhand._submit.submission import PathLike, Submission
 from overhand_core import VERSION
@@ -43,7 +42,7 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     side_files = [step.side_files for step in submission.steps]
     paths = {path for files in side_files for path in files.values()}
     contents = {path: path.read_bytes() for path in paths}
-    code, _ = build_bundle(submission.code, submission.input.definitions())
+    code, _ = submission.bundle()
     job_files = executor.JobFiles(
         VERSION, code.to_bytes(), list(map(dict, side_files)), contents, submission.requirements
     )

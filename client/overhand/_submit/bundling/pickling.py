@@ -1,6 +1,5 @@
 """Pickling that takes note of the code on which its objects depend."""
 
-import dis
 import functools
 import io
 import linecache
@@ -13,12 +12,13 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from overhand_core import by_value
+from overhand_core.code import random_streams
 from overhand_core.code.bundle import Variable, cached, function_in, global_of, path_of, shared
 from overhand_core.code.excerpts import compiled
-from overhand_core.code.origins import is_local, singleton_name
 from overhand_core.code.snapshot import CACHED_FUNCTION
-from overhand_core.inspection import code_objects
 from overhand_core.kernel.values import PICKLE_PROTOCOL
+from overhand_core.names import names_in
+from overhand_core.origins import is_local, singleton_name
 
 from . import classes, structures
 from .excerpting import excerpt_of
@@ -40,6 +40,7 @@ class CodePickler:
     def __init__(self, script: Script | None) -> None:
         self._script = script
         self.modules: set[str] = set()
+        self.imported_late: set[str] = set()  # of those, the ones that only a function imports
         self.by_value: list[Any] = []  # classes and functions
         self.shared: list[Any] = []
         self.listings: dict[str, str] = {}
@@ -71,6 +72,8 @@ class CodePickler:
 
         def reduce(obj: Any, cloudpickle_reduce: Any) -> Any:
             if isinstance(obj, FunctionType) and "<" in obj.__qualname__:  # It has no global name.
+                return self.share(obj).__reduce__()
+            if isinstance(obj, random_streams.generator_types()):  # Each attempt seeds it anew.
                 return self.share(obj).__reduce__()
             reduced = self._reduce(obj, cloudpickle_reduce)
             is_code = isinstance(obj, type | FunctionType | CACHED_FUNCTION)
@@ -156,7 +159,9 @@ class CodePickler:
         return "<locals>" not in function.__qualname__
 
     def _reduce_code(self, code: CodeType) -> Any:
-        self.modules.update(imports_in(code))
+        imports = {name for name in names_in(code).imports if not name.startswith(".")}
+        self.imported_late |= imports - self.modules
+        self.modules |= imports
         if (filename := code.co_filename) not in self._files:
             self._files.add(filename)
             if is_local(filename) and (lines := linecache.getlines(filename)):
@@ -167,28 +172,15 @@ class CodePickler:
         return marshal.loads, (marshal.dumps(code),)  # cloudpickle would drop the file's name.
 
 
-@functools.lru_cache(4096)
-def imports_in(code: CodeType) -> list[str]:
-    names = []
-    for part in (code, *code_objects(code)):
-        module = ""
-        for step in dis.get_instructions(part):
-            if step.opname == "IMPORT_NAME":
-                names.append(module := step.argval)
-            elif step.opname == "IMPORT_FROM" and module:
-                names.append(f"{module}.{step.argval}")
-    return names
-
-
-class _Pickler(by_value.Pickler):
+class _ReducingPickler(by_value.Pickler):
     reduce: Callable[[Any, Any], Any]
 
     def reducer_override(self, obj: Any) -> Any:
         return self.reduce(obj, super().reducer_override)
 
 
-def _pickler(file: Any, reduce: Callable[[Any, Any], Any]) -> _Pickler:
-    pickler = _Pickler(file, PICKLE_PROTOCOL)
+def _pickler(file: Any, reduce: Callable[[Any, Any], Any]) -> _ReducingPickler:
+    pickler = _ReducingPickler(file, PICKLE_PROTOCOL)
     pickler.reduce = reduce
     return pickler
 

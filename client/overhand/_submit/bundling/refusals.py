@@ -9,10 +9,10 @@ from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from overhand_core.annotations import DEFERRING
-from overhand_core.code.reach import variables_of
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.errors import UsageError
 from overhand_core.kernel.fields import function_label
+from overhand_core.names import variables_of
 from overhand_core.steps.base import Step
 
 from .sources import is_local_module

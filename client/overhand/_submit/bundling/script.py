@@ -5,16 +5,14 @@ import functools
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
-from overhand_core.code.origins import is_local
+from overhand_core.origins import is_local
 
 from .refusals import is_a_connection
 from .sources import SourceFile, as_imported, name_for_script, read_source
-
-_GUARDS = {"__name__ == '__main__'", "'__main__' == __name__"}
+from .statements import is_guard, names_bound
 
 
 @dataclass(frozen=True)
@@ -53,10 +51,6 @@ def running_script() -> Script | None:
     return Script(name, source, late_names, missing_names)
 
 
-def is_guard(node: ast.stmt) -> TypeGuard[ast.If]:
-    return isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS
-
-
 @functools.lru_cache(8)
 def _guards_in(tree: ast.Module) -> tuple[list[ast.If], frozenset[str], frozenset[str]]:
     """With the script's late names and its missing names."""
@@ -74,16 +68,3 @@ def _line_being_run(main_globals: dict[str, Any]) -> int:
     outermost = ((frame, line) for frame, line in frames if frame.f_code.co_name == "<module>")
     lines = [line for frame, line in outermost if frame.f_globals is main_globals]
     return lines[-1] if lines else 0
-
-
-def names_bound(node: ast.AST) -> Iterator[str]:
-    match node:
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            yield node.name
-        case ast.Name(ctx=ast.Store()):
-            yield node.id
-        case ast.alias():
-            yield node.asname or node.name.partition(".")[0]
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from names_bound(child)

@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 import psutil
 
-from overhand_core.code.origins import OUR_PACKAGES, is_local
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.inspection import code_objects
+from overhand_core.origins import OUR_PACKAGES, STANDARD, is_local
 
 _READS_FILES = re.compile(r"\b(__file__|__path__|resources|pkgutil|pkg_resources)\b")
 _last_sent: dict[str, "SourceFile"] = {}  # by file name
@@ -133,10 +134,20 @@ def is_local_module(name: str) -> bool:
     return name == "__main__" or (isinstance(filename, str) and not is_ours and is_local(filename))
 
 
+def is_library(name: str) -> bool:
+    return name in sys.modules and not is_local_module(name)
+
+
+def is_package(name: str) -> bool:
+    """Whether a module is somebody else's, and neither Python's nor Overhand's."""
+    top = name.partition(".")[0]
+    return top not in STANDARD and top != "__main__" and not find_local(top)
+
+
 def find_local(name: str) -> SourceFile | None:
     """The source of one of the user's modules, found without importing anything."""
     top = name.partition(".")[0]
-    if top in OUR_PACKAGES or top == "__main__":
+    if top in OUR_PACKAGES or top in ("__main__", ""):
         return None
     filename, folders = locate(name)
     if filename:
@@ -190,10 +201,10 @@ def _is_other_module(name: str, path: str) -> bool:
     )
 
 
-def modules_behind(module: ModuleType) -> list[str]:
-    """Where its globals come from, which covers imports that the source does not spell out."""
+def modules_behind(space: dict[str, Any]) -> list[str]:
+    """Where a module's globals come from, which covers imports that its source does not spell."""
     names = []
-    for value in list(vars(module).values()):
+    for value in list(space.values()):
         if isinstance(value, ModuleType):
             names.append(value.__name__)
         elif isinstance(value, type | FunctionType) and value.__module__ not in (None, "__main__"):

@@ -24,7 +24,7 @@ from overhand_core.plan.graph import (
     ToSample,
 )
 from overhand_core.settings import checked
-from overhand_core.steps.base import Step
+from overhand_core.steps.base import Seeds, Step
 from overhand_core.steps.items import KeepMarked
 
 from . import fusion
@@ -65,10 +65,13 @@ class GraphBuilder:
         self.stages: list[Stage] = []
         self.input = Listing()
         self.published: list[PartsOf] = []
+        self.seeds: Seeds | None = None  # of the call whose steps are being added
 
     def step(self, code: Step, call: Call, **changes: Any) -> int:
         """Add a step of a pipeline, and return its number."""
-        return self._add(self.defaults._replace(code=code.replace(**call._asdict(), **changes)))
+        seeds = None if code.is_plumbing else self.seeds
+        code = code.replace(**call._asdict(), seeds=seeds, **changes)
+        return self._add(self.defaults._replace(code=code))
 
     def _add(self, step: PreparedStep) -> int:
         self.steps.append(step)
@@ -128,6 +131,17 @@ class GraphBuilder:
         """Write the items down, so that they can be read more than once."""
         step = self.step(KeepMarked(), call._replace(label="keep"))
         return self._through_parts(then(branches, step))
+
+    def without_draws(self, branches: Branches, call: Call) -> Branches:
+        """Before more of the user's code is added.
+
+        A task draws from its last step's seeds. So a step that holds a generator ends its stage,
+        and then draws the same numbers whatever comes after it.
+        """
+        steps = (self.steps[number].code for branch in branches for number in branch.stage.steps)
+        if any(step.holds_generator and not step.calls_apart for step in steps):
+            return self.kept(branches, call)
+        return branches
 
     def can_be_sampled(self, branches: Branches) -> bool:
         stage = branches[0].stage

@@ -1,24 +1,18 @@
 """Whether a step's map can run in the tasks of the step before, and no result change."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 
-from overhand._submit.bundling.sources import is_local_module
 from overhand._submit.prepared import PreparedStep
+from overhand._submit.seeding import program_of
 from overhand_core.api.job import Job
-from overhand_core.code.bundle import homes_of
 from overhand_core.code.snapshot import IsProgram, Snapshot
-from overhand_core.inspection import instructions_in
+from overhand_core.names import is_generated, names_in
 from overhand_core.plan.graph import Placement
 from overhand_core.settings import SETTINGS
 from overhand_core.steps.base import Step
 
-# These hold for a whole process, so they would also hold for the other step.
-_PROCESS_WIDE = {
-    *("seed", "setstate", "set_state", "localcontext", "getcontext", "setcontext"),
-    *("errstate", "seterr", "catch_warnings", "chdir", "setlocale", "tzset"),
-}
 # Whatever can change inside one of these is met apart from it.
 _HOLDERS = (
     *(type, FunctionType, MethodType, staticmethod, classmethod, property),
@@ -31,6 +25,8 @@ def can_join(earlier: list[PreparedStep], step: PreparedStep) -> bool:
     is_sampled = step.shuffle and step.shuffle.placement is Placement.SAMPLED
     if step.settings.split_size or is_sampled or not step.code.may_be_fused:
         return False
+    if any(before.code.holds_generator for before in earlier):  # A task has one step's seeds.
+        return False
     if _attempt_rules(step) != _attempt_rules(earlier[0]):
         return False
     return not _would_notice([before.code for before in earlier], step.code)
@@ -42,13 +38,9 @@ def _attempt_rules(step: PreparedStep) -> dict[str, object]:
 
 def _would_notice(earlier: Sequence[Step], later: Step) -> bool:
     """Whether the later one needs the others' totals, or they might share some state."""
-    homes = {home for step in (*earlier, later) for home in homes_of(step.job)}
-
-    def is_program(module: str) -> bool:
-        return module in homes or is_local_module(module)
-
+    is_program = program_of(step.job for step in (*earlier, later))
     first, second = _snapshot(earlier, is_program), _snapshot([later], is_program)
-    if "counters" in second.names or _PROCESS_WIDE & (first.names | second.names):
+    if "counters" in second.names:
         return True
     ours, theirs = first.objects(), second.objects()
     functions = [one for one in (ours | theirs).values() if isinstance(one, FunctionType)]
@@ -62,10 +54,12 @@ def _would_notice(earlier: Sequence[Step], later: Step) -> bool:
     # What is left is a variable that holds a constant, and is given another.
     named_by_both = first.names & second.names
     spaces = [*map(vars, owners), *(function.__globals__ for function in functions)]
-    return any(
-        name in named_by_both and (is_global or any(name in space for space in spaces))
-        for name, is_global in _assigned(functions)
-    )
+    codes = (function.__code__ for function in functions)
+    for names in (names_in(code) for code in codes if not is_generated(code)):
+        attributes = (name for name in names.assigned_attributes if any(name in s for s in spaces))
+        if not named_by_both.isdisjoint((*names.assigned_globals, *attributes)):
+            return True
+    return False
 
 
 def _snapshot(steps: Sequence[Step], is_program: IsProgram) -> Snapshot:
@@ -86,13 +80,3 @@ def _class_cells(function: FunctionType) -> list[CellType]:
     """Python gives one to each method that calls `super()`."""
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return [cell for name, cell in cells if name == "__class__"]
-
-
-def _assigned(functions: Iterable[FunctionType]) -> Iterator[tuple[str, bool]]:
-    """Each global or attribute that they assign to, and whether it is a global."""
-    for function in functions:
-        if function.__code__.co_qualname.startswith("__create_fn__"):
-            continue  # A dataclass's own __init__ sets only its instance's fields.
-        for instruction in instructions_in(function.__code__):
-            if instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-                yield instruction.argval, instruction.opname == "STORE_GLOBAL"

@@ -145,11 +145,12 @@ class First(Node):
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
         step, branches = builder.step(grouping.Limit(self.n), self.call), []
         for branch in given[0]:
-            earlier = (builder.steps[number].code for number in branch.stage.steps)
+            earlier = [builder.steps[number].code for number in branch.stage.steps]
             is_quick = self.n <= _FEW_ITEMS and all(code.keeps_count for code in earlier)
-            branches.append(
-                branch.where(split_size=ONE_TASK) if is_quick or self.is_preview else branch
-            )
+            # A step that draws gives the same items only from the same tasks.
+            may_be_one_task = not any(code.holds_generator for code in earlier)
+            is_one_task = may_be_one_task and (is_quick or self.is_preview)
+            branches.append(branch.where(split_size=ONE_TASK) if is_one_task else branch)
         if self.is_preview:
             return then(branches, step)
         (branch,) = builder.shuffled(branches, step, ToBuckets(Placement.FIXED, 1))
@@ -168,7 +169,7 @@ class Apply(Node):
         }
         if builder.reducers and self.job.reducers is None:
             overrides["reducers"] = builder.reducers
-        job = resolve(self.job, overrides)
+        job = resolve(self.job, overrides).with_code(seeds=self.seeds)
         job = job._replace(
             side_files=builder.defaults.side_files | job.side_files,
             requirements=builder.defaults.requirements + job.requirements,

@@ -5,7 +5,10 @@ Steps share a stage until a shuffle, or until two other nodes need the same one'
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from overhand._submit.seeding import take_seeds
+from overhand_core.steps.base import Seeds, callables_in
 
 from .builder import Branches, GraphBuilder
 from .call import Call
@@ -15,6 +18,11 @@ from .call import Call
 class Node:
     call: Call
     parents: tuple["Node", ...]
+    seeds: Seeds | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        functions = callables_in(list(vars(self).values()))
+        self.seeds = take_seeds(functions, getattr(self, "job", None))
 
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
         """Add this node's steps, given the branches of each parent. Return its own."""
@@ -30,7 +38,12 @@ def compile_recipe(builder: GraphBuilder, ends: Sequence[Node]) -> list[Branches
     uses = Counter([*ends, *(parent for node in nodes for parent in node.parents)])
     made: dict[Node, Branches] = {}
     for node in nodes:
-        made[node] = node.compile(builder, [made[parent] for parent in node.parents])
+        given = [made[parent] for parent in node.parents]
+        if node.seeds:
+            given = [builder.without_draws(branches, node.call) for branches in given]
+        builder.seeds = node.seeds
+        made[node] = node.compile(builder, given)
+        builder.seeds = None
         if uses[node] > 1 and not node.is_cheap_to_repeat(builder):
             made[node] = builder.kept(made[node], node.call)
     return [made[end] for end in ends]

@@ -5,21 +5,27 @@ A step's *outline* is what kind of step it is. If that differs, resume is refuse
 """
 
 import functools
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from overhand._submit.bundling.closure import Closure
+from overhand._submit.bundling.user_code import UserCode
+from overhand._submit.inputs import Listing
 from overhand._submit.prepared import PreparedStep
 from overhand_core.api.aggregates import Aggregate
-from overhand_core.code.origins import OUR_PACKAGES
 from overhand_core.digests import digest_of
 from overhand_core.formats.base import Format
+from overhand_core.origins import OUR_PACKAGES
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
+from overhand_core.reuse.seen import stamp_of_files
 from overhand_core.steps.base import Step
 
-from .reach import digest_of_reach
+from . import named_files
+from .code_digests import Digests
 
 _NO_MATTER = ("_label",)
 _WITH_TRUE_REPRS = ("datetime", "decimal", "fractions", "uuid")
@@ -31,10 +37,10 @@ def outline_of(step: Step) -> str:
 
 
 def with_layouts(
-    stages: Sequence[Stage], steps: Sequence[PreparedStep], is_inline: bool
+    stages: Sequence[Stage], steps: Sequence[PreparedStep], code: UserCode
 ) -> tuple[Stage, ...]:
-    placing = functools.cache(lambda step: _placing(steps[step], is_inline))
-    layouts = (_layout(stage, steps, placing, is_inline) for stage in stages)
+    placing = functools.cache(lambda step: _placing(steps[step], code))
+    layouts = (_layout(stage, steps, placing, code) for stage in stages)
     return tuple(
         replace(stage, layout={name: digest_of(facts) for name, facts in layout})
         for stage, layout in zip(stages, layouts, strict=True)
@@ -42,7 +48,7 @@ def with_layouts(
 
 
 def _layout(
-    stage: Stage, steps: Sequence[PreparedStep], placing: Callable[[int], object], is_inline: bool
+    stage: Stage, steps: Sequence[PreparedStep], placing: Callable[[int], object], code: UserCode
 ) -> Iterator[tuple[str, object]]:
     final = steps[stage.steps[-1]]
     first, last = steps[stage.steps[0]].code, final.code
@@ -51,34 +57,55 @@ def _layout(
     if any(isinstance(target, ToParts) and target.is_output for target in stage.outputs):
         ending = (type(last).__name__, last.parameters()) if last.job is None else None
         # Parts are read as one output, so here the code counts, which for the input it does not.
-        is_own = not _is_ours(type(last.output.format))
-        writing = is_own and digest_of_reach(final, (), last.output.format, is_inline)
+        writing = _digest_with_code(final, (), last.output.format, code)
         yield "the output's format", (_described([last.output, ending]), writing)
     # A reducer's pieces begin and end at groups, even if its input comes out as it was.
-    if stage.phase is Phase.REDUCE and "group" in _placing_hooks(first):
+    if stage.phase is Phase.REDUCE and first.job and "group" in first.hooks():
         yield "the grouping of keys", placing(stage.steps[0])
     if stage.makes_buckets or stage.phase is Phase.SAMPLE:
         if isinstance(aggregate := last.hooks().get("reduce"), Aggregate):
             yield "the aggregate", _described(aggregate)
         yield "the placing of keys", placing(stage.steps[-1])
+    if stage.tables:
+        yield "the key of a join", [placing(table.step) for table in stage.tables]
 
 
-def _placing_hooks(step: Step) -> list[str]:
-    """A pipeline's are Overhand's own, and follow from its outline."""
-    names = () if step.job is None else ("partition", "group")
-    return [name for name in names if name in step.hooks()]
+def _placing(step: PreparedStep, code: UserCode) -> object:
+    """What makes the step's keys and sends them on. Old and new keys must not meet in a shuffle."""
+    own = step.code.hooks() if step.code.job else {}
+    hooks = [name for name in ("partition", "group") if name in own]
+    return hooks, _digest_with_code(step, hooks, (step.code.partitioner, step.code.key), code)
 
 
-def _placing(step: PreparedStep, is_inline: bool) -> object:
-    code = step.code
-    hooks, kind = _placing_hooks(code), type(code.partitioner)
-    if code.partitioner and not _is_ours(kind):
-        return hooks, digest_of_reach(step, hooks, code.partitioner, is_inline)
-    state = vars(code.partitioner) if code.partitioner else {}
-    # As tuples, since nothing changes Overhand's own lists.
-    given = tuple(tuple(one) if isinstance(one, list) else one for one in state.values())
-    has_more = hooks or any(one not in (None, ()) for one in given)
-    return hooks, kind.__name__, has_more and digest_of_reach(step, hooks, given, is_inline)
+def _digest_with_code(
+    step: PreparedStep, hooks: Collection[str], value: object, code: UserCode
+) -> object:
+    """Of a value and some hooks of the step's job, with all that they spell.
+
+    What a module does on import is left out, since a mend often changes that, and the values that
+    came of it count. No task watches a job that has no `reuse`, so files and environment variables
+    go by the names in the code.
+    """
+    closure, digests = Closure(code), Digests()
+    closure.add(value)
+    if step.code.job and hooks:
+        closure.add_job(step.code.job, {*hooks, "setup"})
+        closure.add_assigners()
+    if closure.is_open:
+        closure.widen()
+    facts: list[object] = [sorted(digests.of_closure(closure, {"": value}).values())]
+    if not closure.names.attributes and not closure.names.globals:
+        return facts
+    facts += sorted(step.requirements), named_files.arguments_read_by(closure)
+    if "file" in closure.names or "overhand_core.api.helpers" in closure.modules:
+        facts += map(named_files.digest_of_path, step.side_files.values())
+    facts.append(
+        ascii([(name, os.environ[name]) for name in sorted(digests.texts & {*os.environ})])
+    )
+    named = digests.texts, named_files.folders_of(closure), Listing(), ()
+    paths = {*named_files.matches_among(*named), *named_files.paths_among(*named)}
+    files = sorted(map(os.path.abspath, filter(os.path.isfile, paths)))
+    return *facts, stamp_of_files(b"", map(os.fsencode, files))
 
 
 def _described(thing: Any, depth: int = 0) -> object:

@@ -14,6 +14,7 @@ OUR_PACKAGES = {
     "overhand_proto",
     "overhand_worker",
 }
+STANDARD = OUR_PACKAGES | sys.stdlib_module_names  # Every worker has these.
 
 
 @functools.cache
@@ -45,7 +46,8 @@ def singleton_name(value: object) -> tuple[str, str] | None:
 
 @functools.cache
 def _singletons_of(kind: type) -> dict[int, tuple[str, str]]:
-    home = str(kind.__module__)
+    # NumPy says that this class is in numpy.random, and keeps its instance a level further down.
+    home = "numpy.random.mtrand" if kind.__name__ == "RandomState" else str(kind.__module__)
     space = getattr(sys.modules.get(home), "__dict__", {})
     if is_local(space.get("__file__") or os.curdir):
         return {}

@@ -43,7 +43,7 @@ class _Hasher:
         self.hash.update(buffer.raw())
 
 
-class _Pickler(pickle.Pickler):
+class _StatePickler(pickle.Pickler):
     generators: list[Any]
 
     def reducer_override(self, obj: Any) -> Any:
@@ -92,11 +92,11 @@ def _outward_signs(obj: Any) -> Any:
     return position, repr(obj), getattr(obj, "__dict__", None)
 
 
-def fingerprint(obj: Any, generators: list[Any]) -> int | None:
+def state_digest(obj: Any, generators: list[Any]) -> int | None:
     """None for what cannot be watched. The random generators within go into `generators`."""
     is_standard = type(obj).__module__.partition(".")[0] in sys.stdlib_module_names
     hasher = _Hasher(float("inf") if is_standard else MODEL_BYTES)
-    pickler = _Pickler(hasher, 5, buffer_callback=hasher.take_array)
+    pickler = _StatePickler(hasher, 5, buffer_callback=hasher.take_array)
     pickler.generators = generators
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,0 +1,142 @@
+"""The user's own modules and definitions, as one submission finds them."""
+
+import ast
+import contextlib
+import functools
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from overhand_core.code.snapshot import CACHED_FUNCTION
+from overhand_core.code.value_digests import Nowhere
+
+from .refusals import is_the_clients_own
+from .script import Script, running_script
+from .sources import SourceFile, as_imported, find_local, modules_behind
+from .statements import names_bound, run_on_import
+
+_DEFINITIONS = (type, FunctionType, BuiltinFunctionType, ModuleType)
+
+
+class UserCode:
+    """A module goes by the name that it has on the workers, which for the script is its file's.
+
+    All is looked up once, so make a new one for each submission.
+    """
+
+    def __init__(self) -> None:
+        self.edited: set[str] = set()  # whose files no longer have the code that was imported
+        self.source: Callable[[str], SourceFile | None] = functools.cache(self._source)
+        self._imports_of = functools.cache(self._find_imports)
+        self.bindings = functools.cache(self._bindings)
+        self._definitions: dict[int, tuple[object, list[Any]]] = {}
+
+    @functools.cached_property
+    def script(self) -> Script | None:
+        return running_script()
+
+    def name_of(self, module: str) -> str:
+        return self.script.name if module == "__main__" and self.script else module
+
+    def is_script(self, name: str) -> bool:
+        return name == self.name_of("__main__")
+
+    def loaded(self, name: str) -> ModuleType | None:
+        return sys.modules.get("__main__" if self.is_script(name) else name)
+
+    def globals_of(self, name: str) -> dict[str, Any]:
+        """Empty if the client has not imported it."""
+        return getattr(self.loaded(name), "__dict__", {})
+
+    def title(self, name: str) -> str:
+        """What the user calls its file, if it has one."""
+        if not (source := self.source(name)):
+            return ""
+        depth = name.count(".") + source.is_package + 1
+        return "/".join(Path(source.filename).parts[-depth:])
+
+    def _source(self, name: str) -> SourceFile | None:
+        if self.is_script(name):
+            return self.script.source if self.script else None
+        found, module = find_local(name), self.loaded(name)
+        if not found or not module:
+            return found
+        if not (imported := as_imported(module, found)):
+            self.edited.add(name)
+        return imported or found
+
+    def _bindings(self, name: str) -> dict[str, list[ast.stmt]]:
+        """For each of a module's globals, the statements that bind it on import."""
+        bindings = defaultdict(list)
+        source = self.source(name)
+        for statement in run_on_import(source.tree) if source else ():
+            for bound in names_bound(statement):
+                bindings[bound].append(statement)
+        return bindings
+
+    def resolved(self, name: str, imports: Iterable[str]) -> Iterable[str]:
+        """The full names of what that module imports."""
+        source = self.source(name)
+        return source.resolved(name, imports) if source else imports
+
+    def with_imports(self, names: Iterable[str]) -> set[str]:
+        """These modules, and all that the user's own among them may import, anywhere in them."""
+        found, waiting = set[str](), list(names)
+        while waiting:
+            name = self.name_of(waiting.pop())
+            if name in found:
+                continue
+            found.add(name)
+            waiting += self._imports_of(name)
+        return found
+
+    def _find_imports(self, name: str) -> list[str]:
+        if not (source := self.source(name)):
+            return []
+        parent = name.rpartition(".")[0]
+        return [parent, *source.imports(name), *modules_behind(self.globals_of(name))]
+
+    def sources_of(self, names: Iterable[str]) -> dict[str, SourceFile]:
+        """Of those that are the user's own."""
+        return {name: source for name in sorted(names) if (source := self.source(name))}
+
+    def definitions_in(self, value: object) -> list[Any]:
+        """The functions, classes and modules that a value holds, without what those hold."""
+        if id(value) not in self._definitions:
+            finder = _DefinitionFinder(Nowhere(), 5, buffer_callback=lambda buffer: None)
+            finder.found = []
+            with contextlib.suppress(Exception):  # Whoever sends the value will say what is wrong.
+                finder.dump(value)
+            self._definitions[id(value)] = value, finder.found
+        return self._definitions[id(value)][1]
+
+
+class _DefinitionFinder(pickle.Pickler):
+    """Pickle goes through large tables far quicker than a walk in Python could."""
+
+    found: list[Any]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is str:
+            return NotImplemented
+        if isinstance(obj, _DEFINITIONS):
+            self.found.append(obj)
+            return str, (getattr(obj, "__self__", None) if type(obj) is BuiltinFunctionType else 0,)
+        if isinstance(obj, CACHED_FUNCTION):
+            return str, (obj.__wrapped__,)
+        if is_the_clients_own(obj):
+            return str, ()
+        try:
+            reduce = cloudpickle.Pickler.dispatch_table.get(type(obj))
+            reduced = reduce(obj) if reduce else obj.__reduce_ex__(5)
+        except Exception:
+            reduced = ""
+        if isinstance(reduced, str):
+            return str, (type(obj), getattr(obj, "__dict__", None))
+        return str, (type(obj), reduced[:2]), *reduced[2:5]
