@@ -58,7 +58,7 @@ class Driver:
         self.kept = KeptWorkManager(keeping or Keeping(cluster_store.path(store.KEPT), 0))
         self._logs = Logs()
         self.holders = Holders()
-        self._sweeper = Sweeper(cluster_store, self._users_of_the_store)
+        self._sweeper = Sweeper(cluster_store, self._users_of_the_store, self.now)
         self._endings: dict[str, asyncio.Event] = {}  # by job
         self._chores: set[asyncio.Task[None]] = set()
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -1,7 +1,6 @@
 """What clients and workers ask of the master, turned into the scheduler's events."""
 
 import asyncio
-import math
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -43,8 +42,8 @@ class Master(Driver):
             raise
         self._settle_for_client()
 
-    async def make_room(self, needed: float = 0) -> bool:
-        return await self._sweeper.make_room(needed)
+    async def make_room(self, needed: float = 0) -> None:
+        await self._sweeper.make_room(needed)
 
     def cancel(self, job_id: str) -> None:
         self.scheduler.cancel(self.status(job_id).id, self.now())
@@ -144,7 +143,10 @@ class Master(Driver):
 
     async def _hear_after_making_room(self, worker: str, outbox: Outbox, report: Report) -> None:
         """An attempt that the cache may have crowded out does not count against its task."""
-        if await self.make_room(math.inf) or await self.kept.give_way():
+        job = self.scheduler.jobs.get(report.attempt.job)
+        running = job.stages[report.attempt.stage].running.get(report.attempt) if job else None
+        began = running.since if running else self.now()
+        if await self._sweeper.has_made_room_since(began) or await self.kept.give_way():
             report = replace(report, ending=Failure(FailureKind.CANCELLED, "The disk was full."))
         if self._connections.is_current(worker, outbox):  # If not, it reports again when back.
             self.scheduler.heard(worker, report, self.now())

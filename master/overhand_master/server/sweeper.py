@@ -27,11 +27,13 @@ class Users(NamedTuple):
 
 
 class Sweeper:
-    def __init__(self, cluster_store: Store, users: Callable[[], Users]) -> None:
-        self._store, self._users = cluster_store, users
+    def __init__(
+        self, cluster_store: Store, users: Callable[[], Users], now: Callable[[], float]
+    ) -> None:
+        self._store, self._users, self._now = cluster_store, users, now
         self.is_wanted = False  # whether anything may have become spare
         self._sweeping = asyncio.Lock()
-        self._removed_bytes = 0  # by all sweeps
+        self._removed_at = -math.inf  # when a sweep last removed anything
         self._discarded: set[str] = set()
 
     async def run(self) -> None:
@@ -61,12 +63,21 @@ class Sweeper:
                 self._discarded -= paths  # They are spare, so a sweep will come to them.
                 log.warning("a cache could not be removed: %s", error)
 
-    async def make_room(self, needed: float = 0) -> bool:
-        """Have the cache give way if the disk is short. Return whether anything has gone."""
-        removed_before = self._removed_bytes
+    async def make_room(self, needed: float = 0) -> None:
+        """Have the cache give way if the disk is short."""
         if await asyncio.to_thread(self._store.is_short, needed):
             await self._sweep(needed)
-        return self._removed_bytes > removed_before
+
+    async def has_made_room_since(self, moment: float) -> bool:
+        """Remove all that is spare. Return whether this, or any sweep since `moment`, found any.
+
+        The regular sweep often sees a full disk before the master hears from the task that it
+        stopped, and then there is nothing left to remove.
+        """
+        async with self._sweeping:
+            pass  # A sweep that is under way has not yet said what it removed, or what it left.
+        await self.make_room(math.inf)
+        return self._removed_at >= moment
 
     def make_room_at_once(self, just_ended: list[str]) -> None:
         """For a journal that is stuck. Its history lacks the jobs that have `just_ended`."""
@@ -82,8 +93,8 @@ class Sweeper:
                 # In this order, whatever a job makes or takes up meanwhile is unlisted or leased.
                 entries = await asyncio.to_thread(self._store.entries)
                 in_use = await asyncio.to_thread(self._paths, self._users())
-                removed = await asyncio.to_thread(self._store.sweep, entries, in_use, needed)
-                self._removed_bytes += removed
+                if await asyncio.to_thread(self._store.sweep, entries, in_use, needed):
+                    self._removed_at = self._now()
             except (OSError, UsageError) as error:
                 log.warning("the store could not be swept: %s", error)
 

@@ -9,7 +9,9 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 import psutil
@@ -250,6 +252,34 @@ def test_the_cache_gives_way_on_a_small_disk(cramped, write):
     gc.collect()
     wait_until(lambda: cramped.job(cramped.jobs()[-1].id).outcome().is_collected)
     assert len(list(cramped.run(Noise(28), Pairs([(0, 0)])))) == 28
+
+
+@dataclass
+class Crowded(overhand.Job):
+    """Fills the disk, and lets its failure be known only once the cache has gone."""
+
+    disk: Path
+    reducers = 0
+    max_attempts = 1
+
+    def map(self, key, value):
+        filler = self.disk / "filler"
+        try:
+            filler.write_bytes(bytes(28 << 20))
+        except OSError:
+            while any(self.disk.glob("cache/*/part-*")):
+                time.sleep(0.01)
+            raise
+        finally:
+            filler.unlink()
+        yield "had room", True
+
+
+def test_a_task_is_not_blamed_when_the_cache_gave_way_before_its_report(cramped, disk):
+    assert len(list(cramped.run(Noise(7), Pairs([(0, 0)])))) == 7
+    gc.collect()
+    wait_until(lambda: cramped.job(cramped.jobs()[-1].id).outcome().is_collected)
+    assert dict(cramped.run(Crowded(disk), Pairs([(0, 0)]))) == {"had room": True}
 
 
 ESCAPES = """
