@@ -140,6 +140,11 @@ HIDDEN = {
     ),
 }
 
+# Code that travels by value leaves these behind, so no task can see the edit in them.
+UNSENT = {
+    *("subclasses", "globals()", "a class in an annotation", "a patched library"),
+    *("import_module", "a module by its name", "a pickle's class"),
+}
 HARMLESS = {
     "a comment": case("f()", "«|# Why.\n\n»def f(): return 1"),
     "docstrings": case("f()", "def f():\n«| 'Weighs.'\n» return 1", members="«|'Counts.'»"),
@@ -198,8 +203,11 @@ def before_and_after(rerunner, folder, given, main):
 
 
 # Without the guard, the script's code travels as a notebook's does.
-@pytest.mark.parametrize("main", [GUARD, NO_GUARD], ids=["guarded", "by value"])
-@pytest.mark.parametrize("name", HIDDEN)
+@pytest.mark.parametrize(
+    ("name", "main"),
+    [(name, GUARD) for name in HIDDEN]
+    + [(name, NO_GUARD) for name in HIDDEN if name not in UNSENT],
+)
 def test_a_change_cannot_hide(rerunner, tmp_path, name, main):
     before, after = before_and_after(rerunner, tmp_path, HIDDEN[name], main)
     assert before != after
