@@ -42,7 +42,7 @@ from overhand_core.profile.model import Sighting
 from .keeping import JobKeeping
 from .packages import Packages
 from .runner import AttemptRunner
-from .sandbox.messages import Pulse
+from .sandbox.messages import ProgressUpdate
 from .scratch import JobFolder, remove_all
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,8 @@ class Agent:
         self._scratch, self._is_temporary = scratch, is_temporary
         self._stages: dict[str, dict[int, StageInfo]] = {}
         self._running: dict[AttemptId, asyncio.Task[None]] = {}
-        self._pulses: dict[AttemptId, Pulse] = {}  # the latest of each attempt that is still wanted
+        # The latest update from each attempt that is still wanted.
+        self._progress: dict[AttemptId, ProgressUpdate] = {}
         self._sightings: dict[AttemptId, Sighting] = {}  # for the next heartbeat
         self._shedding: set[AttemptId] = set()  # those asked to, because the worker is leaving
         self._unreceipted: dict[AttemptId, Report] = {}
@@ -78,7 +79,7 @@ class Agent:
         self._chores: set[asyncio.Task[None]] = set()
 
     def greet(self, address: str) -> None:
-        attempts = (*self._pulses, *self._unreceipted)
+        attempts = (*self._progress, *self._unreceipted)
         outputs = tuple(kept for f in self.folders.values() for kept in f.outputs)
         jobs = tuple(self.folders)
         self.send(
@@ -103,9 +104,9 @@ class Agent:
         seen, self._sightings = self._sightings, {}
         progress = tuple(
             AttemptProgress(
-                attempt, pulse.fraction, pulse.backlog, pulse.is_loading, seen.get(attempt)
+                attempt, update.fraction, update.backlog, update.is_loading, seen.get(attempt)
             )
-            for attempt, pulse in self._pulses.items()
+            for attempt, update in self._progress.items()
         )
         held = sum(folder.held_bytes for folder in self.folders.values())
         free = shutil.disk_usage(self._scratch).free if self._scratch.exists() else 0
@@ -155,7 +156,7 @@ class Agent:
 
     def give_back_slow_attempts(self, seconds_left: float) -> None:
         """Those that will not finish in time. One that can shed keeps what it has done."""
-        for attempt, (fraction, backlog, *_) in list(self._pulses.items()):
+        for attempt, (fraction, backlog, *_) in list(self._progress.items()):
             elapsed = time.monotonic() - self._started_at[attempt]
             is_slow = elapsed * (1 - fraction) > seconds_left * fraction
             if is_slow and backlog:
@@ -181,7 +182,7 @@ class Agent:
     def _start(self, task: Task) -> None:
         attempt = task.attempt
         folder, info = self.folders[attempt.job], self._stages[attempt.job][attempt.stage]
-        self._pulses[attempt] = Pulse(0, None)
+        self._progress[attempt] = ProgressUpdate(0, None)
         self._running[attempt] = running = asyncio.create_task(self._run(folder, info, task))
         self._started_at[attempt] = time.monotonic()
         running.add_done_callback(
@@ -191,12 +192,12 @@ class Agent:
     async def _run(self, folder: JobFolder, info: StageInfo, task: Task) -> None:
         attempt = task.attempt
 
-        def progressed(pulse: Pulse | Sighting) -> None:
-            if isinstance(pulse, Sighting):
-                self._sightings[attempt] = pulse
-            elif before := self._pulses.get(attempt):
-                self._pulses[attempt] = pulse
-                if pulse.backlog and not before.backlog:  # Slots may be waiting for this.
+        def progressed(update: ProgressUpdate | Sighting) -> None:
+            if isinstance(update, Sighting):
+                self._sightings[attempt] = update
+            elif before := self._progress.get(attempt):
+                self._progress[attempt] = update
+                if update.backlog and not before.backlog:  # Slots may be waiting for this.
                     self.send(self.heartbeat())
 
         try:
@@ -214,7 +215,7 @@ class Agent:
             ending = Failure(FailureKind.ERROR, f"The worker failed: {error!r}")
         outcome = ending.kind if isinstance(ending, Failure) else "succeeded"
         log.info("%s %s: %s", attempt.in_full, info.config.phase, outcome)
-        if self._pulses.pop(attempt, None) is not None:
+        if self._progress.pop(attempt, None) is not None:
             self._report(Report(attempt, ending))
 
     async def _sync_output(self, result: TaskResult, staging: str) -> None:
@@ -233,7 +234,7 @@ class Agent:
         self.send(report)
 
     def _kill(self, attempt: AttemptId) -> None:
-        if self._pulses.pop(attempt, None) is not None:
+        if self._progress.pop(attempt, None) is not None:
             self._running[attempt].cancel()
         self._unreceipted.pop(attempt, None)
         self._drop([attempt])
@@ -252,7 +253,7 @@ class Agent:
         staged = {path for info in infos for path in info.config.folders}
         late = [path for path in staged if is_over and filesystem.is_remote(path)]
         ending = [running for attempt, running in self._running.items() if attempt.job == job]
-        for attempt in [*self._pulses, *self._unreceipted]:
+        for attempt in [*self._progress, *self._unreceipted]:
             if attempt.job == job:
                 self._kill(attempt)
         ending += [task for task, of in self._adoptions.items() if of == job and task.cancel()]
@@ -277,11 +278,11 @@ class Agent:
         """So that what slow attempts have done can be kept. They will not be reported."""
         slow = [
             attempt
-            for attempt, pulse in self._pulses.items()
-            if attempt.job == job and pulse.fraction
+            for attempt, update in self._progress.items()
+            if attempt.job == job and update.fraction
         ]
         for attempt in slow:
-            del self._pulses[attempt]
+            del self._progress[attempt]
             self.runner.shed(attempt)
         return [self._running[attempt] for attempt in slow]
 

@@ -34,7 +34,7 @@ from overhand_core.task.failure import failure_of, no_space
 
 from .packages import Packages
 from .sandbox.forker import Preloads
-from .sandbox.messages import Hold, Pulse
+from .sandbox.messages import Hold, ProgressUpdate
 from .sandbox.pool import ProcessPool
 from .sandbox.processes import TaskProcess
 from .scratch import JobFolder
@@ -69,7 +69,7 @@ class AttemptRunner:
         folder: JobFolder,
         info: StageInfo,
         task: Task,
-        on_progress: Callable[[Pulse | Sighting], object],
+        on_progress: Callable[[ProgressUpdate | Sighting], object],
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         try:
@@ -101,7 +101,7 @@ class AttemptRunner:
         info: StageInfo,
         task: Task,
         sites: Sites,
-        on_progress: Callable[[Pulse | Sighting], object],
+        on_progress: Callable[[ProgressUpdate | Sighting], object],
         on_print: Callable[[Printed], object],
     ) -> tuple[TaskResult | Failure, Basis | None]:
         attempt, config = task.attempt, info.config

@@ -33,12 +33,12 @@ from overhand_core.task.attempt import Attempt, NeedsFreshProcess
 from overhand_core.task.failure import explain, failure_of
 
 from .killing import kill_descendants
-from .messages import LENGTH, AttemptEnded, Hold, Leave, Pulse, framed
+from .messages import LENGTH, AttemptEnded, Hold, Leave, ProgressUpdate, framed
 from .probing import answer_probes
 from .threads import fit_threads
 from .watch import Watch
 
-_PULSE_SECONDS = 0.1
+_UPDATE_SECONDS = 0.1
 _SECONDS_BETWEEN_SIGHTINGS = 1
 # Python's own C functions would crowd the job's lines out of a crash's report.
 _NO_C_STACK: dict[str, Any] = {"c_stack": False} if sys.version_info >= (3, 14) else {}
@@ -74,7 +74,7 @@ class _TaskProcess:
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def serve(self) -> None:
-        threading.Thread(target=self._keep_pulsing, daemon=True).start()
+        threading.Thread(target=self._keep_reporting, daemon=True).start()
         threading.Thread(target=self._keep_listening, daemon=True).start()
         while request := self._requests.get():
             if isinstance(request, Leave):
@@ -97,7 +97,7 @@ class _TaskProcess:
             gc.collect()  # The attempt's buffers are held in cycles.
 
     def _send(self, message: object) -> None:
-        """It follows all that has been printed, and any attempt's last pulse."""
+        """It follows all that has been printed, and any attempt's last update."""
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(ValueError, OSError):
                 stream.flush()
@@ -158,9 +158,9 @@ class _TaskProcess:
                 if any(step.enters is not None for step in assignment.config.steps):
                     signal.signal(signal.SIGUSR1, self._interrupt)
                     self._may_be_interrupted = True
-                    self._send(Pulse(0, None, is_loading=True))
+                    self._send(ProgressUpdate(0, None, is_loading=True))
                     attempt.load()
-                    self._send(Pulse(0, None))
+                    self._send(ProgressUpdate(0, None))
                 self._watch = Watch(attempt, assignment)
                 result = attempt.run()
                 if self._witness and assignment.config.fingerprint:
@@ -202,13 +202,13 @@ class _TaskProcess:
         except Exception:  # A key's own __hash__, say. A new process needs none of that.
             return False
 
-    def _keep_pulsing(self) -> None:
+    def _keep_reporting(self) -> None:
         while True:
-            time.sleep(_PULSE_SECONDS)
+            time.sleep(_UPDATE_SECONDS)
             with self._sending:
                 try:
-                    pulse = self._watch and self._watch.pulse(self._is_held)
-                    self._agent.sendall(framed(pulse) + framed(self._sighting()))
+                    update = self._watch and self._watch.update(self._is_held)
+                    self._agent.sendall(framed(update) + framed(self._sighting()))
                 except OSError:  # The agent has gone, and perhaps the fork server too.
                     kill_descendants(self._pid)
                     os.killpg(0, signal.SIGKILL)

@@ -21,7 +21,8 @@ class Preloads(NamedTuple):
 
 class Forker:
     def __init__(self, scratch: str, slots: int, preloads: Preloads) -> None:
-        self._arguments = [scratch, str(slots), preloads.libraries, "tables" * preloads.has_tables]
+        tables = "tables" if preloads.has_tables else ""
+        self._arguments = [scratch, str(slots), preloads.libraries, tables]
         self._loop = asyncio.get_running_loop()
         self._in_transit: deque[list[int]] = deque()  # the descriptors of unanswered requests
         self._start_server()

@@ -11,7 +11,7 @@ from overhand_core.reuse.keeper import Basis
 LENGTH = struct.Struct("Q")
 
 
-class Pulse(NamedTuple):
+class ProgressUpdate(NamedTuple):
     """Sent while an attempt is making progress, or has work to shed."""
 
     fraction: float

@@ -20,8 +20,8 @@ from overhand_core.origins import is_local
 from overhand_core.profile.model import Frame, Profile, Sighting
 
 _SIGNAL = signal.SIGWINCH  # A process that is not ready for this one ignores it.
-_SILENT_SECONDS, _SECONDS_BETWEEN_LOOKS = 3, 1
-_BUSY_SECONDS = 0.05  # between looks; to wait for the GIL takes less
+_SILENT_SECONDS, _SECONDS_BETWEEN_CHECKS = 3, 1
+_BUSY_SECONDS = 0.05  # between checks; to wait for the GIL takes less
 _NOT_SHOWN = "<frozen |.*/overhand_(?:core|worker)/"
 _FRAME = re.compile(rf'^  File "(?!{_NOT_SHOWN})(.*)", line (\d+) in (.*)$', re.M)
 
@@ -44,9 +44,9 @@ class Probe:
     ) -> None:
         self._pid, self._scratch, self._report = pid, scratch, report
         self._loop = asyncio.get_running_loop()
-        self._next_look = self._loop.call_later(_SILENT_SECONDS, self._look)
+        self._next_check = self._loop.call_later(_SILENT_SECONDS, self._check)
         self._last, self._heard_at = Sighting(Profile()), self._loop.time()
-        self._used: dict[int, float] = {}  # each thread's processor time, at the last look
+        self._used: dict[int, float] = {}  # each thread's processor time, at the last check
 
     def heard(self, sighting: Sighting) -> None:
         self._last, self._heard_at = sighting, self._loop.time()
@@ -59,16 +59,16 @@ class Probe:
         return f"\n\nIt was last seen at {own[-1].place}: {own[-1].source}".removesuffix(": ")
 
     def close(self) -> None:
-        self._next_look.cancel()
+        self._next_check.cancel()
 
-    def _look(self) -> None:
-        self._next_look = self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self._look)
+    def _check(self) -> None:
+        self._next_check = self._loop.call_later(_SECONDS_BETWEEN_CHECKS, self._check)
         silence = self._loop.time() - self._heard_at
         if silence < _SILENT_SECONDS or not (pid := self._pid()):
             return
         with contextlib.suppress(OSError, psutil.Error):
             file = _file_of(pid, self._scratch)
-            found = _FRAME.findall(file.read_text(errors="replace"))  # its answer to the last look
+            found = _FRAME.findall(file.read_text(errors="replace"))  # the previous answer
             os.truncate(file, 0)
             os.kill(self._busiest_thread(pid), _SIGNAL)
             if found:

@@ -18,13 +18,13 @@ from overhand_core.task.assignment import Assignment
 
 from . import forkserver
 from .killing import kill_descendants, kill_group
-from .messages import LENGTH, AttemptEnded, Hold, Leave, Pulse, framed
+from .messages import LENGTH, AttemptEnded, Hold, Leave, ProgressUpdate, framed
 from .printing import Printing
 from .probing import Probe
 
 _SECONDS_TO_LOAD = 120  # A job's imports may be slow, however short its task_timeout is.
 _SECONDS_TO_BREAK_OFF = 2  # an attempt, and leave its functions
-_SECONDS_OF_SLACK = 0.5  # Pulses come at intervals.
+_SECONDS_OF_SLACK = 0.5  # Updates come at intervals.
 _SECONDS_A_TICK = 0.25
 
 
@@ -76,14 +76,14 @@ class TaskProcess:
         self,
         bundle_path: str,
         assignment: Assignment,
-        on_progress: Callable[[Pulse | Sighting], object],
+        on_progress: Callable[[ProgressUpdate | Sighting], object],
         on_print: Callable[[str, bool], object],
     ) -> TaskResult | Failure:
         timeout = assignment.config.timeout
         patience = timeout + _SECONDS_OF_SLACK
         self._is_busy, self._has_its_task, self._on_print = True, False, on_print
         if not self._has_loaded:
-            on_progress(Pulse(0, None, is_loading=True))
+            on_progress(ProgressUpdate(0, None, is_loading=True))
         probe = Probe(lambda: self._pid, assignment.scratch, on_progress)
         with self._printing.to(on_print), contextlib.closing(probe):
             try:
@@ -92,7 +92,9 @@ class TaskProcess:
                     with contextlib.closing(_Silence(wait, first_wait)) as silence:
                         await self._send((bundle_path, assignment))
                         self._has_its_task = self._is_at_work = True
-                        while isinstance(message := await self._messages.get(), Pulse | Sighting):
+                        while isinstance(
+                            message := await self._messages.get(), ProgressUpdate | Sighting
+                        ):
                             on_progress(message)
                             if isinstance(message, Sighting):
                                 probe.heard(message)
@@ -129,7 +131,7 @@ class TaskProcess:
             async with asyncio.timeout(seconds):
                 await self._send(Leave())
                 while isinstance(
-                    message := await self._messages.get(), Pulse | Sighting | AttemptEnded
+                    message := await self._messages.get(), ProgressUpdate | Sighting | AttemptEnded
                 ):
                     pass
                 return message.problem if isinstance(message, Leave) else _describe_exit(message)

@@ -6,7 +6,7 @@ from overhand_core.plan.tasks import AttemptId
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt
 
-from .messages import Pulse
+from .messages import ProgressUpdate
 
 
 class Watch:
@@ -26,11 +26,11 @@ class Watch:
     def carries_state(self) -> bool:
         return self._shedder.has_refused
 
-    def pulse(self, is_held: bool) -> Pulse | None:
+    def update(self, is_held: bool) -> ProgressUpdate | None:
         self._activity.is_held = is_held
         (fraction, backlog), has_moved = self._shedder.look(), self._has_moved()
-        pulse = Pulse(fraction or self._activity.fraction, backlog, has_moved)
-        return pulse if has_moved or backlog else None
+        update = ProgressUpdate(fraction or self._activity.fraction, backlog, has_moved)
+        return update if has_moved or backlog else None
 
     def _has_moved(self) -> bool:
         mark, now = self._activity.mark(), time.monotonic()
