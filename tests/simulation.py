@@ -12,7 +12,7 @@ import msgspec
 from overhand_core.messages import workers as m
 from overhand_core.plan.graph import Phase, Shipment, resource_id
 from overhand_core.plan.results import Failure, FailureKind
-from overhand_core.plan.tasks import Partition, Span, Task
+from overhand_core.plan.tasks import ReducePartition, Span, Task
 from overhand_master.journal import Journal
 from overhand_master.scheduler import Scheduler
 from overhand_master.scheduler.effects import CleanUp, Disconnect, Publish, Remove, Send
@@ -155,7 +155,7 @@ class World:
             case Task(attempt, work):
                 self.check_start(attempt)
                 self.check_remake(message)
-                if isinstance(work, Partition) and work.portion and work.portion.start:
+                if isinstance(work, ReducePartition) and work.portion and work.portion.start:
                     self.rarities.add("a divided key")
             case m.Release(attempts):
                 self.released.update(map(name_of, attempts))

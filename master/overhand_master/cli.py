@@ -19,7 +19,7 @@ from overhand_core import limits
 from overhand_core.errors import ClusterError
 from overhand_core.files import store
 from overhand_core.files.filesystem import durable
-from overhand_core.plan.graph import Keeping
+from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.reuse import shelf
 from overhand_proto import channels, connection, daemon
 from overhand_proto.v1.jobs_pb2_grpc import add_JobsServicer_to_server
@@ -31,7 +31,7 @@ from .journal import Journal
 from .server.identity import Identity, load_or_create
 from .server.jobs_service import JobsService
 from .server.master import Master
-from .server.names import Names
+from .server.names import WorkerNames
 from .server.store import Store
 from .server.workers_service import WorkersService
 
@@ -105,13 +105,15 @@ async def _serve(options: argparse.Namespace) -> None:
         root = options.store or str(state / "store")
         cluster_store = Store(root, identity.cluster_id, options.cache, options.temporary)
         kept = shelf.users_folder() if options.temporary else cluster_store.path(store.KEPT)
-        master = Master(journal, cluster_store, Keeping(kept, shelf.parse_limit(options.keep)))
+        master = Master(
+            journal, cluster_store, KeptWorkConfig(kept, shelf.parse_limit(options.keep))
+        )
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))
         auth = Authenticator(identity.cluster_id, identity.token)
         dashboard = Dashboard(master, auth, journal_file, options.dashboard)
         add_JobsServicer_to_server(JobsService(master, identity, shared, dashboard), server)
-        names = Names(state / "last-worker")
+        names = WorkerNames(state / "last-worker")
         add_WorkersServicer_to_server(WorkersService(master, identity, names), server)
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
         address = _listen(server, identity, options, state / "cluster.json")

@@ -13,7 +13,7 @@ import pytest
 import overhand
 from overhand import Pairs
 from overhand_core.files.descriptions import Output
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 from overhand_core.messages.workers import Hello, Printed
 from overhand_core.plan.outcome import Outcome
 from overhand_core.plan.tasks import AttemptId
@@ -231,7 +231,7 @@ def test_history_and_its_logs_are_bounded(monkeypatch):
     book = journal.Journal(":memory:")
     for job in "abcde":
         printed = [Printed(AttemptId(job, 0, 0, 0, 0), "text")]
-        book.write(Effects(ended=[Ended(JobStatus(job, job, State.FAILED, 0), None)]), printed)
+        book.write(Effects(ended=[Ended(JobReport(job, job, State.FAILED, 0), None)]), printed)
     assert [status.id for status in book.statuses()] == list("cde")
     assert [len(book.read_log(job, 0)[0]) for job in "abcde"] == [0, 0, 0, 1, 1]
 
@@ -241,7 +241,7 @@ def test_history_remembers_a_result_that_awaits_its_client(monkeypatch):
     book = journal.Journal(":memory:")
 
     def end(job, outcome=None):
-        book.write(Effects(ended=[Ended(JobStatus(job, job, State.SUCCEEDED, 0), outcome)]))
+        book.write(Effects(ended=[Ended(JobReport(job, job, State.SUCCEEDED, 0), outcome)]))
 
     end("a", Outcome((), (), Output(is_in_store=True)))
     end("b")

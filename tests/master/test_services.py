@@ -48,7 +48,7 @@ def stage(**changes):
     return fields | changes
 
 
-STEP = {"name": "step", "origin": "STEP_ORIGIN_JOB", "max_attempts": 1, "task_timeout": 60}
+STEP = {"name": "step", "origin": "STEP_ORIGIN_JOB", "settings": '{"max_attempts": 1}'}
 
 
 def spec(**changes):
@@ -70,7 +70,7 @@ def spec(**changes):
     [
         ({"id": "../up"}, "its id"),
         ({"stages": []}, "stages"),
-        ({"steps": [STEP | {"max_attempts": 0}]}, "allows no attempt"),
+        ({"steps": [STEP | {"settings": '{"max_attempts": 0}'}]}, "allows no attempt"),
         ({"stages": [stage(phase=0)]}, "not a Phase"),
         ({"stages": [stage(outputs=[{}])]}, "Target.kind is not set"),
         ({"stages": [stage(inputs=[{"parts": {"stage": 0}}])]}, "stage 0 reads"),

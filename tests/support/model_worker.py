@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from overhand_core.messages import workers as m
 from overhand_core.plan.results import Backlog, Failure, FailureKind, LostOutputs, Remainder
-from overhand_core.plan.tasks import Partition, Span, Task
+from overhand_core.plan.tasks import ReducePartition, Span, Task
 
 from .graphs import RECORDS, paths_read, places_in, run_task
 
@@ -167,7 +167,7 @@ class Worker:
 def _reads(work, config, stage, index):
     """A reducer that shares a hot key reads only some of the maps."""
     sources = [(n, one) for n, one in enumerate(config.bucket_inputs) if one.stage == stage]
-    return not isinstance(work, Partition) or any(work.takes(*one, index) for one in sources)
+    return not isinstance(work, ReducePartition) or any(work.takes(*one, index) for one in sources)
 
 
 def _lost(place, *maps):

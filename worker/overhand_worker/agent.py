@@ -37,7 +37,7 @@ from overhand_core.messages.workers import (
 )
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId, Task
-from overhand_core.profile.model import Sighting
+from overhand_core.profile.model import LiveProfile
 
 from .keeping import JobKeeping
 from .packages import Packages
@@ -71,7 +71,7 @@ class Agent:
         self._running: dict[AttemptId, asyncio.Task[None]] = {}
         # The latest update from each attempt that is still wanted.
         self._progress: dict[AttemptId, ProgressUpdate] = {}
-        self._sightings: dict[AttemptId, Sighting] = {}  # for the next heartbeat
+        self._live_profiles: dict[AttemptId, LiveProfile] = {}  # for the next heartbeat
         self._shedding: set[AttemptId] = set()  # those asked to, because the worker is leaving
         self._unreceipted: dict[AttemptId, Report] = {}
         self._started_at: dict[AttemptId, float] = {}
@@ -101,7 +101,7 @@ class Agent:
             self.send(report)
 
     def heartbeat(self) -> Heartbeat:
-        seen, self._sightings = self._sightings, {}
+        seen, self._live_profiles = self._live_profiles, {}
         progress = tuple(
             AttemptProgress(
                 attempt, update.fraction, update.backlog, update.is_loading, seen.get(attempt)
@@ -192,9 +192,9 @@ class Agent:
     async def _run(self, folder: JobFolder, info: StageInfo, task: Task) -> None:
         attempt = task.attempt
 
-        def progressed(update: ProgressUpdate | Sighting) -> None:
-            if isinstance(update, Sighting):
-                self._sightings[attempt] = update
+        def progressed(update: ProgressUpdate | LiveProfile) -> None:
+            if isinstance(update, LiveProfile):
+                self._live_profiles[attempt] = update
             elif before := self._progress.get(attempt):
                 self._progress[attempt] = update
                 if update.backlog and not before.backlog:  # Slots may be waiting for this.

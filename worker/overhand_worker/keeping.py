@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from overhand_core.plan.graph import Keeping
+from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.plan.tasks import StageConfig, Task
 from overhand_core.reuse.keeper import Finished, Keeper
 from overhand_core.reuse.memo import Memo, Recall
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class JobKeeping:
-    def __init__(self, keeping: Keeping) -> None:
+    def __init__(self, keeping: KeptWorkConfig) -> None:
         shelf = Shelf(keeping)
         self.memo, self._keeper = Memo(shelf), Keeper(shelf)
         self._sealing: set[asyncio.Task[None]] = set()

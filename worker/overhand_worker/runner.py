@@ -20,12 +20,12 @@ from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
     AttemptId,
-    Partition,
     PartsConfig,
+    ReducePartition,
     StageConfig,
     Task,
 )
-from overhand_core.profile.model import Sighting
+from overhand_core.profile.model import LiveProfile
 from overhand_core.reuse.keeper import Basis, Finished
 from overhand_core.reuse.memo import Recall
 from overhand_core.shuffle.buckets import LostBucket, Run, table_of
@@ -69,7 +69,7 @@ class AttemptRunner:
         folder: JobFolder,
         info: StageInfo,
         task: Task,
-        on_progress: Callable[[ProgressUpdate | Sighting], object],
+        on_progress: Callable[[ProgressUpdate | LiveProfile], object],
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         try:
@@ -101,7 +101,7 @@ class AttemptRunner:
         info: StageInfo,
         task: Task,
         sites: Sites,
-        on_progress: Callable[[ProgressUpdate | Sighting], object],
+        on_progress: Callable[[ProgressUpdate | LiveProfile], object],
         on_print: Callable[[Printed], object],
     ) -> tuple[TaskResult | Failure, Basis | None]:
         attempt, config = task.attempt, info.config
@@ -190,7 +190,7 @@ class AttemptRunner:
         source = info.config.bucket_inputs[number]
         buckets = tuple(source.wanted_by(task.work))
         peers = [peer for peer in info.locations if peer.stage == source.stage]
-        if isinstance(task.work, Partition) and task.work.portion:
+        if isinstance(task.work, ReducePartition) and task.work.portion:
             takes_map = functools.partial(task.work.takes, number, source)
             narrowed = (_narrowed(peer, takes_map) for peer in peers)
             peers = [peer for peer in narrowed if peer.maps]

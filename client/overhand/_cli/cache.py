@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from overhand import _display as display
 from overhand_core.messages.status import Kept, KeptWork
-from overhand_core.plan.graph import Keeping
+from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
@@ -70,6 +70,8 @@ def _kept(cluster: str | None, is_clearing: bool) -> Kept:
     from overhand_core.reuse import shelf
 
     if cluster in ("local", "inline") or not (cluster or compose.find(None)):
-        return shelf.Shelf(Keeping(shelf.users_folder(), shelf.parse_limit())).listed(is_clearing)
+        return shelf.Shelf(KeptWorkConfig(shelf.users_folder(), shelf.parse_limit())).listed(
+            is_clearing
+        )
     with Client(cluster, must_exist=True) as client:
         return client.link.kept(is_clearing)

@@ -12,7 +12,7 @@ from overhand import _display as display
 from overhand._display.base import stage_detail, stage_name
 from overhand._results.summary import details, profile_lines
 from overhand_core.errors import JobCancelled, JobFailed
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
@@ -74,7 +74,7 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def _progress(job: JobStatus) -> str:
+def _progress(job: JobReport) -> str:
     if job.state is State.SUCCEEDED or not job.stages:
         return ""
     stage = next((stage for stage in job.stages if stage.done < stage.tasks), job.stages[-1])

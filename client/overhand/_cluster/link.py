@@ -14,7 +14,7 @@ from overhand._display import say
 from overhand_core import VERSION, retry
 from overhand_core.errors import ClusterError, WaitTimeout
 from overhand_core.files.descriptions import InputFile
-from overhand_core.messages.status import ClusterInfo, JobStatus, Kept, Update, WorkerStatus
+from overhand_core.messages.status import ClusterInfo, JobReport, Kept, Update, WorkerReport
 from overhand_core.packages.environment import Environment
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
@@ -186,9 +186,9 @@ class Link:
     def submit(self, spec: JobSpec) -> None:
         self._call(lambda stub: stub.Submit, to_message(spec, plan_pb2.JobSpec))
 
-    def status(self, job_id: str) -> JobStatus:
+    def status(self, job_id: str) -> JobReport:
         message = self._call(lambda stub: stub.GetJob, pb.JobRequest(id=job_id))
-        status = from_message(message, JobStatus)
+        status = from_message(message, JobReport)
         if status.waiting_for:
             self.locator.replace_workers()
         return status
@@ -223,13 +223,13 @@ class Link:
         address = self.locator.dashboard_address(answer.host, answer.port)
         return f"http://{address}/?ticket={answer.ticket}"
 
-    def jobs(self) -> list[JobStatus]:
+    def jobs(self) -> list[JobReport]:
         jobs = self._call(lambda stub: stub.ListJobs, Empty()).jobs
-        return [from_message(job, JobStatus) for job in jobs]
+        return [from_message(job, JobReport) for job in jobs]
 
-    def workers(self) -> list[WorkerStatus]:
+    def workers(self) -> list[WorkerReport]:
         workers = self._call(lambda stub: stub.ListWorkers, Empty()).workers
-        return [from_message(worker, WorkerStatus) for worker in workers]
+        return [from_message(worker, WorkerReport) for worker in workers]
 
     def watch(self, job_id: str, cursor: int, timeout: float | None) -> Iterator[Update]:
         """Updates until the job ends, however long the master is away in between."""

@@ -70,7 +70,7 @@ def _final_status(submission: Submission, started: float, ending: Result | Excep
     if isinstance(ending, Result):
         return public(ending.final_status(), JobStatus)
     seconds, error = time.time() - started, f"{type(ending).__name__}: {ending}"
-    failed = status.JobStatus(
+    failed = status.JobReport(
         submission.id, submission.name, status.State.FAILED, started, seconds, error=error
     )
     return public(failed, JobStatus)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from overhand._results.summary import last_partitions
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.plan.outcome import Outcome
 
 from .base import Display, say, warn
@@ -49,7 +49,7 @@ def for_command_line() -> Display:
     return for_library() if _is_terminal() else PlainDisplay()
 
 
-def as_json(status: JobStatus, outcome: Outcome | None) -> dict[str, Any]:
+def as_json(status: JobReport, outcome: Outcome | None) -> dict[str, Any]:
     fields = msgspec.structs.asdict(status)
     if outcome:
         fields |= {

@@ -4,7 +4,7 @@ import sys
 from typing import Self
 
 from overhand._results.result import Result
-from overhand_core.messages.status import JobStatus, StageStatus, Update
+from overhand_core.messages.status import JobReport, StageReport, Update
 from overhand_core.terminal import printable
 
 _MOST_STAGES = 12
@@ -40,7 +40,7 @@ class Display:
             print(text, end="", file=stream, flush=True)
         self.progress(update.status)
 
-    def progress(self, status: JobStatus) -> None:
+    def progress(self, status: JobReport) -> None:
         if status.seconds > _UNREMARKED_SECONDS and status.waiting_for != self._said_waiting_for:
             self._said_waiting_for = status.waiting_for
             if status.waiting_for:
@@ -64,26 +64,26 @@ def has_summary(result: Result) -> bool:
     return bool(result.output or not result.outcome.flow)
 
 
-def key_of(stage: StageStatus) -> tuple[object, ...]:
+def key_of(stage: StageReport) -> tuple[object, ...]:
     """A job from the first version of the journal has 0 for every stage's number."""
     return stage.number, stage.step, stage.phase
 
 
-def stages_to_show(status: JobStatus) -> list[StageStatus]:
+def stages_to_show(status: JobReport) -> list[StageReport]:
     """Finished stages make way, the earliest first, if there are many."""
     spare = [stage for stage in status.stages if stage.done == stage.tasks]
     hidden = {key_of(stage) for stage in spare[: max(len(status.stages) - _MOST_STAGES, 0)]}
     return [stage for stage in status.stages if key_of(stage) not in hidden][:_MOST_STAGES]
 
 
-def stage_name(stage: StageStatus) -> str:
+def stage_name(stage: StageReport) -> str:
     if stage.title:
         return printable(stage.title)
     first = f"step {stage.step + 1} {stage.phase}" if stage.step else str(stage.phase)
     return " + ".join([first, *(f"step {step + 1} map" for step in stage.later_steps)])
 
 
-def stage_detail(stage: StageStatus) -> str:
+def stage_detail(stage: StageReport) -> str:
     failures = f", failed attempts: {stage.failures}" if stage.failures else ""
     return f"{stage.done:,}/{stage.tasks:,} tasks{failures}"
 

@@ -8,7 +8,7 @@ from rich.table import Column
 
 from overhand._results.result import Result
 from overhand._results.summary import summary
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.sizes import format_size
 
 from .base import (
@@ -43,7 +43,7 @@ class LiveDisplay(Display):
         if self._bars.live.is_started:
             self._bars.stop()
 
-    def progress(self, status: JobStatus) -> None:
+    def progress(self, status: JobReport) -> None:
         if status.flow:  # A pipeline's summary says more, and a loop would fill the screen.
             self._bars.live.transient = True
         stages = stages_to_show(status)

@@ -5,7 +5,7 @@ import sys
 from html import escape
 from typing import Any
 
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 
 from .base import Display, stage_detail, stage_name, stages_to_show
 
@@ -20,7 +20,7 @@ class NotebookDisplay(Display):
         self._handle: Any = None
         self._shown = ""
 
-    def progress(self, status: JobStatus) -> None:
+    def progress(self, status: JobReport) -> None:
         if status.flow and status.state is State.SUCCEEDED:  # A loop would fill the cell with bars.
             self._show("")
             return

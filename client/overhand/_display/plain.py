@@ -5,7 +5,7 @@ import time
 
 from overhand._results.result import Result
 from overhand._results.summary import summary
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
@@ -19,7 +19,7 @@ class PlainDisplay(Display):
         self._said: dict[object, str] = {}
         self._last_line_at = time.monotonic()
 
-    def progress(self, status: JobStatus) -> None:
+    def progress(self, status: JobReport) -> None:
         self._say("job", f"Job {status.id}: {printable(status.name)}", is_news=True)
         if status.waiting_for:
             self._say("waiting", f"Waiting for {status.waiting_for}.", is_news=True)

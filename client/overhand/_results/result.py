@@ -14,7 +14,7 @@ from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats import tables
 from overhand_core.formats.base import Format, Source, Unreadable
 from overhand_core.formats.records import Records
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import hot_lines, total_seconds
 
@@ -83,9 +83,9 @@ class Result:
             filesystem.FileInfo(path, part.size, 0, 0) if self.stored else filesystem.describe(path)
         )
 
-    def final_status(self) -> JobStatus:
+    def final_status(self) -> JobReport:
         """The status of a job that has just ended, for when there is no master to ask."""
-        return JobStatus(
+        return JobReport(
             self.id,
             self.name,
             State.SUCCEEDED,

@@ -11,7 +11,7 @@ from overhand_core.files import commit
 from overhand_core.plan.flow import FlowNode
 from overhand_core.plan.outcome import Outcome, StepResult
 from overhand_core.plan.results import PartitionSize
-from overhand_core.profile.model import StageProfile, hot_lines, total_seconds
+from overhand_core.profile.model import ProfileSummary, hot_lines, total_seconds
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
@@ -61,7 +61,7 @@ def _steps(steps: Sequence[StepResult], blocks: str) -> list[str]:
     return lines
 
 
-def profile_lines(stages: Sequence[StageProfile]) -> list[str]:
+def profile_lines(stages: Sequence[ProfileSummary]) -> list[str]:
     """There are no lines for a job so quick that nobody will ask where its time went."""
     if (total := total_seconds(stages)) < _SECONDS_WORTH_A_PROFILE:
         return []

@@ -7,7 +7,7 @@ from msgspec import Struct
 from overhand_core.plan.flow import FlowNode
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.outcome import Outcome
-from overhand_core.profile.model import StageProfile
+from overhand_core.profile.model import ProfileSummary
 
 from .workers import Printed
 
@@ -27,7 +27,7 @@ class State(StrEnum):
         return self not in (State.PENDING, State.RUNNING)
 
 
-class StageStatus(Struct, frozen=True):
+class StageReport(Struct, frozen=True):
     step: int
     phase: Phase
     tasks: int
@@ -41,19 +41,19 @@ class StageStatus(Struct, frozen=True):
     title: str = ""  # its steps, if the job is a pipeline
 
 
-class JobStatus(Struct, frozen=True):
+class JobReport(Struct, frozen=True):
     id: str
     name: str
     state: State
     submitted_at: float
     seconds: float = 0
-    stages: tuple[StageStatus, ...] = ()
+    stages: tuple[StageReport, ...] = ()
     waiting_for: str = ""  # why nothing is running, when that needs explaining
     error: str = ""
     counters: dict[str, int] = {}  # of the tasks that are done
     warnings: tuple[str, ...] = ()
     flow: tuple[FlowNode, ...] = ()  # if it is a pipeline
-    profile: tuple[StageProfile, ...] = ()  # for each of `stages`, except in a list of jobs
+    profile: tuple[ProfileSummary, ...] = ()  # for each of `stages`, except in a list of jobs
 
 
 class WorkerState(StrEnum):
@@ -64,7 +64,7 @@ class WorkerState(StrEnum):
     LOST = "lost"
 
 
-class WorkerStatus(Struct, frozen=True):
+class WorkerReport(Struct, frozen=True):
     id: str
     address: str
     slots: int
@@ -86,7 +86,7 @@ class ClusterInfo(Struct, frozen=True):
 class Update(Struct, frozen=True):
     """One message to a client that is watching a job."""
 
-    status: JobStatus
+    status: JobReport
     printed: tuple[Printed, ...] = ()
     cursor: int = 0  # where to go on from in the job's log
     outcome: Outcome | None = None

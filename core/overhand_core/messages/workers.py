@@ -6,7 +6,7 @@ from overhand_core.packages.environment import Environment
 from overhand_core.plan.graph import Shipment
 from overhand_core.plan.results import Backlog, Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task
-from overhand_core.profile.model import Sighting
+from overhand_core.profile.model import LiveProfile
 
 # From a worker to the master.
 
@@ -36,7 +36,7 @@ class AttemptProgress(Struct, frozen=True):
     fraction: float
     backlog: Backlog | None = None  # if it has enough left to be worth shedding
     is_loading: bool = False
-    sighting: Sighting | None = None  # if there is a new one
+    live_profile: LiveProfile | None = None  # if there is a new one
 
 
 class Heartbeat(Struct, frozen=True):

@@ -199,7 +199,7 @@ class ProcessStamps(Struct, frozen=True):
     variables: dict[str, str] = {}  # a digest of each, since its value may be a secret
 
 
-class Keeping(Struct, frozen=True):
+class KeptWorkConfig(Struct, frozen=True):
     """Where a job's finished tasks are kept, and looked for. See `overhand_core.reuse`."""
 
     folder: str
@@ -235,7 +235,7 @@ class JobSpec(Struct, frozen=True):
     reuse: bool = False  # whether any step has it, or had in the job that this one resumes
     resume: str = ""  # the id of a job that failed
     may_be_another: bool = False  # If so, `resume` is ignored where the steps differ.
-    keeping: Keeping | None = None
+    keeping: KeptWorkConfig | None = None
     shipments: tuple[Shipment, ...] = ()
     warnings: tuple[str, ...] = ()  # from the client, for the summary
     process: ProcessStamps = ProcessStamps()

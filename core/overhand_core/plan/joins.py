@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .graph import Side
 from .placement import HeavyKey
-from .tasks import Partition, Portion
+from .tasks import Portion, ReducePartition
 
 LARGEST_TABLE = 16 << 20  # as a load. In a task's memory it takes about twice that.
 _PAST_EVERY_MAP = 1 << 62
@@ -24,8 +24,8 @@ class MapReport(NamedTuple):
 
 
 def divided(
-    reports: Iterable[MapReport], wholes: Sequence[Partition], mean: float
-) -> Iterator[Partition]:
+    reports: Iterable[MapReport], wholes: Sequence[ReducePartition], mean: float
+) -> Iterator[ReducePartition]:
     """Partitions of about the `mean` load, in place of these, which each have a single key."""
     keys = [(whole.filters[0].bucket, whole.filters[0].hashes[0]) for whole in wholes]
     loads = {key: defaultdict[Side, _LoadsByMap](dict) for key in keys}
@@ -38,7 +38,9 @@ def divided(
         yield from _portions(whole, loads[key], mean) if loads[key] else [whole]
 
 
-def _portions(whole: Partition, sides: Mapping[Side, _LoadsByMap], mean: float) -> list[Partition]:
+def _portions(
+    whole: ReducePartition, sides: Mapping[Side, _LoadsByMap], mean: float
+) -> list[ReducePartition]:
     """Each gets some of the key's larger side, so none takes the other side for unmatched."""
     side = max(sides, key=lambda side: sum(sides[side].values()))
     own = sum(sides[side].values())

@@ -13,7 +13,7 @@ from overhand_core.errors import Error
 from overhand_core.files.commit import SKIPPED_FILE
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
-from overhand_core.profile.model import StageProfile
+from overhand_core.profile.model import ProfileSummary
 from overhand_core.profile.totals import ProfileTotals
 from overhand_core.sizes import counted
 
@@ -55,7 +55,7 @@ class Outcome(Struct, frozen=True):
     other_outputs: tuple[Written, ...] = ()
     flow: tuple[FlowNode, ...] = ()  # if it is a pipeline
     reuse: tuple[str, ...] = ()  # lines on what was reused, and why the rest ran
-    profile: tuple[StageProfile, ...] = ()
+    profile: tuple[ProfileSummary, ...] = ()
 
     @property
     def written(self) -> tuple[Written, ...]:

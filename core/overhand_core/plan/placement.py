@@ -16,7 +16,7 @@ from overhand_core import limits
 from overhand_core.kernel.rules import RECORD_LOAD
 
 from .results import KeySample, TaskResult
-from .tasks import KeyFilter, Partition
+from .tasks import KeyFilter, ReducePartition
 
 _LOAD = struct.Struct("<IQ")
 _HEAVY_KEY = struct.Struct("<QIQ")
@@ -84,8 +84,8 @@ def balance(
     heavy_keys: Iterable[HeavyKey],
     reducers: int,
     is_exact: bool,
-    divide: Callable[[list[Partition], float], Iterable[Partition]] | None = None,
-) -> list[Partition]:
+    divide: Callable[[list[ReducePartition], float], Iterable[ReducePartition]] | None = None,
+) -> list[ReducePartition]:
     """Each reducer's partition: the largest lot first, always onto the lightest reducer.
 
     Unless the number `is_exact`, there are fewer reducers where some would have nothing to do.
@@ -126,7 +126,7 @@ def _lots(bucket_loads: Sequence[int], heavy_keys: Iterable[HeavyKey], mean: flo
     return lots
 
 
-def _partition_of(lots: list[_Lot]) -> Partition:
+def _partition_of(lots: list[_Lot]) -> ReducePartition:
     filters = []
     for bucket, group in itertools.groupby(sorted(lots, key=_bucket_of), _bucket_of):
         own = [lot.filter for lot in group if lot.filter]
@@ -136,7 +136,7 @@ def _partition_of(lots: list[_Lot]) -> Partition:
         if hashes:
             filters.append(KeyFilter(bucket, tuple(sorted(hashes)), keep=not rest))
     buckets = sorted(set(map(_bucket_of, lots)))
-    return Partition(tuple(buckets), tuple(filters), sum(lot.load for lot in lots))
+    return ReducePartition(tuple(buckets), tuple(filters), sum(lot.load for lot in lots))
 
 
 def choose_cuts(samples: Iterable[KeySample], reducers: int) -> tuple[bytes, ...]:

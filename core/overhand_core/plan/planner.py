@@ -32,8 +32,8 @@ from .tasks import (
     BucketsConfig,
     Conforming,
     OutputConfig,
-    Partition,
     PartsConfig,
+    ReducePartition,
     SampleConfig,
     Split,
     StageConfig,
@@ -268,7 +268,7 @@ def _reports(sources: Sequence[BucketsOf], finished: Finished) -> Iterator[joins
             yield joins.MapReport(source.side, map_ordinal(number, index), heavy_keys)
 
 
-def _partitions(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Partition]:
+def _partitions(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[ReducePartition]:
     sources = stage.reduced
     loads = list(map(sum, zip(*(_loads_of(source, finished) for source in sources), strict=True)))
     target = spec.stages[sources[0].stage].outputs[sources[0].output]
@@ -287,6 +287,6 @@ def _partitions(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Par
         # Both numbers are powers of two, so hash % buckets % reducers is hash % reducers.
         reducers = min(1 << (wanted - 1).bit_length(), len(loads))
     return [
-        Partition(tuple(range(first, len(loads), reducers)), load=sum(loads[first::reducers]))
+        ReducePartition(tuple(range(first, len(loads), reducers)), load=sum(loads[first::reducers]))
         for first in range(reducers)
     ]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
 from overhand_core.settings import Settings
 
-from .graph import Checkpoint, Keeping, Phase, Side
+from .graph import Checkpoint, KeptWorkConfig, Phase, Side
 
 
 class AttemptId(Struct, frozen=True, order=True):
@@ -52,7 +52,7 @@ def map_ordinal(input_number: int, position: int) -> int:
     return input_number << 32 | position
 
 
-class Partition(Struct, frozen=True, tag=True):
+class ReducePartition(Struct, frozen=True, tag=True):
     """The work of a reducer: these buckets of every map of every input."""
 
     buckets: tuple[int, ...]
@@ -73,7 +73,7 @@ class Conforming(Struct, frozen=True, tag=True):
     files: tuple[OutputFile, ...]
 
 
-Work = Split | Partition | Conforming
+Work = Split | ReducePartition | Conforming
 
 
 def place_of(range_number: int, records_before: int) -> int:
@@ -121,7 +121,7 @@ class BucketInput(Struct, frozen=True):
 
     def wanted_by(self, work: Work) -> Sequence[int]:
         """The buckets of that stage's files that a task reads."""
-        if isinstance(work, Partition) and self.table_for is None:
+        if isinstance(work, ReducePartition) and self.table_for is None:
             return [self.first_bucket + bucket for bucket in work.buckets]
         return range(self.first_bucket, self.first_bucket + self.buckets)
 
@@ -159,7 +159,7 @@ class StageConfig(Struct, frozen=True):
     bundle: str = ""
     skipped_to: str = ""  # the folder for the records that are skipped
     uses_tables: bool = False
-    keeping: Keeping | None = None
+    keeping: KeptWorkConfig | None = None
     name: str = ""  # the job's
     outline: str = ""  # a digest of its steps' own
     fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
@@ -192,7 +192,7 @@ class StagePlan(Struct, frozen=True):
         match self.tasks[index]:
             case Split(ranges):
                 return sum(part.end - part.start for part in ranges)
-            case Partition(load=load):
+            case ReducePartition(load=load):
                 return load
             case Conforming(files):
                 return sum(file.size for file in files)

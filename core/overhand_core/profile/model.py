@@ -26,7 +26,7 @@ class Profile(Struct, frozen=True):
     peak_memory: int = 0  # of a task's process
 
 
-class Sighting(Struct, frozen=True):
+class LiveProfile(Struct, frozen=True):
     """A running attempt, as it was last seen."""
 
     profile: Profile  # since it began
@@ -42,7 +42,7 @@ class HotLine(Struct, frozen=True):
     waiting: float  # of those
 
 
-class StageProfile(Struct, frozen=True):
+class ProfileSummary(Struct, frozen=True):
     """Times are in seconds, summed over the stage's attempts."""
 
     name: str
@@ -54,11 +54,11 @@ class StageProfile(Struct, frozen=True):
     kept_whole: str = ""  # why slow tasks did not share their work with idle slots
 
 
-def total_seconds(stages: Iterable[StageProfile]) -> float:
+def total_seconds(stages: Iterable[ProfileSummary]) -> float:
     return sum(stage.functions + stage.engine + stage.waiting for stage in stages)
 
 
-def hot_lines(stages: Sequence[StageProfile]) -> list[HotLine]:
+def hot_lines(stages: Sequence[ProfileSummary]) -> list[HotLine]:
     """Over the whole job, the hottest first."""
     seconds, waiting = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for line in (line for stage in stages for line in stage.hot_lines):

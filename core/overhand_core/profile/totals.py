@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .model import Frame, HotLine, Profile, Stack, StageProfile
+from .model import Frame, HotLine, Profile, ProfileSummary, Stack
 
 MOST_STACKS = 200
 _MOST_HOT_LINES = 20
@@ -55,12 +55,12 @@ class ProfileTotals:
             stacks.append(Stack(frames, path.is_users, busy, waiting))
         return Profile(tuple(indices), tuple(stacks), self.peak_memory)
 
-    def of_stage(self, name: str) -> StageProfile:
+    def of_stage(self, name: str) -> ProfileSummary:
         every = self._seconds.items()
         functions = sum(busy for path, (busy, _) in every if path.is_users)
         engine = sum(busy for path, (busy, _) in every if not path.is_users)
         waiting = sum(waiting for _, waiting in self._seconds.values())
-        return StageProfile(name, functions, engine, waiting, self.peak_memory, self._hot_lines())
+        return ProfileSummary(name, functions, engine, waiting, self.peak_memory, self._hot_lines())
 
     def _hot_lines(self) -> tuple[HotLine, ...]:
         lines: dict[tuple[str, str], tuple[float, float]] = {}

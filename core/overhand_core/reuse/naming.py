@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from overhand_core.code.random_streams import NUMPYS, OWN, PYTHONS
 from overhand_core.digests import digest_of
-from overhand_core.plan.tasks import Partition, PartsConfig, Split, StageConfig, Task
+from overhand_core.plan.tasks import PartsConfig, ReducePartition, Split, StageConfig, Task
 from overhand_core.task.attempt import COUNTERS, INDEX
 
 CHECKS = "check_combiner"
@@ -18,7 +18,7 @@ def slot_of(config: StageConfig, task: Task) -> str:
             files = (one.file for one in ranges)
             names = [file.identity if file.format is None else file.name for file in files]
             work: object = names, [one.start for one in ranges]
-        case Partition() as partition:
+        case ReducePartition() as partition:
             work = replace(partition, load=0)
     sources = [replace(source, positions=()) for source in config.bucket_inputs]
     steps = [step.step for step in config.steps]

@@ -25,7 +25,7 @@ from overhand_core.errors import UsageError
 from overhand_core.files import filesystem
 from overhand_core.files.filesystem import FileInfo
 from overhand_core.messages.status import Kept, KeptWork
-from overhand_core.plan.graph import Keeping
+from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.sizes import parse_size
 
 from . import entries
@@ -81,7 +81,7 @@ class EntryName(NamedTuple):
 
 
 class Shelf:
-    def __init__(self, keeping: Keeping) -> None:
+    def __init__(self, keeping: KeptWorkConfig) -> None:
         self.keeping = keeping
         self.folder = PrivateFolder(f"{keeping.folder}/v{entries.VERSION}")
         self.records = Records(self.folder)

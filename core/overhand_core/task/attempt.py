@@ -17,8 +17,8 @@ from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
     BucketsConfig,
     Conforming,
-    Partition,
     PartsConfig,
+    ReducePartition,
     SampleConfig,
     Span,
     Split,
@@ -88,7 +88,7 @@ class Attempt:
                 return TaskResult(sample=sample)
             case Conforming() as work, PartsConfig() as config:
                 return self._conform(work, config)
-            case Split() | Partition() as work, _:
+            case Split() | ReducePartition() as work, _:
                 return self._run_chain(work)
         raise AssertionError("validation lets no other stage through")
 
@@ -109,7 +109,7 @@ class Attempt:
         self.observed.steps = chain.steps
         return chain
 
-    def _run_chain(self, work: Split | Partition) -> TaskResult:
+    def _run_chain(self, work: Split | ReducePartition) -> TaskResult:
         chain, shedder, stopped_by = self._new_chain(), self.shedder, None
         self._let_it_be_cut(chain)
         with contextlib.ExitStack() as outputs:
@@ -147,7 +147,7 @@ class Attempt:
             shedder.slow_seconds = SLOW_CALL_SECONDS
 
     def _run_again_without(
-        self, bad_records: dict[int, dict[int, str]], work: Split | Partition
+        self, bad_records: dict[int, dict[int, str]], work: Split | ReducePartition
     ) -> TaskResult:
         every = {**self._assignment.bad_records, **bad_records}
         for number, writer in self._writers.items():
@@ -168,7 +168,7 @@ class Attempt:
             names.add(COUNTERS)
         return frozenset(names)
 
-    def _fill(self, sink: Sink, chain: Chain, work: Split | Partition) -> None:
+    def _fill(self, sink: Sink, chain: Chain, work: Split | ReducePartition) -> None:
         with contextlib.ExitStack() as stack:
             if isinstance(work, Split):
                 feeder = chain.feeder(sink, stack)

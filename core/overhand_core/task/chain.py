@@ -17,7 +17,7 @@ from overhand_core.inspection import code_called_by
 from overhand_core.kernel import Marking, Sink
 from overhand_core.plan.graph import Checkpoint, Phase, resource_id
 from overhand_core.plan.results import StepTally
-from overhand_core.plan.tasks import BucketsConfig, Partition, Span, Split, StepConfig
+from overhand_core.plan.tasks import BucketsConfig, ReducePartition, Span, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
 
 from .activity import Activity, Boundary
@@ -97,7 +97,7 @@ class Chain:
         return Feeder(mapper, self._marking, self._program.fresh_step, files)
 
     def reduce(
-        self, partition: Partition, shedder: Shedder, sink: Sink, stack: contextlib.ExitStack
+        self, partition: ReducePartition, shedder: Shedder, sink: Sink, stack: contextlib.ExitStack
     ) -> None:
         first = self.steps[0]
         sink = self._open_later_steps(sink, stack)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from overhand_core.errors import short
 from overhand_core.kernel import CallSink, Merger, Sink, encode_key, sift
 from overhand_core.plan.results import HotKey, PartitionSize
-from overhand_core.plan.tasks import BucketInput, KeyFilter, Partition
+from overhand_core.plan.tasks import BucketInput, KeyFilter, ReducePartition
 from overhand_core.shuffle.buckets import Run
 from overhand_core.shuffle.merging import merger_of
 from overhand_core.shuffle.scratch import Scratch
@@ -25,7 +25,7 @@ class Reducer:
 
     def __init__(
         self,
-        partition: Partition,
+        partition: ReducePartition,
         inputs: Sequence[tuple[BucketInput, Sequence[Run]]],
         shedder: Shedder,
     ) -> None:

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from overhand_core.messages.status import JobStatus, State, WorkerStatus
+from overhand_core.messages.status import JobReport, State, WorkerReport
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import FailureKind
 
@@ -26,8 +26,8 @@ _COUNTERS = {
 
 
 class MetricValues(NamedTuple):
-    jobs: list[JobStatus]
-    workers: list[WorkerStatus]
+    jobs: list[JobReport]
+    workers: list[WorkerReport]
     tallies: dict[tuple[str, ...], float]  # by a counter's name and then its labels
 
 

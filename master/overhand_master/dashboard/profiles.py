@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.profile.model import Frame, Profile, hot_lines, total_seconds
 from overhand_master.scheduler.job import JobRun
 
@@ -35,17 +35,17 @@ def live(job: JobRun) -> JobProfiles:
             "attempt": str(attempt),
             "phase": stage.spec.phase,
             "worker": stage.running[attempt].worker,
-            "seconds": sighting.still_seconds,
-            "stack": sighting.stack,
+            "seconds": live_profile.still_seconds,
+            "stack": live_profile.stack,
         }
         for stage in job.needed
-        for attempt, sighting in stage.profiler.sightings.items()
-        if sighting.still_seconds >= _STUCK_SECONDS
+        for attempt, live_profile in stage.profiler.live_profiles.items()
+        if live_profile.still_seconds >= _STUCK_SECONDS
     )
     return JobProfiles(job.profiles(), heapq.nlargest(_MOST_STUCK, still, itemgetter("seconds")))
 
 
-def view(status: JobStatus, snapshot: JobProfiles) -> dict[str, Any]:
+def view(status: JobReport, snapshot: JobProfiles) -> dict[str, Any]:
     stages = map(_stage_box, (stage.name for stage in status.profile), snapshot.profiles)
     return {
         "flames": _drawn(list(stages), _NARROWEST * total_seconds(status.profile)),

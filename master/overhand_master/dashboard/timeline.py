@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_master.journal.reader import BAR_COLUMNS, JournalReader
 from overhand_master.scheduler.rows import AttemptRow
 
@@ -13,7 +13,7 @@ _TIME_SLICES = 150
 
 
 def attempts(
-    journal: JournalReader, status: JobStatus, running: list[AttemptRow]
+    journal: JournalReader, status: JobReport, running: list[AttemptRow]
 ) -> dict[str, Any]:
     bars = journal.attempts(status.id, _MOST_DRAWN_ONE_BY_ONE + 1)
     unusual = journal.unusual_attempts(status.id, _MOST_UNUSUAL)

@@ -9,12 +9,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.messages.workers import Printed
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import Profile
 
-Value = TypeVar("Value", JobStatus, Outcome, Printed, Profile)
+Value = TypeVar("Value", JobReport, Outcome, Printed, Profile)
 
 
 class StoredStage(Struct):
@@ -175,7 +175,7 @@ class StoredPrinted(Struct):
 
 
 STORED_AS: dict[type, type[Struct]] = {
-    JobStatus: StoredStatus,
+    JobReport: StoredStatus,
     Outcome: StoredOutcome,
     Printed: StoredPrinted,
     Profile: StoredProfile,

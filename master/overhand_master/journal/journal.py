@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.messages.workers import Printed
 from overhand_core.plan.outcome import Outcome
 from overhand_master.scheduler.effects import Effects, Ended, Remove
@@ -83,12 +83,12 @@ class Journal(Database):
         for status, outcome, collected in self._select(query, job):
             if outcome is not None:
                 outcome = replace(self._decode(outcome, Outcome), is_collected=bool(collected))
-            return Ended(self._decode(status, JobStatus), outcome)
+            return Ended(self._decode(status, JobReport), outcome)
         return None
 
-    def statuses(self) -> list[JobStatus]:
+    def statuses(self) -> list[JobReport]:
         rows = self._select("status FROM history")
-        return [self._decode(status, JobStatus) for (status,) in rows]
+        return [self._decode(status, JobReport) for (status,) in rows]
 
     def ids(self) -> list[str]:
         return [job for (job,) in self._select("job FROM history")]

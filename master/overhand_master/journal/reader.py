@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from overhand_core.messages.status import JobStatus
+from overhand_core.messages.status import JobReport
 from overhand_core.messages.workers import Printed
 from overhand_core.profile.model import Profile
 
@@ -35,9 +35,9 @@ class JournalReader:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(f"SELECT {query}", parameters)]
 
-    def latest_jobs(self, most: int) -> list[JobStatus]:
+    def latest_jobs(self, most: int) -> list[JobReport]:
         rows = self._select("status FROM history ORDER BY rowid DESC LIMIT ?", most)
-        return [history.decode(row["status"], JobStatus) for row in rows]
+        return [history.decode(row["status"], JobReport) for row in rows]
 
     def attempts(self, job: str, most: int) -> list[Bar]:
         return self._select(f"{_BARS} LIMIT ?", job, most)

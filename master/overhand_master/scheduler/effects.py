@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 from overhand_core.messages.workers import ToWorker
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
@@ -43,7 +43,7 @@ class CleanUp(NamedTuple):
 
 
 class Ended(NamedTuple):
-    status: JobStatus
+    status: JobReport
     outcome: Outcome | None
     profiles: tuple[Profile, ...] = ()  # for each stage of the status
 

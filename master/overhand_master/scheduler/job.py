@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from overhand_core.api import counters
 from overhand_core.errors import Error
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 from overhand_core.messages.workers import Install, Location, StageInfo
 from overhand_core.plan.flow import flow_of, stage_title
 from overhand_core.plan.graph import reachable
@@ -15,7 +15,7 @@ from overhand_core.plan.outcome import stage_name
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId
-from overhand_core.profile.model import Profile, Sighting, StageProfile
+from overhand_core.profile.model import LiveProfile, Profile, ProfileSummary
 
 from .effects import Effects, Remove
 from .ending import JobEnding
@@ -226,7 +226,7 @@ class JobRun:
         worker = self.workers.by_id[stage.running[attempt].worker]
         self.standing.succeeded(worker, stage.tasks[attempt.index].failed_on, now)
         if result.profile:
-            stage.profiler.saw(attempt, Sighting(result.profile))
+            stage.profiler.saw(attempt, LiveProfile(result.profile))
         if result.remainder:
             stage.expect(attempt, None)
             slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with its own
@@ -290,7 +290,7 @@ class JobRun:
     def profiles(self) -> tuple[Profile, ...]:
         return tuple(stage.profiler.totals().profile() for stage in self.stages if stage.tasks)
 
-    def _summaries(self) -> tuple[StageProfile, ...]:
+    def _summaries(self) -> tuple[ProfileSummary, ...]:
         stages = (stage for stage in self.stages if stage.tasks)
         return tuple(
             stage.profiler.summary(stage_name(self.spec, stage.number)) for stage in stages
@@ -303,9 +303,9 @@ class JobRun:
             return "the workers to install its packages"
         return ""
 
-    def status(self, now: float) -> JobStatus:
+    def status(self, now: float) -> JobReport:
         outcome = self.ending.outcome if self.ending else None
-        return JobStatus(
+        return JobReport(
             self.id,
             self.spec.name,
             State.RUNNING if self._has_started else State.PENDING,

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from overhand_core.plan.graph import Phase, Stage
 from overhand_core.plan.tasks import AttemptId
-from overhand_core.profile.model import Profile, Sighting, StageProfile, total_seconds
+from overhand_core.profile.model import LiveProfile, Profile, ProfileSummary, total_seconds
 from overhand_core.profile.totals import ProfileTotals
 
 _IDLE_SECONDS_WORTH_A_WORD, _IDLE_SHARE_WORTH_A_WORD = 5, 0.4
@@ -17,23 +17,25 @@ _FIXED = {
 
 class StageProfiler:
     def __init__(self, spec: Stage) -> None:
-        self.sightings: dict[AttemptId, Sighting] = {}
+        self.live_profiles: dict[AttemptId, LiveProfile] = {}
         self.carries_state = False
         self.idle_seconds = 0.0  # of slots that had nothing to do while its tasks ran
         self._spec, self._ended = spec, ProfileTotals()
-        self._summary: StageProfile | None = None
+        self._summary: ProfileSummary | None = None
 
-    def saw(self, attempt: AttemptId, sighting: Sighting) -> None:
-        self.sightings[attempt], self._summary = sighting, None
-        self.carries_state |= sighting.carries_state
+    def saw(self, attempt: AttemptId, live_profile: LiveProfile) -> None:
+        self.live_profiles[attempt], self._summary = live_profile, None
+        self.carries_state |= live_profile.carries_state
 
     def peak_memory(self, attempt: AttemptId) -> int:
-        return self.sightings[attempt].profile.peak_memory if attempt in self.sightings else 0
+        return (
+            self.live_profiles[attempt].profile.peak_memory if attempt in self.live_profiles else 0
+        )
 
     def stopped(self, attempt: AttemptId) -> None:
         """However it ended, its time was spent."""
-        if sighting := self.sightings.pop(attempt, None):
-            self.include(sighting.profile)
+        if live_profile := self.live_profiles.pop(attempt, None):
+            self.include(live_profile.profile)
 
     def include(self, profile: Profile) -> None:
         self._ended.include(profile)
@@ -41,10 +43,13 @@ class StageProfiler:
 
     def totals(self) -> ProfileTotals:
         return ProfileTotals(
-            [self._ended.profile(), *(sighting.profile for sighting in self.sightings.values())]
+            [
+                self._ended.profile(),
+                *(live_profile.profile for live_profile in self.live_profiles.values()),
+            ]
         )
 
-    def summary(self, name: str) -> StageProfile:
+    def summary(self, name: str) -> ProfileSummary:
         self._summary = self._summary or self.totals().of_stage(name)
         worth = _IDLE_SHARE_WORTH_A_WORD * total_seconds([self._summary])
         if self.idle_seconds < max(worth, _IDLE_SECONDS_WORTH_A_WORD):

@@ -234,8 +234,8 @@ class Scheduler:
         if running := self._running(attempt):
             stage = self.jobs[attempt.job].stages[attempt.stage]
             stage.expect(attempt, progress.backlog)
-            if progress.sighting:
-                stage.profiler.saw(attempt, progress.sighting)
+            if progress.live_profile:
+                stage.profiler.saw(attempt, progress.live_profile)
             if progress.is_loading:
                 running.loaded_at = running.moved_at = now
             if running.fraction != progress.fraction:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from overhand_core import limits
-from overhand_core.messages.status import StageStatus
+from overhand_core.messages.status import StageReport
 from overhand_core.messages.workers import Kill
 from overhand_core.plan import outcome, placement
 from overhand_core.plan.graph import Stage
@@ -311,7 +311,7 @@ class StageRun:
         ]
         return FinishedStage(self.plan, results, loads, tuple(positions))
 
-    def status(self, now: float, title: str) -> StageStatus:
+    def status(self, now: float, title: str) -> StageReport:
         """Map outputs that go once the stage has finished do not move the bar back."""
         assert self._plan
         count = len(self.tasks)
@@ -321,7 +321,7 @@ class StageRun:
             under_way[attempt.index] = max(running.fraction, under_way.get(attempt.index, 0))
         shares = (fraction * self.tasks.piece(index).share for index, fraction in under_way.items())
         fraction = (self._share_done + sum(shares)) / len(self.plan.tasks)
-        return StageStatus(
+        return StageReport(
             self.spec.steps[0],
             self.spec.phase,
             count,

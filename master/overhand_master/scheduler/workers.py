@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from overhand_core.messages.status import WorkerState, WorkerStatus
+from overhand_core.messages.status import WorkerReport, WorkerState
 from overhand_core.messages.workers import Hello, StageInfo
 from overhand_core.packages.environment import Environment
 from overhand_core.plan.tasks import AttemptId
@@ -44,11 +44,11 @@ class Worker:
         if self.strikes >= _STRIKES:
             self.set_aside_until = now + min(self.strikes * _SECONDS_PER_STRIKE, _LONGEST_SET_ASIDE)
 
-    def status(self, state: WorkerState) -> WorkerStatus | None:
+    def status(self, state: WorkerState) -> WorkerReport | None:
         if not (hello := self.hello):
             return None
         busy = len(self.running)
-        return WorkerStatus(
+        return WorkerReport(
             self.id, hello.address, hello.slots, hello.memory, busy, state, *self.scratch
         )
 
@@ -62,7 +62,7 @@ class Workers:
     def __init__(self) -> None:
         self.by_id: dict[str, Worker] = {}
         self.idle: dict[str, Worker] = {}  # those with a free slot, longest without a task first
-        self._departed: deque[WorkerStatus] = deque(maxlen=10)
+        self._departed: deque[WorkerReport] = deque(maxlen=10)
         self.leaving: dict[str, Worker] = {}
         self._last_to_go: Worker | None = None
 
@@ -82,7 +82,7 @@ class Workers:
         return worker
 
     @property
-    def departed(self) -> list[WorkerStatus]:
+    def departed(self) -> list[WorkerReport]:
         """The last few that have gone and not come back."""
         latest = {status.id: status for status in self._departed}
         return [status for status in latest.values() if status.id not in self.by_id]
@@ -121,6 +121,6 @@ class Workers:
         if worker.free_slots > 0:
             self.idle[worker.id] = worker
 
-    def statuses(self, now: float) -> list[WorkerStatus]:
+    def statuses(self, now: float) -> list[WorkerReport]:
         connected = (worker for worker in self if worker.is_connected)
         return [status for worker in connected if (status := worker.status(worker.state(now)))]

@@ -10,7 +10,7 @@ from typing import Any
 from overhand_core.errors import ClusterError
 from overhand_core.files import store
 from overhand_core.messages.status import State
-from overhand_core.plan.graph import JobSpec, Keeping
+from overhand_core.plan.graph import JobSpec, KeptWorkConfig
 from overhand_core.plan.outcome import Outcome
 from overhand_master.journal import DiskTrouble, Journal
 from overhand_master.scheduler import Scheduler
@@ -28,7 +28,7 @@ from overhand_master.scheduler.job import JobRun
 
 from .connections import Connections
 from .holders import Holders
-from .job_files import JobFiles
+from .job_files import JobStorage
 from .kept_work import KeptWorkManager
 from .logs import Logs
 from .store import Store
@@ -43,7 +43,7 @@ class Driver:
     """Call `_settle` after telling the scheduler of anything."""
 
     def __init__(
-        self, journal: Journal, cluster_store: Store, keeping: Keeping | None = None
+        self, journal: Journal, cluster_store: Store, keeping: KeptWorkConfig | None = None
     ) -> None:
         self.journal, self.store = journal, cluster_store
         self._clock_offset = time.time() - time.monotonic()
@@ -54,8 +54,8 @@ class Driver:
             raise journal.damaged("the rows of an unfinished job do not fit together") from None
         self.tallies: defaultdict[tuple[str, ...], float] = defaultdict(float)  # for the metrics
         self._connections = Connections()
-        self._files = JobFiles(cluster_store)
-        self.kept = KeptWorkManager(keeping or Keeping(cluster_store.path(store.KEPT), 0))
+        self._files = JobStorage(cluster_store)
+        self.kept = KeptWorkManager(keeping or KeptWorkConfig(cluster_store.path(store.KEPT), 0))
         self._logs = Logs()
         self.holders = Holders()
         self._sweeper = Sweeper(cluster_store, self._users_of_the_store, self.now)

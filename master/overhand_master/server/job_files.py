@@ -17,7 +17,7 @@ from .store import Store
 log = logging.getLogger(__name__)
 
 
-class JobFiles:
+class JobStorage:
     def __init__(self, cluster_store: Store) -> None:
         self._store = cluster_store
         self._removing = asyncio.Lock()  # Removing a folder fails if its files go meanwhile.

@@ -210,14 +210,14 @@ class JobsService(JobsServicer):
                             await self._master.ending_of(job_id).wait()
                 update = self._master.update(job_id)
 
-    async def GetJob(self, request: pb.JobRequest, context: Context) -> pb.JobStatus:
+    async def GetJob(self, request: pb.JobRequest, context: Context) -> pb.JobReport:
         async with _explaining(context):
-            return to_message(self._master.status(request.id), pb.JobStatus)
+            return to_message(self._master.status(request.id), pb.JobReport)
 
     async def ListJobs(self, request: Empty, context: Context) -> pb.JobList:
         async with _explaining(context):
             statuses = self._master.statuses()
-        jobs = (to_message(status, pb.JobStatus) for status in statuses)
+        jobs = (to_message(status, pb.JobReport) for status in statuses)
         return await asyncio.to_thread(pb.JobList, jobs=jobs)
 
     async def Cancel(self, request: pb.JobRequest, context: Context) -> Empty:
@@ -263,7 +263,7 @@ class JobsService(JobsServicer):
 
     async def ListWorkers(self, request: Empty, context: Context) -> pb.WorkerList:
         statuses = self._master.scheduler.workers.statuses(self._master.now())
-        return pb.WorkerList(workers=[to_message(status, pb.WorkerStatus) for status in statuses])
+        return pb.WorkerList(workers=[to_message(status, pb.WorkerReport) for status in statuses])
 
     async def ListKept(self, request: Empty, context: Context) -> pb.Kept:
         return to_message(await self._master.kept.listed(is_clearing=False), pb.Kept)

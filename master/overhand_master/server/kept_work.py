@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from overhand_core.messages.status import Kept, State
-from overhand_core.plan.graph import JobSpec, Keeping
+from overhand_core.plan.graph import JobSpec, KeptWorkConfig
 from overhand_core.reuse.folders import TROUBLE
 from overhand_core.reuse.keeper import SECONDS_OF_A_QUICK_JOB
 from overhand_core.reuse.resuming import Registrar
@@ -23,7 +23,7 @@ class Unfinished(Protocol):
 
 
 class KeptWorkManager:
-    def __init__(self, keeping: Keeping) -> None:
+    def __init__(self, keeping: KeptWorkConfig) -> None:
         self._shelf = Shelf(keeping)
         self._registrar = Registrar(self._shelf)
         self._holding = asyncio.Lock()  # A job must not be held once it has ended.

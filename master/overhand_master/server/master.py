@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from overhand_core.errors import Error, UsageError
-from overhand_core.messages.status import JobStatus, Update
+from overhand_core.messages.status import JobReport, Update
 from overhand_core.messages.workers import FromWorker, Hello, Printed, Report
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.results import Failure, FailureKind
@@ -54,7 +54,7 @@ class Master(Driver):
         self.store.end_lease(job_id)
         self.cancel(job_id)
 
-    def status(self, job_id: str) -> JobStatus:
+    def status(self, job_id: str) -> JobReport:
         return self.update(job_id).status
 
     def update(self, job_id: str) -> Update:
@@ -70,10 +70,10 @@ class Master(Driver):
             raise UsageError(f"The cluster has no job {job_id[:100]!r}.")
         return self.update(matches[0])
 
-    def live_statuses(self) -> list[JobStatus]:
+    def live_statuses(self) -> list[JobReport]:
         return [job.status(self.now()) for job in self.scheduler.jobs.values()]
 
-    def statuses(self) -> list[JobStatus]:
+    def statuses(self) -> list[JobReport]:
         every = self.journal.statuses() + self.live_statuses()
         return sorted(
             (replace(status, profile=()) for status in every), key=attrgetter("submitted_at")

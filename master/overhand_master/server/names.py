@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 
-class Names:
+class WorkerNames:
     """`file` has the last number, so that a name means one process across the master's restarts."""
 
     def __init__(self, file: Path) -> None:

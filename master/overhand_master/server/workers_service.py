@@ -20,7 +20,7 @@ from overhand_proto.v1.workers_pb2_grpc import WorkersServicer
 from .connections import Outbox
 from .identity import Identity
 from .master import Master
-from .names import Names
+from .names import WorkerNames
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _MOST_IN_POST = 100
 
 
 class WorkersService(WorkersServicer):
-    def __init__(self, master: Master, identity: Identity, names: Names) -> None:
+    def __init__(self, master: Master, identity: Identity, names: WorkerNames) -> None:
         self._master, self._identity, self._names = master, identity, names
 
     async def Enrol(self, request: pb.Applicant, context: Context) -> pb.Enrolment:

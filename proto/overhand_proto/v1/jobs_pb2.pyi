@@ -322,7 +322,7 @@ class Update(_message.Message):
     cursor: _builtins.int
     """where to go on from in the job's log"""
     @_builtins.property
-    def status(self) -> Global___JobStatus: ...
+    def status(self) -> Global___JobReport: ...
     @_builtins.property
     def printed(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.Printed]: ...
     @_builtins.property
@@ -332,7 +332,7 @@ class Update(_message.Message):
     def __init__(
         self,
         *,
-        status: Global___JobStatus | None = ...,
+        status: Global___JobReport | None = ...,
         printed: _abc.Iterable[_tasks_pb2.Printed] | None = ...,
         cursor: _builtins.int = ...,
         outcome: Global___Outcome | None = ...,
@@ -353,11 +353,11 @@ class JobList(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobStatus]: ...
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobReport]: ...
     def __init__(
         self,
         *,
-        jobs: _abc.Iterable[Global___JobStatus] | None = ...,
+        jobs: _abc.Iterable[Global___JobReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -368,7 +368,7 @@ class JobList(_message.Message):
 Global___JobList: _TypeAlias = JobList  # noqa: Y015
 
 @_typing.final
-class JobStatus(_message.Message):
+class JobReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -414,7 +414,7 @@ class JobStatus(_message.Message):
     """why nothing is running, when that needs explaining"""
     error: _builtins.str
     @_builtins.property
-    def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___StageStatus]: ...
+    def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___StageReport]: ...
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """of the tasks that are done"""
@@ -426,7 +426,7 @@ class JobStatus(_message.Message):
         """if it is a pipeline"""
 
     @_builtins.property
-    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.StageProfile]:
+    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.ProfileSummary]:
         """for each of the stages, except in a JobList"""
 
     def __init__(
@@ -437,13 +437,13 @@ class JobStatus(_message.Message):
         state: Global___State.ValueType = ...,
         submitted_at: _builtins.float = ...,
         seconds: _builtins.float = ...,
-        stages: _abc.Iterable[Global___StageStatus] | None = ...,
+        stages: _abc.Iterable[Global___StageReport] | None = ...,
         waiting_for: _builtins.str = ...,
         error: _builtins.str = ...,
         counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         flow: _abc.Iterable[Global___FlowNode] | None = ...,
-        profile: _abc.Iterable[_profile_pb2.StageProfile] | None = ...,
+        profile: _abc.Iterable[_profile_pb2.ProfileSummary] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -451,7 +451,7 @@ class JobStatus(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JobStatus: _TypeAlias = JobStatus  # noqa: Y015
+Global___JobReport: _TypeAlias = JobReport  # noqa: Y015
 
 @_typing.final
 class FlowNode(_message.Message):
@@ -512,7 +512,7 @@ class FlowEdge(_message.Message):
 Global___FlowEdge: _TypeAlias = FlowEdge  # noqa: Y015
 
 @_typing.final
-class StageStatus(_message.Message):
+class StageReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STEP_FIELD_NUMBER: _builtins.int
@@ -566,7 +566,7 @@ class StageStatus(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___StageStatus: _TypeAlias = StageStatus  # noqa: Y015
+Global___StageReport: _TypeAlias = StageReport  # noqa: Y015
 
 @_typing.final
 class Outcome(_message.Message):
@@ -609,7 +609,7 @@ class Outcome(_message.Message):
         """lines on what was reused, and why the rest ran"""
 
     @_builtins.property
-    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.StageProfile]: ...
+    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.ProfileSummary]: ...
     def __init__(
         self,
         *,
@@ -622,7 +622,7 @@ class Outcome(_message.Message):
         other_outputs: _abc.Iterable[Global___Written] | None = ...,
         flow: _abc.Iterable[Global___FlowNode] | None = ...,
         reuse: _abc.Iterable[_builtins.str] | None = ...,
-        profile: _abc.Iterable[_profile_pb2.StageProfile] | None = ...,
+        profile: _abc.Iterable[_profile_pb2.ProfileSummary] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -723,11 +723,11 @@ class WorkerList(_message.Message):
 
     WORKERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkerStatus]: ...
+    def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkerReport]: ...
     def __init__(
         self,
         *,
-        workers: _abc.Iterable[Global___WorkerStatus] | None = ...,
+        workers: _abc.Iterable[Global___WorkerReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -738,7 +738,7 @@ class WorkerList(_message.Message):
 Global___WorkerList: _TypeAlias = WorkerList  # noqa: Y015
 
 @_typing.final
-class WorkerStatus(_message.Message):
+class WorkerReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -779,7 +779,7 @@ class WorkerStatus(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___WorkerStatus: _TypeAlias = WorkerStatus  # noqa: Y015
+Global___WorkerReport: _TypeAlias = WorkerReport  # noqa: Y015
 
 @_typing.final
 class DashboardTicket(_message.Message):

@@ -74,7 +74,7 @@ class JobsStub:
         self.GetJob = channel.unary_unary(
                 '/overhand.v1.Jobs/GetJob',
                 request_serializer=overhand__proto_dot_v1_dot_jobs__pb2.JobRequest.SerializeToString,
-                response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.JobStatus.FromString,
+                response_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.JobReport.FromString,
                 _registered_method=True)
         self.ListJobs = channel.unary_unary(
                 '/overhand.v1.Jobs/ListJobs',
@@ -294,7 +294,7 @@ def add_JobsServicer_to_server(servicer, server):
             'GetJob': grpc.unary_unary_rpc_method_handler(
                     servicer.GetJob,
                     request_deserializer=overhand__proto_dot_v1_dot_jobs__pb2.JobRequest.FromString,
-                    response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.JobStatus.SerializeToString,
+                    response_serializer=overhand__proto_dot_v1_dot_jobs__pb2.JobReport.SerializeToString,
             ),
             'ListJobs': grpc.unary_unary_rpc_method_handler(
                     servicer.ListJobs,
@@ -562,7 +562,7 @@ class Jobs:
             target,
             '/overhand.v1.Jobs/GetJob',
             overhand__proto_dot_v1_dot_jobs__pb2.JobRequest.SerializeToString,
-            overhand__proto_dot_v1_dot_jobs__pb2.JobStatus.FromString,
+            overhand__proto_dot_v1_dot_jobs__pb2.JobReport.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,7 +46,7 @@ class JobsStub:
     """A job that cannot run is refused with INVALID_ARGUMENT. The same id again is harmless."""
     Watch: _grpc.UnaryStreamMultiCallable[_jobs_pb2.JobRequest, _jobs_pb2.Update]
     """Ends once the job has ended and all of its log has been sent."""
-    GetJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.JobRequest, _jobs_pb2.JobStatus]
+    GetJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.JobRequest, _jobs_pb2.JobReport]
     ListJobs: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.JobList]
     """The unfinished jobs and the latest finished ones, oldest first."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.JobRequest, _empty_pb2.Empty]
@@ -82,7 +82,7 @@ class JobsAsyncStub(JobsStub):
     """A job that cannot run is refused with INVALID_ARGUMENT. The same id again is harmless."""
     Watch: _aio.UnaryStreamMultiCallable[_jobs_pb2.JobRequest, _jobs_pb2.Update]  # type: ignore[assignment]
     """Ends once the job has ended and all of its log has been sent."""
-    GetJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.JobRequest, _jobs_pb2.JobStatus]  # type: ignore[assignment]
+    GetJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.JobRequest, _jobs_pb2.JobReport]  # type: ignore[assignment]
     ListJobs: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.JobList]  # type: ignore[assignment]
     """The unfinished jobs and the latest finished ones, oldest first."""
     Cancel: _aio.UnaryUnaryMultiCallable[_jobs_pb2.JobRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -163,7 +163,7 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _jobs_pb2.JobRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_jobs_pb2.JobStatus, _abc.Awaitable[_jobs_pb2.JobStatus]]: ...
+    ) -> _typing.Union[_jobs_pb2.JobReport, _abc.Awaitable[_jobs_pb2.JobReport]]: ...
 
     @_abc_1.abstractmethod
     def ListJobs(

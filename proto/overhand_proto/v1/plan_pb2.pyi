@@ -199,7 +199,7 @@ class JobSpec(_message.Message):
         """These and `output` must then all have names."""
 
     @_builtins.property
-    def keeping(self) -> Global___Keeping:
+    def keeping(self) -> Global___KeptWorkConfig:
         """The master sets it."""
 
     @_builtins.property
@@ -227,7 +227,7 @@ class JobSpec(_message.Message):
         reuse: _builtins.bool = ...,
         resume: _builtins.str = ...,
         may_be_another: _builtins.bool = ...,
-        keeping: Global___Keeping | None = ...,
+        keeping: Global___KeptWorkConfig | None = ...,
         shipments: _abc.Iterable[Global___Shipment] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         process: Global___ProcessStamps | None = ...,
@@ -451,7 +451,7 @@ class Environment(_message.Message):
 Global___Environment: _TypeAlias = Environment  # noqa: Y015
 
 @_typing.final
-class Keeping(_message.Message):
+class KeptWorkConfig(_message.Message):
     """Where a job's finished tasks are kept, and looked for."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -487,7 +487,7 @@ class Keeping(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Keeping: _TypeAlias = Keeping  # noqa: Y015
+Global___KeptWorkConfig: _TypeAlias = KeptWorkConfig  # noqa: Y015
 
 @_typing.final
 class Resumed(_message.Message):

@@ -113,7 +113,7 @@ class Profile(_message.Message):
 Global___Profile: _TypeAlias = Profile  # noqa: Y015
 
 @_typing.final
-class Sighting(_message.Message):
+class LiveProfile(_message.Message):
     """A running attempt, as it was last seen."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -146,7 +146,7 @@ class Sighting(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Sighting: _TypeAlias = Sighting  # noqa: Y015
+Global___LiveProfile: _TypeAlias = LiveProfile  # noqa: Y015
 
 @_typing.final
 class HotLine(_message.Message):
@@ -179,7 +179,7 @@ class HotLine(_message.Message):
 Global___HotLine: _TypeAlias = HotLine  # noqa: Y015
 
 @_typing.final
-class StageProfile(_message.Message):
+class ProfileSummary(_message.Message):
     """Times are in seconds, summed over the stage's attempts."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -218,4 +218,4 @@ class StageProfile(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___StageProfile: _TypeAlias = StageProfile  # noqa: Y015
+Global___ProfileSummary: _TypeAlias = ProfileSummary  # noqa: Y015

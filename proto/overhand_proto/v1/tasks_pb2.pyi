@@ -143,7 +143,7 @@ class Task(_message.Message):
     @_builtins.property
     def split(self) -> Global___Split: ...
     @_builtins.property
-    def partition(self) -> Global___Partition: ...
+    def partition(self) -> Global___ReducePartition: ...
     @_builtins.property
     def conforming(self) -> Global___Conforming: ...
     @_builtins.property
@@ -157,7 +157,7 @@ class Task(_message.Message):
         *,
         attempt: Global___AttemptId | None = ...,
         split: Global___Split | None = ...,
-        partition: Global___Partition | None = ...,
+        partition: Global___ReducePartition | None = ...,
         conforming: Global___Conforming | None = ...,
         span: Global___Span | None = ...,
         may_shed: _builtins.bool = ...,
@@ -254,7 +254,7 @@ class FileRange(_message.Message):
 Global___FileRange: _TypeAlias = FileRange  # noqa: Y015
 
 @_typing.final
-class Partition(_message.Message):
+class ReducePartition(_message.Message):
     """The work of a reducer: these buckets of every map of every input."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -289,7 +289,7 @@ class Partition(_message.Message):
     _WhichOneofArgType__portion: _TypeAlias = _typing.Literal["_portion", b"_portion"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__portion) -> _WhichOneofReturnType__portion | None: ...
 
-Global___Partition: _TypeAlias = Partition  # noqa: Y015
+Global___ReducePartition: _TypeAlias = ReducePartition  # noqa: Y015
 
 @_typing.final
 class Portion(_message.Message):
@@ -472,7 +472,7 @@ class StageConfig(_message.Message):
     @_builtins.property
     def bucket_inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___BucketInput]: ...
     @_builtins.property
-    def keeping(self) -> _plan_pb2.Keeping: ...
+    def keeping(self) -> _plan_pb2.KeptWorkConfig: ...
     @_builtins.property
     def fingerprint(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """as in the Stage, if later jobs may reuse its tasks"""
@@ -499,7 +499,7 @@ class StageConfig(_message.Message):
         bundle: _builtins.str = ...,
         skipped_to: _builtins.str = ...,
         uses_tables: _builtins.bool = ...,
-        keeping: _plan_pb2.Keeping | None = ...,
+        keeping: _plan_pb2.KeptWorkConfig | None = ...,
         name: _builtins.str = ...,
         outline: _builtins.str = ...,
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,

@@ -29,7 +29,7 @@ from overhand_proto.v1 import shuffle_pb2 as overhand__proto_dot_v1_dot_shuffle_
 from overhand_proto.v1 import tasks_pb2 as overhand__proto_dot_v1_dot_tasks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1foverhand_proto/v1/workers.proto\x12\x0boverhand.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1coverhand_proto/v1/plan.proto\x1a\x1foverhand_proto/v1/profile.proto\x1a\x1foverhand_proto/v1/shuffle.proto\x1a\x1doverhand_proto/v1/tasks.proto\"(\n\tApplicant\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06worker\x18\x02 \x01(\t\"y\n\tEnrolment\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\t\x12\x13\n\x0bprivate_key\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12\x12\n\ncluster_id\x18\x05 \x01(\t\x12\x0e\n\x06worker\x18\x06 \x01(\t\"\x1a\n\x05Peers\x12\x11\n\taddresses\x18\x01 \x03(\t\"\xe2\x02\n\nFromWorker\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.overhand.v1.HelloH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.overhand.v1.ReportH\x00\x12+\n\theartbeat\x18\x03 \x01(\x0b\x32\x16.overhand.v1.HeartbeatH\x00\x12\'\n\x07printed\x18\x04 \x01(\x0b\x32\x14.overhand.v1.PrintedH\x00\x12+\n\tforgotten\x18\x05 \x01(\x0b\x32\x16.overhand.v1.ForgottenH\x00\x12\'\n\x07leaving\x18\x06 \x01(\x0b\x32\x14.overhand.v1.LeavingH\x00\x12\'\n\x07\x61\x64opted\x18\x07 \x01(\x0b\x32\x14.overhand.v1.AdoptedH\x00\x12+\n\tinstalled\x18\x08 \x01(\x0b\x32\x16.overhand.v1.InstalledH\x00\x42\x06\n\x04kind\"\x90\x02\n\x05Hello\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0e\n\x06memory\x18\x04 \x01(\x04\x12\x0e\n\x06python\x18\x05 \x01(\t\x12(\n\x08\x61ttempts\x18\x06 \x03(\x0b\x32\x16.overhand.v1.AttemptId\x12\'\n\x07outputs\x18\x07 \x03(\x0b\x32\x16.overhand.v1.AttemptId\x12\x0c\n\x04jobs\x18\x08 \x03(\t\x12\x12\n\nis_leaving\x18\t \x01(\x08\x12\x32\n\x0b\x65nvironment\x18\n \x01(\x0b\x32\x18.overhand.v1.EnvironmentH\x00\x88\x01\x01\x42\x0e\n\x0c_environment\"\x8f\x01\n\x06Report\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12)\n\x06result\x18\x02 \x01(\x0b\x32\x17.overhand.v1.TaskResultH\x00\x12\'\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.overhand.v1.FailureH\x00\x42\x08\n\x06\x65nding\"h\n\tHeartbeat\x12.\n\x08progress\x18\x01 \x03(\x0b\x32\x1c.overhand.v1.AttemptProgress\x12\x15\n\rscratch_bytes\x18\x02 \x01(\x04\x12\x14\n\x0cscratch_free\x18\x03 \x01(\x04\"\xd3\x01\n\x0f\x41ttemptProgress\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12\x10\n\x08\x66raction\x18\x02 \x01(\x01\x12*\n\x07\x62\x61\x63klog\x18\x03 \x01(\x0b\x32\x14.overhand.v1.BacklogH\x00\x88\x01\x01\x12\x12\n\nis_loading\x18\x04 \x01(\x08\x12,\n\x08sighting\x18\x05 \x01(\x0b\x32\x15.overhand.v1.SightingH\x01\x88\x01\x01\x42\n\n\x08_backlogB\x0b\n\t_sighting\"*\n\x07\x42\x61\x63klog\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\x12\x0e\n\x06pieces\x18\x02 \x01(\r\"*\n\tForgotten\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08warnings\x18\x02 \x03(\t\"\x18\n\tInstalled\x12\x0b\n\x03job\x18\x01 \x01(\t\"\t\n\x07Leaving\"C\n\x07\x41\x64opted\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12\x0f\n\x07is_held\x18\x02 \x01(\x08\"/\n\x04Post\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.overhand.v1.ToWorker\"\x99\x03\n\x08ToWorker\x12,\n\nstage_info\x18\x01 \x01(\x0b\x32\x16.overhand.v1.StageInfoH\x00\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x11.overhand.v1.TaskH\x00\x12\'\n\x07receipt\x18\x03 \x01(\x0b\x32\x14.overhand.v1.ReceiptH\x00\x12!\n\x04kill\x18\x04 \x01(\x0b\x32\x11.overhand.v1.KillH\x00\x12\'\n\x07release\x18\x05 \x01(\x0b\x32\x14.overhand.v1.ReleaseH\x00\x12%\n\x06\x66orget\x18\x06 \x01(\x0b\x32\x13.overhand.v1.ForgetH\x00\x12#\n\x05\x61\x64opt\x18\x07 \x01(\x0b\x32\x12.overhand.v1.AdoptH\x00\x12\'\n\x07\x64ismiss\x18\x08 \x01(\x0b\x32\x14.overhand.v1.DismissH\x00\x12!\n\x04shed\x18\t \x01(\x0b\x32\x11.overhand.v1.ShedH\x00\x12\'\n\x07install\x18\n \x01(\x0b\x32\x14.overhand.v1.InstallH\x00\x42\x06\n\x04kind\"@\n\x07Install\x12\x0b\n\x03job\x18\x01 \x01(\t\x12(\n\tshipments\x18\x02 \x03(\x0b\x32\x15.overhand.v1.Shipment\"{\n\tStageInfo\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\r\x12(\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.overhand.v1.StageConfig\x12(\n\tlocations\x18\x04 \x03(\x0b\x32\x15.overhand.v1.Location\"Y\n\x08Location\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0e\n\x06worker\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0c\n\x04maps\x18\x04 \x03(\r\x12\x0f\n\x07serials\x18\x05 \x03(\r\"@\n\x07Receipt\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12\x0c\n\x04keep\x18\x02 \x01(\x08\"/\n\x04Kill\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\"/\n\x04Shed\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\"3\n\x07Release\x12(\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x16.overhand.v1.AttemptId\"?\n\x06\x46orget\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07is_over\x18\x02 \x01(\x08\x12\x17\n\x0fseconds_to_keep\x18\x03 \x01(\x01\"R\n\x05\x41\x64opt\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12(\n\x08\x61ttempts\x18\x03 \x03(\x0b\x32\x16.overhand.v1.AttemptId\"\t\n\x07\x44ismiss2\xea\x01\n\x07Workers\x12\x37\n\x05\x45nrol\x12\x16.overhand.v1.Applicant\x1a\x16.overhand.v1.Enrolment\x12\x37\n\tListPeers\x12\x16.google.protobuf.Empty\x1a\x12.overhand.v1.Peers\x12\x33\n\x05Probe\x12\x14.overhand.v1.Address\x1a\x14.overhand.v1.Reached\x12\x38\n\x06\x41ttach\x12\x17.overhand.v1.FromWorker\x1a\x11.overhand.v1.Post(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1foverhand_proto/v1/workers.proto\x12\x0boverhand.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1coverhand_proto/v1/plan.proto\x1a\x1foverhand_proto/v1/profile.proto\x1a\x1foverhand_proto/v1/shuffle.proto\x1a\x1doverhand_proto/v1/tasks.proto\"(\n\tApplicant\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06worker\x18\x02 \x01(\t\"y\n\tEnrolment\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\t\x12\x13\n\x0bprivate_key\x18\x03 \x01(\t\x12\r\n\x05store\x18\x04 \x01(\t\x12\x12\n\ncluster_id\x18\x05 \x01(\t\x12\x0e\n\x06worker\x18\x06 \x01(\t\"\x1a\n\x05Peers\x12\x11\n\taddresses\x18\x01 \x03(\t\"\xe2\x02\n\nFromWorker\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.overhand.v1.HelloH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.overhand.v1.ReportH\x00\x12+\n\theartbeat\x18\x03 \x01(\x0b\x32\x16.overhand.v1.HeartbeatH\x00\x12\'\n\x07printed\x18\x04 \x01(\x0b\x32\x14.overhand.v1.PrintedH\x00\x12+\n\tforgotten\x18\x05 \x01(\x0b\x32\x16.overhand.v1.ForgottenH\x00\x12\'\n\x07leaving\x18\x06 \x01(\x0b\x32\x14.overhand.v1.LeavingH\x00\x12\'\n\x07\x61\x64opted\x18\x07 \x01(\x0b\x32\x14.overhand.v1.AdoptedH\x00\x12+\n\tinstalled\x18\x08 \x01(\x0b\x32\x16.overhand.v1.InstalledH\x00\x42\x06\n\x04kind\"\x90\x02\n\x05Hello\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0e\n\x06memory\x18\x04 \x01(\x04\x12\x0e\n\x06python\x18\x05 \x01(\t\x12(\n\x08\x61ttempts\x18\x06 \x03(\x0b\x32\x16.overhand.v1.AttemptId\x12\'\n\x07outputs\x18\x07 \x03(\x0b\x32\x16.overhand.v1.AttemptId\x12\x0c\n\x04jobs\x18\x08 \x03(\t\x12\x12\n\nis_leaving\x18\t \x01(\x08\x12\x32\n\x0b\x65nvironment\x18\n \x01(\x0b\x32\x18.overhand.v1.EnvironmentH\x00\x88\x01\x01\x42\x0e\n\x0c_environment\"\x8f\x01\n\x06Report\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12)\n\x06result\x18\x02 \x01(\x0b\x32\x17.overhand.v1.TaskResultH\x00\x12\'\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.overhand.v1.FailureH\x00\x42\x08\n\x06\x65nding\"h\n\tHeartbeat\x12.\n\x08progress\x18\x01 \x03(\x0b\x32\x1c.overhand.v1.AttemptProgress\x12\x15\n\rscratch_bytes\x18\x02 \x01(\x04\x12\x14\n\x0cscratch_free\x18\x03 \x01(\x04\"\xde\x01\n\x0f\x41ttemptProgress\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12\x10\n\x08\x66raction\x18\x02 \x01(\x01\x12*\n\x07\x62\x61\x63klog\x18\x03 \x01(\x0b\x32\x14.overhand.v1.BacklogH\x00\x88\x01\x01\x12\x12\n\nis_loading\x18\x04 \x01(\x08\x12\x33\n\x0clive_profile\x18\x05 \x01(\x0b\x32\x18.overhand.v1.LiveProfileH\x01\x88\x01\x01\x42\n\n\x08_backlogB\x0f\n\r_live_profile\"*\n\x07\x42\x61\x63klog\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\x12\x0e\n\x06pieces\x18\x02 \x01(\r\"*\n\tForgotten\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08warnings\x18\x02 \x03(\t\"\x18\n\tInstalled\x12\x0b\n\x03job\x18\x01 \x01(\t\"\t\n\x07Leaving\"C\n\x07\x41\x64opted\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12\x0f\n\x07is_held\x18\x02 \x01(\x08\"/\n\x04Post\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.overhand.v1.ToWorker\"\x99\x03\n\x08ToWorker\x12,\n\nstage_info\x18\x01 \x01(\x0b\x32\x16.overhand.v1.StageInfoH\x00\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x11.overhand.v1.TaskH\x00\x12\'\n\x07receipt\x18\x03 \x01(\x0b\x32\x14.overhand.v1.ReceiptH\x00\x12!\n\x04kill\x18\x04 \x01(\x0b\x32\x11.overhand.v1.KillH\x00\x12\'\n\x07release\x18\x05 \x01(\x0b\x32\x14.overhand.v1.ReleaseH\x00\x12%\n\x06\x66orget\x18\x06 \x01(\x0b\x32\x13.overhand.v1.ForgetH\x00\x12#\n\x05\x61\x64opt\x18\x07 \x01(\x0b\x32\x12.overhand.v1.AdoptH\x00\x12\'\n\x07\x64ismiss\x18\x08 \x01(\x0b\x32\x14.overhand.v1.DismissH\x00\x12!\n\x04shed\x18\t \x01(\x0b\x32\x11.overhand.v1.ShedH\x00\x12\'\n\x07install\x18\n \x01(\x0b\x32\x14.overhand.v1.InstallH\x00\x42\x06\n\x04kind\"@\n\x07Install\x12\x0b\n\x03job\x18\x01 \x01(\t\x12(\n\tshipments\x18\x02 \x03(\x0b\x32\x15.overhand.v1.Shipment\"{\n\tStageInfo\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\r\x12(\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.overhand.v1.StageConfig\x12(\n\tlocations\x18\x04 \x03(\x0b\x32\x15.overhand.v1.Location\"Y\n\x08Location\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0e\n\x06worker\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0c\n\x04maps\x18\x04 \x03(\r\x12\x0f\n\x07serials\x18\x05 \x03(\r\"@\n\x07Receipt\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\x12\x0c\n\x04keep\x18\x02 \x01(\x08\"/\n\x04Kill\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\"/\n\x04Shed\x12\'\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x16.overhand.v1.AttemptId\"3\n\x07Release\x12(\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x16.overhand.v1.AttemptId\"?\n\x06\x46orget\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07is_over\x18\x02 \x01(\x08\x12\x17\n\x0fseconds_to_keep\x18\x03 \x01(\x01\"R\n\x05\x41\x64opt\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12(\n\x08\x61ttempts\x18\x03 \x03(\x0b\x32\x16.overhand.v1.AttemptId\"\t\n\x07\x44ismiss2\xea\x01\n\x07Workers\x12\x37\n\x05\x45nrol\x12\x16.overhand.v1.Applicant\x1a\x16.overhand.v1.Enrolment\x12\x37\n\tListPeers\x12\x16.google.protobuf.Empty\x1a\x12.overhand.v1.Peers\x12\x33\n\x05Probe\x12\x14.overhand.v1.Address\x1a\x14.overhand.v1.Reached\x12\x38\n\x06\x41ttach\x12\x17.overhand.v1.FromWorker\x1a\x11.overhand.v1.Post(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,41 +51,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEARTBEAT']._serialized_start=1175
   _globals['_HEARTBEAT']._serialized_end=1279
   _globals['_ATTEMPTPROGRESS']._serialized_start=1282
-  _globals['_ATTEMPTPROGRESS']._serialized_end=1493
-  _globals['_BACKLOG']._serialized_start=1495
-  _globals['_BACKLOG']._serialized_end=1537
-  _globals['_FORGOTTEN']._serialized_start=1539
-  _globals['_FORGOTTEN']._serialized_end=1581
-  _globals['_INSTALLED']._serialized_start=1583
-  _globals['_INSTALLED']._serialized_end=1607
-  _globals['_LEAVING']._serialized_start=1609
-  _globals['_LEAVING']._serialized_end=1618
-  _globals['_ADOPTED']._serialized_start=1620
-  _globals['_ADOPTED']._serialized_end=1687
-  _globals['_POST']._serialized_start=1689
-  _globals['_POST']._serialized_end=1736
-  _globals['_TOWORKER']._serialized_start=1739
-  _globals['_TOWORKER']._serialized_end=2148
-  _globals['_INSTALL']._serialized_start=2150
-  _globals['_INSTALL']._serialized_end=2214
-  _globals['_STAGEINFO']._serialized_start=2216
-  _globals['_STAGEINFO']._serialized_end=2339
-  _globals['_LOCATION']._serialized_start=2341
-  _globals['_LOCATION']._serialized_end=2430
-  _globals['_RECEIPT']._serialized_start=2432
-  _globals['_RECEIPT']._serialized_end=2496
-  _globals['_KILL']._serialized_start=2498
-  _globals['_KILL']._serialized_end=2545
-  _globals['_SHED']._serialized_start=2547
-  _globals['_SHED']._serialized_end=2594
-  _globals['_RELEASE']._serialized_start=2596
-  _globals['_RELEASE']._serialized_end=2647
-  _globals['_FORGET']._serialized_start=2649
-  _globals['_FORGET']._serialized_end=2712
-  _globals['_ADOPT']._serialized_start=2714
-  _globals['_ADOPT']._serialized_end=2796
-  _globals['_DISMISS']._serialized_start=2798
-  _globals['_DISMISS']._serialized_end=2807
-  _globals['_WORKERS']._serialized_start=2810
-  _globals['_WORKERS']._serialized_end=3044
+  _globals['_ATTEMPTPROGRESS']._serialized_end=1504
+  _globals['_BACKLOG']._serialized_start=1506
+  _globals['_BACKLOG']._serialized_end=1548
+  _globals['_FORGOTTEN']._serialized_start=1550
+  _globals['_FORGOTTEN']._serialized_end=1592
+  _globals['_INSTALLED']._serialized_start=1594
+  _globals['_INSTALLED']._serialized_end=1618
+  _globals['_LEAVING']._serialized_start=1620
+  _globals['_LEAVING']._serialized_end=1629
+  _globals['_ADOPTED']._serialized_start=1631
+  _globals['_ADOPTED']._serialized_end=1698
+  _globals['_POST']._serialized_start=1700
+  _globals['_POST']._serialized_end=1747
+  _globals['_TOWORKER']._serialized_start=1750
+  _globals['_TOWORKER']._serialized_end=2159
+  _globals['_INSTALL']._serialized_start=2161
+  _globals['_INSTALL']._serialized_end=2225
+  _globals['_STAGEINFO']._serialized_start=2227
+  _globals['_STAGEINFO']._serialized_end=2350
+  _globals['_LOCATION']._serialized_start=2352
+  _globals['_LOCATION']._serialized_end=2441
+  _globals['_RECEIPT']._serialized_start=2443
+  _globals['_RECEIPT']._serialized_end=2507
+  _globals['_KILL']._serialized_start=2509
+  _globals['_KILL']._serialized_end=2556
+  _globals['_SHED']._serialized_start=2558
+  _globals['_SHED']._serialized_end=2605
+  _globals['_RELEASE']._serialized_start=2607
+  _globals['_RELEASE']._serialized_end=2658
+  _globals['_FORGET']._serialized_start=2660
+  _globals['_FORGET']._serialized_end=2723
+  _globals['_ADOPT']._serialized_start=2725
+  _globals['_ADOPT']._serialized_end=2807
+  _globals['_DISMISS']._serialized_start=2809
+  _globals['_DISMISS']._serialized_end=2818
+  _globals['_WORKERS']._serialized_start=2821
+  _globals['_WORKERS']._serialized_end=3055
 # @@protoc_insertion_point(module_scope)

@@ -289,7 +289,7 @@ class AttemptProgress(_message.Message):
     FRACTION_FIELD_NUMBER: _builtins.int
     BACKLOG_FIELD_NUMBER: _builtins.int
     IS_LOADING_FIELD_NUMBER: _builtins.int
-    SIGHTING_FIELD_NUMBER: _builtins.int
+    LIVE_PROFILE_FIELD_NUMBER: _builtins.int
     fraction: _builtins.float
     """from 0 to 1"""
     is_loading: _builtins.bool
@@ -301,7 +301,7 @@ class AttemptProgress(_message.Message):
         """if it has enough left to be worth shedding"""
 
     @_builtins.property
-    def sighting(self) -> _profile_pb2.Sighting:
+    def live_profile(self) -> _profile_pb2.LiveProfile:
         """if there is a new one, which is about once a second"""
 
     def __init__(
@@ -311,20 +311,20 @@ class AttemptProgress(_message.Message):
         fraction: _builtins.float = ...,
         backlog: Global___Backlog | None = ...,
         is_loading: _builtins.bool = ...,
-        sighting: _profile_pb2.Sighting | None = ...,
+        live_profile: _profile_pb2.LiveProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_backlog", b"_backlog", "_sighting", b"_sighting", "attempt", b"attempt", "backlog", b"backlog", "sighting", b"sighting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backlog", b"_backlog", "_live_profile", b"_live_profile", "attempt", b"attempt", "backlog", b"backlog", "live_profile", b"live_profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backlog", b"_backlog", "_sighting", b"_sighting", "attempt", b"attempt", "backlog", b"backlog", "fraction", b"fraction", "is_loading", b"is_loading", "sighting", b"sighting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backlog", b"_backlog", "_live_profile", b"_live_profile", "attempt", b"attempt", "backlog", b"backlog", "fraction", b"fraction", "is_loading", b"is_loading", "live_profile", b"live_profile"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__backlog: _TypeAlias = _typing.Literal["backlog"]  # noqa: Y015
     _WhichOneofArgType__backlog: _TypeAlias = _typing.Literal["_backlog", b"_backlog"]  # noqa: Y015
-    _WhichOneofReturnType__sighting: _TypeAlias = _typing.Literal["sighting"]  # noqa: Y015
-    _WhichOneofArgType__sighting: _TypeAlias = _typing.Literal["_sighting", b"_sighting"]  # noqa: Y015
+    _WhichOneofReturnType__live_profile: _TypeAlias = _typing.Literal["live_profile"]  # noqa: Y015
+    _WhichOneofArgType__live_profile: _TypeAlias = _typing.Literal["_live_profile", b"_live_profile"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__backlog) -> _WhichOneofReturnType__backlog | None: ...
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__sighting) -> _WhichOneofReturnType__sighting | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__live_profile) -> _WhichOneofReturnType__live_profile | None: ...
 
 Global___AttemptProgress: _TypeAlias = AttemptProgress  # noqa: Y015
 

@@ -14,7 +14,7 @@ from overhand import agg
 from overhand._cluster import transfer
 from overhand._cluster.link import Link
 from overhand_core.files.descriptions import Output
-from overhand_core.messages.status import JobStatus, State
+from overhand_core.messages.status import JobReport, State
 from overhand_core.plan.outcome import Outcome
 from overhand_master.journal import journal
 from overhand_master.scheduler.effects import Effects, Ended
@@ -149,7 +149,7 @@ def test_the_history_never_forgets_a_cache_that_is_held(monkeypatch):
     book = journal.Journal(":memory:")
     cache = Outcome((), (), Output(is_in_store=True, is_cache=True, holder="ann"))
     for job, outcome in [("a", cache), ("b", None), ("c", None)]:
-        book.write(Effects(ended=[Ended(JobStatus(job, job, State.SUCCEEDED, 0), outcome)]))
+        book.write(Effects(ended=[Ended(JobReport(job, job, State.SUCCEEDED, 0), outcome)]))
     assert (book.uncollected(), book.caches()) == (["a"], {"a": "ann"})
     book.mark_collected("a", is_synced=False)
     assert (book.uncollected(), book.caches()) == ([], {})

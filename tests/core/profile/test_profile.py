@@ -22,7 +22,7 @@ from overhand._results.summary import profile_lines
 from overhand_core.kernel import Buffer
 from overhand_core.profile import threads
 from overhand_core.profile.meters import MemoryGauge
-from overhand_core.profile.model import Frame, HotLine, StageProfile
+from overhand_core.profile.model import Frame, HotLine, ProfileSummary
 from overhand_core.profile.sampler import Sampler
 from overhand_core.profile.totals import MOST_STACKS, CallPath, ProfileTotals
 from overhand_master.server.names import Names
@@ -211,7 +211,7 @@ def test_totals_stay_small_and_lose_no_time():
 def test_the_summary_names_a_line_when_it_matters_and_as_text():
     def summary(seconds, hot):
         line = HotLine("job.py:1", "print('\x1b[2J')", hot, 0)
-        return "\n".join(profile_lines([StageProfile("map", seconds, 0, 0, 1, (line,))]))
+        return "\n".join(profile_lines([ProfileSummary("map", seconds, 0, 0, 1, (line,))]))
 
     assert r"90% job.py:1  print('\x1b[2J')" in summary(10, 9)
     assert "job.py" not in summary(10, 1)

@@ -12,7 +12,7 @@ import pytest
 import overhand
 from overhand import Pairs, RangePartitioner, descending
 from overhand_core.files.descriptions import InputFile
-from overhand_core.plan.graph import Keeping
+from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.plan.splits import plan_steady_splits
 from overhand_core.reuse import shelf
 from support.jobs import Gate
@@ -327,7 +327,7 @@ def tasks_kept(client, name):
 def test_the_work_of_a_failed_job_goes_after_a_day(kept, write, ledger):
     with pytest.raises(ValueError, match="resume"):
         overhand.run(Totals(ledger), write("a", "x 1\nx y\n"), inline=True, split_size=3)
-    own = shelf.Shelf(Keeping(str(kept), 1 << 30))
+    own = shelf.Shelf(KeptWorkConfig(str(kept), 1 << 30))
     for hours, rows in ((23, 1), (25, 0)):
         for path in kept.rglob("*"):
             os.utime(path, (at := time.time() - hours * 3600, at))

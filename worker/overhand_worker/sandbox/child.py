@@ -23,7 +23,7 @@ from overhand_core.code.program import Program
 from overhand_core.packages import sites
 from overhand_core.plan.results import Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId
-from overhand_core.profile.model import Sighting
+from overhand_core.profile.model import LiveProfile
 from overhand_core.profile.sampler import Sampler
 from overhand_core.reuse import watching
 from overhand_core.reuse.keeper import Basis
@@ -39,7 +39,7 @@ from .threads import fit_threads
 from .watch import Watch
 
 _UPDATE_SECONDS = 0.1
-_SECONDS_BETWEEN_SIGHTINGS = 1
+_SECONDS_BETWEEN_LIVE_PROFILES = 1
 # Python's own C functions would crowd the job's lines out of a crash's report.
 _NO_C_STACK: dict[str, Any] = {"c_stack": False} if sys.version_info >= (3, 14) else {}
 
@@ -68,7 +68,7 @@ class _TaskProcess:
         self._witness: Witness | None = None
         self._basis: Basis | None = None  # of the latest attempt
         self._bad_records: Mapping[int, dict[int, str]] = {}  # for another process to leave out
-        self._sighting_due = math.inf
+        self._live_profile_due = math.inf
         self._pid = os.getpid()
         self._is_held = self._may_be_interrupted = False
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -141,7 +141,7 @@ class _TaskProcess:
     def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
         fetching = assignment.seconds_to_fetch if assignment.runs else 0
         self._sampler.begin(assignment.task.attempt.stage, fetching)
-        self._sighting_due = time.monotonic() + _SECONDS_BETWEEN_SIGHTINGS
+        self._live_profile_due = time.monotonic() + _SECONDS_BETWEEN_LIVE_PROFILES
         attempt = self._basis = None
         try:
             if not self._program:
@@ -183,18 +183,18 @@ class _TaskProcess:
 
     def _with_profile(self, outcome: TaskResult | Failure) -> TaskResult | Failure:
         with self._sending:
-            self._sighting_due, profile = math.inf, self._sampler.end()
+            self._live_profile_due, profile = math.inf, self._sampler.end()
         return replace(outcome, profile=profile) if isinstance(outcome, TaskResult) else outcome
 
-    def _sighting(self) -> Sighting | None:
-        if (now := time.monotonic()) < self._sighting_due:
+    def _live_profile(self) -> LiveProfile | None:
+        if (now := time.monotonic()) < self._live_profile_due:
             return None
-        self._sighting_due = now + _SECONDS_BETWEEN_SIGHTINGS
-        sighting = Sighting(self._sampler.so_far(), self._sampler.stack)
+        self._live_profile_due = now + _SECONDS_BETWEEN_LIVE_PROFILES
+        live_profile = LiveProfile(self._sampler.so_far(), self._sampler.stack)
         if not (watch := self._watch):
-            return sighting
+            return live_profile
         still = now - watch.moved_at
-        return replace(sighting, still_seconds=still, carries_state=watch.carries_state)
+        return replace(live_profile, still_seconds=still, carries_state=watch.carries_state)
 
     def _restore(self) -> bool:
         try:
@@ -208,7 +208,7 @@ class _TaskProcess:
             with self._sending:
                 try:
                     update = self._watch and self._watch.update(self._is_held)
-                    self._agent.sendall(framed(update) + framed(self._sighting()))
+                    self._agent.sendall(framed(update) + framed(self._live_profile()))
                 except OSError:  # The agent has gone, and perhaps the fork server too.
                     kill_descendants(self._pid)
                     os.killpg(0, signal.SIGKILL)

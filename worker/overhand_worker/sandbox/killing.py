@@ -1,4 +1,4 @@
-"""AttemptEnded a task process, and whatever it has started."""
+"""Killing a task process, and whatever it has started."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""What an agent and its task processes say to each other, besides assignments and sightings."""
+"""What an agent and its task processes say to each other, besides assignments and live profiles."""
 
 import pickle
 import struct

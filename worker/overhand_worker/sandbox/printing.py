@@ -17,7 +17,7 @@ _NOISE = re.compile(
 )
 
 
-class _Pipe:
+class _CapturedStream:
     def __init__(self, fd: int, is_stderr: bool) -> None:
         self.fd, self.is_stderr = fd, is_stderr
         self.decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -27,7 +27,7 @@ class _Pipe:
 class Printing:
     def __init__(self, stdout: int, stderr: int) -> None:
         self._loop = asyncio.get_running_loop()
-        self._streams = _Pipe(stdout, False), _Pipe(stderr, True)
+        self._streams = _CapturedStream(stdout, False), _CapturedStream(stderr, True)
         self._deliver: Callable[[str, bool], object] | None = None
         self._room = 0
         self._stderr_tail = ""
@@ -61,7 +61,7 @@ class Printing:
             self._pass_on(stream.unfinished_line, stream.is_stderr)
             stream.unfinished_line = ""
 
-    def _read(self, stream: _Pipe) -> None:
+    def _read(self, stream: _CapturedStream) -> None:
         try:
             data = os.read(stream.fd, _READ_BYTES)
         except BlockingIOError:

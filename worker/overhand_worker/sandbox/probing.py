@@ -17,7 +17,7 @@ import psutil
 from msgspec.structs import replace
 
 from overhand_core.origins import is_local
-from overhand_core.profile.model import Frame, Profile, Sighting
+from overhand_core.profile.model import Frame, LiveProfile, Profile
 
 _SIGNAL = signal.SIGWINCH  # A process that is not ready for this one ignores it.
 _SILENT_SECONDS, _SECONDS_BETWEEN_CHECKS = 3, 1
@@ -37,19 +37,19 @@ def answer_probes(scratch: str) -> None:
 
 
 class Probe:
-    """For the agent. While an attempt sends no sightings, this makes them up from that file."""
+    """For the agent. While an attempt sends no live profiles, this makes them up from that file."""
 
     def __init__(
-        self, pid: Callable[[], int | None], scratch: str, report: Callable[[Sighting], object]
+        self, pid: Callable[[], int | None], scratch: str, report: Callable[[LiveProfile], object]
     ) -> None:
         self._pid, self._scratch, self._report = pid, scratch, report
         self._loop = asyncio.get_running_loop()
         self._next_check = self._loop.call_later(_SILENT_SECONDS, self._check)
-        self._last, self._heard_at = Sighting(Profile()), self._loop.time()
+        self._last, self._heard_at = LiveProfile(Profile()), self._loop.time()
         self._used: dict[int, float] = {}  # each thread's processor time, at the last check
 
-    def heard(self, sighting: Sighting) -> None:
-        self._last, self._heard_at = sighting, self._loop.time()
+    def heard(self, live_profile: LiveProfile) -> None:
+        self._last, self._heard_at = live_profile, self._loop.time()
 
     def whereabouts(self) -> str:
         """Unlike a stack dump, this covers calls on other threads and on the event loop."""

@@ -12,7 +12,7 @@ from typing import Any
 from overhand_core import limits
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId
-from overhand_core.profile.model import Sighting
+from overhand_core.profile.model import LiveProfile
 from overhand_core.reuse.keeper import Basis
 from overhand_core.task.assignment import Assignment
 
@@ -76,7 +76,7 @@ class TaskProcess:
         self,
         bundle_path: str,
         assignment: Assignment,
-        on_progress: Callable[[ProgressUpdate | Sighting], object],
+        on_progress: Callable[[ProgressUpdate | LiveProfile], object],
         on_print: Callable[[str, bool], object],
     ) -> TaskResult | Failure:
         timeout = assignment.config.timeout
@@ -93,10 +93,10 @@ class TaskProcess:
                         await self._send((bundle_path, assignment))
                         self._has_its_task = self._is_at_work = True
                         while isinstance(
-                            message := await self._messages.get(), ProgressUpdate | Sighting
+                            message := await self._messages.get(), ProgressUpdate | LiveProfile
                         ):
                             on_progress(message)
-                            if isinstance(message, Sighting):
+                            if isinstance(message, LiveProfile):
                                 probe.heard(message)
                                 continue
                             self.has_entered |= message.is_loading
@@ -131,7 +131,8 @@ class TaskProcess:
             async with asyncio.timeout(seconds):
                 await self._send(Leave())
                 while isinstance(
-                    message := await self._messages.get(), ProgressUpdate | Sighting | AttemptEnded
+                    message := await self._messages.get(),
+                    ProgressUpdate | LiveProfile | AttemptEnded,
                 ):
                     pass
                 return message.problem if isinstance(message, Leave) else _describe_exit(message)
