@@ -25,7 +25,7 @@ from overhand_core.profile.meters import MemoryGauge
 from overhand_core.profile.model import Frame, HotLine, ProfileSummary
 from overhand_core.profile.sampler import Sampler
 from overhand_core.profile.totals import MOST_STACKS, CallPath, ProfileTotals
-from overhand_master.server.names import Names
+from overhand_master.server.names import WorkerNames
 from support.jobs import Gate
 from support.tools import wait_until
 
@@ -232,10 +232,10 @@ def test_idle_slots_beside_a_task_that_stays_whole_are_explained(daemons, tmp_pa
 
 
 def test_no_two_workers_get_one_name(tmp_path):
-    names = Names(file := tmp_path / "last-worker")
+    names = WorkerNames(file := tmp_path / "last-worker")
     assert [names.of(key, "") for key in "aba"] == ["worker-1", "worker-2", "worker-1"]
-    restarted = Names(file)
+    restarted = WorkerNames(file)
     assert (restarted.of("c", ""), restarted.of("b", "worker-2")) == ("worker-3", "worker-2")
     file.unlink()
-    forgetful = Names(file)
+    forgetful = WorkerNames(file)
     assert (forgetful.of("d", ""), forgetful.of("a", "worker-1")) == ("worker-1", "worker-2")
