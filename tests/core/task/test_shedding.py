@@ -135,7 +135,7 @@ def test_a_reducer_sheds_between_groups(client, write, dawdle):
     assert list(result) == [(n, [2 * n + 1, 2 * n]) for n in range(300)] and dawdle.has_spread()
     assert result.counters["reduce_input_groups"] == 300
     assert result.counters["reduce_input_records"] == 600
-    assert [one.records for one in result.partitions] == [600]
+    assert [partition.records for partition in result.partitions] == [600]
 
 
 def test_a_reducer_with_few_keys_sheds_too(client, write, dawdle):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 from collections import Counter
@@ -100,7 +101,7 @@ class Buffered(overhand.Job):
 
 @pytest.mark.parametrize("where", ["numbers", "batch", "by_key", "WAITING"])
 def test_a_record_is_not_skipped_if_others_would_go_with_it(client, where):
-    with pytest.raises(overhand.JobFailed, match=f"(?s)ZeroDivisionError.*map kept in {where} "):
+    with pytest.raises(overhand.JobFailed, match="(?s)ZeroDivisionError.*cannot be skipped"):
         client.run(Buffered(where), overhand.Pairs(enumerate(range(20))), max_attempts=1)
 
 
@@ -118,14 +119,14 @@ class RunningTotal(overhand.Job):
         return [(self.user, self.total)] if self.user else []
 
 
-def test_a_bad_record_is_skipped_unless_it_ends_a_run_of_others(client):
+def test_a_bad_record_takes_no_run_of_others_with_it(client):
     within = overhand.Pairs([("a", "1"), ("a", "x"), ("a", "2"), ("b", "4")])
     assert list(client.run(RunningTotal(), within)) == [("a", 3), ("b", 4)]
-    with pytest.raises(overhand.JobFailed, match="cannot be skipped"):
-        client.run(RunningTotal(), overhand.Pairs([("a", "1"), ("b", "x")]), max_attempts=1)
+    after = overhand.Pairs([("a", "1"), ("b", "x")])
+    assert list(client.run(RunningTotal(), after)) == [("a", 1)]
 
 
-def test_state_that_only_grows_is_no_bar_to_skipping(client):
+def test_a_bad_record_leaves_no_trace_in_the_jobs_state(client):
     class Counting(overhand.Job):
         skip_bad_records = 2
 
@@ -143,4 +144,56 @@ def test_state_that_only_grows_is_no_bar_to_skipping(client):
 
     texts = ["1", "x", *map(str, range(100)), "y"]
     result = client.run(Counting(), overhand.Pairs(enumerate(texts)))
-    assert dict(result) == {0: 50, 1: 51, "lines": 103}
+    assert dict(result) == {0: 50, 1: 51, "lines": 101}
+
+
+TEXTS = ["1", "x", "2", "y", "3"]
+SEEN = []
+TICKETS = itertools.count(1)
+
+
+def logged(log, text):
+    with open(log, "a") as file:
+        file.write(f"{text}\n")
+    return text
+
+
+def test_a_task_without_state_runs_once(either, tmp_path):
+    log = tmp_path / "log"
+    texts = either.from_items(TEXTS).with_settings(skip_bad_records=2)
+    assert list(texts.map(lambda text: int(logged(log, text)))) == [1, 2, 3]
+    assert log.read_text().split() == TEXTS
+
+
+def numbered(text):
+    SEEN.append(text)
+    overhand.count("calls")
+    return len(SEEN), int(text)
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_task_with_state_runs_once_more_without_its_bad_records(either, out, in_batches):
+    SEEN.clear()
+    texts = either.from_items(TEXTS).with_settings(skip_bad_records=2)
+    if in_batches:
+        numbers = texts.map_batches(lambda batch: list(map(numbered, batch)), size=2)
+    else:
+        numbers = texts.map(numbered)
+    result = numbers.write(out)
+    assert parts(out) == [["1\t1", "2\t2", "3\t3"]]
+    assert (result.counters["calls"], result.counters["skipped_records"]) == (3, 2)
+    skipped = map(json.loads, (out / "_skipped/records.jsonl").read_text().splitlines())
+    assert [(entry["record"], entry["error"][:10]) for entry in skipped] == [
+        ("x", "ValueError"),
+        ("y", "ValueError"),
+    ]
+
+
+def test_state_that_cannot_be_put_back_takes_a_new_process(client, tmp_path):
+    def with_ticket(text):
+        logged(tmp_path / "log", os.getpid())
+        return next(TICKETS), int(text)
+
+    texts = client.from_items(TEXTS).with_settings(skip_bad_records=2, max_attempts=1)
+    assert list(texts.map(with_ticket)) == [(1, 1), (2, 2), (3, 3)]
+    assert list(Counter((tmp_path / "log").read_text().split()).values()) == [5, 3]

@@ -9,8 +9,10 @@ import pytest
 import overhand
 from overhand import BalancedPartitioner, HashPartitioner, chain
 from overhand._submit.submission import prepare
+from support.jobs import Dawdle
 
 FEW = "".join(f"{n}\n" for n in range(90))
+MANY = "".join(f"{n}\n" for n in range(600))
 _seen = []
 
 
@@ -43,13 +45,67 @@ class MeetsAHeaderLate(Slow):
         return self.header if n > 70 else n
 
 
-@pytest.mark.parametrize("job", [KeepsAGlobal(), DrawsSeeded(), MeetsAHeaderLate()], ids=type)
-def test_state_between_records_keeps_a_task_whole(client, write, monkeypatch, job):
+class Draws(Slow):
+    def answer(self, n):
+        return random.random()
+
+
+class DrawsLate(Slow):
+    def answer(self, n):
+        return random.random() if n > 80 else n
+
+
+class ReadsItsIndex(Slow):
+    def answer(self, n):
+        return self.task.index, n
+
+
+class ReadsItsIndexLate(Slow):
+    def answer(self, n):
+        return getattr(self.task, "".join("index")) if n > 80 else n
+
+
+SENSITIVE = [
+    *(KeepsAGlobal(), MeetsAHeaderLate()),
+    *(DrawsSeeded(), Draws(), DrawsLate()),
+    *(ReadsItsIndex(), ReadsItsIndexLate()),
+]
+
+
+@pytest.mark.parametrize("job", SENSITIVE, ids=type)
+def test_state_chance_or_the_index_keeps_a_task_whole(client, write, monkeypatch, job):
+    random.seed(0)
     _seen.clear()
     answers, processes = zip(*client.run(job, path := write("n", FEW), max_attempts=1), strict=True)
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    random.seed(0)
     assert list(answers) == [answer for answer, _ in overhand.run(job, path, inline=True)]
     assert len(set(processes)) == 1
+
+
+def test_code_that_could_draw_or_read_the_index_is_cut_while_it_does_not(client, write, tmp_path):
+    dawdle = Dawdle(tmp_path / "processes")
+
+    class Could(overhand.Job):
+        reducers = 0
+
+        def map(self, offset, line):
+            if not line:
+                self.last = self.task.index, random.random()
+            yield int(dawdle(line)), None
+
+    assert [n for n, _ in client.run(Could(), write("n", MANY))] == list(range(600))
+    assert dawdle.has_spread()
+
+
+def test_concurrent_calls_that_draw_are_cut_all_the_same(client, write, tmp_path):
+    dawdle = Dawdle(tmp_path / "processes")
+
+    def with_jitter(line):
+        return int(int(dawdle(line)) + random.random() / 2)
+
+    assert list(client.read(write("n", MANY)).map(with_jitter, concurrency=2)) == list(range(600))
+    assert dawdle.has_spread()
 
 
 class Swap(overhand.Job):
@@ -101,7 +157,7 @@ class Samples(Swap):
         (Swap(), {"partitioner": HashPartitioner(on=abs)}, [True, False]),
         (Swap(), {"reducers": 2, "partitioner": BalancedPartitioner()}, [False, False]),
         (Finishes(), {}, [False, True]),
-        (NumbersItself(), {}, [False, False]),
+        (NumbersItself(), {}, [True, True]),  # Its tasks see that they read the index.
         (chain(Swap(), overhand.Job()), {"reducers": 2}, [False, True, False]),
         (chain(Swap(), Samples()), {}, [False, False, False, True]),
     ],
