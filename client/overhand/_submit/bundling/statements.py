@@ -41,6 +41,8 @@ def run_on_import(tree: ast.Module) -> list[ast.stmt]:
             for alias in node.names:
                 single = copy.copy(node)
                 single.names = [alias]
+                # Fingerprints put statements in order by their places, so no two may share one.
+                single.lineno, single.col_offset = alias.lineno, alias.col_offset
                 statements.append(single)
         elif not is_remark(node):
             statements.append(node)
