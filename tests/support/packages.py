@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sysconfig
+import textwrap
 import threading
 import venv
 import zipfile
@@ -29,7 +30,7 @@ _SOURCES = [str(ROOT / name) for name in ("client", "core", "master", "proto", "
 def files_of(name, version, requires=(), tag="py3-none-any", code="", more=None):
     """Of a package whose module knows its version."""
     info = f"{name}-{version}.dist-info"
-    needs = "".join(f"Requires-Dist: {one}\n" for one in requires)
+    needs = "".join(f"Requires-Dist: {need}\n" for need in requires)
     files = {
         f"{name}/__init__.py": f"VERSION = {version!r}\n{code}",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
@@ -152,7 +153,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.server.asked.append(name)
         if kind == "simple":
             names = (path.name for path in self.server.folder.glob(f"{name}-*"))
-            body = "".join(f'<a href="/files/{one}">{one}</a>' for one in names).encode()
+            body = "".join(f'<a href="/files/{file}">{file}</a>' for file in names).encode()
         else:
             body = (self.server.folder / name).read_bytes()
         self.send_response(200)
@@ -163,3 +164,68 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+PROGRAM = """
+import json, sys
+import overhand
+{top}
+
+def work(item):
+{body}
+
+if __name__ == "__main__":
+    {driver}
+    items = overhand.from_items([0]).map(work).with_settings(**{settings!r})
+    print(json.dumps(list(items)[0]))
+"""
+
+
+class User:
+    """With a Python, an index and a folder of their own."""
+
+    def __init__(self, folder, daemons, index, *borrowed):
+        self.folder, self.daemons, self.index = folder, daemons, index
+        self.python = Python(folder / "venv", "pip", *borrowed)
+        self.install = self.python.install
+
+    def publish(self, *arguments, **options):
+        return make_wheel(self.index.folder, *arguments, **options)
+
+    def variables(self):
+        return {
+            "OVERHAND_CLUSTER": str(self.daemons.connection_file),
+            "PIP_INDEX_URL": self.index.url,
+            "XDG_CACHE_HOME": str(self.folder / "cache"),
+        }
+
+    def write(self, body, top="", driver="pass", name="job.py", **settings):
+        body = textwrap.indent(body, "    ")
+        program = PROGRAM.format(top=top, body=body, driver=driver, settings=settings)
+        write_files(self.folder / "work", {name: program})
+
+    def run(self, body, variables=(), **parts):
+        self.write(body, **parts)
+        variables = self.variables() | dict(variables)
+        return self.python.run("job.py", cwd=self.folder / "work", **variables)
+
+    def start(self, body, name, **parts):
+        self.write(body, name=name, **parts)
+        return subprocess.Popen(
+            [self.python.program, name],
+            cwd=self.folder / "work",
+            env=self.python.variables(**self.variables()),
+            stdout=subprocess.PIPE,
+        )
+
+    def answer(self, body, **parts):
+        finished = self.run(body, **parts)
+        assert (finished.returncode, finished.stderr) == (0, "")
+        return json.loads(finished.stdout)
+
+    def refusal(self, body, **parts):
+        jobs = len(self.daemons.client.jobs())
+        finished = self.run(body, **parts)
+        assert "overhand.UsageError" in finished.stderr, finished.stdout + finished.stderr
+        assert len(self.daemons.client.jobs()) == jobs
+        return finished.stderr.partition("overhand.UsageError")[2]

@@ -89,6 +89,9 @@ class JobHandle:
             self._log_cursor = update.cursor
             display.show(update)
         status, outcome = update.status, update.outcome
+        if status.state is State.FAILED:
+            for warning in status.warnings:  # Such as why a package that it missed was not sent.
+                say(f"Warning: {warning}")
         if status.state is State.CANCELLED:
             raise of_job(self.id, JobCancelled(f"Job {self.id} ({status.name}) was cancelled."))
         if outcome is None:

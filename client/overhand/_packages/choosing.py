@@ -148,6 +148,7 @@ class Chooser:
         in_wheels = {module for wheel in wheels for module in wheel.modules}
         for unlisted in self._imported.unlisted.values():
             if unlisted.module not in in_wheels:
+                unlisted.is_certain |= unlisted.title in {need.name for need in named}
                 self._take_unlisted(unlisted)
         self._plan.own = [
             archive for archive in self._imported.programs if archive.title not in in_wheels

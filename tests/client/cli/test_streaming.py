@@ -60,7 +60,7 @@ def test_word_count(stream, out, language):
     ("first", "then", "maps"),
     [
         ("", "", 1),
-        ("--inline", "--inline", 1),
+        ("", "--inline", 2),  # Inline, every task runs.
         (f"{BY_FIELDS}=-r", f"{BY_FIELDS}=-nr", 2),
     ],
     ids=["on a cluster", "inline", "in another order"],

@@ -44,12 +44,12 @@ assert not psutil.Process().children()
 with ThreadPoolExecutor(3) as pool:
     assert list(pool.map(lambda _: numbers.count(), range(3))) == [3, 3, 3]
 daemons = psutil.Process().children()
-assert sum("overhand_master" in one.cmdline() for one in daemons) == 1
+assert sum("overhand_master" in daemon.cmdline() for daemon in daemons) == 1
 if not (child := os.fork()):
     sys.exit()
 os.waitpid(child, 0)
 assert numbers.count() == 3
-print(*(one.pid for one in daemons))
+print(*(daemon.pid for daemon in daemons))
 """
 
 
@@ -86,7 +86,7 @@ def test_the_length_of_each_kind_of_result(client, write, tmp_path):
     numbers = client.from_items(range(10)).map(abs)
     parts = {"none": numbers.filter(lambda n: n < 0), "all": numbers, "two": numbers.limit(2)}
     results = overhand.write_all(
-        one.write(tmp_path / name, lazy=True) for name, one in parts.items()
+        part.write(tmp_path / name, lazy=True) for name, part in parts.items()
     )
     assert [(len(result), result.head(1)) for result in results] == [
         (0, []),
@@ -153,3 +153,38 @@ with overhand.Client() as client:
 def test_children_forked_during_calls_make_their_own_clients(cluster):
     finished = python("-c", FORKING_CLIENTS, OVERHAND_CLUSTER=cluster.connection_file)
     assert finished.stdout == "[0, 1, 2, 3, 4, 5] 6\n"
+
+
+CHANGING_THE_PROCESS = """
+import contextlib, os, sys, overhand
+
+def surroundings(_):
+    names = "CHANGED", "REMOVED", "ADDED"
+    return os.path.basename(os.getcwd()), *map(os.environ.get, names)
+
+with contextlib.ExitStack() as stack:
+    os.chdir(os.path.join(sys.argv[2], "first"))
+    cluster = "local"
+    if sys.argv[1] == "local":
+        cluster = stack.enter_context(overhand.LocalCluster(workers=1, slots=1))
+    client = stack.enter_context(overhand.Client(cluster))
+    seen = client.from_items([0]).map(surroundings)
+    print(*seen)
+    os.chdir("../second")
+    os.environ.update(CHANGED="new", ADDED="new")
+    del os.environ["REMOVED"]
+    print(*seen)
+    os.chdir("../first")
+    os.environ.update(CHANGED="old", REMOVED="old")
+    del os.environ["ADDED"]
+    print(*seen)
+"""
+
+
+@pytest.mark.parametrize("kind", ["local", "temporary"])
+def test_tasks_have_the_programs_environment_and_folder_at_submit(kind, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    finished = python("-c", CHANGING_THE_PROCESS, kind, tmp_path, CHANGED="old", REMOVED="old")
+    at_first, changed = "('first', 'old', 'old', None)", "('second', 'new', None, 'new')"
+    assert finished.stdout.splitlines() == [at_first, changed, at_first], finished.stderr

@@ -4,21 +4,18 @@ import json
 import os
 import py_compile
 import shutil
-import subprocess
 import sysconfig
-import textwrap
 
 import pytest
 
 import overhand
 from overhand_core import limits
-from support.daemons import Daemons
 from support.jobs import Gate
 from support.packages import (
     A_MAC,
     THIS_PLATFORM,
     Index,
-    Python,
+    User,
     add_worker,
     make_wheel,
     write_files,
@@ -26,98 +23,6 @@ from support.packages import (
 from support.tools import ROOT, command, contents, wait_until
 
 FROM_A_FOLDER = json.dumps({"url": "file:///somewhere", "dir_info": {}})
-PROGRAM = """
-import json, sys
-import overhand
-{top}
-
-def work(item):
-{body}
-
-if __name__ == "__main__":
-    {driver}
-    items = overhand.from_items([0]).map(work).with_settings(**{settings!r})
-    print(json.dumps(list(items)[0]))
-"""
-
-
-@pytest.fixture(scope="module")
-def workers_python(tmp_path_factory):
-    python = Python(tmp_path_factory.mktemp("workers") / "venv")
-    python.install("baked", "1.0", ["beneath"])
-    python.install("beneath", "1.0")
-    return python
-
-
-@pytest.fixture(scope="module")
-def bare(tmp_path_factory, workers_python):
-    """A cluster whose one worker has Overhand, `baked` and `beneath`."""
-    with Daemons(tmp_path_factory.mktemp("bare") / "daemons") as daemons:
-        daemons.master()
-        daemons.first_worker = add_worker(daemons, workers_python, "--slots", 2)
-        yield daemons
-
-
-class User:
-    """With a Python, an index and a folder of their own."""
-
-    def __init__(self, folder, daemons, index, *borrowed):
-        self.folder, self.daemons, self.index = folder, daemons, index
-        self.python = Python(folder / "venv", "pip", *borrowed)
-        self.install = self.python.install
-
-    def publish(self, *arguments, **options):
-        return make_wheel(self.index.folder, *arguments, **options)
-
-    def variables(self):
-        return {
-            "OVERHAND_CLUSTER": str(self.daemons.connection_file),
-            "PIP_INDEX_URL": self.index.url,
-            "XDG_CACHE_HOME": str(self.folder / "cache"),
-        }
-
-    def write(self, body, top="", driver="pass", name="job.py", **settings):
-        body = textwrap.indent(body, "    ")
-        program = PROGRAM.format(top=top, body=body, driver=driver, settings=settings)
-        write_files(self.folder / "work", {name: program})
-
-    def run(self, body, variables=(), **parts):
-        self.write(body, **parts)
-        variables = self.variables() | dict(variables)
-        return self.python.run("job.py", cwd=self.folder / "work", **variables)
-
-    def start(self, body, name, **parts):
-        self.write(body, name=name, **parts)
-        return subprocess.Popen(
-            [self.python.program, name],
-            cwd=self.folder / "work",
-            env=self.python.variables(**self.variables()),
-            stdout=subprocess.PIPE,
-        )
-
-    def answer(self, body, **parts):
-        finished = self.run(body, **parts)
-        assert (finished.returncode, finished.stderr) == (0, "")
-        return json.loads(finished.stdout)
-
-    def refusal(self, body, **parts):
-        jobs = len(self.daemons.client.jobs())
-        finished = self.run(body, **parts)
-        assert "overhand.UsageError" in finished.stderr, finished.stdout + finished.stderr
-        assert len(self.daemons.client.jobs()) == jobs
-        return finished.stderr.partition("overhand.UsageError")[2]
-
-
-@pytest.fixture
-def index(tmp_path):
-    (tmp_path / "index").mkdir()
-    with Index(tmp_path / "index") as index:
-        yield index
-
-
-@pytest.fixture
-def user(tmp_path, bare, index):
-    return User(tmp_path, bare, index)
 
 
 def version_of(name):
@@ -143,11 +48,13 @@ def test_what_the_job_imports_is_sent_once_with_what_that_needs(user, bare):
     body = """
 import importlib.metadata as m, importlib.resources, late, os, subprocess
 words = importlib.resources.files("trunk").joinpath("words.txt").read_text()
-sent = sorted(one.name for one in m.distributions(path=[os.path.dirname(trunk.__path__[0])]))
+sent = sorted(each.name for each in m.distributions(path=[os.path.dirname(trunk.__path__[0])]))
 return [trunk.leaf.VERSION, words, subprocess.getoutput("trunk-tool"), sent]"""
+    # Only the client runs what is under the guard. Any other import is wanted, even in `plot`.
+    expected = ["late", "leaf", "plots", "trunk"]
     before = installs(bare)
     for _ in range(2):
-        assert user.answer(body, **parts) == ["2.0", "data", "ran", ["late", "leaf", "trunk"]]
+        assert user.answer(body, **parts) == ["2.0", "data", "ran", expected]
     assert installs(bare) == before + 1
     assert user.index.asked == []
     assert "No module named 'late'" in user.run("__import__('la' + 'te')").stderr
@@ -207,7 +114,7 @@ def test_what_did_not_come_from_an_index_is_not_looked_up(user, kind):
     user.install("odd", "1.0", tag=A_MAC, **how)
     user.install("under", "2.0", **CONDAS)
     user.publish("odd", "1.0", tag=THIS_PLATFORM)
-    assert fix in user.refusal(version_of("odd"))
+    assert fix in user.refusal("pass", top="import odd")
     if "url" in how:
         assert fix in user.refusal(version_of("odd"), requirements=["odd"])
     assert user.index.asked == []
@@ -215,7 +122,7 @@ def test_what_did_not_come_from_an_index_is_not_looked_up(user, kind):
 
 def test_a_package_with_no_wheel_for_the_workers_is_refused(user):
     user.install("odd", "1.0", tag=A_MAC)
-    assert "no wheel for the workers was found" in user.refusal(version_of("odd"))
+    assert "no wheel for the workers was found" in user.refusal("pass", top="import odd")
 
 
 def test_a_strangers_package_of_the_same_name_is_not_used(user):
@@ -252,6 +159,13 @@ except Exception:
     finished = user.run(body, top=job, driver=driver)
     assert finished.stdout == '"without"\n'
     assert "may import odd, which the workers lack and cannot be sent" in finished.stderr
+
+
+def test_an_import_in_a_function_is_not_refused_at_submit_but_the_failure_says_why(user):
+    user.install("odd", "1.0", tag=A_MAC)
+    stderr = user.run(version_of("odd")).stderr
+    assert "overhand.JobFailed" in stderr and "No module named 'odd'" in stderr
+    assert "may import odd, which the workers lack and cannot be sent" in stderr
 
 
 def test_a_version_that_differs_is_said_and_can_be_pinned(user):
@@ -305,7 +219,8 @@ def test_a_wheel_goes_in_place_of_own_code_that_does_not_fit(user):
     # Too large to send, which is quicker to arrange than compiled for another machine.
     write_files(project, {"quick/__init__.so": ""})
     os.truncate(project / "quick/__init__.so", limits.OWN_PACKAGE_BYTES + 1)
-    assert "Build a wheel for the workers" in user.refusal(version_of("quick"))
+    refusal = user.refusal(version_of("quick"), requirements=["quick"])
+    assert "Build a wheel for the workers" in refusal
     user.python.install_editable("plain", other := user.folder / "other", "Requires-Dist: quick\n")
     write_files(other, {"plain/__init__.py": "VERSION = 'plain'"})
     assert user.run(version_of("plain")).stdout == '"plain"\n'  # It never imports the other.
@@ -423,119 +338,6 @@ def test_a_damaged_archive_is_sent_again(user, daemons, workers_python):
     add_worker(daemons, workers_python)
     assert "lost or damaged" in user.run(version_of("frail")).stderr
     assert user.answer(version_of("frail")) == "1.0"
-
-
-# The worker is on the client's machine, so the folder is moved away while the worker is paused.
-WITHOUT_THE_FOLDER = """
-import os, signal, sys, overhand, {package}
-
-class Ask(overhand.Job):
-    def map(self, key, value):
-        yield key, {package}.answer()
-
-if __name__ == "__main__":
-    os.kill({worker}, signal.SIGSTOP)
-    try:
-        handle = overhand.Client().submit(Ask(), overhand.Pairs([(0, 0)]), reuse={reuse})
-        os.rename("{project}", "{project}.hidden")
-    finally:
-        os.kill({worker}, signal.SIGCONT)
-    result = handle.wait()
-    os.rename("{project}.hidden", "{project}")
-    print(dict(result)[0], result.counters["reused_tasks"] > 0)
-"""
-
-
-def ask_editable(user, package, reuse=False, script="ask.py"):
-    project = user.folder / "project"
-    if not (user.python.site / f"{package}.pth").exists():
-        user.python.install_editable(package, project, "Requires-Dist: leaf\n")
-    worker = user.daemons.first_worker.pid
-    text = WITHOUT_THE_FOLDER.format(package=package, project=project, worker=worker, reuse=reuse)
-    write_files(user.folder, {script: text})
-    finished = user.python.run("-B", user.folder / script, **user.variables())
-    return finished.stdout.strip() or finished.stderr
-
-
-def test_an_editable_package_with_its_version_plugins_and_data(user):
-    user.install("leaf", "1.0")
-    own = """
-import importlib, importlib.metadata, os
-def answer():
-    plugin = importlib.import_module(__name__ + ".plugin")
-    folder = os.path.dirname(__file__)
-    names = sorted(set(os.listdir(folder)) - {"__pycache__", "__init__.py"})
-    size = os.path.getsize(folder + "/large.bin")
-    return importlib.metadata.version(__name__), plugin.leaf.VERSION, names, size
-"""
-    files = {"__init__.py": own, "plugin.py": "import leaf", ".env": "", "large.bin": "x" * 2**25}
-    write_files(user.folder / "project/mine", files)
-    expected = "5.0", "1.0", ["large.bin", "plugin.py"], 2**25
-    assert ask_editable(user, "mine") == f"{expected} False"
-    # Setuptools leaves this in a project, where it hides the installed metadata from a script.
-    egg = {"PKG-INFO": "Name: mine\nVersion: 5.0\n", "requires.txt": "leaf"}
-    write_files(user.folder / "project/mine.egg-info", egg)
-    assert ask_editable(user, "mine", script="project/ask.py") == f"{expected} False"
-    assert user.index.asked == []
-
-
-EXTENSION = """
-#include <Python.h>
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "core"};
-PyMODINIT_FUNC PyInit_core(void) {
-    PyObject *module = PyModule_Create(&definition);
-    PyModule_AddIntConstant(module, "ANSWER", 42);
-    return module;
-}
-"""
-
-
-@pytest.mark.skipif(not shutil.which("gcc"), reason="it builds an extension with gcc")
-def test_an_editable_package_with_compiled_code(user):
-    folder = user.folder / "project/quick"
-    write_files(folder, {"__init__.py": "from . import core\nanswer = lambda: core.ANSWER"})
-
-    def gcc(output, source, *options):
-        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", output, *options]
-        subprocess.run(command, input=source, text=True, check=True)
-
-    headers = f"-I{sysconfig.get_path('include')}"
-    gcc(folder / "core.so", EXTENSION, headers)
-    assert ask_editable(user, "quick") == "42 False"
-    write_files(user.folder / "project/quick.egg-info", {"PKG-INFO": "Name: quick\nVersion: 5.0"})
-    assert ask_editable(user, "quick", script="project/ask.py") == "42 False"
-    gcc(user.folder / "libonlyhere.so", "int unused;")
-    linking = f"-L{user.folder}", f"-Wl,--no-as-needed,-rpath,{user.folder}", "-lonlyhere"
-    gcc(folder / "core.so", EXTENSION, headers, *linking)
-    assert "it was built here, and needs libonlyhere.so" in ask_editable(user, "quick")
-
-
-def test_reuse_follows_what_is_sent(user):
-    user.install("leaf", "1.0")
-    folder = user.folder / "project/daily"
-    own = "import leaf, pathlib\ndef answer():\n"
-    own += "    return leaf.VERSION + pathlib.Path(__file__).with_name('end').read_text()\n"
-    write_files(folder, {"__init__.py": own, "end": "!", "other.py": ""})
-    assert ask_editable(user, "daily", reuse=True) == "1.0! False"
-    write_files(folder, {"__init__.py": f"# A comment\n{own}", "other.py": "unused = 1"})
-    assert ask_editable(user, "daily", reuse=True) == "1.0! True"
-    write_files(user.python.site, {"leaf/__init__.py": "VERSION = '1.1'\n"})
-    assert ask_editable(user, "daily", reuse=True) == "1.1! False"
-    write_files(folder, {"end": "?"})
-    assert ask_editable(user, "daily", reuse=True) == "1.1? False"
-    write_files(folder, {"__init__.py": "answer = lambda: __import__('daily.' + 'other').other.it"})
-    for it in (1, 2):
-        write_files(folder, {"other.py": f"it = {it}"})
-        assert ask_editable(user, "daily", reuse=True) == f"{it} False"
-
-
-def test_reuse_follows_own_code_that_only_a_library_calls(user):
-    user.install("front", "1.0", ["back"], code="from back import answer")
-    user.python.install_editable("back", project := user.folder / "project")
-    for number in (1, 22):
-        write_files(project, {"back/__init__.py": f"def answer():\n    return {number}"})
-        parts = {"top": "import back, front", "variables": {"OVERHAND_CLUSTER": "local"}}
-        assert user.answer("return front.answer()", reuse=True, **parts) == number
 
 
 def test_a_local_cluster_takes_pins_and_nothing_else(user):
