@@ -161,8 +161,8 @@ class World:
                 self.released.update(map(name_of, attempts))
             case m.Kill(attempt) | m.Receipt(attempt, keep=False):
                 job = self.scheduler.jobs.get(attempt.job)
-                held = job and not job.ending and job.outputs.find(attempt)
-                assert not held or held.worker != worker, "a wanted output was deleted"
+                holder = job and not job.ending and job.outputs.holder_of(attempt)
+                assert holder != worker, "a wanted output was deleted"
 
     def check_start(self, attempt):
         assert name_of(attempt) not in self.assigned, "an attempt's id was used twice"
@@ -216,7 +216,7 @@ class World:
             if not job.ending:
                 assert workers.keys() >= set(job.outputs.holders()), "a lost worker holds buckets"
         for worker in workers.values():
-            assert not worker.hello or len(worker.running) <= worker.hello.slots
+            assert not worker.slots or len(worker.running) <= worker.slots
             running -= len(worker.running)
         assert running == 0
 

@@ -93,12 +93,12 @@ def main() -> None:
 
 
 async def _serve(options: argparse.Namespace) -> None:
-    # Every job may be sitting out an outage of S3 in a thread. They are made only when needed.
+    # Every job may be sitting out an outage of S3 in a thread. Threads start only when needed.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * limits.LIVE_JOBS))
     state = options.state.resolve()
-    journal_file = state / "journal.sqlite"
+    journal_file, connection_file = state / "journal.sqlite", state / "cluster.json"
     with (
-        _claimed(state),
+        _claimed(journal_file),
         contextlib.closing(Journal(str(journal_file), options.temporary)) as journal,
     ):
         identity = load_or_create(state / "identity.json")
@@ -111,12 +111,13 @@ async def _serve(options: argparse.Namespace) -> None:
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))
         auth = Authenticator(identity.cluster_id, identity.token)
-        dashboard = Dashboard(master, auth, journal_file, options.dashboard)
-        add_JobsServicer_to_server(JobsService(master, identity, shared, dashboard), server)
+        dashboard = Dashboard(master, auth, options.dashboard)
+        jobs = JobsService(master, identity.cluster_id, shared, dashboard.sign_in)
+        add_JobsServicer_to_server(jobs, server)
         names = WorkerNames(state / "last-worker")
         add_WorkersServicer_to_server(WorkersService(master, identity, names), server)
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
-        address = _listen(server, identity, options, state / "cluster.json")
+        address = _listen(server, identity, options, connection_file)
         running = asyncio.create_task(master.run())
         if options.temporary:
             daemon.on_signal(master.wind_down)
@@ -125,10 +126,10 @@ async def _serve(options: argparse.Namespace) -> None:
             daemon.on_signal(running.cancel)
         await server.start()
         details = connection.Connection(address, identity.token, identity.master.certificate)
-        for path in filter(None, (state / "cluster.json", options.announce)):
+        for path in filter(None, (connection_file, options.announce)):
             connection.write_private(path, details)
         daemon.show_health(options.health_file, lambda: not running.done())
-        log.info("listening at %s; the connection file is %s", address, state / "cluster.json")
+        log.info("listening at %s; the connection file is %s", address, connection_file)
         try:
             with contextlib.suppress(asyncio.CancelledError):
                 await running
@@ -139,9 +140,11 @@ async def _serve(options: argparse.Namespace) -> None:
 
 
 @contextlib.contextmanager
-def _claimed(state: Path) -> Iterator[None]:
+def _claimed(journal_file: Path) -> Iterator[None]:
+    """Create the journal's file and its folder if need be, and keep other masters out of them."""
+    state = journal_file.parent
     state.mkdir(parents=True, exist_ok=True)
-    (state / "journal.sqlite").touch(0o600)  # It holds users' data, as does the store.
+    journal_file.touch(0o600)  # It holds users' data, as does the store.
     durable.sync([state, state.parent])
     with (state / "lock").open("w") as lock:
         try:
@@ -154,7 +157,7 @@ def _claimed(state: Path) -> Iterator[None]:
 def _listen(
     server: grpc.aio.Server, identity: Identity, options: argparse.Namespace, last_file: Path
 ) -> str:
-    """Return the address for callers."""
+    """Start listening, and return the address for callers."""
     keys = identity.master.certificate, identity.master.private_key
     host, port = connection.split_address(options.listen or "127.0.0.1:0")
     bound = 0

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hmac
 import os
-import socket
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ import grpc
 from overhand_core import VERSION
 from overhand_core.errors import ClusterError, Error, UsageError
 
-from .connection import Connection, join_address
+from .connection import Connection, bind, join_address
 
 # Certificates name a role, so that they hold wherever a process runs. The master and the workers
 # have different keys, so a worker cannot pose as the master.
@@ -105,16 +104,14 @@ def server(token: str) -> grpc.aio.Server:
 
 def listen(server: grpc.aio.Server, host: str, port: int, certificate: str, key: str) -> int:
     """Return the port, which the system chooses if `port` is 0."""
+    # gRPC does not say why it cannot bind, and is content with any one of a name's addresses.
+    bind(host, port).close()
     address = join_address(host, port)
+    credentials = grpc.ssl_server_credentials([(key.encode(), certificate.encode())])
     try:
-        # gRPC does not say why it cannot bind, and is content with any one of a name's addresses.
-        family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(place[:2], family=family).close()
-        credentials = grpc.ssl_server_credentials([(key.encode(), certificate.encode())])
         return server.add_secure_port(address, credentials)
-    except (OSError, RuntimeError) as error:
-        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise ClusterError(f"Cannot listen on {address}: {reason}.") from None
+    except RuntimeError as error:  # Another process has just taken the port.
+        raise ClusterError(f"Cannot listen on {address}: {error}.") from None
 
 
 class _TokenCheck(grpc.aio.ServerInterceptor):

@@ -1,6 +1,7 @@
 """The connection file: a master's address, its certificate and the cluster's token."""
 
 import os
+import socket
 import tempfile
 from pathlib import Path
 
@@ -67,3 +68,13 @@ def split_address(address: str) -> tuple[str, int]:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A listening socket, or an error that says why there can be none."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address[:2], family=family)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise ClusterError(f"Cannot listen on {join_address(host, port)}: {reason}.") from None

@@ -13,7 +13,10 @@ from google.protobuf.message_factory import GetMessageClass
 from overhand_core.errors import UsageError
 from overhand_core.messages import status, workers
 from overhand_core.plan import graph, tasks
+from overhand_core.plan.outcome import Outcome
 from overhand_core.settings import Settings
+from overhand_master.journal import Journal
+from overhand_master.scheduler.effects import Effects, Ended
 from overhand_proto import codec
 from overhand_proto.v1 import jobs_pb2, plan_pb2, profile_pb2, shuffle_pb2, tasks_pb2, workers_pb2
 
@@ -151,6 +154,16 @@ def test_structs_arrive_as_they_were_sent(kind):
         arrived = codec.from_message(sent(codec.to_message(struct, message_class)), kind)
         assert arrived == struct
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(arrived), type=kind) == struct
+
+
+def test_the_history_keeps_all_that_clients_are_told():
+    for seed in range(40):
+        rng, journal = random.Random(seed), Journal(":memory:")
+        report, outcome = random_struct(status.JobReport, rng), random_struct(Outcome, rng)
+        journal.write(Effects(ended=[Ended(report, outcome)]))
+        outcome = msgspec.structs.replace(outcome, is_collected=not outcome.in_store)
+        assert journal.ended(report.id) == status.Update(report, outcome=outcome)
+        journal.close()
 
 
 @pytest.mark.parametrize("name", ENVELOPES)

@@ -4,10 +4,15 @@ from pathlib import Path
 
 from msgspec import NODEFAULT, inspect
 
-from overhand_master.journal import database, history
+from overhand_core.messages.status import JobReport
+from overhand_core.messages.workers import Printed
+from overhand_core.plan.outcome import Outcome
+from overhand_core.profile.model import Profile
+from overhand_master.journal import database
 from overhand_master.scheduler import rows
 
 FILE = Path(__file__).with_name(f"journal{database.VERSION}.txt")
+HISTORY_TYPES = JobReport, Outcome, Printed, Profile
 
 
 def description():
@@ -40,7 +45,7 @@ def description():
         default = info.default if info.default_factory is NODEFAULT else info.default_factory()
         return f"{described} = {default}"
 
-    for stored in (rows.Row, *history.STORED_AS.values()):
+    for stored in (rows.Row, *HISTORY_TYPES):
         name(inspect.type_info(stored))
     keys = f"slots {rows.JOB_WIDE, rows.DEFINITION, rows.COMBINERS, rows.PROGRESS}"
     attempts = f"AttemptRow {rows.AttemptRow._fields}"

@@ -45,7 +45,7 @@ class Worker:
     def connect(self):
         self.connection = Connection()
         state = (*self.running, *self.unreceipted), tuple(self.outputs), tuple(self.stage_infos)
-        self.send(m.Hello(self.id, self.id, self.slots, 1, "", *state, self.is_leaving))
+        self.send(m.Hello(self.id, self.id, self.slots, 1, *state, self.is_leaving))
         self.connection.up += self.unreceipted.values()
 
     def handle(self, message):

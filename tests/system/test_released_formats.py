@@ -8,12 +8,11 @@ import sqlite3
 
 import msgspec
 import pytest
-from msgspec import inspect
 
 import overhand
 from overhand import Pairs
 from overhand._compose.settings import Settings
-from overhand_master.journal import Journal, database, history
+from overhand_master.journal import Journal, database
 from released import archives, describe_journal
 from released.keys import KEYS, PAIRS
 from support.tools import command, leftovers, parts, python, wait_until
@@ -188,15 +187,3 @@ def test_what_the_journal_stores_has_not_changed():
         "A stored type has changed. If this version of the journal has been released, raise it and "
         "extend journal/upgrade.py. Then run `make describe-journal`."
     )
-
-
-def test_the_history_keeps_all_that_clients_are_told():
-    def fields(kind):
-        kind = getattr(kind, "item_type", kind)
-        return {field.name: fields(field.type) for field in getattr(kind, "fields", ())}
-
-    for told, stored in history.STORED_AS.items():
-        expected = fields(inspect.type_info(told))
-        for passing in ("waiting_for", "is_collected"):
-            expected.pop(passing, None)
-        assert fields(inspect.type_info(stored)) == expected

@@ -10,7 +10,6 @@ from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
-from overhand_core.code.bundle import PYTHON
 from overhand_core.errors import SetupError
 from overhand_core.files import commit, filesystem
 from overhand_core.files.filesystem import durable
@@ -88,7 +87,6 @@ class Agent:
                 address,
                 self.slots,
                 self.memory,
-                PYTHON,
                 attempts,
                 outputs,
                 jobs,

@@ -101,7 +101,7 @@ class Session:
         async with channels.channel(master.address, master.certificate, channels.MASTER) as channel:
             stub = WorkersStub(channel)
             try:
-                who = pb.Applicant(key=self._key, worker=self._agent.id)
+                who = pb.EnrolRequest(key=self._key, worker=self._agent.id)
                 keys = await stub.Enrol(who, metadata=master.metadata, timeout=_ENROL_SECONDS)
                 self._agent.id = self._agent.runner.worker_id = keys.worker
                 await self._serve_buckets(master, keys)

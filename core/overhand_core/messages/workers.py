@@ -18,7 +18,6 @@ class Hello(Struct, frozen=True):
     address: str
     slots: int
     memory: int
-    python: str = ""
     attempts: tuple[AttemptId, ...] = ()  # running, or ended without a Receipt yet
     outputs: tuple[AttemptId, ...] = ()  # the attempts whose buckets it holds
     jobs: tuple[str, ...] = ()
@@ -143,8 +142,8 @@ class Dismiss(Struct, frozen=True):
     """Nothing more is needed from a worker that is leaving."""
 
 
-News = Report | Heartbeat | Forgotten | Leaving | Adopted | Installed
-FromWorker = Hello | Printed | News
+WorkerEvent = Report | Heartbeat | Forgotten | Leaving | Adopted | Installed
+FromWorker = Hello | Printed | WorkerEvent
 ToWorker = Install | StageInfo | Task | Receipt | Kill | Shed | Release | Forget | Adopt | Dismiss
 
 # Between workers.

@@ -244,6 +244,15 @@ class JobSpec(Struct, frozen=True):
     def outputs(self) -> tuple[Output, ...]:
         return self.output, *self.other_outputs
 
+    def paths_read(self) -> Iterator[str]:
+        """Of its input files, its side files and the archives of its packages."""
+        for file in self.files:
+            yield file.path
+        for step in self.steps:
+            yield from (file.path for file in step.side_files)
+        for shipment in self.shipments:
+            yield from shipment.libraries + shipment.own
+
     def published_in(self, destination: int) -> list[PartsOf]:
         target = ToParts(True, destination)
         return [
@@ -276,9 +285,9 @@ class Links:
     def __init__(self, stages: tuple[Stage, ...]) -> None:
         self.parents = [set(stage.parents()) for stage in stages]
         self.children = _reversed(self.parents)
-        # The stages whose buckets it reads, and those that read its own.
-        self.makers = [{source.stage for source in stage.bucket_inputs} for stage in stages]
-        self.readers = _reversed(self.makers)
+        # For each stage, the stages whose buckets it reads, and those that read its own.
+        self.producers = [{source.stage for source in stage.bucket_inputs} for stage in stages]
+        self.consumers = _reversed(self.producers)
 
 
 def _reversed(edges: list[set[int]]) -> list[set[int]]:

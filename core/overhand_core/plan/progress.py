@@ -51,7 +51,7 @@ class Progress:
             steps = tuple(self._step_config(step, ancestors) for step in stages[number].steps)
             if checkpoint := stages[number].checkpoint:
                 steps = (*steps[:-1], replace(steps[-1], checkpoint=checkpoint))
-            readers = [stages[reader] for reader in self.links.readers[number]]
+            readers = [stages[reader] for reader in self.links.consumers[number]]
             self.plans[number] = plan_stage(self.spec, number, self.finished, steps, readers)
         return self.plans.get(number)
 
@@ -105,7 +105,7 @@ class Progress:
         self.dropped_combiners[step] = reason
         return [stage for number in self._combining[step] for stage in self.restart(number)]
 
-    def spent_files(self) -> list[str]:
+    def unneeded_files(self) -> list[str]:
         """The part files in the workspace that nothing can need again. Each is given once."""
         if not self._unspent:
             return []
@@ -120,7 +120,7 @@ class Progress:
 
     def _may_have_to_run_with(self, number: int) -> Iterator[int]:
         stage = self.spec.stages[number]
-        yield from self.links.makers[number]  # if their buckets are lost
+        yield from self.links.producers[number]  # if their buckets are lost
         yield from self.links.children[number]  # if it comes out differently
         if stage.makes_buckets:
             yield from self._combining[stage.steps[-1]]  # if their combiner proves unsound
@@ -153,7 +153,7 @@ def run_in_order(progress: Progress, runner: StageRunner) -> None:
     stages, links, held = progress.spec.stages, progress.links, set[int]()
     while not progress.is_done:
         number = next(stage for stage in range(len(stages)) if stage not in progress.finished)
-        if released := links.makers[number] - held:
+        if released := links.producers[number] - held:
             progress.restart(min(released))
             continue
         plan = progress.plan(number)
@@ -166,9 +166,9 @@ def run_in_order(progress: Progress, runner: StageRunner) -> None:
             if number not in progress.drop_combiner(step_at_fault(flaw) or 0, str(flaw)):
                 raise
         finished = progress.finished.keys()
-        for maker in sorted(held):
-            if maker not in finished or finished >= links.readers[maker]:
-                held.remove(maker)
-                runner.release(maker)
-        for path in progress.spent_files():
+        for producer in sorted(held):
+            if producer not in finished or finished >= links.consumers[producer]:
+                held.remove(producer)
+                runner.release(producer)
+        for path in progress.unneeded_files():
             filesystem.remove(path)

@@ -76,6 +76,17 @@ class Conforming(Struct, frozen=True, tag=True):
 Work = Split | ReducePartition | Conforming
 
 
+def size_of(work: Work) -> int:
+    """Only in proportion to the work of the stage's other tasks."""
+    match work:
+        case Split(ranges):
+            return sum(part.end - part.start for part in ranges)
+        case ReducePartition():
+            return work.load
+        case Conforming(files):
+            return sum(file.size for file in files)
+
+
 def place_of(range_number: int, records_before: int) -> int:
     """Of a record in a split. The place of a group in a partition is the number before it."""
     return range_number << 44 | records_before
@@ -187,19 +198,9 @@ class StagePlan(Struct, frozen=True):
     config: StageConfig
     tasks: tuple[Work, ...]
 
-    def size_of(self, index: int) -> int:
-        """Only in proportion to the stage's other tasks."""
-        match self.tasks[index]:
-            case Split(ranges):
-                return sum(part.end - part.start for part in ranges)
-            case ReducePartition(load=load):
-                return load
-            case Conforming(files):
-                return sum(file.size for file in files)
-
     def starting_order(self) -> Sequence[int]:
         """Large reducers first, so that none of them is left to run alone at the end."""
         indices = range(len(self.tasks))
         if self.config.phase is Phase.REDUCE:
-            return sorted(indices, key=self.size_of, reverse=True)
+            return sorted(indices, key=lambda index: -size_of(self.tasks[index]))
         return indices

@@ -7,25 +7,28 @@ import threading
 from pathlib import Path
 
 from overhand_core.errors import ClusterError
-from overhand_proto.connection import join_address, split_address
+from overhand_master.journal import JournalReader
+from overhand_master.server.master import Master
+from overhand_proto.connection import bind, split_address
+from overhand_proto.v1.jobs_pb2 import DashboardTicket
 
-from .auth import Authenticator
-from .master import MasterView
+from .auth import TICKET_SECONDS, Authenticator
 
 USUAL_PORT = 7738
 
 
 class Dashboard:
-    def __init__(
-        self, master: MasterView, auth: Authenticator, journal: Path, address: str | None
-    ) -> None:
-        self.auth = auth
-        self._socket = _listen(address)
-        self.host, self.port = self._socket.getsockname()[:2]
-        arguments = master, journal, asyncio.get_running_loop()
+    def __init__(self, master: Master, auth: Authenticator, address: str | None) -> None:
+        self._auth, self._socket = auth, _listen(address)
+        arguments = master, asyncio.get_running_loop()
         threading.Thread(target=self._serve, args=arguments, daemon=True).start()
 
-    def _serve(self, master: MasterView, journal: Path, loop: asyncio.AbstractEventLoop) -> None:
+    def sign_in(self) -> DashboardTicket:
+        host, port, *_ = self._socket.getsockname()
+        ticket = self._auth.issue("ticket", TICKET_SECONDS)
+        return DashboardTicket(host=host, port=port, ticket=ticket)
+
+    def _serve(self, master: Master, loop: asyncio.AbstractEventLoop) -> None:
         # Many clusters are never looked at, and start sooner without these imports.
         select.select([self._socket], [], [])
         import uvicorn
@@ -33,10 +36,10 @@ class Dashboard:
         from .app import make_app
         from .views import Views
 
-        app = make_app(Views(master, journal, loop), self.auth)
+        views = Views(master, loop, JournalReader(Path(master.journal.path)))
         # An access log would record the tickets in sign-in addresses.
         config = uvicorn.Config(
-            app,
+            make_app(views, self._auth),
             log_config=None,
             log_level="warning",
             access_log=False,
@@ -47,12 +50,9 @@ class Dashboard:
 
 
 def _listen(address: str | None) -> socket.socket:
-    host, port = split_address(address) if address else ("127.0.0.1", USUAL_PORT)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if address:
+        return bind(*split_address(address))
     try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        if not address:
-            return socket.create_server((host, 0))
-        reason = str(error.strerror).partition(" (")[0]
-        raise ClusterError(f"Cannot listen on {join_address(host, port)}: {reason}.") from None
+        return bind("127.0.0.1", USUAL_PORT)
+    except ClusterError:
+        return bind("127.0.0.1", 0)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import msgspec
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
@@ -16,7 +16,6 @@ from starlette.staticfiles import StaticFiles
 from overhand_core.errors import UsageError
 
 from .auth import COOKIE_SECONDS, Authenticator
-from .metrics import exposition
 from .views import Views
 
 _STATIC = Path(__file__).with_name("static")
@@ -31,8 +30,10 @@ _HEADERS = {
 def make_app(views: Views, auth: Authenticator) -> Starlette:
     """The handlers are plain functions, which Starlette runs in its pool of threads."""
 
-    async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = _refusal_or_sign_in(request, auth) or await go_on(request)
+    async def guard(
+        request: Request, call_next: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        response = _refusal_or_sign_in(request, auth) or await call_next(request)
         response.headers.update(_HEADERS)
         return response
 
@@ -40,24 +41,18 @@ def make_app(views: Views, auth: Authenticator) -> Starlette:
         return FileResponse(_STATIC / "index.html")
 
     def log(request: Request) -> Response:
-        return PlainTextResponse(
-            views.log(request.path_params["job"], request.path_params["attempt"])
-        )
+        return PlainTextResponse(views.journal.log_of(**request.path_params))
 
     def metrics(request: Request) -> Response:
-        return Response(exposition(views.totals()), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(views.metrics()), media_type=CONTENT_TYPE_LATEST)
 
     routes = [
         Route("/", page),
-        Route("/jobs/{job}", page),
-        Route("/api/cluster", lambda request: _json(views.cluster())),
-        Route("/api/jobs/{job}", lambda request: _json(views.job(request.path_params["job"]))),
-        Route("/api/jobs/{job}/logs/{attempt}", log),
-        Route(
-            "/api/jobs/{job}/cancel",
-            lambda request: _json(views.cancel(request.path_params["job"])),
-            methods=["POST"],
-        ),
+        Route("/jobs/{job_id}", page),
+        Route("/api/cluster", _as_json(views.cluster)),
+        Route("/api/jobs/{job_id}", _as_json(views.job)),
+        Route("/api/jobs/{job_id}/logs/{attempt}", log),
+        Route("/api/jobs/{job_id}/cancel", _as_json(views.cancel), methods=["POST"]),
         Route("/metrics", metrics),
         Mount("/static", StaticFiles(directory=_STATIC)),
     ]
@@ -82,13 +77,18 @@ def _refusal_or_sign_in(request: Request, auth: Authenticator) -> Response | Non
         advice = "Run `overhand dashboard` for an address that signs you in.\n"
         return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
     # To a cookie, another port of this host is the same site. Its pages cannot add a header.
-    is_ours = "x-overhand" in request.headers and request.headers.get("origin", "").endswith(
-        f"//{request.headers.get('host')}"
-    )
+    has_our_origin = request.headers.get("origin", "").endswith(f"//{request.headers.get('host')}")
+    is_ours = "x-overhand" in request.headers and has_our_origin
     if request.method not in ("GET", "HEAD") and not is_ours:
         return PlainTextResponse("Only the dashboard's own pages may do that.\n", 403)
     return None
 
 
-def _json(content: object) -> Response:
-    return Response(msgspec.json.encode(content), media_type="application/json")
+def _as_json(view: Callable[..., object]) -> Callable[[Request], Response]:
+    """A handler that calls the view with the path's parameters."""
+
+    def handle(request: Request) -> Response:
+        content = view(**request.path_params)
+        return Response(msgspec.json.encode(content), media_type="application/json")
+
+    return handle

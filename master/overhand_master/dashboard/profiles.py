@@ -1,10 +1,11 @@
 """A job's profile as its page shows it: a flame graph, the hot lines, and stuck tasks."""
 
 import heapq
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct, structs
 
 from overhand_core.messages.status import JobReport
 from overhand_core.profile.model import Frame, Profile, hot_lines, total_seconds
@@ -15,42 +16,39 @@ _MOST_STUCK, _MOST_HOT_LINES = 3, 5
 _NARROWEST = 0.003  # of the graph's width
 
 
-class JobProfiles(NamedTuple):
-    profiles: Sequence[Profile]  # for each stage of the status
-    stuck: Sequence[dict[str, Any]] = ()
+class _Box(Struct):
+    """Of the flame graph: a frame, and the frames that it called."""
 
-
-@dataclass
-class _Box:
     frame: Frame
     kind: str
     seconds: float = 0
     waiting: float = 0
-    inner: dict[Frame, "_Box"] = field(default_factory=dict)
+    inner: dict[Frame, "_Box"] = {}
 
 
-def live(job: JobRun) -> JobProfiles:
-    still = (
+def stuck_attempts(job: JobRun) -> list[dict[str, Any]]:
+    """The few running attempts that have made no progress for the longest."""
+    stuck = (
         {
             "attempt": str(attempt),
             "phase": stage.spec.phase,
             "worker": stage.running[attempt].worker,
-            "seconds": live_profile.still_seconds,
-            "stack": live_profile.stack,
+            "seconds": live.still_seconds,
+            "stack": live.stack,
         }
         for stage in job.needed
-        for attempt, live_profile in stage.profiler.live_profiles.items()
-        if live_profile.still_seconds >= _STUCK_SECONDS
+        for attempt, live in stage.profiler.live_profiles.items()
+        if live.still_seconds >= _STUCK_SECONDS
     )
-    return JobProfiles(job.profiles(), heapq.nlargest(_MOST_STUCK, still, itemgetter("seconds")))
+    return heapq.nlargest(_MOST_STUCK, stuck, itemgetter("seconds"))
 
 
-def view(status: JobReport, snapshot: JobProfiles) -> dict[str, Any]:
-    stages = map(_stage_box, (stage.name for stage in status.profile), snapshot.profiles)
+def view(status: JobReport, profiles: Sequence[Profile]) -> dict[str, Any]:
+    """There is a profile for each stage of the status."""
+    stages = map(_stage_box, (stage.name for stage in status.profile), profiles)
     return {
-        "flames": _drawn(list(stages), _NARROWEST * total_seconds(status.profile)),
+        "flames": _drawn(stages, _NARROWEST * total_seconds(status.profile)),
         "hot_lines": hot_lines(status.profile)[:_MOST_HOT_LINES],
-        "stuck": snapshot.stuck,
     }
 
 
@@ -67,10 +65,11 @@ def _stage_box(name: str, profile: Profile) -> _Box:
     return root
 
 
-def _drawn(boxes: list[_Box], least_seconds: float) -> list[dict[str, Any]]:
-    """Inner boxes go by name, so that they keep their places while the job runs."""
+def _drawn(boxes: Iterable[_Box], least_seconds: float) -> list[dict[str, Any]]:
+    """Inner boxes are sorted by name, so that they keep their places while the job runs."""
     return [
-        vars(box) | {"inner": _drawn(sorted(box.inner.values(), key=_order), least_seconds)}
+        structs.asdict(box)
+        | {"inner": _drawn(sorted(box.inner.values(), key=_order), least_seconds)}
         for box in boxes
         if box.seconds > least_seconds
     ]

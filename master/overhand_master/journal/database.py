@@ -80,6 +80,7 @@ class Database:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
+        """Turn SQLite's errors, and those of decoding a row, into advice for the operator."""
         try:
             yield
         except (sqlite3.Error, msgspec.DecodeError, LookupError, TypeError, UnicodeError) as error:
@@ -89,7 +90,7 @@ class Database:
 
     @contextlib.contextmanager
     def _transaction(self, is_synced: bool) -> Iterator[None]:
-        """Syncing one also syncs all that came before it."""
+        """A synced transaction also syncs all the transactions before it."""
         with self._explaining():
             if is_synced:
                 self._db.execute(f"PRAGMA synchronous = {self._full_syncing}")

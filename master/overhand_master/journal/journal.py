@@ -1,17 +1,17 @@
 """What the master writes to the journal, and reads back."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
-import msgspec
+from msgspec import msgpack
 from msgspec.structs import replace
 
-from overhand_core.messages.status import JobReport
+from overhand_core.messages.status import JobReport, Update
 from overhand_core.messages.workers import Printed
 from overhand_core.plan.outcome import Outcome
 from overhand_master.scheduler.effects import Effects, Ended, Remove
 from overhand_master.scheduler.rows import EndingRow, JobRow, Key, Row
 
-from . import history
 from .database import Database
 
 HISTORY_JOBS = 500
@@ -19,12 +19,12 @@ UNCOLLECTED_JOBS = 10_000  # how far back a result that awaits its client is rem
 DETAILED_JOBS = 100  # those whose attempts, logs and stacks are kept too
 _LOG_ENTRIES_PER_READ = 64
 
-_encode = msgspec.msgpack.Encoder().encode
+T = TypeVar("T")
 
 
 class Journal(Database):
     def rows(self) -> Iterator[tuple[Key, Row]]:
-        decode = msgspec.msgpack.Decoder(Row).decode
+        decode = msgpack.Decoder(Row).decode
         with self._explaining():
             for *key, row in self._db.execute("SELECT * FROM live ORDER BY job, stage, slot"):
                 yield Key(*key), decode(row)
@@ -36,7 +36,7 @@ class Journal(Database):
             self._db.executemany("DELETE FROM live WHERE job = ? AND stage = ?", effects.forgotten)
             self._db.executemany(
                 "INSERT OR REPLACE INTO live VALUES (?, ?, ?, ?)",
-                ((*key, _encode(row)) for key, row in effects.changes.items()),
+                ((*key, msgpack.encode(row)) for key, row in effects.changes.items()),
             )
             self._db.executemany(
                 "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -44,7 +44,7 @@ class Journal(Database):
             )
             self._db.executemany(
                 "INSERT INTO logs (job, attempt, printed) VALUES (?, ?, ?)",
-                ((text.attempt.job, str(text.attempt), history.encode(text)) for text in printed),
+                ((text.attempt.job, str(text.attempt), msgpack.encode(text)) for text in printed),
             )
             for ended in effects.ended:
                 self._retire(ended)
@@ -56,13 +56,13 @@ class Journal(Database):
         is_awaited = bool(outcome and outcome.in_store)
         if outcome and outcome.output.is_cache:
             self._db.execute("INSERT INTO caches VALUES (?, ?)", [status.id, outcome.output.holder])
-        stored_outcome = history.encode(outcome) if outcome else None
+        stored_outcome = msgpack.encode(outcome) if outcome else None
         self._db.execute(
             "INSERT INTO history VALUES (?, ?, ?, ?)",
-            [status.id, not is_awaited, history.encode(status), stored_outcome],
+            [status.id, not is_awaited, msgpack.encode(status), stored_outcome],
         )
         for stage, profile in enumerate(profiles):
-            values = status.id, stage, history.encode(profile)
+            values = status.id, stage, msgpack.encode(profile)
             self._db.execute("INSERT OR REPLACE INTO profiles VALUES (?, ?, ?)", values)
         too_old = "SELECT job FROM history ORDER BY rowid DESC LIMIT 1 OFFSET ?"
         for table in ("logs", "attempts", "profiles"):
@@ -74,16 +74,16 @@ class Journal(Database):
             [HISTORY_JOBS, UNCOLLECTED_JOBS],
         )
 
-    def _decode(self, data: bytes, kind: type[history.Value]) -> history.Value:
+    def _decode(self, data: bytes, kind: type[T]) -> T:
         with self._explaining():
-            return history.decode(data, kind)
+            return msgpack.decode(data, type=kind)
 
-    def ended(self, job: str) -> Ended | None:
+    def ended(self, job: str) -> Update | None:
         query = "status, outcome, collected FROM history WHERE job = ?"
         for status, outcome, collected in self._select(query, job):
             if outcome is not None:
                 outcome = replace(self._decode(outcome, Outcome), is_collected=bool(collected))
-            return Ended(self._decode(status, JobReport), outcome)
+            return Update(self._decode(status, JobReport), outcome=outcome)
         return None
 
     def statuses(self) -> list[JobReport]:
@@ -99,7 +99,7 @@ class Journal(Database):
             self._db.execute("DELETE FROM caches WHERE job = ?", [job])
 
     def caches(self) -> dict[str, str]:
-        """The holder of each, by job."""
+        """The id of the client that holds each cache, by job."""
         return dict(self._select("job, holder FROM caches"))
 
     def uncollected(self) -> list[str]:

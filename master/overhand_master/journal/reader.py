@@ -5,25 +5,29 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+from msgspec import msgpack
+
 from overhand_core.messages.status import JobReport
 from overhand_core.messages.workers import Printed
 from overhand_core.profile.model import Profile
 
-from . import history
+Bar = dict[str, Any]  # of the timeline: an attempt, or several of them, by column
 
-Bar = dict[str, Any]  # an attempt, or several of them, by column
-BAR_COLUMNS = (
-    "attempt",
-    "worker",
-    "phase",
-    "started",
-    "ended",
-    "ending",
-    "is_backup",
-    "peak_memory",
+_MOST_DRAWN_ONE_BY_ONE = 1500
+_MOST_UNUSUAL = 300
+_TIME_SLICES = 150
+_BARS = (
+    "attempt, worker, phase, started, ended, ending, is_backup, peak_memory "
+    "FROM attempts WHERE job = ?"
 )
-_BARS = f"{', '.join(BAR_COLUMNS)} FROM attempts WHERE job = ?"
 _USUAL = "(ending = 'succeeded' AND attempt LIKE '%-0')"  # at the first try
+# One bar for all of a worker's usual attempts of one phase that began in one slice of time.
+_MERGED_BARS = (
+    "'' AS attempt, worker, phase, min(started) AS started, max(ended) AS ended, ending, "
+    "count(*) AS count, max(peak_memory) AS peak_memory "
+    f"FROM attempts WHERE job = ? AND {_USUAL} "
+    "GROUP BY worker, phase, CAST((started - ?) / ? AS INTEGER)"
+)
 
 
 class JournalReader:
@@ -37,33 +41,27 @@ class JournalReader:
 
     def latest_jobs(self, most: int) -> list[JobReport]:
         rows = self._select("status FROM history ORDER BY rowid DESC LIMIT ?", most)
-        return [history.decode(row["status"], JobReport) for row in rows]
+        return [msgpack.decode(row["status"], type=JobReport) for row in rows]
 
-    def attempts(self, job: str, most: int) -> list[Bar]:
-        return self._select(f"{_BARS} LIMIT ?", job, most)
-
-    def unusual_attempts(self, job: str, most: int) -> list[Bar]:
-        return self._select(f"{_BARS} AND NOT {_USUAL} ORDER BY rowid DESC LIMIT ?", job, most)
-
-    def usual_attempts(self, job: str, start: float, seconds: float) -> list[Bar]:
-        """One bar for all of a worker's attempts of one phase that began in one slice of time."""
-        query = (
-            "'' AS attempt, worker, phase, min(started) AS started, max(ended) AS ended, ending, "
-            "count(*) AS count, max(peak_memory) AS peak_memory "
-            f"FROM attempts WHERE job = ? AND {_USUAL} "
-            "GROUP BY worker, phase, CAST((started - ?) / ? AS INTEGER)"
-        )
-        return self._select(query, job, start, seconds)
+    def bars(self, job: JobReport) -> tuple[list[Bar], list[Bar]]:
+        """The job's latest unusual attempts, and all its ended attempts, thinned for a screen."""
+        query = f"{_BARS} AND NOT {_USUAL} ORDER BY rowid DESC LIMIT ?"
+        unusual = self._select(query, job.id, _MOST_UNUSUAL)
+        bars = self._select(f"{_BARS} LIMIT ?", job.id, _MOST_DRAWN_ONE_BY_ONE + 1)
+        if len(bars) > _MOST_DRAWN_ONE_BY_ONE:
+            slice_seconds = max(job.seconds, 0.001) / _TIME_SLICES
+            bars = unusual + self._select(_MERGED_BARS, job.id, job.submitted_at, slice_seconds)
+        return unusual, bars
 
     def profiles(self, job: str) -> list[Profile]:
         rows = self._select("profile FROM profiles WHERE job = ? ORDER BY stage", job)
-        return [history.decode(row["profile"], Profile) for row in rows]
+        return [msgpack.decode(row["profile"], type=Profile) for row in rows]
 
-    def log_of(self, job: str, attempt: str) -> str:
+    def log_of(self, job_id: str, attempt: str) -> str:
         """What the attempt printed, and then why it failed."""
         where = "WHERE job = ? AND attempt = ?"
-        rows = self._select(f"printed FROM logs {where} ORDER BY position", job, attempt)
-        texts = [history.decode(row["printed"], Printed).text for row in rows]
-        failures = self._select(f"message FROM attempts {where}", job, attempt)
+        rows = self._select(f"printed FROM logs {where} ORDER BY position", job_id, attempt)
+        texts = [msgpack.decode(row["printed"], type=Printed).text for row in rows]
+        failures = self._select(f"message FROM attempts {where}", job_id, attempt)
         texts += [f"\n{row['message']}" for row in failures]
         return "".join(texts).strip("\n")

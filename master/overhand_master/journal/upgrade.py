@@ -123,14 +123,15 @@ def _stages(old_rows: dict[tuple[int, int], Old]) -> dict[int, _OldStage]:
 
 
 def _result_of_version_1(stages: dict[int, _OldStage]) -> TaskResult:
-    """Its stages ran in a line, and the last wrote the only output."""
-    standing: dict[int, _OldStage] = {}
+    """In version 1 the stages ran in a line, and the last wrote the only output."""
+    valid: dict[int, _OldStage] = {}
     for number, stage in stages.items():
+        # A plan "voids" the stages just before it, if those had to run again.
         for replaced in range(number - stage.plan["voids"], number):
-            standing.pop(replaced, None)
-        standing[number] = stage
+            valid.pop(replaced, None)
+        valid[number] = stage
     tallies, parts = [], []
-    for number, (plan, winners) in standing.items():
+    for number, (plan, winners) in valid.items():
         brief = plan["brief"]
         for row in winners.values():
             result = row["winner"]["result"]
@@ -138,7 +139,7 @@ def _result_of_version_1(stages: dict[int, _OldStage]) -> TaskResult:
             tally = result | {"step": brief["step"], "skipped_file": files.pop(SKIPPED_FILE, None)}
             if brief["phase"] in ("map", "reduce"):
                 tallies.append(tally)
-            if number == max(standing):
+            if number == max(valid):
                 schemas = brief["schemas"] or result["schemas"]
                 parts.append({"output": 0, "files": list(files.values()), "schemas": schemas})
     return msgspec.convert({"steps": tallies, "parts": parts}, TaskResult)
@@ -169,7 +170,7 @@ def _result_of_version_2(spec: Old, stages: dict[int, _OldStage]) -> TaskResult:
 
 
 def _in_input_order(winners: dict[int, Old]) -> list[Old]:
-    """Their results. The pieces of a task that was split come after all the planned tasks."""
+    """The winners' results. By index, the pieces of a split task follow all the planned tasks."""
 
     def start_of(index: int) -> tuple[int, int]:
         piece = winners[index].get("piece")

@@ -27,14 +27,16 @@ Failures
     When a worker is lost, its attempts run again. Map outputs that are lost, or were freed when
     their last reader was done, are made again once a task is waiting for them. If one then comes
     out differently, every stage that descends from it starts a new epoch.
-    If a combiner proves unsound, so does the stage that ran it, this time without it. So does a
-    stage in which a piece changes the job's state, this time without shedding. A piece that keeps
-    failing ends the job only once those before it have shown that they carry no such state.
+    A stage whose combiner proves unsound starts a new epoch without that combiner. A stage in which
+    a piece changes the job's state starts one without shedding. A piece that keeps failing ends
+    the job only once the pieces before it have shown that they carry no such state.
+    An attempt that fails on a record may win with the records before it. The rest of its task is
+    then a new piece, which takes over the failure and the count of attempts.
 
 `task_table` owns a stage's tasks and their pieces, `outputs` the map outputs, `failures` has the
-rules above, `ending` a job's last states, `standing` sets bad workers aside, `shedding` finds work
+rules above, `ending` a job's last states, `health` sets bad workers aside, `shedding` finds work
 for idle slots, `resources` grants attempts their shares, `backups` overtakes stragglers, and
-`handover` lets a worker leave without loss.
+`draining` lets a worker leave without loss.
 """
 
 from .scheduler import Scheduler

@@ -13,7 +13,7 @@ _MOST_BACKUPS = 2
 
 def start_backups(job: JobRun, now: float) -> None:
     for stage in job.needed:
-        if not stage.has_waiting_tasks and job.spec.settings_of(stage.number).backup_attempts:
+        if not stage.waiting_tasks and job.spec.settings_of(stage.number).backup_attempts:
             _back_up(job, stage, now)
 
 
@@ -22,14 +22,18 @@ def _back_up(job: JobRun, stage: StageRun, now: float) -> None:
         task = stage.tasks[attempt.index]
         if not job.workers.idle or len(task.running) > 1 or task.backups >= _MOST_BACKUPS:
             continue
-        is_stopping = attempt in stage.asks and stage.asks[attempt].slots_kept(now)
+        request = stage.shed_requests.get(attempt)
+        is_stopping = request and request.slots_kept(now)
         if is_stopping or not _straggles(stage, attempt.index, running, now):
             continue
         if not job.resources.has_room(stage, now):
             continue
         stage.wants_backup = not job.has_its_inputs(stage)
-        idle = (w for w in job.workers.idle.values() if w.id not in task.failed_on)
-        usable = [worker for worker in idle if job.standing.is_good(worker, now)]
+        usable = [
+            worker
+            for worker in job.workers.idle.values()
+            if worker.id not in task.failed_on and job.health.is_healthy(worker, now)
+        ]
         if usable and not stage.wants_backup:
             elsewhere = min(usable, key=lambda worker: worker.id == running.worker)
             task.backups += 1
@@ -47,6 +51,7 @@ def _straggles(stage: StageRun, index: int, running: Running, now: float) -> boo
         return False
     expected = statistics.median_high(guesses)
     is_late = elapsed > max(_TIMES_AS_LONG * expected, expected + _SECONDS_LONGER)
-    # An attempt that says it is almost done, and stays so, has stalled.
     would_lose = elapsed * (1 - running.fraction) > expected * running.fraction
-    return is_late and (would_lose or now - running.moved_at > expected + _SECONDS_LONGER)
+    # An attempt that says it is almost done, and stays so, has stalled.
+    has_stalled = now - running.moved_at > expected + _SECONDS_LONGER
+    return is_late and (would_lose or has_stalled)

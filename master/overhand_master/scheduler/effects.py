@@ -61,7 +61,7 @@ class Effects:
     commands: list[Command] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
     attempts: list[AttemptRow] = field(default_factory=list)  # that have ended
-    has_new_tasks: bool = False  # which a task has shed
+    has_new_tasks: bool = False  # whether any were made of work that an attempt has shed
 
     def send(self, worker: str, message: ToWorker) -> None:
         self.commands.append(Send(worker, message))
@@ -71,6 +71,7 @@ class Effects:
         self.changes = {key: row for key, row in self.changes.items() if key[:2] != (job, stage)}
 
     def take(self) -> "Effects":
+        """Return all that has gathered, and leave this object empty for those who share it."""
         taken = copy.copy(self)
-        vars(self).update(vars(Effects()))
+        Effects.__init__(self)
         return taken

@@ -19,7 +19,8 @@ from .rows import JOB_WIDE, PROGRESS, EndingRow, EndingState, Key
 
 # How long the end of a job waits for workers to say that they have cleared it away.
 FORGET_SECONDS = 3
-# For first keeping the finished tasks of a job that may be resumed. Whoever cancels is waiting.
+# How long workers may first spend on keeping the finished tasks of a job that may be resumed. It
+# is short for a cancelled job, because whoever cancelled it is waiting.
 _SECONDS_TO_KEEP = {State.FAILED: 30, State.CANCELLED: 1}
 
 
@@ -35,11 +36,11 @@ class JobEnding:
     ) -> None:
         """After a restart `row` may be in any state, whose command is then given again."""
         self._spec, self._effects, self.outcome = spec, effects, outcome
-        self._yet_to_forget, self._forget_by = set(workers), now + FORGET_SECONDS
+        self._yet_to_forget = set(workers)
+        seconds_to_keep = _SECONDS_TO_KEEP.get(row.verdict, 0) if spec.keeping else 0
+        self._forget_by = now + FORGET_SECONDS + seconds_to_keep
         if any(step.enters is not None for step in spec.steps):
             self._forget_by += limits.SECONDS_TO_LEAVE
-        seconds_to_keep = _SECONDS_TO_KEEP.get(row.verdict, 0) if spec.keeping else 0
-        self._forget_by += seconds_to_keep
         for worker in workers:
             effects.send(worker, Forget(spec.id, seconds_to_keep=seconds_to_keep))
         self._enter(row, now)
@@ -56,22 +57,20 @@ class JobEnding:
                 self._effects.commands.append(CleanUp(self._spec, row.verdict))
 
     def published(self, error: str, now: float) -> None:
-        row = EndingRow(EndingState.FORGETTING, State.SUCCEEDED)
         if error:
             self.outcome = None
-            row = EndingRow(row.state, State.FAILED, f"{self._spec.name} failed: {error}")
-        self._enter(row, now)
+            error = f"{self._spec.name} failed: {error}"
+        verdict = State.FAILED if error else State.SUCCEEDED
+        self._enter(EndingRow(EndingState.FORGETTING, verdict, error), now)
 
-    def warn(self, warnings: tuple[str, ...]) -> None:
+    def forgotten_by(self, worker: str, now: float, warnings: tuple[str, ...] = ()) -> None:
         if self.outcome and warnings:
-            every = dict.fromkeys(self.outcome.warnings + warnings)
-            self.outcome = replace(self.outcome, warnings=tuple(every))
-
-    def forgotten_by(self, worker: str, now: float) -> None:
+            distinct = dict.fromkeys(self.outcome.warnings + warnings)
+            self.outcome = replace(self.outcome, warnings=tuple(distinct))
         self._yet_to_forget.discard(worker)
         self.tick(now)
 
     def tick(self, now: float) -> None:
         is_forgotten = not self._yet_to_forget or now >= self._forget_by
         if self.row.state is EndingState.FORGETTING and is_forgotten:
-            self._enter(EndingRow(EndingState.CLEANING, self.row.verdict, self.row.error), now)
+            self._enter(replace(self.row, state=EndingState.CLEANING), now)

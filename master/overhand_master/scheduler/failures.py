@@ -24,12 +24,12 @@ def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float
 
 
 def attempt_stopped(job: JobRun, attempt: AttemptId, result: TaskResult, now: float) -> None:
-    """It wins with the records before the one that failed, and the failure is that of the rest."""
+    """The attempt wins with the records before the one that failed. The rest takes the failure."""
     assert result.stopped_by and result.remainder
     stage = job.stages[attempt.stage]
     running = stage.running[attempt]
     job.succeeded(attempt, replace(result, remainder=replace(result.remainder, pieces=1)), now)
-    rest = replace(attempt, index=stage.hand_on(attempt.index))
+    rest = replace(attempt, index=stage.pass_attempts_to_rest(attempt.index))
     _task_failed(job, rest, running, result.stopped_by, now)
 
 
@@ -39,14 +39,14 @@ def _task_failed(
     stage = job.stages[attempt.stage]
     task = stage.tasks[attempt.index]
     max_attempts = job.spec.settings_of(attempt.stage).max_attempts
-    _remember(task, f"attempt {attempt.serial} on {running.worker}: {failure.kind}")
+    _add_to_history(task, attempt, running.worker, failure.kind)
     job.effects.log.append(f"{attempt.in_full} on {running.worker}: {failure.kind}")
     if failure.kind is FailureKind.UNSOUND_COMBINER:
         restarted = job.drop_combiner(failure.step or 0, failure.message, now)
         if attempt.stage in restarted:
             return
     if failure.kind is FailureKind.CARRIED_STATE:
-        job.keep_tasks_whole(stage, now)
+        job.restart_without_shedding(stage, now)
         return
     is_hopeless, cause = False, failure.message
     match failure.kind:
@@ -64,47 +64,45 @@ def _task_failed(
         case FailureKind.SETUP:
             # It may be only this worker that lacks a package, which is no fault of the task's.
             stage.failures += 1
-            job.standing.unfit.add(running.worker)
-            is_hopeless = all(worker.id in job.standing.unfit for worker in job.workers.staying())
+            job.health.unfit.add(running.worker)
+            is_hopeless = all(worker.id in job.health.unfit for worker in job.workers.staying())
         case _:
             task.failures += 1
             stage.failures += 1
             _avoid(task, running.worker)
-            job.standing.failed(running.worker, attempt.stage, attempt.index, now)
+            job.health.failed(running.worker, attempt.stage, attempt.index, now)
             is_hopeless = task.failures >= max_attempts or failure.kind is FailureKind.REFUSED
             if failure.kind is FailureKind.NO_SPACE:
                 cause = f"On {running.worker}: {cause}"
     # A backup that fails does not doom the attempt that it was meant to overtake.
     if is_hopeless and not task.running:
         error = _error_of(job, attempt, cause, failure.step)
-        # It may have failed for lack of state that an earlier piece will turn out to carry.
-        is_the_jobs_fault = failure.kind in _FAULTS_OF_THE_JOB
-        if is_the_jobs_fault and stage.tasks.follows_unfinished_piece(attempt.index):
-            stage.tasks.doom(attempt.index, error)
+        # The task may have failed for lack of state that an earlier piece will turn out to carry.
+        if failure.kind in _FAULTS_OF_THE_JOB and stage.tasks.follows_unfinished_piece(
+            attempt.index
+        ):
+            stage.tasks.defer_error(attempt.index, error)
         else:
             job.end(State.FAILED, error, now)
     stage.queue(attempt.index, now, is_urgent=failure.kind is FailureKind.SETUP)
 
 
 def _outputs_lost(job: JobRun, reader: Running, lost: LostOutputs, why: str, now: float) -> None:
-    at_fault = set(lost.maps)
-    blamed = [
-        attempt
-        for attempt in job.outputs.held_by(lost.holder, lost.stage)
-        if not at_fault or attempt.index in at_fault
-        # Outputs that are newer than the reader's start are not the ones that it failed to get.
-        if (held := job.outputs.find(attempt)) and held.since <= reader.since
-    ]
+    """Have the maps that a reader could not fetch run again."""
+    at_fault = set(lost.maps)  # It is empty if the holder could not be reached at all.
+    # Outputs that are newer than the reader's start are not the ones that it failed to get.
+    held = job.outputs.held_by(lost.holder, lost.stage, by_time=reader.since)
+    blamed = [attempt for attempt in held if not at_fault or attempt.index in at_fault]
     is_unreachable = blamed and not at_fault
-    if is_unreachable and not job.standing.blames_holder(reader.worker, lost.holder, now):
+    if is_unreachable and not job.health.blames_holder(reader.worker, lost.holder, now):
         return
     for attempt in blamed:
         task = job.stages[attempt.stage].tasks.changing(attempt.index)
         job.effects.send(lost.holder, Receipt(attempt, keep=False))
         task.lost_buckets += 1
-        if at_fault:  # An unreachable holder is avoided by its standing, and only for a while.
+        if at_fault:  # An unreachable holder is avoided by the whole job, and only for a while.
             _avoid(task, lost.holder)
-        _remember(task, f"attempt {attempt.serial} on {lost.holder}: {FailureKind.LOST_BUCKET}")
+        _add_to_history(task, attempt, lost.holder, FailureKind.LOST_BUCKET)
         job.outputs.lose(attempt, now)
         if task.lost_buckets >= MOST_LOST_BUCKETS:
             job.end(State.FAILED, _error_of(job, attempt, why, None), now)
@@ -115,11 +113,13 @@ def _avoid(task: TaskRow, worker: str) -> None:
         task.failed_on.append(worker)
 
 
-def _remember(task: TaskRow, line: str) -> None:
+def _add_to_history(task: TaskRow, attempt: AttemptId, worker: str, kind: FailureKind) -> None:
+    line = f"attempt {attempt.serial} on {worker}: {kind}"
     task.history = [*task.history, line][-HISTORY_LINES:]
 
 
 def _error_of(job: JobRun, attempt: AttemptId, cause: str, step: int | None) -> str:
+    """The message with which the job fails. `step` is the one at fault, if that is known."""
     stage, steps = job.stages[attempt.stage], job.spec.steps
     first = stage.spec.steps[0]
     step = first if step is None else step

@@ -19,6 +19,7 @@ from overhand_core.profile.model import LiveProfile, Profile, ProfileSummary
 
 from .effects import Effects, Remove
 from .ending import JobEnding
+from .health import HealthTracker
 from .outputs import MapOutputs
 from .resources import Resources
 from .rows import (
@@ -35,7 +36,6 @@ from .rows import (
     TaskRow,
 )
 from .stage import StageRun
-from .standing import Standing
 from .workers import Worker, Workers
 
 
@@ -50,7 +50,7 @@ class JobRun:
             for number, stage in enumerate(self.spec.stages)
         ]
         self.outputs = MapOutputs(self.stages, workers, effects)
-        self.standing = Standing(workers)
+        self.health = HealthTracker(workers)
         self.resources = Resources(self.spec, self.stages)
         self.ending: JobEnding | None = None
         self.needed: list[StageRun] = []  # the planned stages whose waiting tasks should run
@@ -62,7 +62,7 @@ class JobRun:
         self._has_started = False
 
     def plan_first_stages(self) -> None:
-        """So that an input which cannot be cut into splits is refused at once."""
+        """Call this at submit, so that an input which cannot be cut into splits is refused."""
         for stage in self.stages:
             self._progress.plan(stage.number)
 
@@ -75,39 +75,42 @@ class JobRun:
                 case EndingRow():
                     ending = row
                 case PlanRow():
-                    self.stages[key.stage].restore_plan(row)
+                    self.stages[key.stage].set_plan(row)
                     self._progress.plans[key.stage] = row.plan
                 case StageRow():
                     self.stages[key.stage].row = row
                     self.stages[key.stage].profiler.include(row.profile or Profile())
                 case TaskRow():
-                    self.stages[key.stage].restore_task(key.slot, row)
+                    self.stages[key.stage].tasks.restore(key.slot, row)
                     self._has_started = True
         for stage in self.stages:
             stage.reindex(now)
             if stage.is_finished:
                 self._progress.restore(stage.number, stage.as_finished())
             for attempt, running in stage.running.items():
-                self.workers.started(self.workers.expect(running.worker, now), attempt)
+                self.workers.started(self.workers.get_or_add(running.worker, now), attempt)
         if ending:
             self._wind_up(ending, now)
             return
         self._busy = set(self._progress.plans)
         self.outputs.restore()
         for holder in self.outputs.holders():
-            self.workers.expect(holder, now)
+            self.workers.get_or_add(holder, now)
         self.review(now)
 
     def send_packages(self, worker: Worker) -> None:
-        """When the job is submitted, and whenever a worker connects."""
+        """Call this when the job is submitted, and whenever a worker connects."""
         if self.spec.shipments and worker.is_connected and not (self.ending or worker.is_leaving):
-            self.standing.installing.add(worker.id)
-            worker.stage_infos.setdefault(self.id, {})  # so that it is told to forget the job
+            self.health.installing.add(worker.id)
+            worker.stage_infos.setdefault(
+                self.id, {}
+            )  # so that the worker is told to forget the job
             self.effects.send(worker.id, Install(self.id, self.spec.shipments))
 
     def review(self, now: float) -> None:
-        for error in filter(None, map(StageRun.error, self._open or self.stages)):
-            self.end(State.FAILED, error, now)
+        for stage in self._open or self.stages:
+            if error := stage.tasks.due_error():
+                self.end(State.FAILED, error, now)
         if self.ending:
             return
         # Most events finish no stage, and must not cost more in a job that has many.
@@ -117,7 +120,7 @@ class JobRun:
             except Error as error:
                 self.end(State.FAILED, f"{self.spec.name} failed: {error}", now)
         if not self.ending:
-            self._weigh_needs(now)
+            self._update_needed_stages(now)
 
     def _advance(self, now: float) -> None:
         """Plan and finish all the stages that can be."""
@@ -140,25 +143,26 @@ class JobRun:
         self._open = [self.stages[number] for number in sorted(still_open)]
         if progress.is_done:
             self._wind_up(EndingRow(EndingState.PUBLISHING, State.SUCCEEDED), now)
-        elif paths := progress.spent_files():
+        elif paths := progress.unneeded_files():
             self.effects.commands.append(Remove(tuple(paths)))
 
-    def _weigh_needs(self, now: float) -> None:
+    def _update_needed_stages(self, now: float) -> None:
         """A finished stage runs again only for a task that is waiting for its map outputs."""
         needed = reachable([stage.number for stage in self._open], self._awaited_by)
         self.needed = [self.stages[number] for number in sorted(needed)]
         self._busy |= needed
         for number in sorted(self._busy - needed, reverse=True):  # Readers come first.
             stage = self.stages[number]
-            readers = (self.stages[reader] for reader in self._links.readers[number])
-            if not (stage.is_planned and any(r.running or not r.is_finished for r in readers)):
+            readers = (self.stages[reader] for reader in self._links.consumers[number])
+            is_being_read = any(reader.running or not reader.is_finished for reader in readers)
+            if not (stage.is_planned and is_being_read):
                 stage.kill_all(now)
                 self.outputs.release(number, now)
                 self._busy.remove(number)
 
     def _awaited_by(self, number: int) -> Iterable[int]:
         stage = self.stages[number]
-        return self._links.makers[number] if stage.has_waiting_tasks or stage.wants_backup else ()
+        return self._links.producers[number] if stage.waiting_tasks or stage.wants_backup else ()
 
     @property
     def attempts_running(self) -> int:
@@ -166,29 +170,33 @@ class JobRun:
 
     def idle_slots(self, now: float) -> int:
         idle = self.workers.idle.values()
-        return sum(worker.free_slots for worker in idle if self.standing.may_start(worker, now))
+        return sum(worker.free_slots for worker in idle if self.health.may_start(worker, now))
 
     def slots_promised(self, now: float) -> int:
-        """To the pieces of attempts that have been asked to shed."""
-        return sum(ask.slots_kept(now) for stage in self.needed for ask in stage.asks.values())
+        """How many idle slots wait for the pieces of attempts that have been asked to shed."""
+        requests = (request for stage in self.needed for request in stage.shed_requests.values())
+        return sum(request.slots_kept(now) for request in requests)
+
+    def is_holder(self, worker: str, attempt: AttemptId) -> bool:
+        """Whether reducers will ask this worker for the attempt's buckets."""
+        return not self.ending and self.outputs.holder_of(attempt) == worker
 
     def has_its_inputs(self, stage: StageRun) -> bool:
-        return None not in map(self.outputs.locations, self._links.makers[stage.number])
+        return None not in map(self.outputs.locations, self._links.producers[stage.number])
 
     def startable(self, now: float) -> list[StageRun]:
-        ready = (
-            stage for stage in self.needed if stage.has_waiting_tasks and self.has_its_inputs(stage)
-        )
-        return [stage for stage in ready if self.resources.has_room(stage, now)]
+        return [
+            stage
+            for stage in self.needed
+            if stage.waiting_tasks
+            and self.has_its_inputs(stage)
+            and self.resources.has_room(stage, now)
+        ]
 
     def offer(self, worker: Worker, now: float) -> bool:
         """Start a task on the worker's free slot, if the job has one for it."""
-        standing = self.standing
         for stage in sorted(self.startable(now), key=lambda stage: len(stage.running)):
-            index = stage.take(
-                lambda task, since: standing.may_retry(worker, task, since, now),
-                standing.may_start(worker, now),
-            )
+            index = stage.take(worker, self.health, now)
             if index is not None:
                 self.launch(stage, index, worker, now)
                 return True
@@ -211,10 +219,10 @@ class JobRun:
         return self.resources.grant(stage, starting, now)
 
     def _info(self, stage: StageRun) -> StageInfo:
-        """The same object for as long as it holds, so that no worker is sent it twice."""
+        """Return the same object for as long as it is true, so that no worker is sent it twice."""
         locations: list[Location] = []
-        for maker in sorted(self._links.makers[stage.number]):
-            locations += self.outputs.locations(maker) or ()
+        for producer in sorted(self._links.producers[stage.number]):
+            locations += self.outputs.locations(producer) or ()
         info = StageInfo(self.id, stage.number, stage.plan.config, tuple(locations))
         latest = self._infos.get(stage.number)
         if not latest or latest.config is not info.config or latest.locations != info.locations:
@@ -224,13 +232,13 @@ class JobRun:
     def succeeded(self, attempt: AttemptId, result: TaskResult, now: float) -> None:
         stage = self.stages[attempt.stage]
         worker = self.workers.by_id[stage.running[attempt].worker]
-        self.standing.succeeded(worker, stage.tasks[attempt.index].failed_on, now)
+        self.health.succeeded(worker, stage.tasks[attempt.index].failed_on, now)
         if result.profile:
-            stage.profiler.saw(attempt, LiveProfile(result.profile))
+            stage.profiler.update(attempt, LiveProfile(result.profile))
         if result.remainder:
-            stage.expect(attempt, None)
-            slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with its own
-            slots = self.resources.most_pieces(stage, stage.running[attempt].shares, slots, now)
+            stage.set_backlog(attempt, None)
+            slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with the attempt's own
+            slots = self.resources.most_pieces(stage, attempt, slots, now)
             stage.shed(attempt.index, result.remainder, slots, now)
             self.effects.log.append(f"{attempt.in_full} has shed the rest of its work")
         is_different = stage.win(
@@ -253,9 +261,9 @@ class JobRun:
         self.effects.changes[Key(self.id, JOB_WIDE, COMBINERS)] = row
         return restarted
 
-    def keep_tasks_whole(self, stage: StageRun, now: float) -> None:
-        """Start the stage again, without shedding."""
-        stage.keep_tasks_whole()
+    def restart_without_shedding(self, stage: StageRun, now: float) -> None:
+        stage.changing_row().keeps_tasks_whole = True
+        stage.profiler.carries_state = True
         self._restart(self._progress.restart(stage.number), now)
 
     def _restart(self, stages: list[int], now: float) -> None:
@@ -270,8 +278,9 @@ class JobRun:
             self._wind_up(EndingRow(EndingState.FORGETTING, verdict, error), now)
 
     def _wind_up(self, row: EndingRow, now: float) -> None:
-        outcome = self._progress.outcome() if row.verdict is State.SUCCEEDED else None
-        outcome = outcome and replace(outcome, profile=self._summaries())
+        outcome = None
+        if row.verdict is State.SUCCEEDED:
+            outcome = replace(self._progress.outcome(), profile=self._summaries())
         self.needed = []
         involved = [
             worker.id
@@ -279,7 +288,8 @@ class JobRun:
             if worker.stage_infos.pop(self.id, None) is not None
         ]
         self.ending = JobEnding(self.spec, row, outcome, involved, self.effects, now)
-        for stage in self.stages:  # Only now, so that workers can first keep what these have done.
+        # Kill follows Forget, so that workers can first keep what the running attempts have done.
+        for stage in self.stages:
             stage.kill_all(now)
 
     def note_idle_slots(self, seconds: float, now: float) -> None:
@@ -297,23 +307,25 @@ class JobRun:
         )
 
     def _waiting_for(self) -> str:
-        if not any(self.workers.staying()):
-            return "a worker: the cluster has none"
-        if all(worker.id in self.standing.installing for worker in self.workers.staying()):
-            return "the workers to install its packages"
-        return ""
+        workers = {worker.id for worker in self.workers.staying()}
+        if self.ending or workers - self.health.installing:
+            return ""
+        return (
+            "the workers to install its packages" if workers else "a worker: the cluster has none"
+        )
 
     def status(self, now: float) -> JobReport:
         outcome = self.ending.outcome if self.ending else None
+        shown = [stage for stage in self.stages if stage.tasks]
         return JobReport(
             self.id,
             self.spec.name,
             State.RUNNING if self._has_started else State.PENDING,
             self.submitted_at,
             now - self.submitted_at,
-            tuple(s.status(now, stage_title(self.spec, s.spec)) for s in self.stages if s.tasks),
-            waiting_for="" if self.ending else self._waiting_for(),
-            counters=counters.within_limits(counters.total(s.counters for s in self.stages)),
+            tuple(stage.status(now, stage_title(self.spec, stage.spec)) for stage in shown),
+            self._waiting_for(),
+            counters=counters.within_limits(counters.total(stage.counters for stage in shown)),
             warnings=outcome.warnings if outcome else tuple(self._progress.warnings()),
             flow=flow_of(self.spec, lambda stage, step: self.stages[stage].records[step]),
             profile=self._summaries(),

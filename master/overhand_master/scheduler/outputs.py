@@ -1,5 +1,6 @@
-"""The one owner of a job's map outputs: who holds each, and its loss, handover and release."""
+"""The one owner of a job's map outputs: who holds each, and its loss, move and release."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +20,7 @@ class MapOutputs:
         self._stages, self._workers, self._effects = stages, workers, effects
         # By stage and then by worker, the indices of the tasks. No set here is empty.
         self._held: defaultdict[int, dict[str, set[int]]] = defaultdict(dict)
-        self._locations: dict[int, tuple[Location, ...]] = {}
+        self._locations: dict[int, tuple[Location, ...]] = {}  # a cache, by stage
 
     def restore(self) -> None:
         for stage in self._stages:
@@ -30,17 +31,20 @@ class MapOutputs:
     def holders(self) -> list[str]:
         return [worker for by_worker in self._held.values() for worker in by_worker]
 
-    def find(self, attempt: AttemptId) -> Held | None:
-        """Where the attempt's map output is, if it is one that readers will ask for."""
-        stage = self._stages[attempt.stage]
-        held = stage.tasks[attempt.index].held if attempt.index < len(stage.tasks) else None
-        return held if held and held.serial == attempt.serial else None
+    def holder_of(self, attempt: AttemptId) -> str | None:
+        """None unless the attempt's map output is one that readers will ask for."""
+        tasks = self._stages[attempt.stage].tasks
+        held = tasks[attempt.index].held if attempt.index < len(tasks) else None
+        return held.worker if held and held.serial == attempt.serial else None
 
-    def held_by(self, worker: str, stage: int | None = None) -> Iterator[AttemptId]:
+    def held_by(
+        self, worker: str, stage: int | None = None, by_time: float = math.inf
+    ) -> Iterator[AttemptId]:
         """Outputs may be lost or moved while this is read."""
         for number in sorted(self._held) if stage is None else [stage]:
             for index in sorted(self._held[number].get(worker, ())):
-                if held := self._stages[number].tasks[index].held:
+                held = self._stages[number].tasks[index].held
+                if held and held.since <= by_time:
                     yield self._stages[number].attempt_id(index, held.serial)
 
     def add(self, attempt: AttemptId, worker: str, now: float) -> None:
@@ -85,10 +89,10 @@ class MapOutputs:
         if stage not in self._locations and self._stages[stage].is_complete:
             holders = [self._workers.by_id[worker] for worker in sorted(self._held[stage])]
             if all(worker.is_connected for worker in holders):
-                self._locations[stage] = tuple(self._at(worker, stage) for worker in holders)
+                self._locations[stage] = tuple(self._location(worker, stage) for worker in holders)
         return self._locations.get(stage)
 
-    def _at(self, worker: Worker, stage: int) -> Location:
+    def _location(self, worker: Worker, stage: int) -> Location:
         maps = tuple(sorted(self._held[stage][worker.id]))
         tasks = self._stages[stage].tasks
         serials = tuple(held.serial for index in maps if (held := tasks[index].held))

@@ -1,4 +1,4 @@
-"""A stage's profile: one sum for the attempts that have ended, and the last news of the others."""
+"""A stage's profile: one sum for its ended attempts, and the latest from each running one."""
 
 from msgspec.structs import replace
 
@@ -7,9 +7,10 @@ from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import LiveProfile, Profile, ProfileSummary, total_seconds
 from overhand_core.profile.totals import ProfileTotals
 
-_IDLE_SECONDS_WORTH_A_WORD, _IDLE_SHARE_WORTH_A_WORD = 5, 0.4
+# When slots have been idle for this long, and this share of the stage's time, the summary says why.
+_IDLE_SECONDS_TO_MENTION, _IDLE_SHARE_TO_MENTION = 5, 0.4
 _CARRIES_STATE = "the job keeps state from one record to the next"
-_FIXED = {
+_WHY_TASKS_STAY_WHOLE = {
     Phase.MAP: "split_size, finish_map, task.index or a later step relies on where they end",
     Phase.REDUCE: "reducers, the partitioner, task.index or a later step relies on where they end",
 }
@@ -23,17 +24,12 @@ class StageProfiler:
         self._spec, self._ended = spec, ProfileTotals()
         self._summary: ProfileSummary | None = None
 
-    def saw(self, attempt: AttemptId, live_profile: LiveProfile) -> None:
+    def update(self, attempt: AttemptId, live_profile: LiveProfile) -> None:
         self.live_profiles[attempt], self._summary = live_profile, None
         self.carries_state |= live_profile.carries_state
 
-    def peak_memory(self, attempt: AttemptId) -> int:
-        return (
-            self.live_profiles[attempt].profile.peak_memory if attempt in self.live_profiles else 0
-        )
-
     def stopped(self, attempt: AttemptId) -> None:
-        """However it ended, its time was spent."""
+        """The attempt's time counts, however the attempt ended."""
         if live_profile := self.live_profiles.pop(attempt, None):
             self.include(live_profile.profile)
 
@@ -51,8 +47,8 @@ class StageProfiler:
 
     def summary(self, name: str) -> ProfileSummary:
         self._summary = self._summary or self.totals().of_stage(name)
-        worth = _IDLE_SHARE_WORTH_A_WORD * total_seconds([self._summary])
-        if self.idle_seconds < max(worth, _IDLE_SECONDS_WORTH_A_WORD):
+        threshold = _IDLE_SHARE_TO_MENTION * total_seconds([self._summary])
+        if self.idle_seconds < max(threshold, _IDLE_SECONDS_TO_MENTION):
             return self._summary
-        fixed = "" if self._spec.may_shed else _FIXED.get(self._spec.phase, "")
+        fixed = "" if self._spec.may_shed else _WHY_TASKS_STAY_WHOLE.get(self._spec.phase, "")
         return replace(self._summary, kept_whole=_CARRIES_STATE if self.carries_state else fixed)

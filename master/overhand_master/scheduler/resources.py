@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from overhand_core.plan.graph import JobSpec
+from overhand_core.plan.tasks import AttemptId
 
 from .stage import StageRun
 
@@ -21,7 +22,7 @@ class Resources:
         self._users = [stage for stage in stages if self._totals[stage.number]]
 
     def free(self, stage: StageRun, now: float) -> dict[str, int]:
-        """Of each resource that the stage needs."""
+        """How much is free of each resource that the stage needs."""
         totals = self._totals[stage.number]
         if not totals:
             return {}
@@ -40,7 +41,7 @@ class Resources:
         attempts = min([starting, *free.values()])
         return {resource: -(-amount // attempts) for resource, amount in free.items()}
 
-    def most_pieces(self, stage: StageRun, own: dict[str, int], wanted: int, now: float) -> int:
-        """Of those `wanted`, how many could run at once in place of an attempt that has `own`."""
-        free = self.free(stage, now)
+    def most_pieces(self, stage: StageRun, attempt: AttemptId, wanted: int, now: float) -> int:
+        """Of those `wanted`, how many could run at once in place of a running attempt."""
+        own, free = stage.running[attempt].shares, self.free(stage, now)
         return min([wanted, *(own[resource] + free[resource] for resource in free)])

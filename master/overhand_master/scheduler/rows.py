@@ -41,13 +41,15 @@ class PlanRow(Struct, tag="plan"):
 class StageRow(Struct, tag="stage"):
     epoch: int = 0
     first_serial: int = 0  # above that of any attempt of an earlier epoch
-    loads: list[int] = []  # the sum of those that were too long to keep in their tasks' rows
+    loads: list[int] = []  # by bucket, the sum of the lists that were too long for a task's row
     finished_at: float | None = None
     keeps_tasks_whole: bool = False  # because their records turned out to depend on each other
     profile: Profile | None = None  # as it stood when the stage finished
 
 
 class Running(Struct):
+    """An attempt that is running."""
+
     worker: str
     since: float
     fraction: float = 0
@@ -74,9 +76,9 @@ class Held(Struct):
 class Piece(Struct, frozen=True):
     """A task that does only some of the work of one in the plan."""
 
-    of: int  # the index of that one
+    of: int  # the index of the task in the plan
     span: Span
-    share: float  # a guess
+    share: float  # of that task's work, as a guess
 
 
 class TaskRow(Struct, tag="task", omit_defaults=True):
@@ -99,7 +101,7 @@ Row = JobRow | CombinersRow | EndingRow | PlanRow | StageRow | TaskRow
 
 
 class AttemptRow(NamedTuple):
-    """For the dashboard alone. One without an `attempt` marks the loss of a worker."""
+    """For the dashboard alone. A row without an `attempt` marks the loss of a worker."""
 
     job: str
     attempt: AttemptId | None

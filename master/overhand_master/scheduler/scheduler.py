@@ -21,18 +21,18 @@ from overhand_core.messages.workers import (
     Installed,
     Kill,
     Leaving,
-    News,
     Receipt,
     Report,
+    WorkerEvent,
 )
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId
 
 from .backups import start_backups
+from .draining import adopted, drain, stop_waiting
 from .effects import Disconnect, Effects, Ended
 from .failures import attempt_failed, attempt_stopped
-from .handover import adopted, hand_over, stop_waiting
 from .job import JobRun
 from .rows import DEFINITION, JOB_WIDE, AttemptRow, JobRow, Key, Row, Running
 from .shedding import ask_to_shed
@@ -52,7 +52,7 @@ class Scheduler:
         self.workers = Workers()
         self._effects = Effects()
         self._last_tick = now
-        self._stirred: dict[str, None] = {}  # the jobs that events have touched
+        self._to_review: dict[str, None] = {}  # the jobs that events have touched
         for _, job_rows in itertools.groupby(rows, lambda item: item[0].job):
             (_, row), *other_rows = job_rows
             assert isinstance(row, JobRow)
@@ -60,25 +60,27 @@ class Scheduler:
             job.restore(other_rows, now)
 
     def settle(self, now: float) -> Effects:
-        """Fill the free slots, and hand over all that the events so far have led to."""
-        for job in filter(None, map(self.jobs.get, self._stirred)):
+        """Fill the free slots, and return all that the events so far have led to."""
+        for job in filter(None, map(self.jobs.get, self._to_review)):
             job.review(now)
             if job.ending:
                 stop_waiting(self.workers, for_job=job.id)
-        self._stirred = {}
-        hungry = [job for job in self.jobs.values() if self.workers.idle and job.startable(now)]
-        while hungry and self.workers.idle:
+        self._to_review = {}
+        wanting_slots = [
+            job for job in self.jobs.values() if self.workers.idle and job.startable(now)
+        ]
+        while wanting_slots and self.workers.idle:
             # The job with the fewest slots gets the next one, so a new job need not wait its turn.
-            job = min(hungry, key=attrgetter("attempts_running", "submitted_at"))
-            takers = self.workers.idle_for(job.id)
-            if not (job.startable(now) and any(job.offer(worker, now) for worker in takers)):
-                hungry.remove(job)
+            job = min(wanting_slots, key=attrgetter("attempts_running", "submitted_at"))
+            idle = self.workers.idle_for(job.id)
+            if not (job.startable(now) and any(job.offer(worker, now) for worker in idle)):
+                wanting_slots.remove(job)
         if self.workers.idle:
             promised = sum(job.slots_promised(now) for job in self.jobs.values())
             for job in self.jobs.values():
                 promised += ask_to_shed(job, promised, now)
         for leaver in self.workers.leaving.values():
-            hand_over(leaver, self.jobs, self._effects, now)
+            drain(leaver, self.jobs.values(), self._effects, now)
         return self._effects.take()
 
     def submit(self, spec: JobSpec, now: float) -> None:
@@ -100,13 +102,13 @@ class Scheduler:
         self.jobs[spec.id] = job
         for worker in self.workers:
             job.send_packages(worker)
-        self._stirred[spec.id] = None
+        self._to_review[spec.id] = None
         self._effects.log.append(f"job={spec.id} submitted: {spec.name!r}")
 
     def cancel(self, job_id: str, now: float) -> None:
         if job := self.jobs.get(job_id):
             job.end(State.CANCELLED, "", now)
-            self._stirred[job_id] = None
+            self._to_review[job_id] = None
 
     def published(self, job_id: str, error: str, now: float) -> None:
         ending = self.jobs[job_id].ending
@@ -123,8 +125,9 @@ class Scheduler:
 
     def joined(self, hello: Hello, now: float) -> None:
         """A worker has connected, perhaps again. Settle whatever the two sides disagree on."""
-        worker = self.workers.expect(hello.worker, now)
-        worker.hello, worker.last_heard = replace(hello, attempts=(), outputs=(), jobs=()), now
+        worker = self.workers.get_or_add(hello.worker, now)
+        worker.address, worker.slots, worker.memory = hello.address, hello.slots, hello.memory
+        worker.environment, worker.last_heard = hello.environment, now
         worker.is_connected, worker.stage_infos, worker.is_dismissed = True, {}, False
         self._connections_changed(worker)
         worker.is_leaving |= hello.is_leaving
@@ -139,11 +142,11 @@ class Scheduler:
         for attempt in [attempt for attempt in worker.running if attempt not in attempts]:
             why = "The connection dropped before the worker was told of the task."
             self._attempt_ended(attempt, Failure(FailureKind.CANCELLED, why), now)
-        for attempt in worker.running:  # If it was asked to shed, that may have been lost.
-            self.jobs[attempt.job].stages[attempt.stage].expect(attempt, None)
+        for attempt in worker.running:  # Any Shed that was sent may have been lost.
+            self.jobs[attempt.job].stages[attempt.stage].set_backlog(attempt, None)
         self._lose_outputs(worker, outputs, now)
         for attempt in hello.attempts:
-            # One that has won is still listed if its Receipt was lost.
+            # An attempt that has won is still listed if its Receipt was lost.
             if attempt not in worker.running and not self._is_wanted(attempt, worker.id):
                 self._effects.send(worker.id, Kill(attempt))
         for attempt in hello.outputs:
@@ -152,7 +155,7 @@ class Scheduler:
         self.workers.refresh(worker)
         self._effects.log.append(f"{worker.id} joined from {hello.address}")
 
-    def heard(self, worker_id: str, message: News, now: float) -> None:
+    def heard(self, worker_id: str, message: WorkerEvent, now: float) -> None:
         worker = self.workers.by_id.get(worker_id)
         if not worker or not worker.is_connected:
             return
@@ -170,17 +173,20 @@ class Scheduler:
                 worker.is_leaving = True
                 self.workers.refresh(worker)
             case Adopted(attempt):
-                adopted(worker, message, self.jobs.get(attempt.job), self._effects, now)
+                if attempt.job in self.jobs:
+                    adopted(self.jobs[attempt.job], worker, message, now)
+                if not self._is_wanted(attempt, worker_id):
+                    self._effects.send(worker_id, Receipt(attempt, keep=False))
             case Installed(job_id) if job_id in self.jobs:
-                self.jobs[job_id].standing.installing.discard(worker_id)
-            case Forgotten(job_id, warnings):
-                if (job := self.jobs.get(job_id)) and job.ending:
-                    job.ending.warn(warnings)
-                    job.ending.forgotten_by(worker_id, now)
+                self.jobs[job_id].health.installing.discard(worker_id)
+            case Forgotten(job_id, warnings) if job_id in self.jobs:
+                if job_ending := self.jobs[job_id].ending:
+                    job_ending.forgotten_by(worker_id, now, warnings)
 
     def disconnected(self, worker_id: str, now: float) -> None:
-        """Its connection has closed. It keeps its tasks and its outputs if it is back in time."""
-        if not (worker := self.workers.by_id.get(worker_id)):
+        """A worker's connection has closed. If back in time, it keeps its tasks and outputs."""
+        worker = self.workers.by_id.get(worker_id)
+        if not worker:
             return
         if worker.is_dismissed:
             self.lost(worker_id, "it has left", now)
@@ -195,7 +201,8 @@ class Scheduler:
             job.outputs.connection_changed(worker.id)
 
     def lost(self, worker_id: str, why: str, now: float) -> None:
-        if not (worker := self.workers.remove(worker_id)):
+        worker = self.workers.remove(worker_id)
+        if not worker:
             return
         self._effects.commands.append(Disconnect(worker_id))
         self._effects.log.append(f"{worker_id} is gone: {why}")
@@ -225,49 +232,48 @@ class Scheduler:
         for job in self.jobs.values():
             job.note_idle_slots(0 if was_asleep else seconds, now)
             start_backups(job, now)
-            self._stirred[job.id] = None
+            self._to_review[job.id] = None
             if job.ending:
                 job.ending.tick(now)
 
     def _progressed(self, progress: AttemptProgress, now: float) -> None:
         attempt = progress.attempt
-        if running := self._running(attempt):
+        if running := self.running(attempt):
             stage = self.jobs[attempt.job].stages[attempt.stage]
-            stage.expect(attempt, progress.backlog)
+            stage.set_backlog(attempt, progress.backlog)
             if progress.live_profile:
-                stage.profiler.saw(attempt, progress.live_profile)
+                stage.profiler.update(attempt, progress.live_profile)
             if progress.is_loading:
                 running.loaded_at = running.moved_at = now
             if running.fraction != progress.fraction:
                 running.fraction, running.moved_at = progress.fraction, now
 
-    def _running(self, attempt: AttemptId) -> Running | None:
+    def running(self, attempt: AttemptId) -> Running | None:
         job = self.jobs.get(attempt.job)
         return job.stages[attempt.stage].running.get(attempt) if job else None
 
     def _attempt_ended(self, attempt: AttemptId, ending: TaskResult | Failure, now: float) -> None:
-        if not self._running(attempt):  # An earlier failure may just have ended the job.
+        if not self.running(attempt):  # An earlier failure may just have ended the job.
             return
-        self._stirred[attempt.job] = None
+        self._to_review[attempt.job] = None
+        job = self.jobs[attempt.job]
         if isinstance(ending, Failure):
-            attempt_failed(self.jobs[attempt.job], attempt, ending, now)
+            attempt_failed(job, attempt, ending, now)
         elif ending.stopped_by:
-            attempt_stopped(self.jobs[attempt.job], attempt, ending, now)
+            attempt_stopped(job, attempt, ending, now)
         else:
-            self.jobs[attempt.job].succeeded(attempt, ending, now)
+            job.succeeded(attempt, ending, now)
 
     def _is_wanted(self, attempt: AttemptId, worker_id: str) -> bool:
-        """Whether reducers will ask this worker for the attempt's buckets."""
-        job = self.jobs.get(attempt.job)
-        held = job.outputs.find(attempt) if job and not job.ending else None
-        return held is not None and held.worker == worker_id
+        return attempt.job in self.jobs and self.jobs[attempt.job].is_holder(worker_id, attempt)
 
     def _lose_outputs(self, worker: Worker, kept: set[AttemptId], now: float) -> None:
+        """Give up all the worker's map outputs, except those that it has `kept`."""
         for job in self.jobs.values():
             for attempt in () if job.ending else job.outputs.held_by(worker.id):
                 if attempt not in kept:
                     job.outputs.lose(attempt, now)
-                    self._stirred[job.id] = None
+                    self._to_review[job.id] = None
 
 
 def _share_a_folder(ours: Output, theirs: Output) -> bool:

@@ -7,47 +7,38 @@ are all quick never comes here.
 import heapq
 from collections import Counter
 
-from msgspec.structs import replace
-
 from overhand_core.messages.workers import Shed
-from overhand_core.plan.results import Backlog
 from overhand_core.plan.tasks import AttemptId
 
 from .job import JobRun
-from .stage import MOST_TASKS_THAT_SHED, Ask, StageRun
+from .stage import MOST_TASKS_THAT_SHED, ShedRequest
 
 
 def ask_to_shed(job: JobRun, promised: int, now: float) -> int:
     """`promised` of the idle slots are waiting for pieces already. Return how many more now are."""
-    stages = (stage for stage in job.needed if len(stage.tasks) < MOST_TASKS_THAT_SHED)
-    backlogs = {
-        attempt: _within_its_resources(job, stage, attempt, backlog, now)
-        for stage in stages
-        for attempt, backlog in stage.backlogs.items()
-        if attempt not in stage.asks
-    }
-    backlogs = {attempt: backlog for attempt, backlog in backlogs.items() if backlog.pieces > 1}
-    if not backlogs:
+    # Each slot goes to the attempt whose pieces would otherwise be the longest. An entry has the
+    # negative of that length, the attempt, its whole backlog, and the most pieces that it can use.
+    longest = []
+    for stage in job.needed:
+        for attempt, backlog in stage.backlogs.items():
+            if len(stage.tasks) < MOST_TASKS_THAT_SHED and attempt not in stage.shed_requests:
+                most_pieces = job.resources.most_pieces(stage, attempt, backlog.pieces, now)
+                if most_pieces > 1:
+                    longest.append((-backlog.seconds, attempt, backlog.seconds, most_pieces))
+    if not longest:
         return 0
-    # Each slot goes to the attempt whose pieces would otherwise be the longest.
-    longest = [(-backlog.seconds, attempt) for attempt, backlog in backlogs.items()]
     heapq.heapify(longest)
-    spare, slots = job.idle_slots(now) - promised, Counter(dict.fromkeys(backlogs, 0))
+    spare = job.idle_slots(now) - promised
+    slots: Counter[AttemptId] = Counter()
     while longest and spare > 0:
-        _, attempt = heapq.heappop(longest)
+        _, attempt, seconds, most_pieces = heapq.heappop(longest)
         slots[attempt] += 1
         spare -= 1
-        if (pieces := slots[attempt] + 1) < backlogs[attempt].pieces:
-            heapq.heappush(longest, (-backlogs[attempt].seconds / pieces, attempt))
-    for attempt, count in (+slots).items():
+        pieces = slots[attempt] + 1  # The attempt's own slot takes one.
+        if pieces < most_pieces:
+            heapq.heappush(longest, (-seconds / pieces, attempt, seconds, most_pieces))
+    for attempt, count in slots.items():
         stage = job.stages[attempt.stage]
-        stage.asks[attempt] = Ask(count, now)
+        stage.shed_requests[attempt] = ShedRequest(count, now)
         job.effects.send(stage.running[attempt].worker, Shed(attempt))
     return slots.total()
-
-
-def _within_its_resources(
-    job: JobRun, stage: StageRun, attempt: AttemptId, backlog: Backlog, now: float
-) -> Backlog:
-    own = stage.running[attempt].shares
-    return replace(backlog, pieces=job.resources.most_pieces(stage, own, backlog.pieces, now))

@@ -1,7 +1,7 @@
 """One stage's tasks: which wait, which run, and which have a winner."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,9 +12,10 @@ from overhand_core.messages.workers import Kill
 from overhand_core.plan import outcome, placement
 from overhand_core.plan.graph import Stage
 from overhand_core.plan.results import Backlog, FailureKind, FinishedStage, Remainder, TaskResult
-from overhand_core.plan.tasks import AttemptId, StagePlan, Task
+from overhand_core.plan.tasks import AttemptId, StagePlan, Task, size_of
 
 from .effects import Effects
+from .health import HealthTracker
 from .profiles import StageProfiler
 from .rows import (
     DEFINITION,
@@ -22,24 +23,27 @@ from .rows import (
     AttemptRow,
     Key,
     PlanRow,
+    Row,
     Running,
     StageRow,
-    TaskRow,
     Winner,
 )
 from .task_table import TaskTable
 from .workers import Worker, Workers
 
 MOST_TASKS_THAT_SHED = limits.REDUCERS  # in a stage
-_LONGEST_LOADS_IN_A_ROW = 600  # bytes. So the master never holds a table of maps by buckets.
+# A longer list of loads goes into the stage's sum, so the master holds no table of maps by buckets.
+_MOST_BYTES_OF_LOADS_IN_A_ROW = 600
 # An attempt that has not stopped by then is in a long record, and its slots can go to another.
 _SECONDS_TO_KEEP_SLOTS = 2
+# How long a retry waits for a slot on a worker where it has not failed yet.
+_RETRY_ELSEWHERE_SECONDS = 30
 # For so long, an attempt that has been given up on may still be using its shares. A worker that is
 # cut off stops once it finds that out, which can take longer than it takes the master.
-_SECONDS_TO_DIE = {FailureKind.CANCELLED.value: 3, FailureKind.LOST_WORKER.value: 8}
+_SECONDS_TO_DIE: dict[str, float] = {FailureKind.CANCELLED: 3, FailureKind.LOST_WORKER: 8}
 
 
-class Ask(NamedTuple):
+class ShedRequest(NamedTuple):
     """An attempt has been asked to shed, for so many idle slots."""
 
     slots: int
@@ -55,10 +59,10 @@ class StageRun:
         self._workers, self._effects = workers, effects
         self.row = StageRow()
         self.profiler = StageProfiler(spec)
-        self._plan: PlanRow | None = None
-        self.tasks = TaskTable(0, self._save_task)
         self.wants_backup = False  # whether a straggler is waiting for lost input to be made again
-        self._dying: list[tuple[float, dict[str, int]]] = []  # until when, and the shares
+        # The shares of attempts that were given up on, each with the time until which they count.
+        self._lingering_shares: list[tuple[float, dict[str, int]]] = []
+        self.set_plan(None)
         self.reindex(0)
 
     @property
@@ -77,53 +81,48 @@ class StageRun:
 
     @property
     def is_complete(self) -> bool:
+        """Whether every task is done right now, with any map output still held."""
         return self.is_planned and self.done == len(self.tasks)
-
-    @property
-    def has_waiting_tasks(self) -> bool:
-        return bool(self._fresh or self._retries)
 
     @property
     def waiting_tasks(self) -> int:
         return len(self._fresh) + len(self._retries)
 
-    def shares_held(self, now: float) -> list[dict[str, int]]:
-        self._dying = [(until, shares) for until, shares in self._dying if until > now]
-        return [running.shares for running in self.running.values()] + [
-            shares for _, shares in self._dying
-        ]
+    def shares_held(self, now: float) -> Iterator[dict[str, int]]:
+        self._lingering_shares = [entry for entry in self._lingering_shares if entry[0] > now]
+        yield from (shares for _, shares in self._lingering_shares)
+        yield from (running.shares for running in self.running.values())
 
     def open(self, plan: StagePlan, now: float) -> None:
-        row = self._effects.changes[Key(self.job, self.number, DEFINITION)] = PlanRow(plan, now)
-        self.restore_plan(row)
+        row = PlanRow(plan, now)
+        self._save(DEFINITION, row)
+        self.set_plan(row)
         self.reindex(now)
 
-    def restore_plan(self, row: PlanRow) -> None:
+    def set_plan(self, row: PlanRow | None) -> None:
         self._plan = row
-        self.tasks = TaskTable(len(row.plan.tasks), self._save_task)
-
-    def restore_task(self, index: int, row: TaskRow) -> None:
-        self.tasks.restore(index, row)
+        self.tasks = TaskTable(len(row.plan.tasks) if row else 0, self._save)
 
     def size_of(self, index: int) -> float:
         piece = self.tasks.piece(index)
-        return self.plan.size_of(piece.of) * piece.share
+        return size_of(self.plan.tasks[piece.of]) * piece.share
 
     def task_for(self, attempt: AttemptId) -> Task:
-        """A task that has won before must do just the same again, so it cannot shed."""
-        piece, is_new = self.tasks.piece(attempt.index), not self.tasks[attempt.index].winner
-        may_shed = is_new and self.spec.may_shed and not self.row.keeps_tasks_whole
-        work, shares = self.plan.tasks[piece.of], self.running[attempt].shares
+        piece = self.tasks.piece(attempt.index)
+        # A task that has won before must do just the same again, so it cannot shed.
+        has_won = self.tasks[attempt.index].winner is not None
+        may_shed = self.spec.may_shed and not has_won and not self.row.keeps_tasks_whole
         sheds_often = may_shed and len(self.tasks) < MOST_TASKS_THAT_SHED
+        work, shares = self.plan.tasks[piece.of], self.running[attempt].shares
         return Task(attempt, work, piece.span, may_shed, shares, sheds_often)
 
     def reindex(self, now: float) -> None:
         """Work out from `tasks` everything that the journal does not hold."""
-        self._fresh: deque[int] = deque()
+        self._fresh: deque[int] = deque()  # waiting tasks that any worker may start
         self._retries: dict[int, float] = {}  # tasks that have failed, and since when they wait
         self.running: dict[AttemptId, Running] = {}
-        self.backlogs: dict[AttemptId, Backlog] = {}  # of those that have work to shed
-        self.asks: dict[AttemptId, Ask] = {}
+        self.backlogs: dict[AttemptId, Backlog] = {}  # of the attempts that have work to shed
+        self.shed_requests: dict[AttemptId, ShedRequest] = {}
         self.done = self.failures = 0
         self._share_done = 0.0  # in tasks of the plan
         self.counters: Counter[str] = Counter()
@@ -143,19 +142,26 @@ class StageRun:
             self.queue(index, now)
 
     def start_new_epoch(self, now: float) -> None:
-        """Forget the plan too, since what it was made from has changed."""
+        """Forget the tasks, and the plan too, since what it was made from has changed."""
         self.kill_all(now)
-        used = max((task.attempts for task in self.tasks), default=0)
+        serials_used = max((task.attempts for task in self.tasks), default=0)
         self._effects.forget_stage(self.job, self.number)
-        row = StageRow(self.row.epoch + 1, self.row.first_serial + used)
-        self._save(replace(row, keeps_tasks_whole=self.row.keeps_tasks_whole))
-        self._plan, self.wants_backup = None, False
-        self.tasks = TaskTable(0, self._save_task)
+        old = self.row
+        self.row = StageRow(
+            old.epoch + 1, old.first_serial + serials_used, keeps_tasks_whole=old.keeps_tasks_whole
+        )
+        self._save(PROGRESS, self.row)
+        self.wants_backup = False
+        self.set_plan(None)
         self.reindex(now)
 
-    def keep_tasks_whole(self) -> None:
-        self.profiler.carries_state = True
-        self._save(replace(self.row, keeps_tasks_whole=True))
+    def changing_row(self) -> StageRow:
+        """The stage's row, which will be journalled as it stands when the event is over."""
+        self._save(PROGRESS, self.row)
+        return self.row
+
+    def _save(self, slot: int, row: Row) -> None:
+        self._effects.changes[Key(self.job, self.number, slot)] = row
 
     def attempt_id(self, index: int, serial: int) -> AttemptId:
         return AttemptId(self.job, self.number, self.row.epoch, index, serial)
@@ -170,12 +176,14 @@ class StageRun:
         else:
             self._fresh.append(index)
 
-    def take(self, may_retry: Callable[[TaskRow, float], bool], may_start: bool) -> int | None:
+    def take(self, worker: Worker, health: HealthTracker, now: float) -> int | None:
+        """Take a waiting task that suits the worker off the queue. Retries come first."""
         for index, since in self._retries.items():
-            if may_retry(self.tasks[index], since):
+            avoided = self.tasks[index].failed_on if now - since < _RETRY_ELSEWHERE_SECONDS else ()
+            if health.may_start(worker, now, avoided):
                 del self._retries[index]
                 return index
-        return self._fresh.popleft() if self._fresh and may_start else None
+        return self._fresh.popleft() if self._fresh and health.may_start(worker, now) else None
 
     def start(self, index: int, worker: Worker, shares: dict[str, int], now: float) -> AttemptId:
         task = self.tasks.changing(index)
@@ -186,29 +194,42 @@ class StageRun:
         self._workers.started(worker, attempt)
         return attempt
 
-    def record(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> AttemptRow:
-        running, phase = self.running[attempt], self.spec.phase
-        row = AttemptRow(self.job, attempt, running.worker, phase, running.since, now, ending)
-        peak = self.profiler.peak_memory(attempt)
-        return row._replace(is_backup=running.is_backup, message=message, peak_memory=peak)
+    def attempt_row(
+        self, attempt: AttemptId, now: float, ending: str, message: str = ""
+    ) -> AttemptRow:
+        running, live = self.running[attempt], self.profiler.live_profiles.get(attempt)
+        return AttemptRow(
+            self.job,
+            attempt,
+            running.worker,
+            self.spec.phase,
+            running.since,
+            now,
+            ending,
+            running.is_backup,
+            message,
+            live.profile.peak_memory if live else 0,
+        )
 
     def stop(self, attempt: AttemptId, now: float, ending: str, message: str = "") -> Running:
-        self._effects.attempts.append(self.record(attempt, now, ending, message))
+        """Take an attempt off its worker's slot, however it has ended."""
+        self._effects.attempts.append(self.attempt_row(attempt, now, ending, message))
         self.profiler.stopped(attempt)
-        self.expect(attempt, None)
+        self.set_backlog(attempt, None)
         running = self.running.pop(attempt)
         del self.tasks.changing(attempt.index).running[attempt.serial]
         self._workers.stopped(running.worker, attempt)
         if running.shares and ending in _SECONDS_TO_DIE:
-            self._dying.append((now + _SECONDS_TO_DIE[ending], running.shares))
+            self._lingering_shares.append((now + _SECONDS_TO_DIE[ending], running.shares))
         return running
 
-    def expect(self, attempt: AttemptId, backlog: Backlog | None) -> None:
+    def set_backlog(self, attempt: AttemptId, backlog: Backlog | None) -> None:
+        """An attempt that has no backlog is no longer expected to shed."""
         if backlog:
             self.backlogs[attempt] = backlog
         else:
             self.backlogs.pop(attempt, None)
-            self.asks.pop(attempt, None)
+            self.shed_requests.pop(attempt, None)
 
     def shed(self, index: int, remainder: Remainder, slots: int, now: float) -> None:
         """Shorten a task to what it has done, and make the rest into tasks for so many slots."""
@@ -217,17 +238,19 @@ class StageRun:
             self.queue(piece, now)
         self._effects.has_new_tasks = True
 
-    def hand_on(self, index: int) -> int:
-        """Have the piece that a task has just shed carry on its attempts. Return it, unqueued."""
-        task, heir = self.tasks[index], self.tasks.changing(self._fresh.pop())
-        heir.attempts, heir.history = task.attempts, task.history
-        return len(self.tasks) - 1
+    def pass_attempts_to_rest(self, index: int) -> int:
+        """Give a task's count of attempts, and its history, to the one piece that it has just shed.
 
-    def error(self) -> str:
-        return self.tasks.error()
+        That piece is taken off the queue, and its index is returned.
+        """
+        rest = self._fresh.pop()
+        task, heir = self.tasks[index], self.tasks.changing(rest)
+        heir.attempts, heir.history = task.attempts, task.history
+        return rest
 
     def kill(self, attempt: AttemptId, now: float) -> None:
-        self._effects.send(self.stop(attempt, now, FailureKind.CANCELLED).worker, Kill(attempt))
+        running = self.stop(attempt, now, FailureKind.CANCELLED)
+        self._effects.send(running.worker, Kill(attempt))
         self.queue(attempt.index, now)
 
     def kill_all(self, now: float) -> None:
@@ -244,33 +267,33 @@ class StageRun:
         for serial in list(task.running):
             self.kill(self.attempt_id(attempt.index, serial), now)
         earlier = task.winner
-        if earlier and _digest(earlier.result) == _digest(result):
-            return False  # Later stages may have read the earlier result's files, so that stands.
         if earlier:
+            if _digest(earlier.result) == _digest(result):
+                return False  # The earlier result stands, since later stages may have read it.
             self._count(earlier.result, Counter.subtract)
+            if earlier.summed_load:
+                self._take_from_sum(earlier.summed_load)
         self._count(result, Counter.update)
-        if earlier and earlier.summed_load:
-            self._take_from_sum(earlier.summed_load)
         task.winner = self._winner(seconds, result)
         return earlier is not None
 
     def _winner(self, seconds: float, result: TaskResult) -> Winner:
-        """A long list of loads goes into the stage's sum."""
+        """The result to store, without its list of loads if that is long."""
         output = result.map_output
-        if not output or len(output.loads) <= _LONGEST_LOADS_IN_A_ROW:
+        if not output or len(output.loads) <= _MOST_BYTES_OF_LOADS_IN_A_ROW:
             return Winner(seconds, result)
-        loads = self.row.loads or [0] * self.plan.config.buckets
-        before = sum(loads)
-        placement.add_loads(loads, output.loads)
-        self._save(replace(self.row, loads=loads))
+        row = self.changing_row()
+        row.loads = row.loads or [0] * self.plan.config.buckets
+        before = sum(row.loads)
+        placement.add_loads(row.loads, output.loads)
         shortened = replace(result, map_output=replace(output, loads=b""))
-        return Winner(seconds, shortened, sum(loads) - before)
+        return Winner(seconds, shortened, sum(row.loads) - before)
 
     def _take_from_sum(self, load: int) -> None:
         """Which buckets had the load is unknown. The total, which picks a join's form, is right."""
-        total = max(sum(self.row.loads), load)
-        loads = [own * (total - load) // total for own in self.row.loads]
-        self._save(replace(self.row, loads=loads))
+        row = self.changing_row()
+        total = max(sum(row.loads), load)
+        row.loads = [own * (total - load) // total for own in row.loads]
 
     def _count(self, result: TaskResult, add: Callable[..., None]) -> None:
         add(self.records, result.records)
@@ -282,19 +305,14 @@ class StageRun:
         self._share_done += change * self.tasks.piece(index).share
 
     def undo(self, index: int, now: float) -> None:
-        """The task's map output has gone."""
+        """Make a task wait to run again, because its map output has gone."""
         self.tasks.changing(index).is_done = False
         self._count_done(index, -1)
         self.queue(index, now)
 
     def set_finished(self, at: float | None) -> None:
-        self._save(replace(self.row, finished_at=at, profile=self.profiler.totals().profile()))
-
-    def _save_task(self, index: int, row: TaskRow) -> None:
-        self._effects.changes[Key(self.job, self.number, index)] = row
-
-    def _save(self, row: StageRow) -> None:
-        self.row = self._effects.changes[Key(self.job, self.number, PROGRESS)] = row
+        row = self.changing_row()
+        row.finished_at, row.profile = at, self.profiler.totals().profile()
 
     def as_finished(self) -> FinishedStage:
         results = [task.winner.result for task in self.tasks if task.winner]
@@ -303,11 +321,13 @@ class StageRun:
             loads[bucket] += load
         if len(self.tasks) == len(self.plan.tasks):
             return FinishedStage(self.plan, results, loads)
-        # With its results in input order and its parts numbered so, it is like any other stage.
+        # With its results in input order and its parts numbered so, a stage whose tasks have shed
+        # is like any other.
         order = self.tasks.in_input_order()
-        positions = sorted(range(len(results)), key=order.__getitem__)
+        positions = sorted(range(len(order)), key=order.__getitem__)
         results = [
-            outcome.with_parts_numbered(results[index], at) for at, index in enumerate(order)
+            outcome.with_parts_numbered(results[index], position)
+            for position, index in enumerate(order)
         ]
         return FinishedStage(self.plan, results, loads, tuple(positions))
 
@@ -316,7 +336,7 @@ class StageRun:
         assert self._plan
         count = len(self.tasks)
         done = count if self.is_finished else self.done
-        under_way: dict[int, float] = {}
+        under_way: dict[int, float] = {}  # by task, the fraction that its furthest attempt has done
         for attempt, running in self.running.items():
             under_way[attempt.index] = max(running.fraction, under_way.get(attempt.index, 0))
         shares = (fraction * self.tasks.piece(index).share for index, fraction in under_way.items())

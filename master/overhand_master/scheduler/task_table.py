@@ -17,7 +17,7 @@ class TaskTable:
 
     def __init__(self, planned: int, save: Callable[[int, TaskRow], None]) -> None:
         self._rows = [TaskRow() for _ in range(planned)]
-        self._doomed: list[int] = []  # the tasks that have an `error`
+        self._with_errors: list[int] = []  # the indices of the tasks that have a deferred `error`
         self._save = save
 
     def __len__(self) -> int:
@@ -35,12 +35,12 @@ class TaskTable:
         return self._rows[index]
 
     def restore(self, index: int, row: TaskRow) -> None:
-        """In the order of their indices."""
+        """Rows must be restored in the order of their indices."""
         if index == len(self._rows):
             self._rows.append(row)
         self._rows[index] = row
         if row.error:
-            self._doomed.append(index)
+            self._with_errors.append(index)
 
     def piece(self, index: int) -> Piece:
         return self._rows[index].piece or Piece(index, Span(), 1)
@@ -49,20 +49,17 @@ class TaskTable:
         starts = [(piece.of, piece.span.start) for piece in map(self.piece, range(len(self)))]
         return sorted(range(len(self)), key=starts.__getitem__)
 
-    def cut_off_rest(self, index: int, remainder: Remainder, count: int) -> list[int]:
+    def cut_off_rest(self, index: int, remainder: Remainder, count: int) -> range:
         """Shorten a task to what it has done. Return the new tasks that share the rest."""
         whole = self.piece(index)
         share = whole.share * remainder.share
         done = Span(whole.span.start, remainder.cuts[0])
         self.changing(index).piece = Piece(whole.of, done, whole.share - share)
-        spans = remainder.cut(count, whole.span.stop)
-        return [self._add(Piece(whole.of, span, share / count)) for span in spans]
-
-    def _add(self, piece: Piece) -> int:
-        index = len(self._rows)
-        self._rows.append(TaskRow(piece=piece))
-        self._save(index, self._rows[index])
-        return index
+        first_new = len(self._rows)
+        for span in remainder.cut(count, whole.span.stop):
+            self._rows.append(TaskRow(piece=Piece(whole.of, span, share / count)))
+            self.changing(len(self._rows) - 1)
+        return range(first_new, len(self._rows))
 
     def follows_unfinished_piece(self, index: int) -> bool:
         own = self.piece(index)
@@ -71,12 +68,12 @@ class TaskTable:
         pieces = (task.piece for task in self._rows if task.piece and not task.winner)
         return any(piece.of == own.of and piece.span.start < own.span.start for piece in pieces)
 
-    def doom(self, index: int, error: str) -> None:
+    def defer_error(self, index: int, error: str) -> None:
         """The task will fail the job, once the pieces before it have winners."""
         self.changing(index).error = error
-        self._doomed.append(index)
+        self._with_errors.append(index)
 
-    def error(self) -> str:
-        """That of a doomed task which has nothing left to wait for."""
-        ready = (index for index in self._doomed if not self.follows_unfinished_piece(index))
+    def due_error(self) -> str:
+        """The deferred error of any task that has nothing left to wait for."""
+        ready = (index for index in self._with_errors if not self.follows_unfinished_piece(index))
         return next((self._rows[index].error for index in ready), "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from overhand_core.messages.status import WorkerReport, WorkerState
-from overhand_core.messages.workers import Hello, StageInfo
+from overhand_core.messages.workers import StageInfo
 from overhand_core.packages.environment import Environment
 from overhand_core.plan.tasks import AttemptId
 
@@ -17,7 +17,11 @@ _SECONDS_PER_STRIKE, _LONGEST_SET_ASIDE = 10, 600
 class Worker:
     id: str
     last_heard: float
-    hello: Hello | None = None  # None until one that the journal names has come back
+    # These four come with its Hello. A worker that only the journal names has no slots as yet.
+    address: str = ""
+    slots: int = 0
+    memory: int = 0
+    environment: Environment | None = None
     is_connected: bool = False
     running: dict[AttemptId, None] = field(default_factory=dict)  # a set that keeps its order
     stage_infos: dict[str, dict[int, StageInfo]] = field(default_factory=dict)  # by job and stage
@@ -26,66 +30,59 @@ class Worker:
     scratch: tuple[int, int] = (0, 0)  # bytes used, and free
     is_leaving: bool = False
     is_dismissed: bool = False
-    adopters: dict[AttemptId, str] = field(default_factory=dict)  # yet to answer, as it leaves
-    handover_tries: Counter[AttemptId] = field(default_factory=Counter)
-
-    @property
-    def address(self) -> str:
-        return self.hello.address if self.hello else ""
+    # As it leaves, the peer that has been asked to adopt each map output, and has yet to answer.
+    adopters: dict[AttemptId, str] = field(default_factory=dict)
+    adoption_tries: Counter[AttemptId] = field(default_factory=Counter)
 
     @property
     def free_slots(self) -> int:
-        takes_tasks = self.is_connected and not self.is_leaving
-        return self.hello.slots - len(self.running) if self.hello and takes_tasks else 0
+        return self.slots - len(self.running) if self.is_connected and not self.is_leaving else 0
 
     def strike(self, now: float) -> None:
-        """A job may be at fault for a few failures. Across jobs, it is the worker."""
+        """A few failures may be a job's fault. Many, over all jobs, are the worker's."""
         self.strikes += 1
         if self.strikes >= _STRIKES:
             self.set_aside_until = now + min(self.strikes * _SECONDS_PER_STRIKE, _LONGEST_SET_ASIDE)
 
-    def status(self, state: WorkerState) -> WorkerReport | None:
-        if not (hello := self.hello):
-            return None
-        busy = len(self.running)
-        return WorkerReport(
-            self.id, hello.address, hello.slots, hello.memory, busy, state, *self.scratch
-        )
+    def report(self, now: float) -> WorkerReport:
+        state = WorkerState.SET_ASIDE if now < self.set_aside_until else WorkerState.ALIVE
+        return self.report_as(WorkerState.DRAINING if self.is_leaving else state)
 
-    def state(self, now: float) -> WorkerState:
-        if self.is_leaving:
-            return WorkerState.DRAINING
-        return WorkerState.SET_ASIDE if now < self.set_aside_until else WorkerState.ALIVE
+    def report_as(self, state: WorkerState) -> WorkerReport:
+        return WorkerReport(
+            self.id, self.address, self.slots, self.memory, len(self.running), state, *self.scratch
+        )
 
 
 class Workers:
     def __init__(self) -> None:
         self.by_id: dict[str, Worker] = {}
         self.idle: dict[str, Worker] = {}  # those with a free slot, longest without a task first
-        self._departed: deque[WorkerReport] = deque(maxlen=10)
         self.leaving: dict[str, Worker] = {}
-        self._last_to_go: Worker | None = None
+        self._departed: deque[Worker] = deque(maxlen=10)
 
     def __iter__(self) -> Iterator[Worker]:
         return iter(self.by_id.values())
 
-    def expect(self, worker_id: str, now: float) -> Worker:
+    def get_or_add(self, worker_id: str, now: float) -> Worker:
         return self.by_id.setdefault(worker_id, Worker(worker_id, now))
 
     def remove(self, worker_id: str) -> Worker | None:
         self.idle.pop(worker_id, None)
-        state = WorkerState.LEFT if self.leaving.pop(worker_id, None) else WorkerState.LOST
+        self.leaving.pop(worker_id, None)
         worker = self.by_id.pop(worker_id, None)
-        if worker and (status := worker.status(state)):
-            self._departed.append(status)
-            self._last_to_go = worker
+        if worker and worker.slots:
+            self._departed.append(worker)
         return worker
 
     @property
     def departed(self) -> list[WorkerReport]:
         """The last few that have gone and not come back."""
-        latest = {status.id: status for status in self._departed}
-        return [status for status in latest.values() if status.id not in self.by_id]
+        latest = {worker.id: worker for worker in self._departed if worker.id not in self.by_id}
+        return [
+            worker.report_as(WorkerState.LEFT if worker.is_leaving else WorkerState.LOST)
+            for worker in latest.values()
+        ]
 
     def staying(self) -> Iterator[Worker]:
         """Those that can be given tasks, when they have a free slot and a connection."""
@@ -93,12 +90,11 @@ class Workers:
 
     def environments(self) -> list[Environment]:
         """With no workers, the next is likely to be as the last one was."""
-        workers = list(self.staying()) or filter(None, [self._last_to_go])
-        hellos = (worker.hello for worker in workers if worker.hello)
-        return [hello.environment for hello in hellos if hello.environment]
+        workers = list(self.staying()) or list(self._departed)[-1:]
+        return [worker.environment for worker in workers if worker.environment]
 
     def idle_for(self, job_id: str) -> Iterator[Worker]:
-        """A worker that has just run this job's tasks goes before one that must load the job."""
+        """The idle workers, best first: one that has just run the job need not load it."""
         idle = self.idle.values()
         first, last = next(iter(idle)), next(reversed(idle))
         if job_id in last.stage_infos and job_id not in first.stage_infos and not last.running:
@@ -115,12 +111,9 @@ class Workers:
             self.refresh(worker)
 
     def refresh(self, worker: Worker) -> None:
+        """Bring `idle` and `leaving` up to date with a change in the worker."""
         if worker.is_leaving:
             self.leaving[worker.id] = worker
         self.idle.pop(worker.id, None)
         if worker.free_slots > 0:
             self.idle[worker.id] = worker
-
-    def statuses(self, now: float) -> list[WorkerReport]:
-        connected = (worker for worker in self if worker.is_connected)
-        return [status for worker in connected if (status := worker.status(worker.state(now)))]

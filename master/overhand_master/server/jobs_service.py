@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,15 +23,12 @@ from overhand_core.messages.status import ClusterInfo
 from overhand_core.packages import environment
 from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.outcome import Outcome
-from overhand_master.dashboard import Dashboard
-from overhand_master.dashboard.auth import TICKET_SECONDS
 from overhand_proto.channels import CHUNK_BYTES
 from overhand_proto.codec import from_message, to_message
 from overhand_proto.v1 import jobs_pb2 as pb
 from overhand_proto.v1 import plan_pb2
 from overhand_proto.v1.jobs_pb2_grpc import JobsServicer
 
-from .identity import Identity
 from .master import Master
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -41,6 +38,7 @@ _SMALL_FILES_AT_ONCE = 32
 
 @contextlib.asynccontextmanager
 async def _explaining(context: Context) -> AsyncIterator[None]:
+    """End the call with the status that suits an error, and with the error's message."""
     try:
         yield
     except UsageError as error:
@@ -68,6 +66,7 @@ def _is_readable(file: InputFile) -> bool:
 
 
 def _definitions(outcome: Outcome) -> set[str]:
+    """The classes that a result's pairs need, each as "module:name"."""
     names: set[tuple[str, str]] = set()
     for file in outcome.files:
         if file.name != commit.SKIPPED_FILE:
@@ -79,9 +78,7 @@ def _definitions(outcome: Outcome) -> set[str]:
 def _spec_of(request: plan_pb2.JobSpec) -> JobSpec:
     """A relative path would mean something else in each process of the cluster."""
     spec = from_message(request, JobSpec)
-    paths = [spec.bundle, *(file.path for file in spec.files)]
-    paths += [file.path for step in spec.steps for file in step.side_files]
-    paths += [path for shipment in spec.shipments for path in (*shipment.libraries, *shipment.own)]
+    paths = [spec.bundle, *spec.paths_read()]
     paths += [output.path for output in spec.outputs if output.path or not output.is_in_store]
     for path in paths:
         if "\0" in path or not (path.startswith("/") or filesystem.is_remote(path)):
@@ -91,23 +88,25 @@ def _spec_of(request: plan_pb2.JobSpec) -> JobSpec:
 
 class JobsService(JobsServicer):
     def __init__(
-        self, master: Master, identity: Identity, shared: tuple[str, ...], dashboard: Dashboard
+        self,
+        master: Master,
+        cluster_id: str,
+        shared_folders: tuple[str, ...],
+        sign_in: Callable[[], pb.DashboardTicket],
     ) -> None:
-        self._dashboard = dashboard
-        self._master, self._identity, self._shared = master, identity, shared
+        self._master, self._sign_in = master, sign_in
+        self._info = ClusterInfo(cluster_id, VERSION, master.store.root, shared_folders, PYTHON)
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by job
 
     async def Describe(self, request: Empty, context: Context) -> pb.ClusterInfo:
-        hellos = (worker.hello for worker in self._master.scheduler.workers)
-        python = next((hello.python for hello in hellos if hello), PYTHON)
-        store = self._master.store.root
-        info = ClusterInfo(self._identity.cluster_id, VERSION, store, self._shared, python)
-        return to_message(info, pb.ClusterInfo)
+        environments = (worker.environment for worker in self._master.scheduler.workers)
+        python = next((found.python for found in environments if found), PYTHON)
+        return to_message(replace(self._info, python=python), pb.ClusterInfo)
 
     async def ListEnvironments(self, request: Empty, context: Context) -> pb.Environments:
-        every = self._master.scheduler.workers.environments()
-        every = every or [await asyncio.to_thread(environment.here)]
-        messages = (to_message(workers, plan_pb2.Environment) for workers in every)
+        environments = self._master.scheduler.workers.environments()
+        environments = environments or [await asyncio.to_thread(environment.here)]
+        messages = (to_message(found, plan_pb2.Environment) for found in environments)
         return pb.Environments(environments=messages)
 
     async def Stored(self, request: pb.Entries, context: Context) -> pb.Names:
@@ -146,7 +145,7 @@ class JobsService(JobsServicer):
         return Empty()
 
     async def _receive_small(self, files: list[pb.UploadChunk], received: dict[Path, Path]) -> None:
-        """Each is whole in one chunk. They are taken out of the list."""
+        """Write files that are each whole in one chunk, and empty the list."""
 
         def write_all() -> None:
             for chunk in files:
@@ -155,7 +154,7 @@ class JobsService(JobsServicer):
                 ) as file:
                     file.write(chunk.data)
 
-        await self._master.make_room(sum(chunk.size for chunk in files))
+        await self._master.sweeper.make_room(sum(chunk.size for chunk in files))
         await asyncio.to_thread(write_all)
         files.clear()
 
@@ -165,7 +164,7 @@ class JobsService(JobsServicer):
         chunks: AsyncIterator[pb.UploadChunk],
         received: dict[Path, Path],
     ) -> None:
-        await self._master.make_room(first.size)
+        await self._master.sweeper.make_room(first.size)
         receiving = self._master.store.receiving(first.job, first.name, first.size, received)
         async with _in_threads(receiving) as file:
             size = await asyncio.to_thread(file.write, first.data)
@@ -192,13 +191,13 @@ class JobsService(JobsServicer):
         cursor = request.cursor
         async with _explaining(context):
             update = self._master.update(request.id)
-            job_id = update.status.id  # The request may have only its start.
+            job_id = update.status.id  # The request may have only the start of the id.
             while True:
                 printed, cursor = self._master.journal.read_log(job_id, cursor)
                 if printed:
                     update = replace(update, printed=printed, outcome=None)
                 update = replace(update, cursor=cursor)
-                if update.outcome:  # It may list a file for each of 200,000 tasks.
+                if update.outcome:  # An outcome may list a file for each of 200,000 tasks.
                     yield await asyncio.to_thread(to_message, update, pb.Update)
                 else:
                     yield to_message(update, pb.Update)
@@ -206,13 +205,12 @@ class JobsService(JobsServicer):
                     if update.status.state.is_final:
                         return
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(_UPDATE_SECONDS):
-                            await self._master.ending_of(job_id).wait()
+                        await asyncio.wait_for(self._master.wait_for_end(job_id), _UPDATE_SECONDS)
                 update = self._master.update(job_id)
 
     async def GetJob(self, request: pb.JobRequest, context: Context) -> pb.JobReport:
         async with _explaining(context):
-            return to_message(self._master.status(request.id), pb.JobReport)
+            return to_message(self._master.update(request.id).status, pb.JobReport)
 
     async def ListJobs(self, request: Empty, context: Context) -> pb.JobList:
         async with _explaining(context):
@@ -224,20 +222,18 @@ class JobsService(JobsServicer):
         if submitting := self._submitting.get(request.id):  # Ctrl-C can overtake Submit.
             await asyncio.wait([submitting])
         async with _explaining(context):
-            await self._master.withdraw(request.id)
+            self._master.withdraw(request.id)
         return Empty()
 
     async def Download(self, request: pb.JobRequest, context: Context) -> AsyncIterator[pb.Chunk]:
         async with _explaining(context):
             outcome = await self._stored_outcome(request.id)
-            for path in (
-                f"{written.output.path}/{f.name}"
-                for written in outcome.in_store
-                for f in written.files
-            ):
-                with await asyncio.to_thread(filesystem.open_read, path) as stream:
-                    while data := await asyncio.to_thread(stream.read, CHUNK_BYTES):
-                        yield pb.Chunk(data=data)
+            for written in outcome.in_store:
+                for file in written.files:
+                    path = f"{written.output.path}/{file.name}"
+                    with await asyncio.to_thread(filesystem.open_read, path) as stream:
+                        while data := await asyncio.to_thread(stream.read, CHUNK_BYTES):
+                            yield pb.Chunk(data=data)
 
     async def Definitions(self, request: pb.JobRequest, context: Context) -> pb.Names:
         async with _explaining(context):
@@ -258,12 +254,12 @@ class JobsService(JobsServicer):
         return Empty()
 
     async def Hold(self, request: pb.Holder, context: Context) -> Empty:
-        await self._master.holders.attend(request.id)
+        await self._master.keepalives.hold_call(request.id)
         return Empty()
 
     async def ListWorkers(self, request: Empty, context: Context) -> pb.WorkerList:
-        statuses = self._master.scheduler.workers.statuses(self._master.now())
-        return pb.WorkerList(workers=[to_message(status, pb.WorkerReport) for status in statuses])
+        workers = (to_message(worker, pb.WorkerReport) for worker in self._master.workers())
+        return pb.WorkerList(workers=workers)
 
     async def ListKept(self, request: Empty, context: Context) -> pb.Kept:
         return to_message(await self._master.kept.listed(is_clearing=False), pb.Kept)
@@ -272,6 +268,4 @@ class JobsService(JobsServicer):
         return to_message(await self._master.kept.listed(is_clearing=True), pb.Kept)
 
     async def SignIn(self, request: Empty, context: Context) -> pb.DashboardTicket:
-        dashboard = self._dashboard
-        ticket = dashboard.auth.issue("ticket", TICKET_SECONDS)
-        return pb.DashboardTicket(host=dashboard.host, port=dashboard.port, ticket=ticket)
+        return self._sign_in()

@@ -14,7 +14,7 @@ class WorkerNames:
             self._last = int(file.read_text())
 
     def of(self, key: str, name: str) -> str:
-        """A worker keeps the `name` that it has, unless another has come with it first."""
+        """The name for the process that has this `key`. It keeps its old `name` if that is free."""
         if key not in self._by_key:
             taken = set(self._by_key.values())
             while not name or name in taken:

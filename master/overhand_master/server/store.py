@@ -47,13 +47,14 @@ class Store:
     ) -> None:
         filesystem.check_writable(root)
         self.root = filesystem.resolve(root)
+        self._is_on_disk = not filesystem.is_remote(root)
         self._cache_bytes, self._is_temporary = cache_bytes, is_temporary
         self._leases: dict[str, _Lease] = {}  # by job
         self._last_used: dict[str, float] = {}
         self._spare_bytes = math.inf  # at most; each sweep finds out
         self._spared_since_listing = 0
         self._removing = threading.Lock()
-        if not filesystem.is_remote(root):
+        if self._is_on_disk:
             Path(root).mkdir(0o700, parents=True, exist_ok=True)
             for folder in (store.CACHE, store.JOBS):
                 Path(root, folder).mkdir(exist_ok=True)
@@ -61,7 +62,7 @@ class Store:
             self._claim(cluster_id)
 
     def _claim(self, cluster_id: str) -> None:
-        """Only a place that nobody else is using, because a sweep could take their files."""
+        """Mark the store as this cluster's, unless it has others' files for a sweep to take."""
         if store.owner_of(self.root):
             raise ClusterError(
                 f"The store {self.root} is another cluster's. Empty it, or choose another."
@@ -76,7 +77,7 @@ class Store:
         self._sync([Path(self.path(store.ID_FILE)), Path(self.root), Path(self.root).parent])
 
     def _sync(self, paths: list[Path]) -> None:
-        if not self._is_temporary and not filesystem.is_remote(self.root):
+        if not self._is_temporary and self._is_on_disk:
             durable.sync(paths)
 
     def path(self, name: str) -> str:
@@ -86,23 +87,25 @@ class Store:
         """Keep an entry for a job. Return whether it is here already, and of that size."""
         store.check_name(name)
         path = self.path(name)
-        self._hold(job, path, size)
+        self._add_to_lease(job, path, size)
         if store.is_result(name):
             marker = f"{path}/{commit.MARKER}"
-            return sum(f.size for f in _files_in(path) if f.path != marker) == size
+            return sum(file.size for file in _files_in(path) if file.path != marker) == size
         try:
             # A client would have to build an archive to know its size. Workers check them instead.
             return filesystem.describe(path).size == size or store.is_package(name)
         except (FileNotFoundError, UsageError):
             return False
 
-    def _hold(self, job: str, path: str, size: int) -> None:
-        entry = "/".join(path[len(self.root) + 1 :].split("/")[:2])  # A job's folder is one entry.
+    def _add_to_lease(self, job: str, path: str, size: int) -> None:
+        # A job's folder is one entry, so only two levels of the name count.
+        names = path.removeprefix(f"{self.root}/").split("/")
+        entry = self.path("/".join(names[:2]))
         with self._removing:
             lease = self._leases.setdefault(job, _Lease())
             lease.expires = time.time() + _LEASE_SECONDS
-            lease.sizes[self.path(entry)] = size
-            self._last_used[self.path(entry)] = time.time()
+            lease.sizes[entry] = size
+            self._last_used[entry] = time.time()
 
     def end_lease(self, job: str) -> None:
         if lease := self._leases.pop(job, None):
@@ -118,14 +121,14 @@ class Store:
     ) -> Iterator[BinaryIO]:
         """If the block ends without an error, the file joins `received`, which is for `keep`."""
         store.check_name(name)
-        self._hold(job, self.path(name), size)
-        if filesystem.is_remote(self.root):
+        self._add_to_lease(job, self.path(name), size)
+        if not self._is_on_disk:
             with filesystem.open_write(self.path(name)) as file:
                 yield file
             return
         path = Path(self.path(name))
         partial = path.with_name(f".{secrets.token_hex(8)}")
-        self._hold(job, str(partial), 0)
+        self._add_to_lease(job, str(partial), 0)
         path.parent.mkdir(exist_ok=True)
         try:
             with filesystem.open_write(str(partial), will_be_synced=not self._is_temporary) as file:
@@ -149,8 +152,7 @@ class Store:
 
     def is_short(self, needed: float = 0) -> bool:
         """Whether spare entries may have to go, if `needed` more bytes are to be written."""
-        is_on_disk = not filesystem.is_remote(self.root)
-        return is_on_disk and self._spare_bytes > max(self._free_bytes() - needed, 0)
+        return self._is_on_disk and self._spare_bytes > max(self._free_bytes() - needed, 0)
 
     def _free_bytes(self) -> float:
         try:
@@ -159,13 +161,14 @@ class Store:
             return math.inf
 
     def entries(self) -> list[Entry]:
-        """The most recently used first. They are for `sweep`, which counts the spare ones anew."""
+        """List the entries for `sweep`, which counts the spare ones anew. The latest is first."""
         self._spared_since_listing = 0
         self._spare_bytes = min(self._spare_bytes, self._free_bytes())  # in case the sweep fails
         found: dict[str, Entry] = {}
         for folder in map(self.path, (store.CACHE, store.JOBS)):
             for file in _files_in(folder):
-                if not store.is_entry(name := file.path[len(folder) + 1 :].partition("/")[0]):
+                name = file.path.removeprefix(f"{folder}/").partition("/")[0]
+                if not store.is_entry(name):
                     continue
                 path = f"{folder}/{name}"
                 used, size, _ = found.get(path, (self._last_used.get(path, 0), 0, path))
@@ -175,37 +178,40 @@ class Store:
     def sweep(self, entries: list[Entry], in_use: Set[str], needed: float = 0) -> int:
         """Remove the spare entries that are abandoned or do not fit. Return the bytes removed."""
         now = time.time()
-        self._forget_the_past(entries, now)
-        spare = {e.path: e.size for e in entries if not self._is_held(e.path, in_use)}
+        self._drop_stale_leases_and_times(entries, now)
+        spare = {path: size for _, size, path in entries if not self._is_needed(path, in_use)}
         disk_room = math.inf
-        if not filesystem.is_remote(self.root):
+        if self._is_on_disk:
             disk_room = (self._free_bytes() - needed + sum(spare.values())) / 2
         cache_room, removed = self._cache_bytes, 0
         for last_used, size, path in entries:
-            if path.startswith(self.path(store.CACHE)) and "/." not in path[len(self.root) :]:
+            is_partial_upload = "/." in path.removeprefix(self.root)
+            if path.startswith(self.path(store.CACHE)) and not is_partial_upload:
                 cache_room -= size
                 is_unwanted = cache_room < 0
             else:
                 is_unwanted = now - last_used > _GRACE_SECONDS
-            if path in spare and (is_unwanted or size > disk_room):
-                removed += size if self.remove_if_spare(path, in_use) else 0
-            elif path in spare:
+            if path not in spare:
+                continue
+            if size <= disk_room and not is_unwanted:
                 disk_room -= size
+            elif self.remove_if_spare(path, in_use):
+                removed += size
         self._spare_bytes = sum(spare.values()) - removed + self._spared_since_listing
         return removed
 
     def remove_if_spare(self, path: str, in_use: Set[str]) -> bool:
         with self._removing:  # A job may be leasing it at this moment.
-            if self._is_held(path, in_use):
+            if self._is_needed(path, in_use):
                 return False
             filesystem.remove(path)
         return True
 
-    def _is_held(self, path: str, in_use: Set[str]) -> bool:
+    def _is_needed(self, path: str, in_use: Set[str]) -> bool:
         path = store.first_output(path)
         return path in in_use or any(path in lease.sizes for lease in self._leases.copy().values())
 
-    def _forget_the_past(self, entries: list[Entry], now: float) -> None:
+    def _drop_stale_leases_and_times(self, entries: list[Entry], now: float) -> None:
         for job, lease in self._leases.copy().items():
             if lease.expires < now:
                 self._leases.pop(job, None)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -25,62 +26,64 @@ from .names import WorkerNames
 log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
-_MOST_IN_POST = 100
+_MOST_IN_A_BATCH = 100
 
 
+@dataclass
 class WorkersService(WorkersServicer):
-    def __init__(self, master: Master, identity: Identity, names: WorkerNames) -> None:
-        self._master, self._identity, self._names = master, identity, names
+    master: Master
+    identity: Identity
+    names: WorkerNames
 
-    async def Enrol(self, request: pb.Applicant, context: Context) -> pb.Enrolment:
-        keys = self._identity.workers
+    async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.Enrolment:
+        keys = self.identity.workers
         return pb.Enrolment(
             version=VERSION,
             certificate=keys.certificate,
             private_key=keys.private_key,
-            store=self._master.store.root,
-            cluster_id=self._identity.cluster_id,
-            worker=self._names.of(request.key, request.worker),
+            store=self.master.store.root,
+            cluster_id=self.identity.cluster_id,
+            worker=self.names.of(request.key, request.worker),
         )
 
     async def ListPeers(self, request: Empty, context: Context) -> pb.Peers:
-        statuses = self._master.scheduler.workers.statuses(self._master.now())
-        return pb.Peers(addresses=[status.address for status in statuses])
+        return pb.Peers(addresses=[worker.address for worker in self.master.workers()])
 
     async def Probe(self, request: Address, context: Context) -> Reached:
-        certificate = self._identity.workers.certificate
+        certificate = self.identity.workers.certificate
         return Reached(is_reached=await channels.reaches(request.address, certificate))
 
     async def Attach(
         self, messages: AsyncIterator[pb.FromWorker], context: Context
-    ) -> AsyncIterator[pb.Post]:
+    ) -> AsyncIterator[pb.ToWorkerBatch]:
         first = await anext(messages, pb.FromWorker())
         if not (first.hello.worker and first.hello.slots):
             problem = "A worker starts with a Hello that has its id and its slots."
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
-        hello = await asyncio.to_thread(from_message, first.hello, Hello)  # It lists every output.
-        outbox = self._master.attach(hello)
+        # A Hello lists every map output that the worker holds, and so may be slow to convert.
+        hello = await asyncio.to_thread(from_message, first.hello, Hello)
+        outbox = self.master.attach(hello)
         listening = asyncio.create_task(self._listen(hello.worker, outbox, messages))
         try:
             while True:
-                waiting = [await outbox.get()]
-                waiting += [outbox.get_nowait() for _ in range(min(outbox.qsize(), _MOST_IN_POST))]
-                yield pb.Post(
-                    messages=[wrap(message, pb.ToWorker) for message in waiting if message]
-                )
-                if waiting[-1] is None:
+                batch = [await outbox.get()]
+                while len(batch) < _MOST_IN_A_BATCH and not outbox.empty():
+                    batch.append(outbox.get_nowait())
+                envelopes = [wrap(message, pb.ToWorker) for message in batch if message]
+                yield pb.ToWorkerBatch(messages=envelopes)
+                if batch[-1] is None:
                     return
         finally:
             listening.cancel()
-            self._master.detach(hello.worker, outbox)
+            self.master.detach(hello.worker, outbox)
 
     async def _listen(
         self, worker: str, outbox: Outbox, messages: AsyncIterator[pb.FromWorker]
     ) -> None:
         try:
             async for envelope in messages:
-                self._master.receive(worker, outbox, unwrap(envelope, FromWorker))
+                self.master.receive(worker, outbox, unwrap(envelope, FromWorker))
         except UsageError as error:
             log.warning("%s is cut off: %s", worker, error)
         finally:
-            self._master.detach(worker, outbox)
+            self.master.detach(worker, outbox)

@@ -22,7 +22,7 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class Applicant(_message.Message):
+class EnrolRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     KEY_FIELD_NUMBER: _builtins.int
@@ -43,7 +43,7 @@ class Applicant(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Applicant: _TypeAlias = Applicant  # noqa: Y015
+Global___EnrolRequest: _TypeAlias = EnrolRequest  # noqa: Y015
 
 @_typing.final
 class Enrolment(_message.Message):
@@ -163,7 +163,6 @@ class Hello(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
-    PYTHON_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
@@ -177,8 +176,6 @@ class Hello(_message.Message):
     """how many tasks it can run at once"""
     memory: _builtins.int
     """bytes for the engine's buffers, over all slots"""
-    python: _builtins.str
-    """its minor version"""
     is_leaving: _builtins.bool
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.AttemptId]:
@@ -203,7 +200,6 @@ class Hello(_message.Message):
         address: _builtins.str = ...,
         slots: _builtins.int = ...,
         memory: _builtins.int = ...,
-        python: _builtins.str = ...,
         attempts: _abc.Iterable[_tasks_pb2.AttemptId] | None = ...,
         outputs: _abc.Iterable[_tasks_pb2.AttemptId] | None = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
@@ -212,7 +208,7 @@ class Hello(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_environment", b"_environment", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_environment", b"_environment", "address", b"address", "attempts", b"attempts", "environment", b"environment", "is_leaving", b"is_leaving", "jobs", b"jobs", "memory", b"memory", "outputs", b"outputs", "python", b"python", "slots", b"slots", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_environment", b"_environment", "address", b"address", "attempts", b"attempts", "environment", b"environment", "is_leaving", b"is_leaving", "jobs", b"jobs", "memory", b"memory", "outputs", b"outputs", "slots", b"slots", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__environment: _TypeAlias = _typing.Literal["environment"]  # noqa: Y015
     _WhichOneofArgType__environment: _TypeAlias = _typing.Literal["_environment", b"_environment"]  # noqa: Y015
@@ -441,7 +437,7 @@ class Adopted(_message.Message):
 Global___Adopted: _TypeAlias = Adopted  # noqa: Y015
 
 @_typing.final
-class Post(_message.Message):
+class ToWorkerBatch(_message.Message):
     """All that is waiting for a worker, because a write costs far more than a message."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -460,7 +456,7 @@ class Post(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Post: _TypeAlias = Post  # noqa: Y015
+Global___ToWorkerBatch: _TypeAlias = ToWorkerBatch  # noqa: Y015
 
 @_typing.final
 class ToWorker(_message.Message):

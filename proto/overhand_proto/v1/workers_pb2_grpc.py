@@ -38,7 +38,7 @@ class WorkersStub:
         """
         self.Enrol = channel.unary_unary(
                 '/overhand.v1.Workers/Enrol',
-                request_serializer=overhand__proto_dot_v1_dot_workers__pb2.Applicant.SerializeToString,
+                request_serializer=overhand__proto_dot_v1_dot_workers__pb2.EnrolRequest.SerializeToString,
                 response_deserializer=overhand__proto_dot_v1_dot_workers__pb2.Enrolment.FromString,
                 _registered_method=True)
         self.ListPeers = channel.unary_unary(
@@ -54,7 +54,7 @@ class WorkersStub:
         self.Attach = channel.stream_stream(
                 '/overhand.v1.Workers/Attach',
                 request_serializer=overhand__proto_dot_v1_dot_workers__pb2.FromWorker.SerializeToString,
-                response_deserializer=overhand__proto_dot_v1_dot_workers__pb2.Post.FromString,
+                response_deserializer=overhand__proto_dot_v1_dot_workers__pb2.ToWorkerBatch.FromString,
                 _registered_method=True)
 
 
@@ -94,7 +94,7 @@ def add_WorkersServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Enrol': grpc.unary_unary_rpc_method_handler(
                     servicer.Enrol,
-                    request_deserializer=overhand__proto_dot_v1_dot_workers__pb2.Applicant.FromString,
+                    request_deserializer=overhand__proto_dot_v1_dot_workers__pb2.EnrolRequest.FromString,
                     response_serializer=overhand__proto_dot_v1_dot_workers__pb2.Enrolment.SerializeToString,
             ),
             'ListPeers': grpc.unary_unary_rpc_method_handler(
@@ -110,7 +110,7 @@ def add_WorkersServicer_to_server(servicer, server):
             'Attach': grpc.stream_stream_rpc_method_handler(
                     servicer.Attach,
                     request_deserializer=overhand__proto_dot_v1_dot_workers__pb2.FromWorker.FromString,
-                    response_serializer=overhand__proto_dot_v1_dot_workers__pb2.Post.SerializeToString,
+                    response_serializer=overhand__proto_dot_v1_dot_workers__pb2.ToWorkerBatch.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -138,7 +138,7 @@ class Workers:
             request,
             target,
             '/overhand.v1.Workers/Enrol',
-            overhand__proto_dot_v1_dot_workers__pb2.Applicant.SerializeToString,
+            overhand__proto_dot_v1_dot_workers__pb2.EnrolRequest.SerializeToString,
             overhand__proto_dot_v1_dot_workers__pb2.Enrolment.FromString,
             options,
             channel_credentials,
@@ -220,7 +220,7 @@ class Workers:
             target,
             '/overhand.v1.Workers/Attach',
             overhand__proto_dot_v1_dot_workers__pb2.FromWorker.SerializeToString,
-            overhand__proto_dot_v1_dot_workers__pb2.Post.FromString,
+            overhand__proto_dot_v1_dot_workers__pb2.ToWorkerBatch.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,32 +33,32 @@ class WorkersStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkersAsyncStub: ...
-    Enrol: _grpc.UnaryUnaryMultiCallable[_workers_pb2.Applicant, _workers_pb2.Enrolment]
+    Enrol: _grpc.UnaryUnaryMultiCallable[_workers_pb2.EnrolRequest, _workers_pb2.Enrolment]
     """What a worker needs before it can serve buckets."""
     ListPeers: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Peers]
     """Where the cluster's workers serve theirs."""
     Probe: _grpc.UnaryUnaryMultiCallable[_shuffle_pb2.Address, _shuffle_pb2.Reached]
     """Whether the master can connect to a worker of this cluster at that address."""
-    Attach: _grpc.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.Post]
+    Attach: _grpc.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.ToWorkerBatch]
     """A worker whose call breaks calls again at once, and keeps its tasks and buckets meanwhile."""
 
 @_typing.type_check_only
 class WorkersAsyncStub(WorkersStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Enrol: _aio.UnaryUnaryMultiCallable[_workers_pb2.Applicant, _workers_pb2.Enrolment]  # type: ignore[assignment]
+    Enrol: _aio.UnaryUnaryMultiCallable[_workers_pb2.EnrolRequest, _workers_pb2.Enrolment]  # type: ignore[assignment]
     """What a worker needs before it can serve buckets."""
     ListPeers: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Peers]  # type: ignore[assignment]
     """Where the cluster's workers serve theirs."""
     Probe: _aio.UnaryUnaryMultiCallable[_shuffle_pb2.Address, _shuffle_pb2.Reached]  # type: ignore[assignment]
     """Whether the master can connect to a worker of this cluster at that address."""
-    Attach: _aio.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.Post]  # type: ignore[assignment]
+    Attach: _aio.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.ToWorkerBatch]  # type: ignore[assignment]
     """A worker whose call breaks calls again at once, and keeps its tasks and buckets meanwhile."""
 
 class WorkersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Enrol(
         self,
-        request: _workers_pb2.Applicant,
+        request: _workers_pb2.EnrolRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workers_pb2.Enrolment, _abc.Awaitable[_workers_pb2.Enrolment]]:
         """What a worker needs before it can serve buckets."""
@@ -84,7 +84,7 @@ class WorkersServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_workers_pb2.FromWorker],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_workers_pb2.Post], _abc.AsyncIterator[_workers_pb2.Post]]:
+    ) -> _typing.Union[_abc.Iterator[_workers_pb2.ToWorkerBatch], _abc.AsyncIterator[_workers_pb2.ToWorkerBatch]]:
         """A worker whose call breaks calls again at once, and keeps its tasks and buckets meanwhile."""
 
 def add_WorkersServicer_to_server(servicer: WorkersServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -23,8 +23,9 @@ from support.tools import wait_until
 
 IMPATIENT_MASTER = """
 from overhand_master.cli import main
-from overhand_master.server import holders
-holders.CALL_SECONDS, holders.SECONDS_AFTER_A_BREAK, holders.SECONDS_OF_SILENCE = 0.5, 0.1, {}
+from overhand_master.server import keepalives
+keepalives.CALL_SECONDS, keepalives.SECONDS_AFTER_A_BREAK = 0.5, 0.1
+keepalives.SECONDS_OF_SILENCE = {}
 main()
 """
 HOLDER = """

@@ -233,8 +233,8 @@ def test_the_cache_gives_way_to_the_journal(disk):
             (disk / "filler").write_bytes(bytes(32 << 20))
         master.cancel("abcd1234")
         assert not spare.exists()
-        await master.ending_of("abcd1234").wait()
-        assert master.status("abcd1234").state == "cancelled"
+        await master.wait_for_end("abcd1234")
+        assert master.update("abcd1234").status.state == "cancelled"
 
     asyncio.run(cancel_on_a_full_disk())
 

@@ -270,7 +270,7 @@ def test_a_combiner_is_dropped_only_once():
     assert runner.runs == [True, False]
 
 
-def test_spent_files_are_never_needed_again_whatever_is_lost():
+def test_unneeded_files_are_never_needed_again_whatever_is_lost():
     for seed in range(600):
         rng = random.Random(seed)
         progress = Progress(spec := random_job(rng, ID, 12))
@@ -285,7 +285,7 @@ def test_spent_files_are_never_needed_again_whatever_is_lost():
                 progress.restart(rng.choice(stage.bucket_inputs).stage)
             else:
                 progress.finish(number, runner.run(number, plan, progress))
-            for path in progress.spent_files():
+            for path in progress.unneeded_files():
                 del runner.files[path]
         assert all(file.path in runner.files for file in progress.outcome().files)
 
@@ -297,7 +297,7 @@ def test_files_stay_while_another_stage_may_yet_find_their_readers_combiner_unso
     runner, spent = Runner(spec, random.Random(0), 0), []
     for number in (0, 1, 3, 2, 4):
         progress.finish(number, runner.run(number, progress.plan(number), progress))
-        spent.append(len(progress.spent_files()))
+        spent.append(len(progress.unneeded_files()))
     assert spent == [0, 0, 0, 0, 1]
 
 

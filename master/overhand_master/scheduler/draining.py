@@ -1,14 +1,14 @@
-"""A worker that is leaving hands its buckets to its peers, so that no finished map runs again.
+"""A worker that is leaving has its peers adopt its map outputs, so that no finished map runs again.
 
-The handover goes in rounds, and each starts only when the last has been answered. So the work
+The outputs move in rounds, and each round starts only when the last has been answered. So the work
 grows with the number of map outputs, and not with that times the number of events.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable
 
-from overhand_core.messages.workers import Adopt, Adopted, Dismiss, Receipt
+from overhand_core.messages.workers import Adopt, Adopted, Dismiss
 from overhand_core.plan.tasks import AttemptId
 
 from .effects import Effects
@@ -18,17 +18,18 @@ from .workers import Worker, Workers
 _MOST_TRIES = 3
 
 
-def hand_over(leaver: Worker, jobs: Mapping[str, JobRun], effects: Effects, now: float) -> None:
+def drain(leaver: Worker, jobs: Iterable[JobRun], effects: Effects, now: float) -> None:
     """Ask peers to adopt what the worker still holds, and dismiss it once nothing keeps it."""
     if leaver.adopters or leaver.is_dismissed or not leaver.is_connected:
         return
     is_awaiting_peer = False
-    for job in jobs.values():
+    for job in jobs:
         if not job.ending and any(job.outputs.held_by(leaver.id)):
-            peers = [peer for peer in job.workers.staying() if job.standing.may_start(peer, now)]
+            peers = [peer for peer in job.workers.staying() if job.health.may_start(peer, now)]
             if connected := [peer for peer in peers if peer.is_connected]:
                 _ask_peers(leaver, job, connected)
-            is_awaiting_peer |= bool(peers) and not connected  # A peer is soon back, or lost.
+            elif peers:  # Each of them will soon be back, or lost.
+                is_awaiting_peer = True
     if not (leaver.adopters or leaver.running or is_awaiting_peer):
         leaver.is_dismissed = True
         effects.send(leaver.id, Dismiss())
@@ -36,32 +37,27 @@ def hand_over(leaver: Worker, jobs: Mapping[str, JobRun], effects: Effects, now:
 
 def _ask_peers(leaver: Worker, job: JobRun, peers: list[Worker]) -> None:
     turns = itertools.cycle(peers)
-    shares: defaultdict[str, list[AttemptId]] = defaultdict(list)
+    by_peer: defaultdict[str, list[AttemptId]] = defaultdict(list)
     for attempt in job.outputs.held_by(leaver.id):
-        if leaver.handover_tries[attempt] < _MOST_TRIES:
+        if leaver.adoption_tries[attempt] < _MOST_TRIES:
             peer = next(turns)
-            leaver.handover_tries[attempt] += 1
+            leaver.adoption_tries[attempt] += 1
             leaver.adopters[attempt] = peer.id
-            peer.stage_infos.setdefault(job.id, {})
-            shares[peer.id].append(attempt)
-    for peer_id, attempts in shares.items():
+            peer.stage_infos.setdefault(job.id, {})  # so that the peer is told to forget the job
+            by_peer[peer.id].append(attempt)
+    for peer_id, attempts in by_peer.items():
         job.effects.send(peer_id, Adopt(leaver.id, leaver.address, tuple(attempts)))
 
 
-def adopted(
-    peer: Worker, message: Adopted, job: JobRun | None, effects: Effects, now: float
-) -> None:
-    attempt = message.attempt
-    held = job.outputs.find(attempt) if job and not job.ending else None
-    has_copy = message.is_held and not peer.is_dismissed
-    for leaver in job.workers.leaving.values() if job else ():
+def adopted(job: JobRun, peer: Worker, answer: Adopted, now: float) -> None:
+    """The peer becomes the holder, if it has a copy and the output is still where it was."""
+    attempt = answer.attempt
+    for leaver in job.workers.leaving.values():
         if leaver.adopters.get(attempt) == peer.id:
             del leaver.adopters[attempt]
-            if job and held and held.worker == leaver.id and has_copy:
+            if answer.is_held and not peer.is_dismissed and job.is_holder(leaver.id, attempt):
                 job.outputs.move(attempt, peer.id, now)
                 return
-    if not held or held.worker != peer.id:
-        effects.send(peer.id, Receipt(attempt, keep=False))
 
 
 def stop_waiting(workers: Workers, for_peer: str = "", for_job: str = "") -> None:

@@ -1,32 +1,32 @@
-"""Which workers a job prefers. A worker in poor standing is still used when there is no other."""
+"""Which workers a job prefers. A worker with a bad record is still used when there is no other."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
-from .rows import TaskRow
 from .workers import Worker, Workers
 
-# How long a retry waits for a slot on a worker where it has not failed yet.
-RETRY_ELSEWHERE_SECONDS = 30
 _FAILURES_IN_A_ROW = 3
 _SET_ASIDE_SECONDS = 60
 _UNREACHABLE_SECONDS = 60  # at first, and twice as long each time that it happens again
 
 
-class Standing:
+class HealthTracker:
+    """One job's view. `Worker.strike` has what counts against a worker in every job."""
+
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
+        # All of these are by the worker's id.
         self.unfit: set[str] = set()  # They cannot load the job.
         self.installing: set[str] = set()  # They get no task, and so lose no slot, until done.
         self._unreachable_until: dict[str, float] = {}  # Their peers could not fetch from them.
         self._times_unreachable: Counter[str] = Counter()
-        self._failed_tasks: dict[str, set[tuple[int, int]]] = {}  # since each one's last success
+        # The stage and index of each task that has failed there since the last success.
+        self._failed_tasks: defaultdict[str, set[tuple[int, int]]] = defaultdict(set)
         self._set_aside_until: dict[str, float] = {}
 
     def failed(self, worker: str, stage: int, index: int, now: float) -> None:
-        tasks = self._failed_tasks.setdefault(worker, set())
-        tasks.add((stage, index))
-        if len(tasks) >= _FAILURES_IN_A_ROW:
+        self._failed_tasks[worker].add((stage, index))
+        if len(self._failed_tasks[worker]) >= _FAILURES_IN_A_ROW:
             self._set_aside_until[worker] = now + _SET_ASIDE_SECONDS
 
     def succeeded(self, worker: Worker, failed_on: list[str], now: float) -> None:
@@ -51,26 +51,23 @@ class Standing:
     def _is_unreachable(self, worker: str, now: float) -> bool:
         return now < self._unreachable_until.get(worker, 0)
 
-    def is_good(self, worker: Worker, now: float) -> bool:
+    def is_healthy(self, worker: Worker, now: float) -> bool:
         return worker.id not in self.installing and not any(self._faults(worker, (), now))
 
-    def may_start(self, worker: Worker, now: float) -> bool:
-        return self._is_among_the_best(worker, lambda other: self._faults(other, (), now))
-
-    def may_retry(self, worker: Worker, task: TaskRow, since: float, now: float) -> bool:
-        tried = task.failed_on if now - since < RETRY_ELSEWHERE_SECONDS else ()
-        return self._is_among_the_best(worker, lambda other: self._faults(other, tried, now))
-
-    def _faults(self, worker: Worker, tried: list[str] | tuple[()], now: float) -> tuple[bool, ...]:
-        """The gravest first."""
-        until = max(self._set_aside_until.get(worker.id, 0), worker.set_aside_until)
-        is_unreachable = self._is_unreachable(worker.id, now)
-        return worker.id in self.unfit, is_unreachable, worker.id in tried, now < until
-
-    def _is_among_the_best(
-        self, worker: Worker, faults: Callable[[Worker], tuple[bool, ...]]
-    ) -> bool:
+    def may_start(self, worker: Worker, now: float, avoided: Collection[str] = ()) -> bool:
+        """Whether no other worker is a better choice. A retry has workers to be `avoided`."""
         if worker.id in self.installing:
             return False
-        own = faults(worker)
-        return not any(own) or all(own <= faults(other) for other in self._workers.staying())
+        own = self._faults(worker, avoided, now)
+        if not any(own):
+            return True
+        return all(own <= self._faults(other, avoided, now) for other in self._workers.staying())
+
+    def _faults(self, worker: Worker, avoided: Collection[str], now: float) -> tuple[bool, ...]:
+        """The gravest is first, so the better of two workers has the lesser tuple."""
+        return (
+            worker.id in self.unfit,
+            self._is_unreachable(worker.id, now),
+            worker.id in avoided,
+            now < max(self._set_aside_until.get(worker.id, 0), worker.set_aside_until),
+        )
