@@ -71,11 +71,7 @@ class Command:
     def _start(self, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         program = self._words[0]
         search = os.pathsep.join([str(self._folder), environment.get("PATH", os.defpath)])
-        path = (
-            shutil.which(self._folder / program)
-            if "/" in program
-            else shutil.which(program, path=search)
-        )
+        path = shutil.which(self._folder / program if "/" in program else program, path=search)
         if not path:
             raise RetryableError(f"{self._name} cannot start. {_not_found(program)}")
         self._script = Path(path)
@@ -83,18 +79,16 @@ class Command:
         try:
             return subprocess.Popen(
                 [path, *self._words[1:]],
-                0,
-                None,
-                pipe,
-                pipe,
-                pipe,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
                 cwd=self._folder,
                 env=environment,
             )
         except OSError as error:
-            raise RetryableError(
-                f"{self._name} cannot start: {error.strerror}. {self._trap(True)}"
-            ) from None
+            hint = self._hint(did_not_run=True)
+            raise RetryableError(f"{self._name} cannot start: {error.strerror}. {hint}") from None
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         if self._stdin.closed or not data:
@@ -132,10 +126,8 @@ class Command:
                 else f"signal {-status} ({signal.strsignal(-status)})"
             )
             tail = f"\n\nThe end of its stderr:\n{self._stderr_tail}" if self._stderr_tail else ""
-            raise RetryableError(
-                f"{self._name} failed with {how}. {self._trap(status in (126, 127))}".rstrip()
-                + tail
-            )
+            hint = self._hint(did_not_run=status in (126, 127))
+            raise RetryableError(f"{self._name} failed with {how}. {hint}".rstrip() + tail)
 
     def _read(self, key: selectors.SelectorKey) -> Iterator[bytes]:
         if not (data := os.read(key.fd, _READ_BYTES)):
@@ -149,7 +141,7 @@ class Command:
             self._stderr_tail = (self._stderr_tail + text)[-_TAIL_BYTES:]
             sys.stderr.write(text)
 
-    def _trap(self, did_not_run: bool) -> str:
+    def _hint(self, did_not_run: bool) -> str:
         """The usual mistake that this failure looks like, if any."""
         for word in self._words[1:]:
             is_script = re.fullmatch(r"\S+\.(py|sh|awk|pl|rb|R|js)", word)

@@ -4,46 +4,46 @@ import re
 
 from overhand_core.errors import UsageError
 
-# Each current name, with its older spellings.
-_OLDER_NAMES = {
-    "mapreduce.job.reduces": ["mapred.reduce.tasks"],
-    "mapreduce.job.maps": ["mapred.map.tasks"],
-    "mapreduce.job.name": ["mapred.job.name"],
-    "mapreduce.job.id": ["mapred.job.id"],
-    "mapreduce.job.partitioner.class": ["mapred.partitioner.class"],
-    "mapreduce.job.output.key.comparator.class": ["mapred.output.key.comparator.class"],
-    "mapreduce.job.cache.files": ["mapred.cache.files"],
-    "mapreduce.job.cache.archives": ["mapred.cache.archives"],
-    "mapreduce.map.output.key.field.separator": ["map.output.key.field.separator"],
-    "mapreduce.partition.keypartitioner.options": ["mapred.text.key.partitioner.options"],
-    "mapreduce.partition.keycomparator.options": ["mapred.text.key.comparator.options"],
-    "mapreduce.output.textoutputformat.separator": ["mapred.textoutputformat.separator"],
-    "mapreduce.output.fileoutputformat.compress": ["mapred.output.compress"],
-    "mapreduce.output.fileoutputformat.compress.codec": ["mapred.output.compression.codec"],
-    "mapreduce.output.fileoutputformat.outputdir": ["mapred.output.dir"],
-    "mapreduce.input.fileinputformat.inputdir": ["mapred.input.dir"],
-    "mapreduce.input.fileinputformat.split.minsize": ["mapred.min.split.size"],
-    "mapreduce.input.fileinputformat.split.maxsize": ["mapred.max.split.size"],
-    "mapreduce.input.keyvaluelinerecordreader.key.value.separator": [
+# Each current name, with its older spelling.
+_OLDER_NAME = {
+    "mapreduce.job.reduces": "mapred.reduce.tasks",
+    "mapreduce.job.maps": "mapred.map.tasks",
+    "mapreduce.job.name": "mapred.job.name",
+    "mapreduce.job.id": "mapred.job.id",
+    "mapreduce.job.partitioner.class": "mapred.partitioner.class",
+    "mapreduce.job.output.key.comparator.class": "mapred.output.key.comparator.class",
+    "mapreduce.job.cache.files": "mapred.cache.files",
+    "mapreduce.job.cache.archives": "mapred.cache.archives",
+    "mapreduce.map.output.key.field.separator": "map.output.key.field.separator",
+    "mapreduce.partition.keypartitioner.options": "mapred.text.key.partitioner.options",
+    "mapreduce.partition.keycomparator.options": "mapred.text.key.comparator.options",
+    "mapreduce.output.textoutputformat.separator": "mapred.textoutputformat.separator",
+    "mapreduce.output.fileoutputformat.compress": "mapred.output.compress",
+    "mapreduce.output.fileoutputformat.compress.codec": "mapred.output.compression.codec",
+    "mapreduce.output.fileoutputformat.outputdir": "mapred.output.dir",
+    "mapreduce.input.fileinputformat.inputdir": "mapred.input.dir",
+    "mapreduce.input.fileinputformat.split.minsize": "mapred.min.split.size",
+    "mapreduce.input.fileinputformat.split.maxsize": "mapred.max.split.size",
+    "mapreduce.input.keyvaluelinerecordreader.key.value.separator": (
         "key.value.separator.in.input.line"
-    ],
-    "mapreduce.map.env": ["mapred.map.child.env"],
-    "mapreduce.reduce.env": ["mapred.reduce.child.env"],
-    "mapreduce.map.maxattempts": ["mapred.map.max.attempts"],
-    "mapreduce.reduce.maxattempts": ["mapred.reduce.max.attempts"],
-    "mapreduce.map.speculative": ["mapred.map.tasks.speculative.execution"],
-    "mapreduce.reduce.speculative": ["mapred.reduce.tasks.speculative.execution"],
-    "mapreduce.task.timeout": ["mapred.task.timeout"],
-    "mapreduce.map.input.file": ["map.input.file"],
-    "mapreduce.map.input.start": ["map.input.start"],
-    "mapreduce.map.input.length": ["map.input.length"],
-    "mapreduce.task.id": ["mapred.tip.id"],
-    "mapreduce.task.attempt.id": ["mapred.task.id"],
-    "mapreduce.task.output.dir": ["mapred.work.output.dir"],
-    "mapreduce.task.partition": ["mapred.task.partition"],
-    "mapreduce.task.ismap": ["mapred.task.is.map"],
+    ),
+    "mapreduce.map.env": "mapred.map.child.env",
+    "mapreduce.reduce.env": "mapred.reduce.child.env",
+    "mapreduce.map.maxattempts": "mapred.map.max.attempts",
+    "mapreduce.reduce.maxattempts": "mapred.reduce.max.attempts",
+    "mapreduce.map.speculative": "mapred.map.tasks.speculative.execution",
+    "mapreduce.reduce.speculative": "mapred.reduce.tasks.speculative.execution",
+    "mapreduce.task.timeout": "mapred.task.timeout",
+    "mapreduce.map.input.file": "map.input.file",
+    "mapreduce.map.input.start": "map.input.start",
+    "mapreduce.map.input.length": "map.input.length",
+    "mapreduce.task.id": "mapred.tip.id",
+    "mapreduce.task.attempt.id": "mapred.task.id",
+    "mapreduce.task.output.dir": "mapred.work.output.dir",
+    "mapreduce.task.partition": "mapred.task.partition",
+    "mapreduce.task.ismap": "mapred.task.is.map",
 }
-_CURRENT_NAME = {old: name for name, olds in _OLDER_NAMES.items() for old in olds}
+_CURRENT_NAME = {old: name for name, old in _OLDER_NAME.items()}
 _HADOOPS_OWN = ("mapred.", "mapreduce.", "stream.", "textinputformat.", "io.compression.", "map.")
 _CHANGES_THE_RESULT = re.compile(
     r".*\.class(es)?|.*\.groupfn.*|textinputformat\..*|.*failures\.(max)?percent|.*\.skip\..*"
@@ -117,7 +117,7 @@ def as_environment(properties: dict[str, str]) -> dict[str, str]:
     return {
         re.sub(r"[^A-Za-z0-9]", "_", spelling): value
         for name, value in properties.items()
-        for spelling in (name, *_OLDER_NAMES.get(name, ()))
+        for spelling in (name, _OLDER_NAME.get(name, name))
     }
 
 

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +38,10 @@ _FOLDER_PROPERTIES = {
 class CommandSpec:
     """A command, and how its lines are put together and taken apart. No text is the identity."""
 
-    text: str | None = None
-    input_separator: bytes = b"\t"
-    output_separator: bytes = b"\t"
-    key_fields: int = 1
+    text: str | None
+    input_separator: bytes
+    output_separator: bytes
+    key_fields: int
 
 
 class StreamingStep(JobStep):
@@ -62,7 +62,23 @@ class StreamingStep(JobStep):
         return hooks
 
     def what_matters(self, only_maps: bool) -> object:
-        return self.job.what_matters(only_maps)
+        """For `reuse`: all that its commands are given, and the programs and paths they name."""
+        job = self.job
+        programs = [job.map_program, job.combine_program]
+        if not only_maps or job.reduce_program.text == AGGREGATE:
+            programs.append(job.reduce_program)
+        texts = [program.text or "" for program in programs]
+        found = [shutil.which(word) for text in texts for word in re.findall(r"[\w.+-]+", text)]
+        for path in map(Path, job.files):
+            if path.stat().st_size < _LARGEST_SCRIPT:
+                texts += path.read_text(errors="replace").splitlines()
+        properties = dict(job.properties)
+        for name, spelling in _FOLDER_PROPERTIES.items():
+            if not any(re.search(spelling, text) for text in texts):
+                properties.pop(name, None)
+        own = {declared.name: getattr(job, declared.name) for declared in fields(job)}
+        own |= {"reduce_program": None, "properties": properties}
+        return own, programs, found, [text for text in texts if "/" in text]
 
 
 @dataclass
@@ -70,37 +86,19 @@ class StreamingJob(Job):
     map_program: CommandSpec
     combine_program: CommandSpec
     reduce_program: CommandSpec
-    output_separator: bytes = b"\t"
-    line_separator: bytes | None = None  # between key and value, for KeyValueTextInputFormat
-    sends_keys: bool = False  # to the mapper
-    must_succeed: bool = True
-    properties: dict[str, str] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)  # from -cmdenv
-    phase_variables: dict[str, dict[str, str]] = field(default_factory=dict)  # from -D
-    shipped: list[tuple[str, str, bool]] = field(default_factory=list)
-    order: Callable[[bytes], Any] | None = None
+    output_separator: bytes
+    line_separator: bytes | None  # between key and value, for KeyValueTextInputFormat
+    sends_keys: bool  # to the mapper
+    must_succeed: bool  # whether a command's exit status counts
+    properties: dict[str, str]
+    variables: dict[str, str]  # from -cmdenv
+    phase_variables: dict[str, dict[str, str]]  # from -D
+    shipped: list[tuple[str, str, bool]]  # side file, name in the working folder, is an archive
+    order: Callable[[bytes], Any] | None
 
     _overhand_adapter = StreamingStep
     input_format = Text(encoding=None)
     output_format = Text(encoding=None)
-
-    def what_matters(self, only_maps: bool) -> object:
-        """For `reuse`: all that its commands are given, and the programs and paths they name."""
-        programs = [self.map_program, self.combine_program]
-        if not only_maps or self.reduce_program.text == AGGREGATE:
-            programs.append(self.reduce_program)
-        texts = [program.text or "" for program in programs]
-        found = [shutil.which(word) for text in texts for word in re.findall(r"[\w.+-]+", text)]
-        for path in map(Path, self.files):
-            if path.stat().st_size < _LARGEST_SCRIPT:
-                texts += path.read_text(errors="replace").splitlines()
-        properties = dict(self.properties)
-        for name, spelling in _FOLDER_PROPERTIES.items():
-            if not any(re.search(spelling, text) for text in texts):
-                properties.pop(name, None)
-        own = {declared.name: getattr(self, declared.name) for declared in fields(self)}
-        own |= {"reduce_program": None, "properties": properties}
-        return own, programs, found, [text for text in texts if "/" in text]
 
     def setup(self) -> None:
         self._command: Command | None = None
@@ -111,9 +109,10 @@ class StreamingJob(Job):
         self._side_output = tempfile.TemporaryDirectory()
         for side_file, name, is_archive in self.shipped:
             shipping.place(self.file(side_file), Path(self._folder.name, name), is_archive)
-        programs = self.map_program, self.reduce_program
+        self._status: str | None = None
         self._map_pairs, self._reduce_pairs = (
-            splitter(p.output_separator, p.key_fields) for p in programs
+            splitter(program.output_separator, program.key_fields)
+            for program in (self.map_program, self.reduce_program)
         )
 
     def map_batch(self, keys: list[Any], values: list[bytes]) -> Pairs:
@@ -259,14 +258,16 @@ class StreamingJob(Job):
         if not line.startswith(prefix):
             return False
         kind, _, rest = line.removeprefix(prefix).partition(":")
-        if kind == "counter" and (
-            found := re.fullmatch(r"([^,]*),([^,]*),([-+]?[0-9]+)", rest.strip())
-        ):
-            self.count(f"{found[1]}.{found[2]}", int(found[3]))
-        elif kind == "status" and rest != vars(self).get("_status"):
-            self._status = rest
-            print(f"status: {rest.strip()}", file=sys.stderr)
-        return kind == "status" or (kind == "counter" and found is not None)
+        if kind == "status":
+            if rest != self._status:
+                self._status = rest
+                print(f"status: {rest.strip()}", file=sys.stderr)
+            return True
+        found = re.fullmatch(r"([^,]*),([^,]*),([-+]?[0-9]+)", rest.strip())
+        if kind != "counter" or not found:
+            return False
+        self.count(f"{found[1]}.{found[2]}", int(found[3]))
+        return True
 
 
 def _shrink(key: bytes, values: Sequence[bytes]) -> Pairs:

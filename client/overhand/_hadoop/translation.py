@@ -64,8 +64,8 @@ def make_job(options: argparse.Namespace, inputs: list[str], folder: Path) -> St
         config.values["mapreduce.job.reduces"] = options.numReduceTasks
     if options.reducer == "NONE":
         config.values["mapreduce.job.reduces"] = "0"
-    files = options.file + _listed(options.files, config.text("mapreduce.job.cache.files"))
-    archives = _listed(options.archives, config.text("mapreduce.job.cache.archives"))
+    files = options.file + _listed(*options.files, config.text("mapreduce.job.cache.files"))
+    archives = _listed(*options.archives, config.text("mapreduce.job.cache.archives"))
     shipped = shipping.stage(files, archives, folder)
     mapper = _program(config, "map", _command("-mapper", options.mapper, "IdentityMapper", shipped))
     reducer = _program(
@@ -107,8 +107,7 @@ def make_job(options: argparse.Namespace, inputs: list[str], folder: Path) -> St
     return job
 
 
-def _listed(*groups: list[str] | str) -> list[str]:
-    texts = (text for group in groups for text in ([group] if isinstance(group, str) else group))
+def _listed(*texts: str) -> list[str]:
     return [item.strip() for text in texts for item in text.split(",") if item.strip()]
 
 
@@ -166,11 +165,9 @@ def _program(config: Configuration, phase: str, text: str | None) -> CommandSpec
 def _order(config: Configuration, is_text: bool) -> Any:
     given = config.text(_COMPARATOR)
     specs = key_fields.parse_specs(config.text("mapreduce.partition.keycomparator.options"))
-    if (
-        not given
-        or not _class_name(f"-D {_COMPARATOR} with", given, "KeyFieldBasedComparator")
-        or not specs
-    ):
+    if given:
+        _class_name(f"-D {_COMPARATOR} with", given, "KeyFieldBasedComparator")
+    if not given or not specs:
         return None
     if not is_text:
         raise config.refusal(
@@ -215,11 +212,10 @@ def _settings(
     if config.flag(_COMPRESS, False):
         known = ("DefaultCodec", "DeflateCodec", *_CODECS)
         codec = _class_name(f"-D {_COMPRESS}.codec with", config.text(f"{_COMPRESS}.codec"), *known)
-        settings |= (
-            {"compression": _CODECS[codec]}
-            if codec in _CODECS
-            else {"output_format": Deflated(None)}
-        )
+        if codec in _CODECS:
+            settings["compression"] = _CODECS[codec]
+        else:
+            settings["output_format"] = Deflated(None)
     return settings
 
 

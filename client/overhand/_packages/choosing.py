@@ -15,9 +15,9 @@ from overhand_core.packages.environment import Environment, normal
 from .archives import Archive, PackagePlan
 from .compatibility import Compatibility
 from .imported import ImportedPackages, Unlisted
-from .installed import Catalogue, Origin
+from .installed import Catalogue, Origin, applies
 from .own import TooLarge, files_of_module
-from .resolving import Candidate, Dependency, Resolver, Unresolved, applies, dependencies_in
+from .resolving import Candidate, Dependency, Resolver, Unresolved, dependencies_in
 
 # The engine hands these libraries' objects to the job, or loads them part by part as it goes. Of
 # any other, each can have its own version: see `overhand_core.packages.sites`.
@@ -63,25 +63,25 @@ class Chooser:
     def _named(self, requirements: Sequence[str]) -> Iterator[Dependency]:
         """A module of the user's own is meant, whatever an index has of that name."""
         for requirement in map(Requirement, requirements):
-            if not applies(requirement, self._workers):
+            if not applies(requirement, self._workers.markers):
                 continue
             spelling = requirement.name.replace("-", "_")
             own = next(filter(self._imported.is_own_module, (spelling, spelling.lower())), None)
             if not own or requirement.url or normal(own) in self._client.by_name:
                 yield from dependencies_in(requirement)
             elif own not in self._imports.wanted:
-                self._imported.add(own, is_certain=True)
+                self._imported.add(own, is_required=True)
 
     def _resolve_with_editables(self, named: list[Dependency]) -> list[Candidate]:
         """An editable package that turns out to be needed has imports of its own."""
         names = [need.name for need in named]
         while True:
             wanted, choices = dict(self._imported.installed), self._resolve(named)
-            needed = self._client.with_dependencies([*self._imported.certain, *names])
+            needed = self._client.with_dependencies([*self._imported.required, *names])
             for choice in choices:
                 package = choice.to_send
                 if package and package.project:
-                    self._imported.add_editable(package, is_certain=package in needed)
+                    self._imported.add_editable(package, is_required=package in needed)
             if wanted == self._imported.installed:
                 return choices
 
@@ -91,13 +91,13 @@ class Chooser:
         try:
             return self._resolver.resolve(wanted, named)
         except Unresolved:
-            kept = self._imported.certain
+            kept = self._imported.required
         try:
             choices = self._resolver.resolve(kept, named)
         except Unresolved as error:
             raise self._refusal(error.name, error.reason, Origin.INDEX) from None
-        for name, is_certain in wanted.items():
-            if is_certain:
+        for name, is_required in wanted.items():
+            if is_required:
                 continue
             try:
                 choices = self._resolver.resolve([*kept, name], named)
@@ -148,7 +148,7 @@ class Chooser:
         in_wheels = {module for wheel in wheels for module in wheel.modules}
         for unlisted in self._imported.unlisted.values():
             if unlisted.module not in in_wheels:
-                unlisted.is_certain |= unlisted.title in {need.name for need in named}
+                unlisted.is_required |= unlisted.title in {need.name for need in named}
                 self._take_unlisted(unlisted)
         self._plan.own = [
             archive for archive in self._imported.programs if archive.title not in in_wheels
@@ -170,7 +170,7 @@ class Chooser:
             self._plan.libraries.append(Archive(unlisted.title, files))
         elif normal(unlisted.title) in self._workers.packages:
             self._passed_over(unlisted.title, objection)
-        elif unlisted.is_certain:
+        elif unlisted.is_required:
             raise self._refusal(unlisted.title, objection, Origin.OWN)
         else:
             self._left_out(unlisted.title, objection)
@@ -186,12 +186,11 @@ class Chooser:
 
     def _pins_for_system_packages(self, name: str) -> list[str]:
         """Pin every system package that cannot be sent, so that one change is enough."""
-        needed = self._client.with_dependencies([name, *self._imported.certain])
-        compatibility = Compatibility(self._workers)
+        needed = self._client.with_dependencies([name, *self._imported.required])
         pinned = {self._client.by_name[name]}
         for package in needed:
             is_lacking = package.name not in self._workers.packages
-            if is_lacking and package.origin is Origin.SYSTEM and compatibility.objection(package):
+            if is_lacking and package.origin is Origin.SYSTEM and self._resolver.objection(package):
                 pinned.add(package)
         return sorted(f"{package.name}=={package.version}" for package in pinned)
 

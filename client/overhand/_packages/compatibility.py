@@ -1,5 +1,6 @@
 """Whether the files that the client has of a package will run on the workers."""
 
+import contextlib
 import functools
 import os
 import re
@@ -10,10 +11,12 @@ from pathlib import Path
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from overhand._submit.requirements import allows
 from overhand_core.packages import environment
 from overhand_core.packages.environment import Environment
 
 from .installed import Distribution, Origin
+from .own import TooLarge
 
 _COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 # What a manylinux wheel may expect of any system, less the graphical ones that slim images lack.
@@ -31,17 +34,23 @@ class Compatibility:
 
     def objection(self, package: Distribution) -> str:
         pythons = package.headers.get("Requires-Python", "")
-        if not _allows(pythons, self._workers.markers["python_full_version"]):
-            return f"it needs Python {pythons}, and the workers have {self._workers.python}"
+        theirs = self._workers.markers["python_full_version"].rstrip("+")
+        with contextlib.suppress(InvalidSpecifier):
+            if not allows(SpecifierSet(pythons), theirs):
+                return f"it needs Python {pythons}, and the workers have {self._workers.python}"
+        try:
+            files = package.files
+        except TooLarge as error:
+            return str(error)
         lines = re.findall(r"(?m)^Tag: *(\S+)", package.text_of("WHEEL"))
         made_for = {tag for line in lines for tag in tags.parse_tag(line)}
         # A wheel whose platform says no more than "linux" was built here, with what is here.
         portable = {tag for tag in made_for if not tag.platform.startswith(("any", "linux_"))}
-        if package.origin is Origin.SYSTEM and _compiled(package.files):
+        if package.origin is Origin.SYSTEM and _compiled(files):
             return "it has compiled code, and came from conda or with the system"
         if portable and not package.project:
             return "" if portable & self._tags else self._is_for_another
-        return self.objection_to_files(package.files)
+        return self.objection_to_files(files)
 
     def objection_to_files(self, files: Mapping[str, str]) -> str:
         if not (compiled := _compiled(files)):
@@ -81,13 +90,6 @@ class Compatibility:
             *tags.cpython_tags(version, [workers.abi], workers.platforms),
             *tags.compatible_tags(version, platforms=workers.platforms),
         }
-
-
-def _allows(specifier: str, version: str) -> bool:
-    try:
-        return SpecifierSet(specifier).contains(version.rstrip("+"), prereleases=True)
-    except InvalidSpecifier:
-        return True
 
 
 def _compiled(files: Mapping[str, str]) -> list[str]:

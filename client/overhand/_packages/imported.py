@@ -12,9 +12,8 @@ from overhand._submit.bundling.sources import locate, modules_behind, read_sourc
 from overhand_core.packages.environment import Environment, home, normal
 
 from .archives import Archive
-from .installed import Catalogue, Distribution, Origin
+from .installed import Catalogue, Distribution, Origin, applies
 from .own import TooLarge, files_in, place_of
-from .resolving import applies
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Unlisted:
     site: str
     path: str  # from the site
     editable: Distribution | None
-    is_certain: bool = False
+    is_required: bool = False
 
     @property
     def module(self) -> str:
@@ -39,6 +38,12 @@ class Unlisted:
 
 
 class ImportedPackages:
+    """Sorts what a job imports into installed packages, unlisted code and the program's own.
+
+    Every import is wanted. One that runs as its module loads is also required: the job is refused
+    if that package cannot be sent, whereas any other is left out with a warning.
+    """
+
     def __init__(self, imports: Imports, client: Catalogue, workers: Environment) -> None:
         self._imports, self._client, self._workers = imports, client, workers
         self._shares_python = workers.home == home()  # whether the workers have the client's Python
@@ -54,18 +59,18 @@ class ImportedPackages:
                 self._add_program(module, source.filename, source.is_package)
 
     @property
-    def certain(self) -> list[str]:
-        return [name for name, is_certain in self.installed.items() if is_certain]
+    def required(self) -> list[str]:
+        return [name for name, is_required in self.installed.items() if is_required]
 
-    def add(self, module: str, is_certain: bool) -> None:
+    def add(self, module: str, is_required: bool) -> None:
         """The user's own code may import more than it declares, so its imports are followed."""
-        waiting = self._add_module(module, is_certain)
+        waiting = self._add_module(module, is_required)
         while waiting:
             if (name := waiting.pop()) not in self._followed:
                 self._followed.add(name)
-                waiting += self._add_module(name, is_certain=False)
+                waiting += self._add_module(name, is_required=False)
 
-    def add_editable(self, package: Distribution, is_certain: bool) -> None:
+    def add_editable(self, package: Distribution, is_required: bool) -> None:
         """Add an editable package that is asked for by name, or that a library depends on."""
         if package.name in self._editables:
             return
@@ -78,7 +83,7 @@ class ImportedPackages:
             ]
             in_namespace = (f"{top}.{found.name}" for found in pkgutil.iter_modules(shares))
             for module in [top] if file else in_namespace:
-                self.add(module, is_certain)
+                self.add(module, is_required)
 
     def is_own_module(self, name: str) -> bool:
         if name in self._imports.sources:
@@ -88,12 +93,12 @@ class ImportedPackages:
         owner = self._client.owner_of(file)
         return not owner or owner.origin is Origin.OWN
 
-    def _add_module(self, module: str, is_certain: bool) -> list[str]:
+    def _add_module(self, module: str, is_required: bool) -> list[str]:
         """Return the modules to follow."""
         if not (file := file_of(module)) or not os.path.isfile(file):
             return []
         if package := self._client.owner_of(file):
-            self._add_installed(package.name, is_certain)
+            self._add_installed(package.name, is_required)
             is_followed = package.is_from_a_folder and package.origin is Origin.OWN
             return _imported_by(module, file) if is_followed and not self._shares_python else []
         site, path = place_of(module, file)
@@ -103,14 +108,14 @@ class ImportedPackages:
         if self._shares_python and (is_on_their_path or is_in_the_bundle):
             return []
         unlisted = self.unlisted.setdefault((site, path), Unlisted(site, path, editable))
-        unlisted.is_certain |= is_certain
+        unlisted.is_required |= is_required
         if editable:
             self._note_editable(editable)
         return _imported_by(module, file)
 
-    def _add_installed(self, name: str, is_certain: bool) -> None:
+    def _add_installed(self, name: str, is_required: bool) -> None:
         if name != "overhand":
-            self.installed[name] = self.installed.get(name, False) or is_certain
+            self.installed[name] = self.installed.get(name, False) or is_required
 
     def _add_program(self, module: str, file: str, is_package: bool) -> None:
         """The bundle has the modules that import statements name, and only a little data."""
@@ -130,8 +135,8 @@ class ImportedPackages:
         self._editables.add(package.name)
         for requirement in package.requires:
             name = normal(requirement.name)
-            if name in self._client.by_name and applies(requirement, self._workers):
-                self._add_installed(name, is_certain=False)
+            if name in self._client.by_name and applies(requirement, self._workers.markers):
+                self._add_installed(name, is_required=False)
 
 
 def _imported_by(module: str, file: str) -> list[str]:

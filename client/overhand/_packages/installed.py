@@ -44,9 +44,9 @@ class Distribution:
             return ""
 
     @functools.cached_property
-    def _direct_url(self) -> dict[str, Any]:
-        found: dict[str, Any] = json.loads(self.text_of("direct_url.json") or "{}")
-        return found
+    def _direct_url(self) -> Any:
+        """PEP 610's note of where the package came from. Empty if that was an index."""
+        return json.loads(self.text_of("direct_url.json") or "{}")
 
     @property
     def origin(self) -> Origin:
@@ -87,9 +87,13 @@ class Distribution:
         return requirements
 
     @functools.cached_property
+    def record_text(self) -> str:
+        return self.text_of("RECORD")
+
+    @functools.cached_property
     def record(self) -> dict[str, str]:
         """The hash of each file when it was installed, by its path from the site."""
-        return {row[0]: row[1] for row in csv.reader(self.text_of("RECORD").splitlines()) if row}
+        return {row[0]: row[1] for row in csv.reader(self.record_text.splitlines()) if row}
 
     @functools.cached_property
     def files(self) -> dict[str, str]:
@@ -136,8 +140,9 @@ class Distribution:
         return [usual] if usual in packages else [usual, *sorted(packages - {"test", "tests"})]
 
 
-def applies_here(requirement: Requirement) -> bool:
-    return not requirement.marker or requirement.marker.evaluate({"extra": ""})
+def applies(requirement: Requirement, markers: dict[str, str], extra: str = "") -> bool:
+    """`markers` describe the workers. If there are none, this machine is meant."""
+    return not requirement.marker or requirement.marker.evaluate(markers | {"extra": extra})
 
 
 class Catalogue:
@@ -146,7 +151,6 @@ class Catalogue:
     def __init__(self) -> None:
         found = environment.metadata_in(sys.path)
         self.by_name = {name: Distribution(metadata) for name, metadata in found.items()}
-        self._owners: list[Distribution] = []
 
     def with_dependencies(self, names: Iterable[str]) -> list[Distribution]:
         """The named packages that are installed, with all their dependencies on this machine."""
@@ -158,46 +162,37 @@ class Catalogue:
                 waiting += (
                     normal(requirement.name)
                     for requirement in package.requires
-                    if applies_here(requirement)
+                    if applies(requirement, {})
                 )
         return [found[name] for name in sorted(found)]
 
     def owner_of(self, file: str) -> Distribution | None:
         """The package that installed a file."""
-        for known in self._owners:
-            if file.removeprefix(f"{known.site}/") in known.record:
-                return known
         nearby = [
             package for package in self.by_name.values() if file.startswith(f"{package.site}/")
         ]
+        # A package is usually named after its modules, and then no other's list of files is read.
         nearby.sort(key=lambda package: package.name.replace("-", "_") not in file.lower())
         for package in nearby:
             inside = file.removeprefix(f"{package.site}/")
-            if listed := package.text_of("RECORD"):
-                is_owner = f"\n{inside}," in f"\n{listed}"
+            if package.record_text:  # Searching it is much quicker than parsing it.
+                is_owner = f"\n{inside}," in f"\n{package.record_text}"
             else:
                 top = inside.partition("/")[0].partition(".")[0]
                 is_owner = top in package.top_names and not package.project
             if is_owner:
-                self._owners.append(package)
                 return package
         return None
 
     def editable_of(self, module: str, file: str) -> Distribution | None:
         """The editable package that has a module. Its project may hold tests and scripts too."""
         real, top = os.path.realpath(file), module.partition(".")[0]
-        around = [package for package in self._editables if real.startswith(f"{package.project}/")]
-        named = [
-            package
-            for package in around
-            if not package.text_of("top_level.txt") or top in package.top_names
-        ]
-        return max(named, key=lambda package: len(package.project), default=None)
-
-    @functools.cached_property
-    def _editables(self) -> list[Distribution]:
-        return [
+        owners = [
             package
             for package in self.by_name.values()
-            if package.project and package.name != "overhand"
+            if package.project
+            and package.name != "overhand"
+            and real.startswith(f"{package.project}/")
+            and (top in package.top_names or not package.text_of("top_level.txt"))
         ]
+        return max(owners, key=lambda package: len(package.project), default=None)

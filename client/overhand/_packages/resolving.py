@@ -18,8 +18,9 @@ from overhand_core.packages.environment import Environment, home, normal
 
 from .compatibility import Compatibility
 from .index import Index, NotFetched, is_same_project
-from .installed import Catalogue, Distribution, Origin, applies_here
-from .own import TooLarge
+from .installed import Catalogue, Distribution, Origin, applies
+
+Identifier = tuple[str, str]  # a package's name, and one of its extras or ""
 
 _MOST_VERSIONS_FETCHED = 12  # of one package, in search of one that suits the others
 _MOST_ROUNDS = 10_000
@@ -42,10 +43,6 @@ def dependencies_in(requirement: Requirement) -> Iterator[Dependency]:
         yield Dependency(name, specifier, extra, requirement.url)
 
 
-def applies(requirement: Requirement, workers: Environment, extra: str = "") -> bool:
-    return not requirement.marker or requirement.marker.evaluate(workers.markers | {"extra": extra})
-
-
 @dataclass(frozen=True)
 class Candidate:
     name: str
@@ -54,23 +51,23 @@ class Candidate:
     extra: str = ""
 
 
+@dataclass
 class Unresolved(Exception):
-    def __init__(self, name: str, reason: str) -> None:
-        self.name, self.reason = name, reason
+    name: str
+    reason: str
 
 
-class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str]]):
+class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, Identifier]):
     def __init__(
         self, workers: Environment, client: Catalogue, shared: dict[str, Dependency]
     ) -> None:
         """`shared` limit the versions of the libraries that the job and the engine use together."""
         self._workers, self._client = workers, client.by_name
         self._shared = shared
-        self._compatibility, self._shares_python = Compatibility(workers), workers.home == home()
         ours = client.by_name.get("overhand")
         self._index = Index(workers, bool(ours and ours.text_of("INSTALLER").startswith("uv")))
         self._fetch = functools.cache(self._try_to_fetch)
-        self._objection = functools.cache(self._objection_to)
+        self.objection = functools.cache(Compatibility(workers).objection)
         self._fetched: dict[str, list[Distribution]] = {}
         self._reasons: dict[str, str] = {}  # why a version of each could not be had
         self._taken_by_strangers: set[str] = set()  # names that mean something else in the index
@@ -84,27 +81,24 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str
         needs = [*named, *(Dependency(name, SpecifierSet()) for name in sorted(self._imported))]
         search = resolvelib.Resolver(self, resolvelib.BaseReporter())
         try:
-            found = search.resolve(needs, _MOST_ROUNDS).mapping.values()
+            found = search.resolve(needs, _MOST_ROUNDS).mapping
         except resolvelib.ResolutionImpossible as error:
             raise self._explained(list(error.causes)) from None
-        return sorted(
-            (candidate for candidate in found if not candidate.extra),
-            key=lambda candidate: candidate.name,
-        )
+        return [found[name, extra] for name, extra in sorted(found) if not extra]
 
     def why_not_ours(self, package: Distribution) -> str:
         """Why a package of the user's own cannot be sent. Its version says nothing of its code."""
         is_own = package.origin is Origin.OWN and not self._is_shared_with_workers(package)
-        return self._objection(package) if is_own else ""
+        return self.objection(package) if is_own else ""
 
     def _is_shared_with_workers(self, package: Distribution) -> bool:
         """Whether the workers run the package from the very files that the client does."""
-        return self._shares_python and package.site in self._workers.paths
+        return self._workers.home == home() and package.site in self._workers.paths
 
-    def identify(self, requirement_or_candidate: Dependency | Candidate) -> tuple[str, str]:
+    def identify(self, requirement_or_candidate: Dependency | Candidate) -> Identifier:
         return requirement_or_candidate.name, requirement_or_candidate.extra
 
-    def get_preference(self, identifier: tuple[str, str], *_: Any, **__: Any) -> Any:
+    def get_preference(self, identifier: Identifier, *_: Any, **__: Any) -> Any:
         name, _extra = identifier
         return name not in self._named, name not in self._imported, identifier
 
@@ -113,9 +107,9 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str
 
     def find_matches(
         self,
-        identifier: tuple[str, str],
-        requirements: Mapping[tuple[str, str], Iterator[Dependency]],
-        incompatibilities: Mapping[tuple[str, str], Iterator[Candidate]],
+        identifier: Identifier,
+        requirements: Mapping[Identifier, Iterator[Dependency]],
+        incompatibilities: Mapping[Identifier, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
         name, extra = identifier
         needs = list(requirements[identifier])
@@ -168,7 +162,7 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str
         return is_used_directly or any(choice.version == ours.version for choice in there)
 
     def _as_on_the_client(self, ours: Distribution) -> Iterator[Candidate]:
-        if not (objection := self._objection(ours)):
+        if not (objection := self.objection(ours)):
             yield from _to_send(ours)
             return
         self._reasons.setdefault(ours.name, objection)  # A fetch that failed has added to it.
@@ -180,12 +174,6 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str
             else:
                 self._reasons[ours.name] = f"{objection}; the index has other code of that name"
                 self._taken_by_strangers.add(ours.name)
-
-    def _objection_to(self, package: Distribution) -> str:
-        try:
-            return self._compatibility.objection(package)
-        except TooLarge as error:
-            return str(error)
 
     def _may_look_up(self, name: str) -> bool:
         if not (ours := self._client.get(name)):
@@ -234,9 +222,9 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str
             return  # What the workers have works as it is, unless a pin changes that.
         for requirement in package.requires:
             is_ours = normal(requirement.name) == "overhand"
-            if is_ours or not applies(requirement, self._workers, candidate.extra):
+            if is_ours or not applies(requirement, self._workers.markers, candidate.extra):
                 continue
-            if as_here and applies(requirement, self._workers):
+            if as_here and applies(requirement, self._workers.markers):
                 yield from self._needs_of(as_here, requirement)
             else:
                 yield from dependencies_in(requirement)
@@ -248,13 +236,11 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, tuple[str, str
             requirement.url = None
             if not allows(requirement.specifier, ours.version):
                 requirement.specifier = SpecifierSet(f"==={ours.version}")
-            return dependencies_in(requirement)
-        # What the user's own package names may be another of their own.
-        may_be_looked_up = package.origin is Origin.INDEX
-        is_only_for_workers = not applies_here(requirement)
-        return (
-            dependencies_in(requirement) if is_only_for_workers and may_be_looked_up else iter(())
-        )
+            yield from dependencies_in(requirement)
+        # Only the workers need this one. What a package of the user's own names is not looked up,
+        # since it may be another of their own.
+        elif package.origin is Origin.INDEX and not applies(requirement, {}):
+            yield from dependencies_in(requirement)
 
     def _explained(self, causes: Sequence[Any]) -> Unresolved:
         name = causes[0].requirement.name

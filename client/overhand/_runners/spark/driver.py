@@ -7,6 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from overhand._results.result import Result
@@ -39,14 +40,13 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
     for step in submission.steps:
         _check_settings(step.settings)
     _check_settings(Settings(resume=os.environ.get(RESUME_VARIABLE, "")))
-    side_files = [step.side_files for step in submission.steps]
-    paths = {path for files in side_files for path in files.values()}
-    contents = {path: path.read_bytes() for path in paths}
+    read = functools.cache(Path.read_bytes)  # Pickle then sends a file that steps share only once.
+    side_files = [
+        {name: read(path) for name, path in step.side_files.items()} for step in submission.steps
+    ]
     code, _ = submission.bundle()
-    job_files = executor.JobFiles(
-        VERSION, code.to_bytes(), list(map(dict, side_files)), contents, submission.requirements
-    )
-    with contextlib.closing(_SparkRunner(context, job_files)) as runner:
+    payload = executor.Payload(VERSION, code.to_bytes(), side_files, submission.requirements)
+    with contextlib.closing(_SparkRunner(context, payload)) as runner:
         return run_directly(submission, runner, os.fspath(workspace or ""), is_spread=True)
 
 
@@ -116,14 +116,14 @@ def _has_running_tasks(context: Any, tag: str) -> bool:
 
 
 class _SparkRunner:
-    def __init__(self, context: Any, job_files: executor.JobFiles) -> None:
-        self._context, self._job_files = context, context.broadcast(job_files)
+    def __init__(self, context: Any, payload: executor.Payload) -> None:
+        self._context, self._payload = context, context.broadcast(payload)
         self._outputs: dict[int, Any] = {}  # by stage, an RDD of its tasks' endings and chunks
 
     def close(self) -> None:
         for number in list(self._outputs):
             self.release(number)
-        self._job_files.destroy()
+        self._payload.destroy()
 
     def release(self, number: int) -> None:
         if outputs := self._outputs.pop(number, None):
@@ -149,7 +149,7 @@ class _SparkRunner:
         if resources:
             at_once = min(tasks, int(self._context.defaultParallelism), *resources.values())
         shares = {resource: amount // at_once for resource, amount in resources.items()}
-        run = functools.partial(executor.run_task, self._job_files, spec.id, number, config, shares)
+        run = functools.partial(executor.run_task, self._payload, spec.id, number, config, shares)
         endings = fed.mapPartitions(run)
         if config.buckets:  # Placement may depend on the results, so the buckets wait for those.
             self._outputs[number] = endings.persist(StorageLevel.DISK_ONLY)
@@ -181,6 +181,7 @@ class _SparkRunner:
             raise JobFailed(f"{spec.name} failed {executor.cause_in(str(error))}") from None
         for result in results:
             if isinstance(result, Failure):
-                blame(flaw := UnsoundCombiner(result.message), result.step or 0)
+                flaw = UnsoundCombiner(result.message)
+                blame(flaw, result.step or 0)
                 raise flaw
         return results

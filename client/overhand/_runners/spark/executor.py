@@ -31,11 +31,12 @@ _MEMORY_BYTES = 256 << 20
 _CAUSE = "overhand-cause:"
 
 
-class JobFiles(NamedTuple):
+class Payload(NamedTuple):
+    """What the driver broadcasts to every executor, once for each job."""
+
     version: str
     bundle: bytes
-    side_files: list[dict[str, Path]]  # of each step, with their paths on the driver
-    contents: dict[Path, bytes]
+    side_files: list[dict[str, bytes]]  # of each step, by name
     requirements: list[str]
 
 
@@ -88,13 +89,13 @@ def run_task(
 
     spark_task = TaskContext.get()
     assert spark_task
-    job_files: JobFiles = broadcast.value
-    if job_files.version != VERSION:
+    payload: Payload = broadcast.value
+    if payload.version != VERSION:
         raise _failure(
-            f"to start.\n\nThe driver has Overhand {job_files.version} and an executor has "
+            f"to start.\n\nThe driver has Overhand {payload.version} and an executor has "
             f"{VERSION}. Install the same version on both."
         )
-    if unmet := next(unmet_here(job_files.requirements), None):
+    if unmet := next(unmet_here(payload.requirements), None):
         raise _failure(
             f"to start.\n\nOn an executor, {unmet}. Overhand sends no packages to Spark, so "
             "install what the job's `requirements` say there."
@@ -105,12 +106,13 @@ def run_task(
         began = time.monotonic()
         work, runs = _receive(fed, len(config.bucket_inputs), f"{scratch}/fetched")
         seconds = time.monotonic() - began if config.bucket_inputs else 0
-        side_files = _unpack(job_files, [step.step for step in config.steps], scratch)
+        side_files = _unpack(payload, [step.step for step in config.steps], scratch)
         path, task = f"{scratch}/buckets", Task(attempt, work, shares=shares)
         assignment = Assignment(
             config, task, scratch, _MEMORY_BYTES, side_files, path, runs, seconds
         )
-        yield (ending := _run_apart(job_files.bundle, assignment))
+        ending = _run_apart(payload.bundle, assignment)
+        yield ending
         if isinstance(ending, TaskResult) and ending.map_output:
             for run in BucketFile(path, MapId(stage, index)).runs():
                 for number, data in enumerate(run.stored_bytes(_CHUNK_BYTES)):
@@ -136,18 +138,17 @@ def _receive(
     return work, [[known[key] for key in sorted(known)] for known in placed]
 
 
-def _unpack(job_files: JobFiles, steps: list[int], scratch: str) -> dict[int, dict[str, Path]]:
+def _unpack(payload: Payload, steps: list[int], scratch: str) -> dict[int, dict[str, Path]]:
     """Steps that have the same side files share a folder of them."""
-    folders: dict[frozenset[tuple[str, Path]], Path] = {}
     unpacked = {}
     for step in steps:
-        files = frozenset(job_files.side_files[step].items())
-        if files not in folders:
-            folders[files] = Path(scratch, f"files-{step}")
-            folders[files].mkdir()
-            for name, path in files:
-                (folders[files] / name).write_bytes(job_files.contents[path])
-        unpacked[step] = {name: folders[files] / name for name, _ in files}
+        files = payload.side_files[step]
+        folder = Path(scratch, f"files-{payload.side_files.index(files)}")
+        unpacked[step] = {name: folder / name for name in files}
+        if not folder.exists():
+            folder.mkdir()
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
     return unpacked
 
 
@@ -161,13 +162,12 @@ def _run_apart(bundle: bytes, assignment: Assignment) -> TaskEnding:
         with sender:
             process.start()
         try:
-            ending: TaskEnding | None = receiver.recv()
+            ending: TaskEnding = receiver.recv()
         except EOFError:
-            ending = None
+            process.join()
+            problem = f"The task's process crashed with status {process.exitcode}."
+            ending = Failure(FailureKind.CRASH, problem)
     process.join()
-    ending = ending or Failure(
-        FailureKind.CRASH, f"The task's process crashed with status {process.exitcode}."
-    )
     if isinstance(ending, Failure) and ending.kind is not FailureKind.UNSOUND_COMBINER:
         first = assignment.config.steps[0].step
         step = first if ending.step is None else ending.step
@@ -179,10 +179,12 @@ def _run_apart(bundle: bytes, assignment: Assignment) -> TaskEnding:
 
 def _work(bundle: bytes, assignment: Assignment, sender: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    (sampler := Sampler()).begin(assignment.task.attempt.stage, assignment.seconds_to_fetch)
+    sampler = Sampler()
+    sampler.begin(assignment.task.attempt.stage, assignment.seconds_to_fetch)
     try:
-        (bundle_path := Path(assignment.scratch, "bundle")).write_bytes(bundle)
-        program = load(str(bundle_path), assignment.scratch)
+        bundle_path = f"{assignment.scratch}/bundle"
+        Path(bundle_path).write_bytes(bundle)
+        program = load(bundle_path, assignment.scratch)
         with contextlib.closing(program.lasting):
             result = Attempt(assignment, program).run_under(sampler)
         sender.send(result)
