@@ -72,30 +72,22 @@ def from_items(items: Iterable[T]) -> Dataset[T]:
     return holding(shared_client, items)
 
 
-class _SharedClient:
-    """One for each process, made when an action first needs it."""
-
-    def __init__(self) -> None:
-        self._clients: dict[int, Client] = {}  # A forked child neither uses nor ends its parent's.
-        self._make_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._make_lock)
-
-    def _make_lock(self) -> None:
-        self._lock = threading.Lock()
-
-    def __call__(self) -> "Client":
-        from ._cluster.client import Client
-
-        with self._lock:
-            if os.getpid() not in self._clients:
-                self._clients[os.getpid()] = Client()
-                atexit.register(self._close)  # Only now, to come before its cluster's own ending.
-            return self._clients[os.getpid()]
-
-    def _close(self) -> None:
-        if client := self._clients.pop(os.getpid(), None):
-            client.close_at_exit()
+_clients: dict[int, "Client"] = {}  # by process: a forked child neither uses nor ends its parent's
+_locks: dict[int, threading.Lock] = {}  # by process too, since a fork may copy a lock that is held
 
 
-shared_client = _SharedClient()
+def shared_client() -> "Client":
+    """This process's client, which is made when an action first needs it."""
+    from ._cluster.client import Client
+
+    process = os.getpid()
+    with _locks.setdefault(process, threading.Lock()):
+        if process not in _clients:
+            _clients[process] = Client()
+            atexit.register(_close_shared_client)  # Only now, to come before its cluster's ending.
+        return _clients[process]
+
+
+def _close_shared_client() -> None:
+    if client := _clients.pop(os.getpid(), None):
+        client.close_at_exit()

@@ -11,7 +11,7 @@ import pytest
 
 import overhand
 from overhand import Pairs
-from overhand._compose.settings import Settings
+from overhand._compose.settings import ClusterSettings
 from overhand_master.journal import Journal, database
 from released import archives, describe_journal
 from released.keys import KEYS, PAIRS
@@ -78,7 +78,9 @@ def test_partitions_are_read_and_added_to(jobs, tmp_path):
 
 @since_version_2
 def test_the_settings_of_a_compose_cluster(jobs, tmp_path):
-    settings = msgspec.json.decode((tmp_path / "compose-label.json").read_text(), type=Settings)
+    settings = msgspec.json.decode(
+        (tmp_path / "compose-label.json").read_text(), type=ClusterSettings
+    )
     assert settings.variables == {"OVERHAND_KEEP": "1GB"}
     assert settings.requirements == "/srv/overhand/requirements.txt"
 
@@ -151,7 +153,6 @@ def test_kept_work_does_no_harm_and_can_be_cleared(jobs, daemons, tmp_path):
 # Dies when the upgrade has done all but commit.
 DYING_UPGRADE = """
 import os, sqlite3, sys
-from overhand._compose.settings import Settings
 from overhand_master.journal import Journal
 def connect(path, real=sqlite3.connect):
     db = real(path)

@@ -10,8 +10,8 @@ from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
+from .arguments import add_cluster_argument
 from .jobs import local_time, print_table
-from .run import add_cluster_argument
 
 
 def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

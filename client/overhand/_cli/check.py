@@ -1,16 +1,15 @@
 """`overhand check`."""
 
-import argparse
 import textwrap
-from collections.abc import Callable
 
-from overhand._results.summary import counted
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed, SetupError, UsageError
 from overhand_core.settings import whole_number
+from overhand_core.sizes import counted
 
 from . import loading, pipelines
-from .run import add_job_arguments, explaining_failure, prepared_job
+from .arguments import AddParser, Options, add_job_arguments
+from .run import explaining_failure
 
 _ABOUT_PIPELINES = (
     "{0} is a pipeline, and check tries only a Job's hooks. If it applies a job, check that as "
@@ -19,7 +18,7 @@ _ABOUT_PIPELINES = (
 )
 
 
-def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+def add_to(add_parser: AddParser) -> None:
     parser = add_parser(
         "check",
         help="look for mistakes that would give a wrong result without an error",
@@ -31,27 +30,27 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument(
         "--records", type=int, default=5000, metavar="N", help="the sample's size (default: 5000)"
     )
-    parser.set_defaults(command=_check, output=None, overwrite=False)
+    parser.set_defaults(command=_check, output=None, overwrite=False, reuse=False, resume=None)
 
 
-def _prepared(options: argparse.Namespace) -> Submission:
+def _prepared(options: Options) -> Submission:
     refusal = UsageError(_ABOUT_PIPELINES.format(options.job))
     is_script = pipelines.is_script(options.job)
     try:
-        loaded = loading.load_file(options.job)
+        file = loading.load_file(options.job)
     except UsageError as error:
         if is_script and isinstance(error.__context__, SetupError | IndexError):
             raise refusal from None  # The script runs actions, or reads arguments, on import.
         raise
-    if is_script and not loading.jobs_in(loaded[0]):
+    if is_script and not loading.jobs_in(file.module):
         raise refusal
-    if pipelines.find(*loaded, has_input=bool(options.input)) is not None:
+    if pipelines.find(file, options) is not None:
         raise refusal
-    return prepared_job(loaded, options)
+    return loading.prepared_job(file, options)
 
 
-def _check(options: argparse.Namespace) -> None:
-    from overhand._runners.checking import check  # Other commands need not load it.
+def _check(options: Options) -> None:
+    from overhand._runners.checking.trials import check  # Other commands need not load it.
 
     submission, problems = _prepared(options), 0
     with explaining_failure(submission):

@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from overhand import _display as display
 from overhand._display.base import stage_detail, stage_name
 from overhand._results.summary import details, profile_lines
@@ -16,16 +14,15 @@ from overhand_core.messages.status import JobReport, State
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
-from .run import add_cluster_argument, add_command
+from .arguments import AddParser, Options, add_cluster_argument, add_command
 
 if TYPE_CHECKING:
     from overhand._cluster.client import Client
 
-Options = argparse.Namespace
 _COLOURS = {"succeeded": "green", "alive": "green", "running": "blue", "failed": "red"}
 
 
-def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+def add_to(add_parser: AddParser) -> None:
     def add(action: Callable[["Client", Options], None], example: str) -> argparse.ArgumentParser:
         """The command takes its name and its help from the function that carries it out."""
         parser = add_command(add_parser, action.__name__.lstrip("_"), action.__doc__ or "", example)
@@ -33,7 +30,7 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
             parser.add_argument("id", metavar="ID", help="a job's id, or the start of it")
         parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
         add_cluster_argument(parser)
-        parser.set_defaults(command=lambda options: _connected(action, options))
+        parser.set_defaults(command=_connected, action=action)
         return parser
 
     add(_jobs, "--json")
@@ -46,11 +43,11 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add(_dashboard, "")
 
 
-def _connected(action: Callable[["Client", Options], None], options: Options) -> None:
+def _connected(options: Options) -> None:
     from overhand._cluster.client import Client  # `overhand --help` need not load gRPC.
 
     with Client(options.cluster, must_exist=True) as client:
-        action(client, options)
+        options.action(client, options)
 
 
 def _jobs(client: "Client", options: Options) -> None:
@@ -181,10 +178,7 @@ def _dashboard(client: "Client", options: Options) -> None:
 
 
 def _print(
-    options: Options,
-    data: Sequence[msgspec.Struct],
-    headings: Sequence[str],
-    rows: Sequence[Sequence[Any]],
+    options: Options, data: object, headings: Sequence[str], rows: Sequence[Sequence[Any]]
 ) -> None:
     if options.json:
         display.print_json(data)

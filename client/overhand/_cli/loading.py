@@ -12,13 +12,14 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from overhand._submit import requirements
 from overhand._submit.bundling.sources import name_for_script
 from overhand._submit.chains import Chain
+from overhand._submit.submission import Submission, prepare
 from overhand_core.annotations import signature_of
 from overhand_core.api.job import HELPERS, HOOKS, Job
 from overhand_core.code import bundle
@@ -26,12 +27,21 @@ from overhand_core.errors import UsageError
 from overhand_core.settings import SETTINGS
 from overhand_core.task.failure import explain
 
+from .arguments import Options, settings_in
+
 _UNIONS = (types.UnionType, typing.Union)
 _WORDS_FOR_BOOLS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
-def load_file(target: str) -> tuple[types.ModuleType, str, str]:
-    """The module of FILE[:NAME], and those two parts."""
+class JobFile(NamedTuple):
+    """FILE[:NAME] from the command line, imported."""
+
+    module: types.ModuleType
+    filename: str
+    name: str  # empty if none was given
+
+
+def load_file(target: str) -> JobFile:
     filename, _, name = target.rpartition(":")
     if not filename or not name.isidentifier():
         filename, name = target, ""
@@ -39,27 +49,34 @@ def load_file(target: str) -> tuple[types.ModuleType, str, str]:
         raise UsageError(f"The job file {filename} does not exist.")
     requirements.note_file_run(os.path.abspath(filename))
     with users_code(f"{filename} cannot be imported."), bundle.importing():
-        return _import(Path(filename).resolve()), filename, name
+        return JobFile(_import(Path(filename).resolve()), filename, name)
 
 
-def load_job(
-    module: types.ModuleType, filename: str, name: str, assignments: list[str]
-) -> tuple[Job | Chain, dict[str, Any]]:
-    """The job, and the settings among the assignments."""
-    chosen = _choose(module, filename, name)
-    if not isinstance(chosen, Chain):
-        return _instantiate(chosen, assignments)
+def prepared_job(file: JobFile, options: Options) -> Submission:
+    job = _choose(*file)
+    if isinstance(job, Chain):
+        settings = _assign_to_chain(job, options.parameters)
+    else:
+        job, settings = _instantiate(job, options.parameters)
+    if not options.input:
+        raise UsageError("A job needs an INPUT: name files, folders or globs.")
+    settings |= settings_in(options)
+    return prepare(job, options.input, options.output, options.overwrite, settings)
+
+
+def _assign_to_chain(chain: Chain, assignments: list[str]) -> dict[str, Any]:
+    """Give each value to every job that has a parameter of that name. Return the settings."""
     settings: dict[str, Any] = {}
     for assignment in assignments:
         errors = []
-        for step in chosen.jobs:
+        for step in chain.jobs:
             try:
                 settings |= _instantiate(step, [assignment])[1]
             except UsageError as error:
                 errors.append(error)
-        if len(errors) == len(chosen.jobs):
+        if len(errors) == len(chain.jobs):
             raise errors[0]
-    return chosen, settings
+    return settings
 
 
 @contextlib.contextmanager
@@ -129,30 +146,25 @@ def _choose(module: types.ModuleType, filename: str, name: str) -> type[Job] | J
 
 def _instantiate(chosen: type[Job] | Job, assignments: list[str]) -> tuple[Job, dict[str, Any]]:
     kind = chosen if isinstance(chosen, type) else type(chosen)
-    arguments = named_parameters(kind) if chosen is kind else {}
+    parameters = named_parameters(kind) if chosen is kind else {}
     hints = hints_of(kind) | hints_of(kind.__init__)
-    defaults = {name: None for name in hints if name != "return"} | {
+    members = dict.fromkeys(hints) | {
         name: value
         for name, value in inspect.getmembers_static(chosen)
         if not callable(value) and not hasattr(value, "__get__")
     }
-    defaults |= {name: default_of(parameter) for name, parameter in arguments.items()}
-    known = [name for name in defaults if name[0] != "_" and name not in (*HOOKS, *HELPERS)]
-    values = {}
-    for assignment in assignments:
-        name, text = split_assignment(assignment)
-        if name not in known:
-            own = ", ".join(name for name in known if name not in SETTINGS) or "none"
-            raise UsageError(f"{kind.__name__} has no parameter {name}. Its parameters: {own}.")
-        by_default = type_of(defaults[name])
-        values[name] = convert(name, text, hints.get(name, by_default))
-    for name, parameter in arguments.items():
-        if parameter.default is parameter.empty and name not in values:
+    attributes = {
+        name: value
+        for name, value in members.items()
+        if name[0] != "_" and name not in ("return", *HOOKS, *HELPERS)
+    }
+    arguments, values = assigned(kind.__name__, assignments, parameters, attributes, hints)
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in arguments:
             raise UsageError(f"{kind.__name__} needs a value for {name}: add -p {name}=VALUE.")
-    given = {name: values.pop(name) for name in arguments if name in values}
     settings = {name: values.pop(name) for name in SETTINGS if name in values}
     with users_code(f"{kind.__name__} cannot be made."):
-        job = chosen(**given) if isinstance(chosen, type) else chosen
+        job = chosen(**arguments) if isinstance(chosen, type) else chosen
     vars(job).update(values)
     return job, settings
 
@@ -166,19 +178,33 @@ def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Paramete
     }
 
 
-def default_of(parameter: inspect.Parameter) -> Any:
-    return None if parameter.default is parameter.empty else parameter.default
+def assigned(
+    owner: str,
+    assignments: list[str],
+    parameters: dict[str, inspect.Parameter],
+    attributes: dict[str, Any],
+    hints: dict[str, Any],
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values that -p gives to `parameters`, and those that it gives to `attributes`.
+
+    Each is converted to the type of its hint, or else to the type of its default.
+    """
+    defaults = attributes | {name: parameter.default for name, parameter in parameters.items()}
+    values = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"-p takes NAME=VALUE, not {assignment}.")
+        if name not in defaults:
+            own = ", ".join(name for name in defaults if name not in SETTINGS) or "none"
+            raise UsageError(f"{owner} has no parameter {name}. Its parameters: {own}.")
+        values[name] = _convert(name, text, hints.get(name, _type_of(defaults[name])))
+    arguments = {name: values.pop(name) for name in parameters if name in values}
+    return arguments, values
 
 
-def split_assignment(assignment: str) -> tuple[str, str]:
-    name, equals, text = assignment.partition("=")
-    if not equals:
-        raise UsageError(f"-p takes NAME=VALUE, not {assignment}.")
-    return name, text
-
-
-def type_of(default: Any) -> Any:
-    kind: Any = str if default is None else type(default)
+def _type_of(default: Any) -> Any:
+    kind: Any = str if default is None or default is inspect.Parameter.empty else type(default)
     if kind in (list, tuple, set, frozenset) and len(item_types := set(map(type, default))) == 1:
         return kind[*item_types, ...] if kind is tuple else kind[*item_types]
     return kind
@@ -191,7 +217,7 @@ def hints_of(owner: Any) -> dict[str, Any]:
         return typing.get_type_hints(Job) if isinstance(owner, type) else {}
 
 
-def convert(name: str, text: str, kind: Any) -> Any:
+def _convert(name: str, text: str, kind: Any) -> Any:
     value: Any = text
     options = typing.get_args(kind) if typing.get_origin(kind) in _UNIONS else [kind]
     containers = (list, tuple, set, frozenset, dict, Sequence)

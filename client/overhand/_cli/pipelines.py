@@ -1,19 +1,17 @@
 """The pipelines that `overhand run` takes: a script, a function of datasets, or a dataset."""
 
-import argparse
-import ast
 import dataclasses
 import inspect
 import os
-import sys
+import re
 import types
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import overhand
 from overhand._dataset import actions
 from overhand._dataset.dataset import Dataset
+from overhand._submit.bundling.sources import read_source
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import parents_first
 from overhand._submit.submission import Submission
@@ -24,6 +22,7 @@ from overhand_core.formats.base import Format
 from overhand_core.settings import SETTINGS
 
 from . import loading
+from .arguments import Options, settings_in
 
 Pipeline = Dataset[Any] | Callable[..., Any]
 
@@ -34,56 +33,34 @@ FORMATS: dict[str, Callable[[], Format]] = {
     "parquet": overhand.Parquet,
     "records": overhand.Records,
 }
-_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+# A file without -o has to be told from a script before it is run or imported. All that hangs on
+# these patterns is whether the user is asked for -o, or Python runs the file as it stands.
+_ACTS = re.compile(
+    r"^(if|for|while|with|try|match)\b.*[:(\[{]\s*(#.*)?$|^[\w.]*\(|\.write(_all)?\(", re.MULTILINE
+)
+_DEFINES_A_JOB = re.compile(r"^class \w+\([^)]*Job\b", re.MULTILINE)
+_MAKES_A_DATASET = re.compile(r"\b(read|from_items)\((?!\))")  # unlike a file's read()
 
 
 def is_script(target: str) -> bool:
     """Whether the file does something when it is run, and is more than a job with a main part."""
-    try:
-        tree = ast.parse(Path(target).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return False  # Importing it will say what is wrong.
-    bases = (base for node in tree.body if isinstance(node, ast.ClassDef) for base in node.bases)
-    has_job = any(ast.unparse(base).endswith("Job") for base in bases)
-    return any(map(_acts, tree.body)) and (not has_job or _calls(tree, "read", "from_items"))
+    source = read_source(target)
+    if not source or not _ACTS.search(source.text):
+        return False
+    return bool(_MAKES_A_DATASET.search(source.text) or not _DEFINES_A_JOB.search(source.text))
 
 
-def _acts(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Assign | ast.AnnAssign):
-        return _calls(statement, "write", "write_all")
-    is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return not (is_docstring or isinstance(statement, _DEFINITIONS))
-
-
-def _calls(tree: ast.AST, *names: str) -> bool:
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    given = (call for call in calls if call.args or call.keywords)  # unlike a file's read()
-    return any(ast.unparse(call.func).rpartition(".")[2] in names for call in given)
-
-
-def run_script(options: argparse.Namespace) -> NoReturn:
-    """Python takes this process's place, so that the script runs exactly as it would by itself."""
-    flags = {"-p": options.parameters, "--reducers": options.reducers is not None}
-    for name in ("overwrite", "format", "detach", "json", "explain"):
-        flags[f"--{name}"] = getattr(options, name)
-    if flag := next(filter(flags.get, flags), None):
-        raise UsageError(
-            f"{options.job} is a script, which decides for itself what {flag} would. Its own "
-            f"options go after --. To use {flag}, name a function or a dataset in it: "
-            f"{options.job}:NAME."
-        )
-    os.execv(sys.executable, [sys.executable, "--", options.job, *options.input])
-
-
-def find(module: types.ModuleType, filename: str, name: str, has_input: bool) -> Pipeline | None:
+def find(file: loading.JobFile, options: Options) -> Pipeline | None:
     """The file's pipeline, or None if a job is meant. Beside jobs, a pipeline has to be named."""
+    module, filename, name = file
     defined: dict[str, Any] = vars(module)
     if name:
         is_pipeline = isinstance(defined.get(name), Dataset | types.FunctionType)
         return defined[name] if is_pipeline else None
     if loading.jobs_in(module):
         return None
-    names = _functions(module) if has_input else _last_datasets(module)
+    names = _functions(module) if options.input else _last_datasets(module)
     names = names or _last_datasets(module) or _functions(module)
     if len(names) > 1:
         raise UsageError(
@@ -112,7 +89,7 @@ def _last_datasets(module: types.ModuleType) -> list[str]:
     return [name for name, node in nodes.items() if node not in used]
 
 
-def prepared(pipeline: Pipeline, options: argparse.Namespace) -> Submission:
+def prepared(pipeline: Pipeline, options: Options) -> Submission:
     if isinstance(pipeline, Dataset):
         if options.input:
             raise UsageError(
@@ -135,17 +112,7 @@ def prepared(pipeline: Pipeline, options: argparse.Namespace) -> Submission:
     return actions.prepare(dataclasses.replace(write.action, call=call))
 
 
-def settings_in(options: argparse.Namespace) -> dict[str, Any]:
-    """The settings that were given by options of their own, rather than by -p."""
-    given = {name: getattr(options, name, None) for name in ("reducers", "reuse", "resume")}
-    return {
-        name: value for name, value in given.items() if value is not None and value is not False
-    }
-
-
-def _built(
-    function: Callable[..., Any], options: argparse.Namespace
-) -> tuple[Dataset[Any], dict[str, Any]]:
+def _built(function: Callable[..., Any], options: Options) -> tuple[Dataset[Any], dict[str, Any]]:
     """Call the function. Each parameter without a value gets one input; a lone one gets all."""
     name, named = function.__name__, loading.named_parameters(function)
     hints = loading.hints_of(function)
@@ -166,27 +133,19 @@ def _built(
             f"({', '.join(wanted) or 'it has none'}), and was given {len(inputs)}. "
             "Set any that is not a dataset with -p NAME=VALUE."
         )
-    datasets = map(overhand.read, inputs)
+    values.update(zip(wanted, map(overhand.read, inputs), strict=True))
     with loading.users_code(f"{name} failed.", passing=(Error,)):
-        made = function(**values, **dict(zip(wanted, datasets, strict=True)))
+        made = function(**values)
     if not isinstance(made, Dataset):
         raise UsageError(f"{name} must return the dataset to write, not {short(made)}.")
     return made, settings
 
 
 def _parameters(
-    options: argparse.Namespace, named: dict[str, inspect.Parameter], hints: dict[str, Any]
+    options: Options, named: dict[str, inspect.Parameter], hints: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What -p gives the function, and the settings that it gives."""
-    values, settings = {}, {}
-    for assignment in options.parameters:
-        name, text = loading.split_assignment(assignment)
-        if name in named:
-            default = loading.default_of(named[name])
-            values[name] = loading.convert(name, text, hints.get(name, loading.type_of(default)))
-        elif name in SETTINGS:
-            settings[name] = loading.convert(name, text, loading.hints_of(Job)[name])
-        else:
-            own = ", ".join(named) or "none"
-            raise UsageError(f"{options.job} has no parameter {name}. Its parameters: {own}.")
-    return values, settings
+    of_settings = {name: hint for name, hint in loading.hints_of(Job).items() if name not in named}
+    return loading.assigned(
+        options.job, options.parameters, named, dict.fromkeys(SETTINGS), of_settings | hints
+    )

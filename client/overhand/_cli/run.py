@@ -6,22 +6,20 @@ import os
 import signal
 import subprocess
 import sys
-import types
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from overhand import _display as display
 from overhand._dataset import explaining
-from overhand._results.failures import of_job
 from overhand._results.result import Result
 from overhand._run import shared_client
 from overhand._submit.checks.jobs import RESUME_VARIABLE, REUSE_VARIABLE
-from overhand._submit.submission import Submission, prepare
+from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed, UsageError
 from overhand_core.settings import checked
 from overhand_core.task.failure import explain
 
 from . import loading, pipelines
+from .arguments import AddParser, Options, add_job_arguments, add_running_arguments
 
 _EXAMPLES = """examples:
   overhand run wordcount.py books/ -o counts
@@ -32,7 +30,7 @@ _EXAMPLES = """examples:
 """
 
 
-def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+def add_to(add_parser: AddParser) -> None:
     parser = add_parser(
         "run",
         help="run a job or a pipeline and wait for it",
@@ -46,7 +44,9 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument(
         "--format", choices=pipelines.FORMATS, help="of a pipeline's output (default: text)"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
+    add_running_arguments(parser).add_argument(
+        "--spark", metavar="URL", help="run on this Spark master, such as 'local[2]'"
+    )
     parser.add_argument(
         "--overwrite-partitions",
         dest="overwrite",
@@ -55,73 +55,11 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         help="replace only the folders that a job writes",
     )
     parser.add_argument(
-        "--reuse", action="store_true", help="run only the tasks whose input or code has changed"
-    )
-    parser.add_argument(
-        "--resume", metavar="ID", help="go on from the finished tasks of a job that failed"
-    )
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--inline", action="store_true", help="run in this process, for debugging")
-    add_cluster_argument(where)
-    where.add_argument(
-        "--spark", metavar="URL", help="run on this Spark master, such as 'local[2]'"
-    )
-    parser.add_argument(
         "-d", "--detach", action="store_true", help="print the job's id, and return at once"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON, for scripts")
     parser.add_argument("--explain", action="store_true", help="print the stages, and run none")
     parser.set_defaults(command=_run)
-
-
-def add_command(
-    add_parser: Callable[..., argparse.ArgumentParser], name: str, summary: str, example: str
-) -> argparse.ArgumentParser:
-    """`summary` is a sentence, which the list of commands shows without its capital and stop."""
-    return add_parser(
-        name,
-        help=summary[0].lower() + summary[1:-1],
-        description=summary,
-        epilog=f"example: overhand {name} {example}",
-    )
-
-
-def add_cluster_argument(parser: Any) -> None:
-    parser.add_argument(
-        "--cluster",
-        metavar="FILE",
-        help="a connection file, compose:NAME or local "
-        "(default: $OVERHAND_CLUSTER, or the Compose cluster that is up)",
-    )
-
-
-def add_job_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "job", metavar="FILE.py[:NAME]", help="the name is needed if there are several"
-    )
-    inputs = parser.add_argument(
-        "input", nargs="+", default=[], metavar="INPUT", help="files, folders or globs"
-    )
-    inputs.required = False  # With nargs="*", they could not come after an option.
-    parser.add_argument("--reducers", type=int, metavar="N", help="0 for map only")
-    parser.add_argument(
-        "-p",
-        dest="parameters",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a parameter or setting; may be repeated",
-    )
-
-
-def prepared_job(
-    loaded: tuple[types.ModuleType, str, str], options: argparse.Namespace
-) -> Submission:
-    job, settings = loading.load_job(*loaded, options.parameters)
-    if not options.input:
-        raise UsageError("A job needs an INPUT: name files, folders or globs.")
-    settings |= pipelines.settings_in(options)
-    return prepare(job, options.input, options.output, options.overwrite, settings)
 
 
 @contextlib.contextmanager
@@ -132,11 +70,10 @@ def explaining_failure(submission: Submission) -> Iterator[None]:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        failure = JobFailed(f"{submission.name} failed.\n\n{explain(error)}")
-        raise of_job(submission.id, failure) from None
+        raise JobFailed(f"{submission.name} failed.\n\n{explain(error)}") from None
 
 
-def _run(options: argparse.Namespace) -> None:
+def _run(options: Options) -> None:
     if options.detach and (options.inline or options.spark):
         raise UsageError(
             "--detach needs an Overhand cluster, since this process drives the others."
@@ -148,7 +85,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.output is None and pipelines.is_script(options.job):
         if options.resume is not None:
             os.environ[RESUME_VARIABLE] = checked("resume", options.resume)
-        pipelines.run_script(options)
+        _run_script(options)
     with _keeping_stdout(options):
         submission = _prepared(options)
     if options.explain:
@@ -161,38 +98,53 @@ def _run(options: argparse.Namespace) -> None:
             display.print_json(display.as_json(result.final_status(), result.outcome))
 
 
-def _print_answer(name: str, text: str, options: argparse.Namespace) -> None:
+def _run_script(options: Options) -> None:
+    """Python takes this process's place, so that the script runs exactly as it would by itself."""
+    flags = {"-p": options.parameters, "--reducers": options.reducers is not None}
+    for name in ("overwrite", "format", "detach", "json", "explain"):
+        flags[f"--{name}"] = getattr(options, name)
+    flag = next(filter(flags.get, flags), None)
+    if flag:
+        raise UsageError(
+            f"{options.job} is a script, which decides for itself what {flag} would. Its own "
+            f"options go after --. To use {flag}, name a function or a dataset in it: "
+            f"{options.job}:NAME."
+        )
+    os.execv(sys.executable, [sys.executable, "--", options.job, *options.input])
+
+
+def _print_answer(name: str, text: str, options: Options) -> None:
     if options.json:
         display.print_json({name: text})
     else:
         print(text)
 
 
-def _prepared(options: argparse.Namespace) -> Submission:
-    loaded = loading.load_file(options.job)
-    pipeline = pipelines.find(*loaded, has_input=bool(options.input))
+def _prepared(options: Options) -> Submission:
+    file = loading.load_file(options.job)
+    pipeline = pipelines.find(file, options)
     if options.output is None and not options.explain:
         raise UsageError("Name the folder to write with -o/--output.")
     if pipeline is not None:
         return pipelines.prepared(pipeline, options)
     if options.format:
         raise UsageError("--format is for pipelines. A job has its output_format.")
-    return prepared_job(loaded, options)
+    return loading.prepared_job(file, options)
 
 
-def _place(options: argparse.Namespace) -> str:
+def _place(options: Options) -> str:
     """Where to run, as a Client takes it."""
     if options.spark:
         return f"spark:{options.spark}"
     return "inline" if options.inline else options.cluster or os.environ.get("OVERHAND_CLUSTER", "")
 
 
-def _keeping_stdout(options: argparse.Namespace) -> contextlib.AbstractContextManager[object]:
+def _keeping_stdout(options: Options) -> contextlib.AbstractContextManager[object]:
     """With --json, send the job's prints to stderr, so that stdout has only the JSON."""
     return contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout)
 
 
-def run_to_the_end(submission: Submission, options: argparse.Namespace) -> Result:
+def run_to_the_end(submission: Submission, options: Options) -> Result:
     progress, place = display.for_command_line(), _place(options)
     is_on_spark = place.startswith("spark:")
     if is_on_spark or place == "inline":  # No master is there to clear the job away.

@@ -14,7 +14,8 @@ from overhand._results.failures import RUN_AGAIN_WITH, how_to_resume
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import Error, JobCancelled, JobFailed, UsageError
 
-from .run import add_cluster_argument, detach, run_to_the_end
+from .arguments import Options, add_running_arguments
+from .run import detach, run_to_the_end
 
 WRONG_USAGE_OR_FAILED, NOT_LAUNCHED = 1, 5
 SUMMARY = "run a Hadoop Streaming job, given the options of hadoop-streaming.jar"
@@ -59,11 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(*names, metavar=metavar, help=meaning, **how)
     parser.add_argument("-background", action="store_true", help="print the job's id and return")
     parser.add_argument("-verbose", "-debug", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
-    parser.add_argument("--reuse", action="store_true", help="run only the tasks that have changed")
-    parser.add_argument("--resume", metavar="ID", help="go on from a job that failed")
-    parser.add_argument("--inline", action="store_true", help="run without a cluster")
-    add_cluster_argument(parser)
+    add_running_arguments(parser)
     parser.set_defaults(json=False, spark=None)
     return parser
 
@@ -84,19 +81,17 @@ def main(arguments: list[str]) -> None:
             else:
                 run_to_the_end(submission, options)
     except Error as error:
-        print(f"overhand: {_message_of(error)}", file=sys.stderr)
-        sys.exit(WRONG_USAGE_OR_FAILED if isinstance(error, JobFailed | JobCancelled) else status)
+        message = str(error)
+        if isinstance(error, JobFailed | JobCancelled):
+            status = WRONG_USAGE_OR_FAILED
+            # The usual advice is for a job that is written in Python.
+            usual = how_to_resume(error.id, is_pipeline=False)
+            message = message.replace(usual, f"{RUN_AGAIN_WITH} --resume {error.id}")
+        print(f"overhand: {message}", file=sys.stderr)
+        sys.exit(status)
 
 
-def _message_of(error: Error) -> str:
-    """A failure's own advice is for a job that is written in Python."""
-    if not isinstance(error, JobFailed):
-        return str(error)
-    advice = how_to_resume(error.id, is_pipeline=False)
-    return str(error).replace(advice, f"{RUN_AGAIN_WITH} --resume {error.id}")
-
-
-def _prepare(job: StreamingJob, inputs: list[str], options: argparse.Namespace) -> Submission:
+def _prepare(job: StreamingJob, inputs: list[str], options: Options) -> Submission:
     output = shipping.local_path(options.output)
     settings = {"reuse": options.reuse, "resume": options.resume}
     submission = prepare(job, inputs, output, options.overwrite, settings)

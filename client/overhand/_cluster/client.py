@@ -9,10 +9,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from overhand import _display as displays
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
-from overhand._display import Display
+from overhand._display import Display, for_library, say_on_terminal
 from overhand._packages import Cluster, plan_packages
 from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
@@ -66,15 +65,16 @@ class Client:
         self._masterless = masterless(chosen, workspace)
         place = self._masterless or self._connect(chosen, must_exist)
         self.description, self.name = place.description, place.name
-        if self._masterless and must_exist:
-            raise self._no_cluster()
+        if must_exist:
+            self._check_has_master()
         if cluster is None:
-            displays.say_on_terminal(f"Using {self.description}.")
+            say_on_terminal(f"Using {self.description}.")
 
     def _connect(self, cluster: object, must_exist: bool) -> Locator:
         with contextlib.ExitStack() as stack:
             locator = _locate(cluster, None if must_exist else stack)
-            self._link = stack.enter_context(Link(locator))
+            self._link = Link(locator)
+            stack.callback(self._link.close)
             self._stored_results = StoredResults(self._link)
             stack.callback(self._stored_results.close)
             self._resources = stack.pop_all()
@@ -82,14 +82,14 @@ class Client:
 
     @property
     def link(self) -> Link:
-        if self._masterless:
-            raise self._no_cluster()
+        self._check_has_master()
         return self._link
 
-    def _no_cluster(self) -> ClusterError:
-        return ClusterError(
-            f"This needs an Overhand cluster, and this client uses {self.description}."
-        )
+    def _check_has_master(self) -> None:
+        if self._masterless:
+            raise ClusterError(
+                f"This needs an Overhand cluster, and this client uses {self.description}."
+            )
 
     @printable_errors()
     def run(
@@ -121,7 +121,7 @@ class Client:
         submission = prepare(job, input, output, overwrite, settings)
         if self._masterless:
             return self._masterless.submit(submission)
-        with self._cancelling_on_ctrl_c(submission), displays.for_library() as display:
+        with self._cancelling_on_ctrl_c(submission), for_library() as display:
             return self.submit_prepared(submission, display)
 
     def read(
@@ -135,9 +135,9 @@ class Client:
         return sources.holding(lambda: self, items)
 
     def run_prepared(self, submission: Submission, display: Display | None = None) -> Result:
-        display = display or displays.for_library()
+        display = display or for_library()
         if self._masterless:
-            result = self._masterless.run(submission)
+            result = self._masterless.submit(submission).follow(display)
         else:
             with self._cancelling_on_ctrl_c(submission), display:
                 result = self.submit_prepared(submission, display).follow(display)
@@ -172,8 +172,7 @@ class Client:
         )
         package_plans = plan_packages(submission, imports, cluster)
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
-            delivery = Delivery(self.link, info, submission.id, folder)
-            spec = delivery.spec(submission, code, package_plans, display.uploading)
+            spec = Delivery(self.link, info, submission, folder).send(code, package_plans, display)
             self.link.submit(spec)
         handle = JobHandle(self.link, submission.id)
         handle.needs_collecting = any(output.is_in_store for output in spec.outputs)
@@ -222,11 +221,11 @@ class Client:
 
 
 def _locate(cluster: object, resources: contextlib.ExitStack | None) -> Locator:
+    """A temporary cluster ends with `resources`. Without those, none is started."""
     if cluster is None or (isinstance(cluster, str) and cluster.startswith("compose:")):
         from . import compose  # The docker package is slow to import.
 
-        project = cluster.removeprefix("compose:") if cluster else None
-        if found := compose.find(project):
+        if found := compose.find(cluster and cluster.removeprefix("compose:")):
             return found
         cluster = "local"
     if cluster == "local":

@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 from overhand._display import Display, say, warn
-from overhand._results.failures import how_to_resume, of_job
+from overhand._results.failures import how_to_resume
 from overhand._results.outputs import result_of
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, public
@@ -13,7 +12,6 @@ from overhand_core.errors import Error, JobCancelled, JobFailed, WaitTimeout
 from overhand_core.formats.base import Format
 from overhand_core.messages.status import State
 from overhand_core.messages.workers import Printed
-from overhand_core.plan.outcome import Outcome
 from overhand_core.terminal import printable_errors
 
 from . import threads, transfer
@@ -26,13 +24,14 @@ _FETCHED_AT_ONCE_BYTES = 1 << 20
 
 
 class JobHandle:
+    """A job that has been submitted: ask how it is doing, wait for its result, or cancel it."""
+
     def __init__(self, link: Link, job_id: str) -> None:
         self.id = job_id
         self.formats: list[Format] = []  # of its outputs, if they are known
-        self.needs_collecting = False
-        self.stored_results: StoredResults | None = (
-            None  # only in the client that submitted the job
-        )
+        self.needs_collecting = False  # whether a client has to fetch an output from the store
+        # Only the client that submitted the job may leave its result in the store.
+        self.stored_results: StoredResults | None = None
         self._link = link
         self._log_cursor = 0
         self._result: Result | None = None
@@ -40,10 +39,6 @@ class JobHandle:
     def status(self) -> JobStatus:
         """This fetches nothing: if the cluster cannot write the output in place, `wait` does."""
         return public(self._link.status(self.id), JobStatus)
-
-    def outcome(self) -> Outcome | None:
-        """Wait for the end, and return what the job has made if it has succeeded."""
-        return self._link.outcome(self.id)
 
     def logs(self, follow: bool = False) -> Iterator[Printed]:
         """What its tasks have printed so far or, with `follow`, until it ends."""
@@ -89,17 +84,18 @@ class JobHandle:
             self._log_cursor = update.cursor
             display.show(update)
         status, outcome = update.status, update.outcome
-        if status.state is State.FAILED:
+        if outcome is None:
             for warning in status.warnings:  # Such as why a package that it missed was not sent.
                 say(f"Warning: {warning}")
-        if status.state is State.CANCELLED:
-            raise of_job(self.id, JobCancelled(f"Job {self.id} ({status.name}) was cancelled."))
-        if outcome is None:
             advice = how_to_resume(self.id, is_pipeline=bool(status.flow))
-            raise of_job(self.id, JobFailed(f"{status.error}\n\n{advice}"))
+            error: JobFailed | JobCancelled = JobFailed(f"{status.error}\n\n{advice}")
+            if status.state is State.CANCELLED:
+                error = JobCancelled(f"Job {self.id} ({status.name}) was cancelled.")
+            error.id = self.id
+            raise error
         result = result_of(self.id, status.name, status.seconds, outcome, self.formats)
         if outcome.output.name:
-            transfer.collect_output(self._link, self.id, outcome, display.downloading)
+            transfer.collect_output(self._link, self.id, outcome, display)
         elif outcome.output.is_cache:
             self._leave_in_store(result)
         else:
@@ -114,14 +110,14 @@ class JobHandle:
             self.stored_results.add(result)
 
     def _collect_pairs(self, result: Result, display: Display) -> None:
-        outcome, folder = result.outcome, Path(result.place)
+        outcome, folder = result.outcome, result.place
         if not transfer.link_pairs(outcome, folder):
             is_large = sum(file.size for file in outcome.files) > _FETCHED_AT_ONCE_BYTES
             will_be_kept = self._link.locator.outlives_client and not outcome.is_collected
             if is_large and will_be_kept and self.stored_results:
                 self._leave_in_store(result)
                 return
-            transfer.download_pairs(self._link, self.id, outcome, folder, display.downloading)
+            transfer.download_pairs(self._link, self.id, outcome, folder, display)
         self._link.collected(self.id)
 
     def __repr__(self) -> str:

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol, Self, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
@@ -29,8 +30,6 @@ from . import threads
 from .locators import Locator, NotYet
 
 T = TypeVar("T")
-Request = TypeVar("Request", contravariant=True)
-Answer = TypeVar("Answer", covariant=True)
 
 _RESTART_SECONDS = 30
 _CALL_SECONDS = 60
@@ -39,17 +38,9 @@ _UNREMARKED_SECONDS = 1  # how long a master may be away before the user is told
 AFTER_THE_LOG = 1 << 62  # a cursor for those who do not want what the job printed
 
 
-class _Rpc(Protocol[Request, Answer]):
-    def __call__(
-        self, request: Request, /, *, timeout: float | None, metadata: tuple[tuple[str, str], ...]
-    ) -> Answer: ...
-
-
-# Picks a call from the stub, which is a new one after each failure.
-_Method = Callable[[JobsStub], _Rpc[Request, Answer]]
-
-
 class Link:
+    """A `method` is the name of a call in jobs.proto, since each failure brings a new stub."""
+
     def __init__(self, locator: Locator) -> None:
         self.locator = locator
         self._is_closed = False
@@ -83,29 +74,19 @@ class Link:
         if self._channel:
             self._channel.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _bind(
-        self, method: _Method[Request, T], request: Request, timeout: float | None
-    ) -> Callable[[], T]:
+    def _bind(self, method: str, request: object, timeout: float | None) -> Callable[[], Any]:
         self._check_open()
         if not self._channel:
             self._connect()
-        metadata = self.connection.metadata
-        return functools.partial(method(self._stub), request, metadata=metadata, timeout=timeout)
+        call, metadata = getattr(self._stub, method), self.connection.metadata
+        return functools.partial(call, request, metadata=metadata, timeout=timeout)
 
-    def _invoke(self, method: _Method[Request, T], request: Request, timeout: float | None) -> T:
+    def _invoke(self, method: str, request: object, timeout: float | None) -> Any:
         answer = threads.call(self._bind(method, request, timeout))
         self._note_answer()
         return answer
 
-    def _stream(
-        self, method: _Method[Request, Iterator[T]], request: Request, timeout: float | None
-    ) -> Iterator[T]:
+    def _stream(self, method: str, request: object, timeout: float | None) -> Iterator[Any]:
         for message in threads.stream(self._bind(method, request, timeout)):
             self._note_answer()
             yield message
@@ -144,65 +125,63 @@ class Link:
             self._connect()
         return True
 
-    def _call(self, method: _Method[Request, T], request: Request) -> T:
+    def _call(self, method: str, request: object) -> Any:
         return self.persist(lambda: self._invoke(method, request, _CALL_SECONDS))
 
     def describe(self, patience: float = _RESTART_SECONDS) -> ClusterInfo:
-        info = self.persist(lambda: self._invoke(lambda stub: stub.Describe, Empty(), 5), patience)
+        info = self.persist(lambda: self._invoke("Describe", Empty(), 5), patience)
         return from_message(info, ClusterInfo)
 
     def environments(self) -> list[Environment]:
-        kinds = self._call(lambda stub: stub.ListEnvironments, Empty()).environments
+        kinds = self._call("ListEnvironments", Empty()).environments
         return [from_message(kind, Environment) for kind in kinds]
 
     def stored(self, job_id: str, sizes: dict[str, int]) -> set[str]:
         """The names of the entries that the store has whole, and now keeps for the job."""
         request = pb.Entries(job=job_id, sizes=sizes)
-        return set(self._call(lambda stub: stub.Stored, request).names) if sizes else set()
+        return set(self._call("Stored", request).names) if sizes else set()
 
     def readable(self, files: list[InputFile]) -> set[str]:
         """The paths of the files that the master can read, and sees as the client does."""
         request = pb.FileList(files=[to_message(file, plan_pb2.InputFile) for file in files])
-        return set(self._call(lambda stub: stub.Readable, request).names) if files else set()
+        return set(self._call("Readable", request).names) if files else set()
 
     def upload(self, chunks: Iterator[pb.UploadChunk]) -> None:
         is_wanted = True
-        wanted: Iterator[pb.UploadChunk] = itertools.takewhile(lambda _: is_wanted, chunks)
         try:
-            self._invoke(lambda stub: stub.Upload, wanted, None)
+            self._invoke("Upload", itertools.takewhile(lambda _: is_wanted, chunks), None)
         finally:
             is_wanted = False  # After Ctrl-C, the call's thread would send the rest.
 
     def download(self, job_id: str) -> Iterator[bytes]:
-        chunks = self._stream(lambda stub: stub.Download, pb.JobRequest(id=job_id), None)
+        chunks = self._stream("Download", pb.JobRequest(id=job_id), None)
         return (chunk.data for chunk in chunks)
 
     def definitions(self, job_id: str) -> set[tuple[str, str]]:
         """The modules and names of the classes that a result in the store needs."""
-        names = self._call(lambda stub: stub.Definitions, pb.JobRequest(id=job_id)).names
+        names = self._call("Definitions", pb.JobRequest(id=job_id)).names
         parts = (qualified.partition(":") for qualified in names)
         return {(module, name) for module, _, name in parts}
 
     def submit(self, spec: JobSpec) -> None:
-        self._call(lambda stub: stub.Submit, to_message(spec, plan_pb2.JobSpec))
+        self._call("Submit", to_message(spec, plan_pb2.JobSpec))
 
     def status(self, job_id: str) -> JobReport:
-        message = self._call(lambda stub: stub.GetJob, pb.JobRequest(id=job_id))
-        status = from_message(message, JobReport)
+        status = from_message(self._call("GetJob", pb.JobRequest(id=job_id)), JobReport)
         if status.waiting_for:
             self.locator.replace_workers()
         return status
 
     def cancel(self, job_id: str) -> None:
-        self._call(lambda stub: stub.Cancel, pb.JobRequest(id=job_id))
+        self._call("Cancel", pb.JobRequest(id=job_id))
 
     def collected(self, job_id: str) -> None:
-        self._call(lambda stub: stub.Collected, pb.JobRequest(id=job_id))
+        self._call("Collected", pb.JobRequest(id=job_id))
 
     def hold(self, holder: str) -> None:
         """Renew the lease on a client's caches. If the master is away, nothing is printed."""
         try:
-            self._bind(lambda stub: stub.Hold, pb.Holder(id=holder), _CALL_SECONDS)()
+            self._bind("Hold", pb.Holder(id=holder), _CALL_SECONDS)()
         except RpcError:
             time.sleep(_UNREMARKED_SECONDS)
             self._check_open()
@@ -215,46 +194,46 @@ class Link:
         return last.outcome
 
     def kept(self, is_clearing: bool) -> Kept:
-        message = self._call(lambda stub: stub.ClearKept if is_clearing else stub.ListKept, Empty())
+        message = self._call("ClearKept" if is_clearing else "ListKept", Empty())
         return from_message(message, Kept)
 
     def dashboard(self) -> str:
-        answer = self._call(lambda stub: stub.SignIn, Empty())
+        answer = self._call("SignIn", Empty())
         address = self.locator.dashboard_address(answer.host, answer.port)
         return f"http://{address}/?ticket={answer.ticket}"
 
     def jobs(self) -> list[JobReport]:
-        jobs = self._call(lambda stub: stub.ListJobs, Empty()).jobs
+        jobs = self._call("ListJobs", Empty()).jobs
         return [from_message(job, JobReport) for job in jobs]
 
     def workers(self) -> list[WorkerReport]:
-        workers = self._call(lambda stub: stub.ListWorkers, Empty()).workers
+        workers = self._call("ListWorkers", Empty()).workers
         return [from_message(worker, WorkerReport) for worker in workers]
 
     def watch(self, job_id: str, cursor: int, timeout: float | None) -> Iterator[Update]:
         """Updates until the job ends, however long the master is away in between."""
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+
+        def check_deadline() -> None:
+            if time.monotonic() >= deadline:
+                raise WaitTimeout(f"Job {job_id} has not ended after {timeout:g} s.") from None
+
         while True:
             # Even with no time left, there is enough to learn that the job has ended.
-            left = None if deadline is None else max(deadline - time.monotonic(), 0) + 1
+            left = None if timeout is None else max(deadline - time.monotonic(), 0) + 1
             request = pb.JobRequest(id=job_id, cursor=cursor)
             try:
-                for message in self._stream(lambda stub: stub.Watch, request, left):
+                for message in self._stream("Watch", request, left):
                     update = from_message(message, Update)
                     cursor = update.cursor
                     yield update
                     if update.status.waiting_for:
                         self.locator.replace_workers()
                     if not update.status.state.is_final:
-                        _check_deadline(job_id, deadline, timeout)
+                        check_deadline()
                 return
             except RpcError as error:
                 if not self._recover(error):
                     raise channels.error_of(error, self.connection.address) from None
                 time.sleep(_PAUSE_SECONDS)
-                _check_deadline(job_id, deadline, timeout)
-
-
-def _check_deadline(job_id: str, deadline: float | None, timeout: float | None) -> None:
-    if deadline and time.monotonic() >= deadline:
-        raise WaitTimeout(f"Job {job_id} has not ended after {timeout:g} s.") from None
+                check_deadline()

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from overhand._results.temporary import finalize
 from overhand_core import machine
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import ClusterError
@@ -46,9 +46,9 @@ class LocalCluster:
         self.workers: list[Process] = []
         self.environments: list[dict[bytes, bytes]] = []  # that workers were started with
         self._processes: list[Process] = []
-        self._stop = weakref.finalize(self, _stop, self._processes, self.folder, os.getpid())
+        self._stop = finalize(self, _stop, self._processes, self.folder)
         try:
-            self.master = self._start("overhand_master", "--state", str(self.folder))
+            self.master = self._start("overhand_master", "--state", self.folder)
             self.add_workers(workers)
         except BaseException:
             self.close()
@@ -56,12 +56,7 @@ class LocalCluster:
 
     def add_workers(self, count: int = 1) -> None:
         """Start more workers, and wait until they have joined."""
-        options = [
-            "--cluster",
-            str(self.connection_file),
-            "--scratch",
-            str(self.folder / "scratch"),
-        ]
+        options = "--cluster", self.connection_file, "--scratch", self.folder / "scratch"
         new = [
             self._start("overhand_worker", *options, *self._worker_options) for _ in range(count)
         ]
@@ -73,7 +68,7 @@ class LocalCluster:
 
         self._wait_for(self.connection_file.exists, new)
         alive = sum(worker.poll() is None for worker in self.workers)
-        with Link(FileLocator(self.connection_file)) as link:
+        with contextlib.closing(Link(FileLocator(self.connection_file))) as link:
             self._wait_for(lambda: len(link.workers()) >= alive, new)
 
     def close(self) -> None:
@@ -100,7 +95,7 @@ class LocalCluster:
     def __repr__(self) -> str:
         return f"<LocalCluster of {len(self.workers)} workers in {self.folder}>"
 
-    def _start(self, package: str, *options: str) -> Process:
+    def _start(self, package: str, *options: str | Path) -> Process:
         with (self.folder / "cluster.log").open("ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", package, "--temporary", *options],
@@ -122,9 +117,7 @@ class LocalCluster:
             time.sleep(_POLL_SECONDS)
 
 
-def _stop(processes: list[Process], folder: Path, owning_process: int) -> None:
-    if os.getpid() != owning_process:
-        return
+def _stop(processes: list[Process], folder: Path) -> None:
     is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
     deadline = time.monotonic() + (_STOP_SECONDS_AFTER_CTRL_C if is_interrupted else _STOP_SECONDS)
     try:

@@ -9,9 +9,8 @@ from overhand._results.result import Result
 from overhand._results.status import JobStatus, public
 from overhand._submit.submission import PathLike, Submission
 from overhand_core.errors import UsageError
-from overhand_core.messages import status
+from overhand_core.messages.status import JobReport, State
 from overhand_core.messages.workers import Printed
-from overhand_core.plan.outcome import Outcome
 
 from .handle import JobHandle
 
@@ -27,9 +26,6 @@ class EndedHandle(JobHandle):
     def status(self) -> JobStatus:
         return self._final
 
-    def outcome(self) -> Outcome | None:
-        return self._ending.outcome if isinstance(self._ending, Result) else None
-
     def logs(self, follow: bool = False) -> Iterator[Printed]:
         """Nothing is kept: the tasks printed straight to their own streams."""
         return iter(())
@@ -44,12 +40,11 @@ class EndedHandle(JobHandle):
 
 
 class Masterless:
+    """Runs a client's jobs inline or on Spark, and remembers how the latest ones ended."""
+
     def __init__(self, name: str, description: str, run: Callable[[Submission], Result]) -> None:
         self.name, self.description, self._run = name, description, run
         self.jobs: deque[JobStatus] = deque(maxlen=_MOST_REMEMBERED)
-
-    def run(self, submission: Submission) -> Result:
-        return self.submit(submission).follow(Display())
 
     def submit(self, submission: Submission) -> JobHandle:
         """Run the job to its end. Only a mistake in the call is raised here, and not by `wait`."""
@@ -57,23 +52,18 @@ class Masterless:
         ending: Result | Exception
         try:
             ending = self._run(submission)
+            report = ending.final_status()
         except Exception as error:
             ending = error
-        final = _final_status(submission, started, ending)
+            seconds, problem = time.time() - started, f"{type(error).__name__}: {error}"
+            report = JobReport(
+                submission.id, submission.name, State.FAILED, started, seconds, error=problem
+            )
+        final = public(report, JobStatus)
         self.jobs.append(final)
         if isinstance(ending, UsageError):
             raise ending
         return EndedHandle(final, ending)
-
-
-def _final_status(submission: Submission, started: float, ending: Result | Exception) -> JobStatus:
-    if isinstance(ending, Result):
-        return public(ending.final_status(), JobStatus)
-    seconds, error = time.time() - started, f"{type(ending).__name__}: {ending}"
-    failed = status.JobReport(
-        submission.id, submission.name, status.State.FAILED, started, seconds, error=error
-    )
-    return public(failed, JobStatus)
 
 
 def masterless(cluster: object, workspace: PathLike | None) -> Masterless | None:

@@ -9,18 +9,17 @@ garbage or its client has gone, and closing does not fetch it.
 
 import contextlib
 import dataclasses
-import os
 import secrets
 import threading
 import weakref
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 
 from msgspec.structs import replace
 
 from overhand import _display as display
 from overhand._results.result import Result
+from overhand._results.temporary import finalize
 from overhand._submit.submission import Submission
 from overhand_core.errors import ClusterError, Error, UsageError
 from overhand_core.terminal import printable_errors
@@ -39,44 +38,37 @@ class StoredResult:
 
     def __init__(self, link: Link, result: Result) -> None:
         self._link, self._id = link, result.id
-        self._outcome, self._folder = result.outcome, Path(result.place)
-        self._is_cache = result.outcome.output.is_cache
+        self._outcome, self._folder = result.outcome, result.place
         self._fetching = threading.Lock()
         self._is_fetched = False
         self._definitions: set[tuple[str, str]] | None = None
 
     def definitions(self) -> set[tuple[str, str]]:
         if self._definitions is None:
-            with self._explaining_lost_cache():
+            with self._explaining_loss():
                 self._definitions = self._link.definitions(self._id)
         return self._definitions
 
     @printable_errors()
     def fetch(self) -> None:
-        with self._fetching, self._explaining_lost_cache(), display.for_library() as progress:
-            if self._is_cache and not self._is_fetched:
-                self._is_fetched = transfer.link_pairs(self._outcome, self._folder)
+        outcome, folder = self._outcome, self._folder
+        with self._fetching, self._explaining_loss(), display.for_library() as progress:
             if self._is_fetched:
                 return
-            try:
-                transfer.download_pairs(
-                    self._link, self._id, self._outcome, self._folder, progress.downloading
-                )
-            except ClusterError as error:
-                if self._is_cache:
-                    raise
-                raise ClusterError(
-                    f"The result of job {self._id} cannot be fetched from the cluster. {error}"
-                ) from None
+            # Any other result is still in the store only because linking has failed already.
+            if not (outcome.output.is_cache and transfer.link_pairs(outcome, folder)):
+                transfer.download_pairs(self._link, self._id, outcome, folder, progress)
             self._is_fetched = True
 
     @contextlib.contextmanager
-    def _explaining_lost_cache(self) -> Iterator[None]:
+    def _explaining_loss(self) -> Iterator[None]:
         try:
             yield
         except (ClusterError, UsageError) as error:
-            if not self._is_cache:
-                raise
+            if not self._outcome.output.is_cache:
+                raise type(error)(
+                    f"The result of job {self._id} cannot be fetched from the cluster. {error}"
+                ) from None
             raise ClusterError(
                 f"A cached dataset cannot be read. {error} A cache is freed when its client "
                 "closes, or is out of touch for long. Call cache() again on what it was made from."
@@ -90,7 +82,7 @@ class StoredResults:
         self._link = link
         self._results: weakref.WeakValueDictionary[str, Result] = weakref.WeakValueDictionary()
         self._unwanted: SimpleQueue[str | None] = SimpleQueue()  # job ids, and None to stop
-        self._stop_releasing: weakref.finalize[..., StoredResults] | None = None
+        self._stop_releasing: Callable[[], None] | None = None
         self._holder = ""
 
     def holding(self, submission: Submission) -> Submission:
@@ -106,7 +98,12 @@ class StoredResults:
 
     def add(self, result: Result) -> None:
         """Release the cluster's copy once the result is garbage, or is fetched and no cache."""
-        self._start_releasing()
+        if not self._stop_releasing:
+            # The garbage collector runs anywhere, even inside gRPC, so it only queues an id.
+            arguments = self._link, self._unwanted
+            thread = threading.Thread(target=_keep_releasing, args=arguments, daemon=True)
+            thread.start()
+            self._stop_releasing = finalize(self, _stop, thread, self._unwanted)
         last_user = result if result.outcome.output.is_cache else result.stored
         # The finalizer keeps this object, and so its threads, alive for as long as it is needed.
         weakref.finalize(last_user, self._release, result.id)
@@ -114,16 +111,6 @@ class StoredResults:
 
     def _release(self, job_id: str) -> None:
         self._unwanted.put(job_id)
-
-    def _start_releasing(self) -> None:
-        if not self._stop_releasing:
-            # The garbage collector runs anywhere, even inside gRPC, so it only queues an id.
-            arguments = self._link, self._unwanted
-            thread = threading.Thread(target=_keep_releasing, args=arguments, daemon=True)
-            thread.start()
-            self._stop_releasing = weakref.finalize(
-                self, _stop, thread, self._unwanted, os.getpid()
-            )
 
     def fetch_all(self) -> None:
         for result in list(self._results.values()):
@@ -156,7 +143,7 @@ def _keep_releasing(link: Link, unwanted: SimpleQueue[str | None]) -> None:
             link.collected(job_id)
 
 
-def _stop(thread: threading.Thread, unwanted: SimpleQueue[str | None], owning_process: int) -> None:
+def _stop(thread: threading.Thread, unwanted: SimpleQueue[str | None]) -> None:
     unwanted.put(None)
-    if os.getpid() == owning_process and thread is not threading.current_thread():
+    if thread is not threading.current_thread():
         thread.join(_SECONDS_TO_RELEASE)

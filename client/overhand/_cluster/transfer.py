@@ -5,19 +5,20 @@ made from its path and modification time, so that it is not sent again while it 
 """
 
 import contextlib
-import hashlib
 import os
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from overhand._packages.archives import Archive, PackagePlan, with_packages
+from overhand._display import Display
+from overhand._packages.archives import PackagePlan, with_packages
 from overhand._packages.own import stamp_of
 from overhand._submit.submission import Submission
 from overhand_core.code.bundle import Bundle
+from overhand_core.digests import digest_of
 from overhand_core.errors import ClusterError, Error, UsageError
 from overhand_core.files import commit, filesystem, store
 from overhand_core.files.descriptions import InputFile, Output, OutputFile, SideFile, output_id
@@ -29,66 +30,60 @@ from overhand_proto.v1 import jobs_pb2 as pb
 
 from .link import Link
 
-OnBytes = Callable[[int, int], object]  # takes the bytes moved so far, and the total
 _NAMES_PER_CALL = 200  # A call has a deadline, and on S3 each name costs the master a request.
-_CACHE_VERSION = 2  # An entry is synced before it gets a name of this version.
 
 
 class Delivery:
     """One job's files on their way to the cluster."""
 
-    def __init__(self, link: Link, info: ClusterInfo, job_id: str, folder: str) -> None:
+    def __init__(self, link: Link, info: ClusterInfo, submission: Submission, folder: str) -> None:
         """`folder` is for temporary files."""
-        self._link, self._info, self._job_id, self._folder = link, info, job_id, Path(folder)
+        self._link, self._store, self._folder = link, info.store, folder
+        self._submission, self._job_id = submission, submission.id
         self._paths = link.locator.path_map(info)
-        self._workspace = store.workspace_of(job_id)
+        self._workspace = store.workspace_of(submission.id)
         self._uploads: dict[str, filesystem.FileInfo] = {}  # by name in the store
 
-    def spec(
-        self,
-        submission: Submission,
-        code: Bundle,
-        package_plans: list[PackagePlan],
-        on_bytes: OnBytes,
-    ) -> JobSpec:
+    def send(self, code: Bundle, package_plans: list[PackagePlan], display: Display) -> JobSpec:
         """Upload what the cluster lacks, and describe the job in the cluster's paths."""
-        listing = submission.input
+        submission, present = self._submission, self._inputs_on_cluster()
+        files = [self._input(file, present) for file in submission.input.files]
+        spec = submission.spec(files, *map(self._output, submission.outputs))
+        steps = tuple(
+            replace(described, side_files=tuple(map(self._side_file, step.side_files.items())))
+            for described, step in zip(spec.steps, submission.steps, strict=True)
+        )
+        bundle_path = f"{self._folder}/bundle"
+        Path(bundle_path).write_bytes(code.to_bytes())
+        bundle = self._send(bundle_path, f"{self._workspace}/bundle")
+        # The digests come before the upload, which refuses any file that has changed meanwhile.
+        spec = submission.with_digests(replace(spec, steps=steps, bundle=bundle))
+        self._send_packages(package_plans)
+        self._link.persist(lambda: self._upload(display))
+        return with_packages(spec, package_plans, self._store)
+
+    def _inputs_on_cluster(self) -> set[str]:
+        """The earlier results that are in the store, and the files that can be read in place."""
+        listing = self._submission.input
         results = {
             store.result_of(result.id): sum(file.size for file in result.outcome.files)
             for result in set(listing.earlier_results.values())
         }
         kept_results = self._link.stored(self._job_id, results)
-        # A shared folder may hide a file from the cluster's user, or be mounted from elsewhere.
         shared = []
         for file in listing.files:
             if not filesystem.is_remote(file.path) and (path := self._paths.for_reading(file.path)):
                 shared.append(replace(file, path=path))
         if self._link.locator.sees_what_the_client_sees:
-            present = kept_results | {file.path for file in shared}
-        else:
-            present = kept_results | self._link.readable(shared)
-        files = tuple(self._input(file, submission, present) for file in listing.files)
-        side_files = [
-            tuple(map(self._side_file, step.side_files.items())) for step in submission.steps
-        ]
-        bundle_path = self._folder / "bundle"
-        bundle_path.write_bytes(code.to_bytes())
-        bundle = self._send(str(bundle_path), f"{self._workspace}/bundle")
-        self._send_packages([archive for plan in package_plans for archive in plan.archives])
-        self._link.persist(lambda: self._upload(on_bytes))
-        outputs = map(self._output, submission.outputs)
-        spec = submission.with_digests(submission.spec(files, *outputs))
-        steps = (
-            replace(step, side_files=own) for step, own in zip(spec.steps, side_files, strict=True)
-        )
-        spec = replace(spec, steps=tuple(steps), bundle=bundle)
-        return with_packages(spec, package_plans, self._info.store)
+            return kept_results | {file.path for file in shared}
+        # A shared folder may hide a file from the cluster's user, or be mounted from elsewhere.
+        return kept_results | self._link.readable(shared)
 
-    def _send_packages(self, archives: list[Archive]) -> None:
+    def _send_packages(self, plans: list[PackagePlan]) -> None:
         """Build and send the archives that the store lacks."""
-        by_name = {archive.name: archive for archive in archives}
+        by_name = {archive.name: archive for plan in plans for archive in plan.archives}
         for name in by_name.keys() - self._link.stored(self._job_id, dict.fromkeys(by_name, 0)):
-            path = str(self._folder / os.path.basename(name))
+            path = f"{self._folder}/{os.path.basename(name)}"
             by_name[name].write(path)
             self._send(path, name)
 
@@ -96,16 +91,17 @@ class Delivery:
         path = self._paths.for_writing(output.path)
         return replace(output, path=path or "", is_in_store=not path)
 
-    def _input(self, file: InputFile, submission: Submission, present: set[str]) -> InputFile:
+    def _input(self, file: InputFile, present: set[str]) -> InputFile:
         if filesystem.is_remote(file.path):
             return file
-        result = submission.input.earlier_results.get(file.path)
+        listing = self._submission.input
+        result = listing.earlier_results.get(file.path)
         if result and (folder := store.result_of(result.id)) in present:
-            name = Path(file.path).relative_to(result.place).as_posix()
-            return replace(file, path=f"{self._info.store}/{folder}/{name}", stamp=0)
+            name = Path(file.path).relative_to(result.place)
+            return replace(file, path=f"{self._store}/{folder}/{name}", stamp=0)
         if result:
             result.fetch()  # It may be in the store of another cluster.
-        if result or file.path in submission.input.from_memory:
+        if result or file.path in listing.from_memory:
             # A copy, because the client may be gone before the job is.
             path = self._send(file.path, f"{self._workspace}/input-{len(self._uploads)}")
         elif (shared := self._paths.for_reading(file.path)) and shared in present:
@@ -122,19 +118,19 @@ class Delivery:
 
     def _send(self, path: str, name: str) -> str:
         self._uploads[name] = filesystem.describe(path)
-        return f"{self._info.store}/{name}"
+        return f"{self._store}/{name}"
 
     def _link_into_store(self, path: str, name: str) -> bool:
         """Hard-link a temporary file of the client's, which never changes. Return success."""
         if self._link.locator.sees_what_the_client_sees:
             with contextlib.suppress(OSError):
-                target = Path(self._info.store, name)
+                target = Path(self._store, name)
                 target.parent.mkdir(exist_ok=True)
                 os.link(path, target)
                 return True
         return False
 
-    def _upload(self, on_bytes: OnBytes) -> None:
+    def _upload(self, display: Display) -> None:
         sizes = [
             (name, file.size)
             for name, file in self._uploads.items()
@@ -156,7 +152,7 @@ class Delivery:
                     for chunk in _chunks_of(self._job_id, name, file):
                         yield chunk
                         sent += len(chunk.data)
-                        on_bytes(sent, total)
+                        display.transferring("upload", sent, total)
             except (OSError, UsageError) as error:
                 problems.append(UsageError(str(error)))
 
@@ -168,8 +164,7 @@ class Delivery:
 
 
 def _cache_name(path: str) -> str:
-    facts = socket.gethostname(), path, *stamp_of(path)
-    return store.cached(hashlib.sha256(repr((_CACHE_VERSION, facts)).encode()).hexdigest()[:32])
+    return store.cached(digest_of(ascii([socket.gethostname(), path]), stamp_of(path)))
 
 
 def _chunks_of(job_id: str, name: str, file: filesystem.FileInfo) -> Iterator[pb.UploadChunk]:
@@ -182,13 +177,13 @@ def _chunks_of(job_id: str, name: str, file: filesystem.FileInfo) -> Iterator[pb
             yield pb.UploadChunk(job=job_id, name=name, size=file.size, data=data)
 
 
-def link_pairs(outcome: Outcome, folder: Path) -> bool:
+def link_pairs(outcome: Outcome, folder: str) -> bool:
     """On the master's own file system, links do instead of copies. Return whether they did."""
     try:
         for file in outcome.files:
-            target = folder / file.name
+            target = Path(folder, file.name)
             target.parent.mkdir(exist_ok=True)
-            os.link(PurePosixPath(outcome.output.path, file.name), target)
+            os.link(Path(outcome.output.path, file.name), target)
             if target.stat().st_size != file.size:
                 raise _damaged(file)
     except OSError:
@@ -197,27 +192,27 @@ def link_pairs(outcome: Outcome, folder: Path) -> bool:
 
 
 def download_pairs(
-    link: Link, job_id: str, outcome: Outcome, folder: Path, on_bytes: OnBytes
+    link: Link, job_id: str, outcome: Outcome, folder: str, display: Display
 ) -> None:
     """Bring the result of a job that has no output from the store into `folder`."""
-    _download(link, job_id, outcome, [folder / file.name for file in outcome.files], on_bytes)
+    _download(link, job_id, outcome, [Path(folder, file.name) for file in outcome.files], display)
 
 
-def collect_output(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> None:
+def collect_output(link: Link, job_id: str, outcome: Outcome, display: Display) -> None:
     """Put in place, whole, those of the job's outputs that are waiting in the store."""
-    if outcome.output.name and outcome.in_store and not outcome.is_collected:
+    if outcome.in_store and not outcome.is_collected:
         from filelock import FileLock  # It is slow to import, and a local cluster never needs it.
 
         lock = Path(tempfile.gettempdir(), f"overhand-{job_id}.lock")
         with FileLock(lock):  # Several clients may be waiting for one job.
             latest = link.outcome(job_id)
             if not (latest and latest.is_collected):
-                _deliver(link, job_id, outcome, on_bytes)
+                _deliver(link, job_id, outcome, display)
                 link.collected(job_id)
         lock.unlink(missing_ok=True)
 
 
-def _deliver(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> None:
+def _deliver(link: Link, job_id: str, outcome: Outcome, display: Display) -> None:
     publications = [
         _on_client(written, output_id(job_id, number))
         for number, written in enumerate(outcome.written)
@@ -238,7 +233,7 @@ def _deliver(link: Link, job_id: str, outcome: Outcome, on_bytes: OnBytes) -> No
                 commit.clean_up(output)  # after a client that was killed before that
                 commit.prepare(output)
             targets = [Path(file.path) for _, files in publications for file in files]
-            _download(link, job_id, outcome, targets, on_bytes)
+            _download(link, job_id, outcome, targets, display)
             commit.publish(*publications)
     except OSError as error:
         names = " or ".join(output.name for output, _ in publications)
@@ -258,7 +253,7 @@ def _on_client(written: Written, name: str) -> commit.Publication:
 
 
 def _download(
-    link: Link, job_id: str, outcome: Outcome, targets: list[Path], on_bytes: OnBytes
+    link: Link, job_id: str, outcome: Outcome, targets: list[Path], display: Display
 ) -> None:
     files = [file for written in outcome.in_store for file in written.files]
 
@@ -266,16 +261,15 @@ def _download(
         chunks, received = link.download(job_id), 0
         total = sum(file.size for file in files)
         for file, target in zip(files, targets, strict=True):
-            target.unlink(missing_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)  # It may be a link to the store's own copy.
             with target.open("wb") as stream:
                 while stream.tell() < file.size and (data := next(chunks, b"")):
                     received += stream.write(data)
-                    on_bytes(received, total)
+                    display.transferring("download", received, total)
                 if stream.tell() != file.size:
                     raise _damaged(file)
 
-    for target in targets:
-        target.parent.mkdir(parents=True, exist_ok=True)
     link.persist(download)
 
 

@@ -22,7 +22,7 @@ class Compose:
 
     def run(
         self,
-        *arguments: str,
+        arguments: Sequence[str],
         variables: dict[str, str],
         folder: Path = _NEUTRAL_FOLDER,
         files: Sequence[str] = ("-",),

@@ -18,7 +18,7 @@ from overhand_core.sizes import parse_size
 from . import sources
 from .containers import Container, Containers
 
-DATA, PYTHON = "OVERHAND_DATA", "OVERHAND_PYTHON"
+DATA, PYTHON_VARIABLE = "OVERHAND_DATA", "OVERHAND_PYTHON"
 IMAGES = "BASE_IMAGE", "BUILD_IMAGE"
 _CPUS, _MEMORY = "OVERHAND_WORKER_CPUS", "OVERHAND_WORKER_MEMORY"
 _CACHE, _KEEP, _PORT = "OVERHAND_CACHE", "OVERHAND_KEEP", "OVERHAND_DASHBOARD_PORT"
@@ -27,7 +27,7 @@ _KEYS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
 _MASTERS_MEMORY = 512 << 20
 
 
-class Settings(msgspec.Struct, frozen=True):
+class ClusterSettings(msgspec.Struct, frozen=True):
     """A cluster's settings. They are kept in a label of its master, so they hold no secret."""
 
     variables: dict[str, str] = {}
@@ -58,19 +58,18 @@ def given() -> dict[str, str]:
     return _in_file(Path.cwd() / ".env") | dict(os.environ)
 
 
-def of(containers: Containers) -> Settings:
+def of(containers: Containers) -> ClusterSettings:
     if not containers.master:
-        return Settings()
-    if label := containers.master["Config"]["Labels"].get(SETTINGS_LABEL):
-        return msgspec.json.decode(label, type=Settings)
-    return _of_a_clone(containers.master, containers.workers, containers.folder)
+        return ClusterSettings()
+    if containers.were_started_in_a_clone:
+        return _of_a_clone(containers.master, containers.workers, containers.folder)
+    return msgspec.json.decode(containers.masters_labels[SETTINGS_LABEL], type=ClusterSettings)
 
 
-def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Settings:
+def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> ClusterSettings:
     """The settings of a cluster that Compose started by itself, as its containers show them."""
     filed = _remembered(_in_file(folder / ".env"), folder)
-    command = master["Config"]["Cmd"]
-    options = dict(itertools.pairwise(command))
+    options = dict(itertools.pairwise(master["Config"]["Cmd"]))
     seen = {_CACHE: options.get("--cache"), _KEEP: options.get("--keep")}
     for binding in (master["HostConfig"]["PortBindings"] or {}).get("7738/tcp", ()):
         seen[_PORT] = binding["HostPort"]
@@ -83,10 +82,12 @@ def _of_a_clone(master: Container, workers: list[Container], folder: Path) -> Se
         if limits["NanoCpus"]:
             seen[_CPUS] = f"{limits['NanoCpus'] / 1e9:g}"
     variables = filed | {name: value for name, value in seen.items() if value}
-    return Settings(variables, str(folder / ".env"), filed, str(folder / sources.REQUIREMENTS))
+    return ClusterSettings(
+        variables, str(folder / ".env"), filed, str(folder / sources.REQUIREMENTS)
+    )
 
 
-def updated(earlier: Settings, data: str | None) -> Settings:
+def updated(earlier: ClusterSettings, data: str | None) -> ClusterSettings:
     """Apply this folder's files, the environment and --data. An empty value means the default."""
     here = Path.cwd()
     env_file = here / ".env"

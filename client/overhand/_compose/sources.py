@@ -1,8 +1,9 @@
 """The repository's files that make a cluster, gathered from wherever Overhand is installed."""
 
-import hashlib
 import importlib.resources
 from pathlib import Path
+
+from overhand_core.digests import digest_of
 
 _HERE = Path(__file__).resolve().parent
 _IN_A_WHEEL = _HERE / "files"  # setup.py puts them there.
@@ -39,12 +40,6 @@ def _is_source(path: Path) -> bool:
     return is_wanted and path.is_file() and path.parent != _IN_A_WHEEL
 
 
-def digest(files: dict[str, bytes], arguments: list[str]) -> str:
+def digest(files: dict[str, bytes], arguments: object) -> str:
     """Builds with the same digest give the same image."""
-    return hashlib.sha256(repr((sorted(files.items()), arguments)).encode()).hexdigest()
-
-
-def write(files: dict[str, bytes], folder: Path) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+    return digest_of(files, arguments)

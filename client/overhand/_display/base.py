@@ -7,6 +7,7 @@ from overhand._results.result import Result
 from overhand_core.messages.status import JobReport, StageReport, Update
 from overhand_core.terminal import printable
 
+NOTICEABLE_BYTES = 4 << 20  # Smaller transfers are over before they could be shown.
 _MOST_STAGES = 12
 _UNREMARKED_SECONDS = 2  # how long a job may wait for a worker before the user is told
 
@@ -46,34 +47,24 @@ class Display:
             if status.waiting_for:
                 say(f"Waiting for {status.waiting_for}.")
 
-    def uploading(self, done: int, total: int) -> None:
-        self.moving("upload", done, total)
-
-    def downloading(self, done: int, total: int) -> None:
-        self.moving("download", done, total)
-
-    def moving(self, direction: str, done: int, total: int) -> None:
-        pass
+    def transferring(self, direction: str, done: int, total: int) -> None:
+        """Show how many bytes an upload or a download has moved."""
 
     def summarise(self, result: Result) -> None:
+        # A pipeline's actions that write nothing give their answer to the program.
+        if result.output or not result.outcome.flow:
+            self.show_summary(result)
         warn(result)
 
-
-def has_summary(result: Result) -> bool:
-    """A pipeline's other actions give their answer to the program."""
-    return bool(result.output or not result.outcome.flow)
-
-
-def key_of(stage: StageReport) -> tuple[object, ...]:
-    """A job from the first version of the journal has 0 for every stage's number."""
-    return stage.number, stage.step, stage.phase
+    def show_summary(self, result: Result) -> None:
+        pass
 
 
 def stages_to_show(status: JobReport) -> list[StageReport]:
     """Finished stages make way, the earliest first, if there are many."""
-    spare = [stage for stage in status.stages if stage.done == stage.tasks]
-    hidden = {key_of(stage) for stage in spare[: max(len(status.stages) - _MOST_STAGES, 0)]}
-    return [stage for stage in status.stages if key_of(stage) not in hidden][:_MOST_STAGES]
+    finished = [stage for stage in status.stages if stage.done == stage.tasks]
+    hidden = set(finished[: max(len(status.stages) - _MOST_STAGES, 0)])
+    return [stage for stage in status.stages if stage not in hidden][:_MOST_STAGES]
 
 
 def stage_name(stage: StageReport) -> str:
@@ -86,6 +77,3 @@ def stage_name(stage: StageReport) -> str:
 def stage_detail(stage: StageReport) -> str:
     failures = f", failed attempts: {stage.failures}" if stage.failures else ""
     return f"{stage.done:,}/{stage.tasks:,} tasks{failures}"
-
-
-NOTICEABLE_BYTES = 4 << 20  # Smaller transfers are over before they could be shown.

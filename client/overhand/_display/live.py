@@ -7,19 +7,10 @@ from rich.console import Console
 from rich.table import Column
 
 from overhand._results.result import Result
-from overhand._results.summary import summary
 from overhand_core.messages.status import JobReport
 from overhand_core.sizes import format_size
 
-from .base import (
-    NOTICEABLE_BYTES,
-    Display,
-    has_summary,
-    key_of,
-    stage_detail,
-    stage_name,
-    stages_to_show,
-)
+from .base import NOTICEABLE_BYTES, Display, stage_detail, stage_name, stages_to_show
 
 _ROOM_AFTER_NAMES = 38
 
@@ -37,7 +28,7 @@ class LiveDisplay(Display):
             console=self._console,
             redirect_stdout=sys.stdout.isatty(),  # Prints that are piped must stay in their pipe.
         )
-        self._rows: dict[object, progress.TaskID] = {}
+        self._rows: dict[int | str, progress.TaskID] = {}  # by stage, or by direction of transfer
 
     def __exit__(self, *_: object) -> None:
         if self._bars.live.is_started:
@@ -47,27 +38,23 @@ class LiveDisplay(Display):
         if status.flow:  # A pipeline's summary says more, and a loop would fill the screen.
             self._bars.live.transient = True
         stages = stages_to_show(status)
-        keys = set(map(key_of, stages))
-        for row in [row for row in self._rows if isinstance(row, tuple) and row not in keys]:
+        for row in self._rows.keys() - {"upload", "download", *(stage.number for stage in stages)}:
             self._bars.remove_task(self._rows.pop(row))
         for stage in stages:
             is_waiting = status.waiting_for and stage.done < stage.tasks
             detail = f"waiting for {status.waiting_for}" if is_waiting else stage_detail(stage)
-            self._update(key_of(stage), stage_name(stage), stage.fraction, detail)
+            self._update(stage.number, stage_name(stage), stage.fraction, detail)
 
-    def moving(self, direction: str, done: int, total: int) -> None:
+    def transferring(self, direction: str, done: int, total: int) -> None:
         if total >= NOTICEABLE_BYTES:
             self._update(direction, direction, done / total, format_size(total))
 
-    def summarise(self, result: Result) -> None:
-        if has_summary(result):
-            text = summary(result.name, result.seconds, result.outcome)
-            headline, _, rest = text.partition("\n")
-            self._console.print(headline, style="bold green")
-            self._console.print(rest)
-        super().summarise(result)
+    def show_summary(self, result: Result) -> None:
+        headline, *details = result.summary(sys.stderr)
+        self._console.print(headline, style="bold green")
+        self._console.print(*details, sep="\n")
 
-    def _update(self, row: object, name: str, fraction: float, detail: str) -> None:
+    def _update(self, row: int | str, name: str, fraction: float, detail: str) -> None:
         if row not in self._rows:
             self._rows[row] = self._bars.add_task(name, total=1, detail=detail)
             self._bars.start()

@@ -4,12 +4,11 @@ import sys
 import time
 
 from overhand._results.result import Result
-from overhand._results.summary import summary
 from overhand_core.messages.status import JobReport
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
-from .base import NOTICEABLE_BYTES, Display, has_summary, key_of, stage_detail, stage_name
+from .base import NOTICEABLE_BYTES, Display, say, stage_detail, stage_name
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -25,20 +24,18 @@ class PlainDisplay(Display):
             self._say("waiting", f"Waiting for {status.waiting_for}.", is_news=True)
         for stage in status.stages:
             line = f"{stage_name(stage)} {int(stage.fraction * 100)}% ({stage_detail(stage)})"
-            self._say(key_of(stage), line, is_news=stage.done == stage.tasks)
+            self._say(stage.number, line, is_news=stage.done == stage.tasks)
 
-    def moving(self, direction: str, done: int, total: int) -> None:
+    def transferring(self, direction: str, done: int, total: int) -> None:
         if total >= NOTICEABLE_BYTES:
             line = f"{direction} {100 * done // total}% of {format_size(total)}"
             self._say(direction, line, is_news=done == total)
 
-    def summarise(self, result: Result) -> None:
-        if has_summary(result):
-            print(summary(result.name, result.seconds, result.outcome), file=sys.stderr)
-        super().summarise(result)
+    def show_summary(self, result: Result) -> None:
+        say("\n".join(result.summary(sys.stderr)))
 
     def _say(self, topic: object, line: str, is_news: bool) -> None:
         is_due = time.monotonic() - self._last_line_at > _SECONDS_BETWEEN_LINES
         if (is_news or is_due) and self._said.get(topic) != line:
             self._said[topic], self._last_line_at = line, time.monotonic()
-            print(line, file=sys.stderr, flush=True)
+            say(line)

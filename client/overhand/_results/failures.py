@@ -1,11 +1,5 @@
 """Telling how a job that has stopped can go on."""
 
-from typing import TypeVar
-
-from overhand_core.errors import JobCancelled, JobFailed
-
-Stopped = TypeVar("Stopped", JobFailed, JobCancelled)
-
 RUN_AGAIN_WITH = "Its finished tasks are kept for a day. To go on from them, run it again with"
 
 
@@ -13,8 +7,3 @@ def how_to_resume(job_id: str, is_pipeline: bool) -> str:
     setting = f'resume="{job_id}"'
     where = f".with_settings({setting}) before its action" if is_pipeline else setting
     return f"{RUN_AGAIN_WITH} {where}, or give overhand run the option --resume {job_id}"
-
-
-def of_job(job_id: str, error: Stopped) -> Stopped:
-    error.id = job_id
-    return error

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from html import escape
-from typing import Any, Protocol
+from typing import Any, Protocol, TextIO
 
 from overhand_core.api import counters
 from overhand_core.errors import Error, UsageError, short
@@ -17,10 +17,11 @@ from overhand_core.formats.records import Records
 from overhand_core.messages.status import JobReport, State
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import hot_lines, total_seconds
+from overhand_core.terminal import printable
 
 from . import temporary
 from .status import Partition, StageProfile, public
-from .summary import last_partitions, summary
+from .summary import details, last_partitions
 
 _PAIRS_SHOWN = 10
 
@@ -97,6 +98,11 @@ class Result:
             profile=self.outcome.profile,
         )
 
+    def summary(self, stream: TextIO | None) -> list[str]:
+        """The lines that close a job, in characters that `stream` can encode."""
+        headline = f"{printable(self.name)} succeeded in {self.seconds:.2f} s"
+        return [headline, *details(self.outcome, stream)]
+
     def take_warnings(self) -> list[str]:
         """The warnings that have not been shown yet."""
         new = self.warnings[self._warnings_taken :]
@@ -164,7 +170,8 @@ class Result:
         return tables.frame_of(tables.as_written(items))
 
     def _repr_html_(self) -> str:
-        html = f"<pre>{escape(summary(self.name, self.seconds, self.outcome, None))}</pre>"
+        summary = "\n".join(self.summary(None))
+        html = f"<pre>{escape(summary)}</pre>"
         html += "".join(f"<p>Warning: {escape(warning)}</p>" for warning in self.warnings)
         if self.outcome.output.typed:
             rows = "".join(

@@ -1,7 +1,6 @@
 """The few lines that close a job."""
 
 import math
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
@@ -12,7 +11,7 @@ from overhand_core.plan.flow import FlowNode
 from overhand_core.plan.outcome import Outcome, StepResult
 from overhand_core.plan.results import PartitionSize
 from overhand_core.profile.model import ProfileSummary, hot_lines, total_seconds
-from overhand_core.sizes import format_size
+from overhand_core.sizes import counted, format_size
 from overhand_core.terminal import printable
 
 _Row = tuple[str, str]  # a label, and the text beside it
@@ -22,11 +21,6 @@ _SECONDS_WORTH_A_PROFILE, _HOT_SHARE, _MOST_HOT_LINES = 2, 0.2, 3
 _CALLS_AT_EACH_END = 10
 _MOST_BARS, _BAR_WIDTH, _MOST_COLUMNS = 12, 30, 60
 _BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇", " .:-=+*#"
-
-
-def summary(name: str, seconds: float, outcome: Outcome, stream: TextIO | None = sys.stderr) -> str:
-    headline = f"{printable(name)} succeeded in {seconds:.2f} s"
-    return "\n".join([headline, *details(outcome, stream)])
 
 
 def details(outcome: Outcome, stream: TextIO | None) -> list[str]:
@@ -159,7 +153,3 @@ def _own_counters(counts: Counter[str]) -> list[_Row]:
     if len(own) > _MOST_COUNTERS:
         rows.append(("", f"and {len(own) - _MOST_COUNTERS:,} more counters"))
     return rows
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from overhand._display import warn
-from overhand._results.failures import of_job
 from overhand._results.outputs import result_of
 from overhand._results.result import Result
 from overhand._submit import requirements
@@ -80,7 +79,8 @@ def _explaining_loss(spec: JobSpec) -> Iterator[None]:
         for staging in (output.staging for output in spec.outputs):
             if not filesystem.is_remote(staging) and not os.path.exists(staging):
                 failure = JobFailed(f"{spec.name} failed: {commit.explain_loss(staging)}")
-                raise of_job(spec.id, failure) from None
+                failure.id = spec.id
+                raise failure from None
         raise
 
 

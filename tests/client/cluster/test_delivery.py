@@ -72,7 +72,7 @@ def downloads(monkeypatch, no_links):
 
 
 def is_released(client, job_id):
-    return client.job(job_id).outcome().is_collected
+    return client.link.outcome(job_id).is_collected
 
 
 def test_a_result_is_downloaded_when_it_is_read(apart, downloads):

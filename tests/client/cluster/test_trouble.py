@@ -250,7 +250,7 @@ def test_the_cache_gives_way_on_a_small_disk(cramped, write):
     for _ in range(6):
         assert len(list(cramped.run(Noise(7), Pairs([(0, 0)])))) == 7
     gc.collect()
-    wait_until(lambda: cramped.job(cramped.jobs()[-1].id).outcome().is_collected)
+    wait_until(lambda: cramped.link.outcome(cramped.jobs()[-1].id).is_collected)
     assert len(list(cramped.run(Noise(28), Pairs([(0, 0)])))) == 28
 
 
@@ -278,7 +278,7 @@ class Crowded(overhand.Job):
 def test_a_task_is_not_blamed_when_the_cache_gave_way_before_its_report(cramped, disk):
     assert len(list(cramped.run(Noise(7), Pairs([(0, 0)])))) == 7
     gc.collect()
-    wait_until(lambda: cramped.job(cramped.jobs()[-1].id).outcome().is_collected)
+    wait_until(lambda: cramped.link.outcome(cramped.jobs()[-1].id).is_collected)
     assert dict(cramped.run(Crowded(disk), Pairs([(0, 0)]))) == {"had room": True}
 
 

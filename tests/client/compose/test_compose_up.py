@@ -201,7 +201,7 @@ def test_a_name_in_the_env_file_is_another_programs(tmp_path, monkeypatch):
 def test_a_mistaken_variable_is_refused_before_any_change(name, monkeypatch):
     monkeypatch.setenv(f"OVERHAND_{name}", "plenty")
     with pytest.raises(overhand.UsageError, match=f"OVERHAND_{name}"):
-        settings.updated(settings.Settings(), None)
+        settings.updated(settings.ClusterSettings(), None)
 
 
 def test_empty_image_arguments_mean_the_defaults(unused):

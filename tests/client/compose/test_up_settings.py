@@ -22,7 +22,7 @@ KEEP = "OVERHAND_KEEP"
     ],
 )
 def test_the_latest_word_holds(runs, tmp_path, monkeypatch):
-    chosen = settings.Settings()
+    chosen = settings.ClusterSettings()
     for name, filed, exported, expected in runs:
         (folder := tmp_path / name).mkdir(exist_ok=True)
         (folder / ".env").write_text("OTHER=1\n" + (f"{KEEP}={filed}\n" if filed else ""))

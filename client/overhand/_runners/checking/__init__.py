@@ -1,5 +1,1 @@
 """`overhand check`: a job on a sample, cut in several ways that should all give one result."""
-
-from .trials import Verdict, check
-
-__all__ = ["Verdict", "check"]
