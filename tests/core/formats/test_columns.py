@@ -352,5 +352,9 @@ def test_tasks_that_fork_with_numpy_imported_draw_their_own_numbers(client, writ
         return {"n": np.random.random(len(batch["value"]))}
 
     lines = client.read([write(f"{n}.txt", "line\n" * 50) for n in range(4)])
-    dataset = lines.map_batches(draws, format="numpy").with_settings(split_size=100)
-    assert len({row["n"] for _ in range(2) for row in dataset}) == 400
+    first, second = (
+        lines.map_batches(draws, format="numpy").with_settings(split_size=100) for _ in range(2)
+    )
+    drawn = list(first)
+    assert len({row["n"] for row in [*drawn, *second]}) == 400
+    assert list(first) == drawn
