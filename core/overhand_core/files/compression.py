@@ -24,59 +24,42 @@ def of_name(name: str) -> str:
     return next((kind for kind, suffix in readable.items() if name.lower().endswith(suffix)), "")
 
 
-def _inflated(stored: BinaryIO) -> Iterator[bytes]:
-    """The contents of zlib streams that lie end to end."""
-    data = stored.read(_BUFFER_BYTES)
-    while data:
-        stream = zlib_ng.decompressobj()
-        while True:
-            chunk = stream.decompress(data, _BUFFER_BYTES)
-            yield chunk
-            if stream.eof:
-                break
-            data = stream.unconsumed_tail or stored.read(_BUFFER_BYTES)
-            if not data and not chunk:
-                raise EOFError
-        data = stream.unused_data or stored.read(_BUFFER_BYTES)
-
-
-def _every_stream(stored: BinaryIO, decompressor: Callable[[], Any]) -> Iterator[bytes]:
-    """The contents of bzip2 or xz streams that lie end to end, perhaps with NULs between them.
+def _every_stream(stored: BinaryIO, decompressor: Any, padding: bytes) -> Iterator[bytes]:
+    """The contents of compressed streams that lie end to end, perhaps with padding between them.
 
     `bz2.open` and `lzma.open` stop silently at a later stream that is damaged or padded.
     """
     data = stored.read(_BUFFER_BYTES)
     while data:
-        data = data.lstrip(b"\0")
+        data = data.lstrip(padding)
         if data:
             stream = decompressor()
-            yield stream.decompress(data, _BUFFER_BYTES)
             while not stream.eof:
-                data = stored.read(_BUFFER_BYTES) if stream.needs_input else b""
-                if stream.needs_input and not data:
-                    raise EOFError
-                yield stream.decompress(data, _BUFFER_BYTES)
+                chunk = stream.decompress(data, _BUFFER_BYTES)
+                yield chunk
+                # zlib hands back the input that it had no room for. The others keep it themselves.
+                data = getattr(stream, "unconsumed_tail", b"")
+                if not chunk and not stream.eof:
+                    data = stored.read(_BUFFER_BYTES)
+                    if not data:
+                        raise EOFError
             data = stream.unused_data
         data = data or stored.read(_BUFFER_BYTES)
 
 
 def _chunks(stored: BinaryIO, kind: str) -> Iterator[bytes]:
     if kind == "deflate":
-        yield from _inflated(stored)
-        return
+        return _every_stream(stored, zlib_ng.decompressobj, padding=b"")
     module = importlib.import_module(_MODULES[kind])
-    if kind == "bzip2":
-        yield from _every_stream(stored, module.BZ2Decompressor)
-    elif kind == "xz":
-        yield from _every_stream(stored, module.LZMADecompressor)
-    else:
-        settings = {}
-        if kind == "zstd":  # Left to itself, zstd refuses the large windows of `zstd --long`.
-            window = module.DecompressionParameter.window_log_max
-            settings["options"] = {window: window.bounds()[1]}
-        file = module.open(stored, "rb", **settings)
-        while chunk := file.read(_BUFFER_BYTES):
-            yield chunk
+    if kind in ("bzip2", "xz"):
+        decompressor = module.BZ2Decompressor if kind == "bzip2" else module.LZMADecompressor
+        return _every_stream(stored, decompressor, padding=b"\0")
+    settings = {}
+    if kind == "zstd":  # Left to itself, zstd refuses the large windows of `zstd --long`.
+        window = module.DecompressionParameter.window_log_max
+        settings["options"] = {window: window.bounds()[1]}
+    file = module.open(stored, "rb", **settings)
+    return iter(lambda: file.read(_BUFFER_BYTES), b"")
 
 
 class _Decompressed(io.RawIOBase):
@@ -139,34 +122,31 @@ def reading(stored: BinaryIO, kind: str, name: str) -> Iterator[BinaryIO]:
 class _InEqualPieces(io.BufferedIOBase):
     """Passes writes on in pieces of one size, since zlib-ng's output depends on the cuts."""
 
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self._write, self._held, self._position = write, bytearray(), 0
+    def __init__(self, write: Callable[[bytearray], object]) -> None:
+        self._write, self._size = write, 0
+        self.rest = bytearray()  # less than a piece
 
     def writable(self) -> bool:
         return True
 
     def tell(self) -> int:
-        return self._position + len(self._held)
+        return self._size
 
     def write(self, data: Any) -> int:
-        before = self.tell()
-        self._held.extend(memoryview(data))
-        while len(self._held) >= _BUFFER_BYTES:
-            self.pass_on_a_piece()
-        return self.tell() - before
-
-    def pass_on_a_piece(self) -> None:
-        piece = bytes(self._held[:_BUFFER_BYTES])
-        self._write(piece)
-        self._position += len(piece)
-        del self._held[:_BUFFER_BYTES]
+        view = memoryview(data)
+        self.rest.extend(view)
+        self._size += view.nbytes
+        while len(self.rest) >= _BUFFER_BYTES:
+            self._write(self.rest[:_BUFFER_BYTES])
+            del self.rest[:_BUFFER_BYTES]
+        return view.nbytes
 
 
 @contextlib.contextmanager
-def _in_equal_pieces(write: Callable[[bytes], object]) -> Iterator[Any]:
+def _in_equal_pieces(write: Callable[[bytearray], object]) -> Iterator[Any]:
     file = _InEqualPieces(write)
     yield file
-    file.pass_on_a_piece()
+    write(file.rest)
 
 
 @contextlib.contextmanager

@@ -4,13 +4,15 @@
   publish     gathers the winners' files for every output, and then switches each into place
   clean_up    removes the staging folder, and restores an earlier output that was not replaced
 
-`folders` does this on disk and `objects` on S3. `marker` is the `_SUCCESS` file, and `partitions`
-decides what stays under overwrite="partitions".
+`folders` does this on disk and `objects` on S3. Both define `staging_for`, `check`, `prepare` and
+`clean_up` as they are here, and the parts of `publish`: `get_ready`, `switch`, and `withdraw`,
+which undoes `switch`. `marker` is the `_SUCCESS` file, and `partitions` decides what stays under
+overwrite="partitions".
 """
 
 import contextlib
 from collections.abc import Sequence
-from typing import Protocol
+from types import ModuleType
 
 from overhand_core.errors import Error
 from overhand_core.files import filesystem
@@ -33,19 +35,7 @@ __all__ = [
 Publication = tuple[Output, Sequence[OutputFile]]
 
 
-class _Committer(Protocol):
-    """What `folders` and `objects` both define. `withdraw` undoes `switch`."""
-
-    def staging_for(self, path: str, job_id: str) -> str: ...
-    def check(self, output: Output) -> None: ...
-    def prepare(self, output: Output) -> None: ...
-    def get_ready(self, output: Output, files: Sequence[OutputFile]) -> None: ...
-    def switch(self, output: Output, files: Sequence[OutputFile]) -> None: ...
-    def withdraw(self, output: Output) -> None: ...
-    def clean_up(self, output: Output) -> None: ...
-
-
-def _committer(path: str) -> _Committer:
+def _committer(path: str) -> ModuleType:
     if not filesystem.is_remote(path):
         return folders
     filesystem.check_writable(path)
@@ -56,7 +46,7 @@ def _committer(path: str) -> _Committer:
 
 def staging_for(path: str, job_id: str) -> str:
     """Where attempts write, out of the sight of whoever reads the output."""
-    return _committer(path).staging_for(path, job_id)
+    return str(_committer(path).staging_for(path, job_id))
 
 
 def check(output: Output) -> None:

@@ -10,6 +10,7 @@ A result that is only iterated has no name, is of no use after a power cut, and 
 """
 
 import contextlib
+import ctypes
 import fcntl
 import glob
 import os
@@ -24,8 +25,9 @@ from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem import durable
 
 from . import marker, partitions
-from .exchange import exchange
 from .marker import MARKER
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # as Linux defines them
 
 
 def staging_for(path: str, job_id: str) -> str:
@@ -179,7 +181,7 @@ def switch(output: Output, files: Sequence[OutputFile]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
             check(output)  # Other outputs may have taken long since this one was ready.
-            is_swapped = _swap(output) if output.partitioning else False
+            is_swapped = output.partitioning and _swap(output)
             if not is_swapped:
                 path.rename(Path(output.staging, "old"))
         if new.exists():
@@ -200,6 +202,15 @@ def _swap(output: Output) -> bool:
         return False
     _finish_swapping(output)
     return True
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, as most of Linux's file systems can. False if this cannot."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if not rename:
+        return False
+    status: int = rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return status == 0
 
 
 def _finish_swapping(output: Output) -> None:

@@ -38,28 +38,29 @@ def check(output: Output) -> None:
             f"The output {output.path} has //, . or .. in it, which servers treat differently."
         )
     names = filesystem.relative_names(output.path)
-    for staging, _, inside in (name.partition("/") for name in names):
-        other = f"{output.path}/{staging}"
-        if staging.startswith(_STAGING) and inside == "claim" and other != output.staging:
-            raise UsageError(
-                f"Another job is putting its output in {output.path}, or was cut off while it "
-                f"did. If none is running, delete {other}/claim. The next job that may overwrite "
-                "the output will then first put back what was there."
-            )
-    if output.overwrite and _undo_abandoned(output, names):
-        names = filesystem.relative_names(output.path)
+    claimed = _staging_folders_with("claim", output, names)
+    if others := claimed - {output.staging}:
+        raise UsageError(
+            f"Another job is putting its output in {output.path}, or was cut off while it "
+            f"did. If none is running, delete {min(others)}/claim. The next job that may "
+            "overwrite the output will then first put back what was there."
+        )
+    if output.overwrite:
+        # Roll back each job that was cut off and has lost its claim.
+        for abandoned in sorted(_staging_folders_with("intent", output, names) - claimed):
+            clean_up(replace(output, staging=abandoned))
+            names = filesystem.relative_names(output.path)
     marker.check_replaceable(output, _entries(names))
     partitions.check(output)
 
 
-def _undo_abandoned(output: Output, names: list[str]) -> bool:
-    """Roll back each job that was cut off and has lost its claim. Return whether there was any."""
-    has_found_any = False
-    for staging, _, inside in (name.partition("/") for name in names):
-        if staging.startswith(_STAGING) and inside == "intent" and f"{staging}/claim" not in names:
-            clean_up(replace(output, staging=f"{output.path}/{staging}"))
-            has_found_any = True
-    return has_found_any
+def _staging_folders_with(note: str, output: Output, names: list[str]) -> set[str]:
+    """The staging folders, of any job, that hold this note. `names` are all that the output has."""
+    return {
+        f"{output.path}/{folder}"
+        for folder, _, inside in (name.partition("/") for name in names)
+        if folder.startswith(_STAGING) and inside == note
+    }
 
 
 def prepare(output: Output) -> None:
@@ -72,32 +73,24 @@ def prepare(output: Output) -> None:
         ) from None
 
 
-def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
-    _persist(output, lambda: _get_ready(output, files))
+def _patient(step: Callable[..., None]) -> Callable[..., None]:
+    """Have a step retried through an outage. If it still fails, put the earlier output back."""
 
-
-def switch(output: Output, files: Sequence[OutputFile]) -> None:
-    _persist(output, lambda: _switch(output, files))
-
-
-def withdraw(output: Output) -> None:
-    _persist(output, lambda: _remove(output, []))
-    _persist(output, lambda: _roll_back(output))
-
-
-def _persist(output: Output, step: Callable[[], None]) -> None:
-    """Retry a step through an outage. If it still fails, put the earlier output back."""
-    try:
-        retry.persist(step, is_outage, _PATIENCE_SECONDS)
-    except OSError as error:
+    def patient_step(output: Output, *arguments: object) -> None:
         try:
-            retry.persist(lambda: _roll_back(output), is_outage, _PATIENCE_SECONDS)
-        except OSError:
-            raise Error(f"{error}. Any earlier output is kept in {output.staging}.") from None
-        raise
+            retry.persist(lambda: step(output, *arguments), is_outage, _PATIENCE_SECONDS)
+        except OSError as error:
+            try:
+                retry.persist(lambda: _roll_back(output), is_outage, _PATIENCE_SECONDS)
+            except OSError:
+                raise Error(f"{error}. Any earlier output is kept in {output.staging}.") from None
+            raise
+
+    return patient_step
 
 
-def _get_ready(output: Output, files: Sequence[OutputFile]) -> None:
+@_patient
+def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
     intent = f"{output.staging}/intent"
     if not filesystem.exists(intent):
         # Of two jobs that get here together, at least one sees the other's claim.
@@ -111,7 +104,8 @@ def _get_ready(output: Output, files: Sequence[OutputFile]) -> None:
         _write(intent, marker.listing([file.name for file in files]))
 
 
-def _switch(output: Output, files: Sequence[OutputFile]) -> None:
+@_patient
+def switch(output: Output, files: Sequence[OutputFile]) -> None:
     _remove(output, _set_aside(output))
     kept = partitions.kept(output, files)
     files = partitions.needed(files, kept)
@@ -121,6 +115,12 @@ def _switch(output: Output, files: Sequence[OutputFile]) -> None:
             filesystem.join(file.pieces, f"{output.path}/{file.name}")
     names = [*(file.name for file in files), *kept]
     _write(f"{output.path}/{marker.MARKER}", marker.contents(names))
+
+
+@_patient
+def withdraw(output: Output) -> None:
+    _remove(output, [])  # With no marker, the output counts as half published.
+    _roll_back(output)
 
 
 def _set_aside(output: Output) -> list[str]:

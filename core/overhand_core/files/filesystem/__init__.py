@@ -11,32 +11,24 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile
 
-from . import durable, local
-from .base import FileInfo, without_secrets
+from . import durable
+from .base import FileInfo, leads_to, without_secrets
+from .local import Local
+
+if TYPE_CHECKING:
+    from .remote import Remote
 
 __all__ = ["FileInfo", "without_secrets"]
 
 _MICROSECOND, _SECOND = 10**3, 10**9
 _LONGEST_NAME = 255
 _URL = re.compile(r"([a-zA-Z][\w+.-]*)://")
-
-
-class Backend(Protocol):
-    def open_read(self, path: str) -> BinaryIO: ...
-    def open_write(self, path: str) -> AbstractContextManager[BinaryIO]: ...
-    def describe(self, path: str) -> FileInfo: ...
-    def exists(self, path: str) -> bool: ...
-    def remove(self, path: str) -> None: ...
-    def everything_in(self, folder: str) -> Iterator[FileInfo]: ...
-    def find(self, pattern: str) -> Iterator[FileInfo]: ...
-    def would_find(self, pattern: str, path: str, /) -> bool: ...
-    def resolve(self, path: str) -> str: ...
 
 
 def _scheme(path: str) -> str:
@@ -68,14 +60,14 @@ def check_writable(path: str) -> None:
         raise UsageError(f"Overhand cannot write to {scheme}://. Use a local folder or s3://.")
 
 
-def _backend(path: str) -> Backend:
+def _backend(path: str) -> "Local | Remote":
     if not is_remote(path):
         if path.startswith(("s3:/", "http:/", "https:/")):
             raise UsageError(
                 f"An {path.partition(':')[0]}:// path has lost a slash. "
                 "Give it as a str, and not a Path."
             )
-        return local
+        return Local()
     # These are slow to import, and S3 is an extra.
     if path.startswith("s3://"):
         from .s3 import S3
@@ -127,7 +119,13 @@ def find(pattern: str) -> Iterator[FileInfo]:
 
 def would_find(pattern: str, path: str) -> bool:
     """Whether a file at `path` would lie in this input, or match this glob."""
-    return _scheme(pattern) == _scheme(path) and _backend(pattern).would_find(pattern, path)
+    if _scheme(pattern) != _scheme(path):
+        return False
+    fixed, patterns = _backend(pattern).split_glob(pattern)
+    inside = path.removeprefix(f"{resolve(fixed).rstrip('/')}/")
+    # `find` alone needs a glob's trailing slash, and its "." parts.
+    wild = Path(*patterns).parts
+    return inside != path and (not wild or leads_to(wild, inside.split("/")))
 
 
 def resolve(path: str) -> str:

@@ -9,7 +9,6 @@ import shutil
 import stat
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 from overhand_core import limits
@@ -18,20 +17,53 @@ from overhand_core.errors import UsageError
 from .base import FileInfo, leads_to
 
 
-def exists(path: str) -> bool:
-    return os.path.exists(path)
+class Local:
+    """The backend for disks. The functions of `filesystem` describe its methods."""
 
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
 
-def open_read(path: str) -> BinaryIO:
-    return open(path, "rb")
+    def open_read(self, path: str) -> BinaryIO:
+        return open(path, "rb")
 
+    def open_write(self, path: str) -> BinaryIO:
+        return open(path, "wb")
 
-def open_write(path: str) -> BinaryIO:
-    return open(path, "wb")
+    def describe(self, path: str) -> FileInfo:
+        return _info(path, os.stat(path))
 
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
 
-def describe(path: str) -> FileInfo:
-    return _info(path, os.stat(path))
+    def everything_in(self, folder: str) -> Iterator[FileInfo]:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    yield self.describe(os.path.join(parent, name))
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def find(self, pattern: str) -> Iterator[FileInfo]:
+        fixed, patterns = self.split_glob(pattern)
+        if patterns or os.path.lexists(pattern):
+            # One more than the limit is enough to refuse them, if they are too many.
+            found = itertools.islice(_walk(fixed, patterns), limits.INPUT_FILES + 1)
+            yield from sorted(found, key=lambda file: file.path.split(os.sep))
+
+    def split_glob(self, pattern: str) -> tuple[str, list[str]]:
+        """The longest leading path that exists as written, and the parts of any glob after it."""
+        if os.path.lexists(pattern):
+            return pattern, []
+        fixed = os.path.dirname(pattern)
+        while fixed and not os.path.isdir(fixed):
+            fixed = os.path.dirname(fixed)
+        wild = pattern[len(fixed) :].lstrip(os.sep)
+        return fixed, re.split(f"{os.sep}+", wild) if glob.escape(wild) != wild else []
 
 
 def _info(path: str, status: os.stat_result) -> FileInfo:
@@ -40,60 +72,14 @@ def _info(path: str, status: os.stat_result) -> FileInfo:
     return FileInfo(path, status.st_size, status.st_mtime_ns, status.st_mtime)
 
 
-def remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        if os.path.isdir(path):
-            shutil.rmtree(path)
-        else:
-            os.unlink(path)
-
-
-def everything_in(folder: str) -> Iterator[FileInfo]:
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                yield describe(os.path.join(parent, name))
-
-
-def resolve(path: str) -> str:
-    return os.path.realpath(path)
-
-
-def find(pattern: str) -> Iterator[FileInfo]:
-    fixed, wild = _split_glob(pattern)
-    if wild or os.path.lexists(pattern):
-        found = _walk(fixed, tuple(re.split(f"{os.sep}+", wild)) if wild else ())
-        enough = itertools.islice(found, limits.INPUT_FILES + 1)  # to refuse, if they are too many
-        yield from sorted(enough, key=lambda file: file.path.split(os.sep))
-
-
-def would_find(pattern: str, path: str) -> bool:
-    fixed, wild = _split_glob(pattern)
-    root = resolve(fixed or ".")
-    if not Path(path).parent.is_relative_to(root):
-        return False
-    return not wild or leads_to(Path(wild).parts, Path(path).relative_to(root).parts)
-
-
-def _split_glob(pattern: str) -> tuple[str, str]:
-    """The longest leading path that exists as written, brackets and all, and the glob after it."""
-    if os.path.lexists(pattern):
-        return pattern, ""
-    fixed = os.path.dirname(pattern)
-    while fixed and not os.path.isdir(fixed):
-        fixed = os.path.dirname(fixed)
-    wild = pattern[len(fixed) :].lstrip(os.sep)
-    return fixed, wild if glob.escape(wild) != wild else ""
-
-
-def _walk(root: str, patterns: tuple[str, ...]) -> Iterator[FileInfo]:
+def _walk(root: str, patterns: list[str]) -> Iterator[FileInfo]:
     """Each file once. Links are followed last, so that a file goes by its own name if it can."""
     waiting = deque([(root, patterns)])
     seen: set[tuple[object, int]] = set()
     while waiting:
         path, patterns = waiting.popleft()
         status = os.stat(path or os.curdir)
-        identity = (status.st_dev, status.st_ino) if status.st_ino else resolve(path)
+        identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
         if (identity, len(patterns)) in seen:
             continue
         seen.add((identity, len(patterns)))
@@ -105,13 +91,11 @@ def _walk(root: str, patterns: tuple[str, ...]) -> Iterator[FileInfo]:
         waiting.extend((path, rest) for path, rest, is_link in steps if is_link)
 
 
-def _steps_from(
-    folder: str, patterns: tuple[str, ...]
-) -> Iterator[tuple[str, tuple[str, ...], bool]]:
+def _steps_from(folder: str, patterns: list[str]) -> Iterator[tuple[str, list[str], bool]]:
     """Each path that matches the first pattern, the patterns that remain, and if it is a link."""
-    if patterns in ((), ("**",)):
-        patterns = ("*",)
-    pattern, rest = patterns[0], patterns[1:]
+    if patterns in ([], ["**"]):
+        patterns = ["*"]
+    pattern, *rest = patterns
     if pattern == "**":
         yield folder, rest, False
         pattern, rest = "*", patterns

@@ -4,10 +4,11 @@ import contextlib
 import errno
 import functools
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, BinaryIO
 
 import fsspec
 from xxhash import xxh3_64_intdigest
@@ -97,7 +98,7 @@ class Remote:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 itself = self.describe(self.resolve(pattern))
         if not itself:
-            return self._matches(*self._split_glob(pattern))
+            return self._matches(*self.split_glob(pattern))
         with contextlib.suppress(PermissionError):
             if not itself.size and any(self.everything_in(itself.path)):
                 return self._matches(itself.path, [])
@@ -105,16 +106,14 @@ class Remote:
 
     def _matches(self, folder: str, patterns: list[str]) -> Iterator[FileInfo]:
         files = sorted(self.everything_in(folder), key=lambda file: file.path.split("/"))
-        for following, file in enumerate(files, 1):
-            has_children = following < len(files) and files[following].path.startswith(
-                f"{file.path}/"
-            )
+        for file, following in itertools.zip_longest(files, files[1:]):
+            has_children = following and following.path.startswith(f"{file.path}/")
             names = file.path[len(folder) + 1 :].split("/")
             # Some tools mark a folder with an empty object of its name.
             if (file.size or not has_children) and leads_to(patterns, names):
                 yield file
 
-    def _split_glob(self, pattern: str) -> tuple[str, list[str]]:
+    def split_glob(self, pattern: str) -> tuple[str, list[str]]:
         """As on disk, a name that exists as written, brackets and all, stands for itself."""
         scheme, _, rest = self.resolve(pattern).partition("://")
         names = rest.split("/")
@@ -124,20 +123,15 @@ class Remote:
                 return folder, names[at:]
         return f"{scheme}://{rest}", []
 
-    def would_find(self, pattern: str, path: str) -> bool:
-        fixed, wild = self._split_glob(pattern)
-        inside = path.removeprefix(f"{fixed}/")
-        return inside != path and (not wild or leads_to(wild, inside.split("/")))
-
     def open_write(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
-        _refuse_to_write(path)
+        raise _read_only(path)
 
     def remove(self, path: str) -> None:
-        _refuse_to_write(path)
+        raise _read_only(path)
 
 
-def _refuse_to_write(path: str) -> NoReturn:
-    raise UsageError(f"{path.partition('://')[0]}:// can only be read.")
+def _read_only(path: str) -> UsageError:
+    return UsageError(f"{path.partition('://')[0]}:// can only be read.")
 
 
 def file_info(path: str, details: dict[str, Any]) -> FileInfo:

@@ -24,6 +24,19 @@ def download(url: str, target: str) -> None:
 
 def _download(url: str, target: str) -> None:
     name = without_secrets(url)
+
+    async def check(response: aiohttp.ClientResponse) -> None:
+        """Refuse an answer that is not the file."""
+        status = response.status
+        if status in (404, 410):
+            raise OSError(errno.ENOENT, f"It does not exist (the server answered {status})", name)
+        if status not in (200, 203, 204):
+            number = errno.EIO if status >= 500 or status in (408, 429) else errno.EACCES
+            raise OSError(number, f"The server answered {status}", name)
+        if response.url.path.endswith("/") and response.content_type == "text/html":
+            advice = "It is a folder's index page. Give the URL of each file"
+            raise OSError(errno.EISDIR, advice, name)
+
     # A signed URL must be sent exactly as it is spelled.
     is_encoded = url.isascii() and " " not in url
     options = {"trust_env": True, "requote_redirect_url": False, "timeout": _TIMEOUT}
@@ -35,27 +48,10 @@ def _download(url: str, target: str) -> None:
             headers={"Accept-Encoding": "identity"},
             # Some servers call the gzip of a .gz file its Content-Encoding.
             auto_decompress=not urlsplit(url).path.lower().endswith(".gz"),
-            raise_for_status=_check,
+            raise_for_status=check,
         )
-    except _Refusal as error:
-        raise OSError(*error.args, name) from None
     except aiohttp.ClientConnectorError as error:
         raise OSError(errno.EIO, str(error), name) from None
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         # Their own text may quote the whole URL.
         raise OSError(errno.EIO, f"The download failed ({type(error).__name__})", name) from None
-
-
-class _Refusal(Exception):
-    """An answer that is not the file. Its arguments are an errno and the words for it."""
-
-
-async def _check(response: aiohttp.ClientResponse) -> None:
-    status = response.status
-    if status in (404, 410):
-        raise _Refusal(errno.ENOENT, f"It does not exist (the server answered {status})")
-    if status not in (200, 203, 204):
-        is_transient = status >= 500 or status in (408, 429)
-        raise _Refusal(errno.EIO if is_transient else errno.EACCES, f"The server answered {status}")
-    if response.url.path.endswith("/") and response.content_type == "text/html":
-        raise _Refusal(errno.EISDIR, "It is a folder's index page. Give the URL of each file")
