@@ -24,7 +24,7 @@ from overhand_core.formats.csv import Csv
 from overhand_core.formats.json_array import Json
 from overhand_core.formats.json_lines import JsonLines
 from overhand_core.formats.parquet import Parquet
-from overhand_core.formats.records import Records
+from overhand_core.formats.records import Records, Unshuffled
 from overhand_core.formats.text import Text
 from overhand_core.settings import checked_format
 
@@ -52,7 +52,7 @@ class Pairs:
         self.path = str(temporary.folder_for(self) / "pairs")
         with (
             filesystem.open_write(self.path) as file,
-            Records().sink(file, keeps_descending=True) as sink,
+            Unshuffled().sink(file) as sink,
         ):
             try:
                 sink.extend("The input of Pairs", iter(pairs))

@@ -41,6 +41,9 @@ class Unreadable(NamedTuple):
     problem: str
 
 
+Batches = Iterator[Batch | Unreadable]  # what a format reads, in the order of the file
+
+
 class Format:
     """A way of keeping records in files. A new one defines `read`, `write` or both."""
 
@@ -62,7 +65,7 @@ class Format:
         """Add one pair to an output file."""
         raise NotImplementedError
 
-    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+    def batches(self, source: Source) -> Batches:
         # One at a time, since `read` may reuse an object for its next record.
         for number, (key, value) in enumerate(self.read(source.file)):
             yield Batch([key], [value], [number])

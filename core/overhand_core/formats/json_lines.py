@@ -12,10 +12,10 @@ import msgspec
 from overhand_core.errors import Error, short
 from overhand_core.kernel.sequences import SpooledValues
 
-from .base import TO_THE_END, Batch, Format, Source, Unreadable
+from .base import TO_THE_END, Batch, Batches, Source, Unreadable
 from .binary import head_of
 from .fields import json_pieces, jsonable, utf8
-from .text import Text
+from .text import LineFormat
 
 _decode = msgspec.json.Decoder().decode
 # json.dumps makes this encoder anew for each value, which takes longer than encoding a short one.
@@ -44,26 +44,24 @@ def _encode(value: Any) -> str:
     return "".join(_chunks(value, 0))
 
 
-class JsonLines(Format):
-    """In: a line's byte offset, and its value. Out: {"key": ..., "value": ...}, or the value."""
+class JsonLines(LineFormat):
+    """In: a line's byte offset, and its value. Out: {"key": ..., "value": ...}, or the value.
+
+    `encoding` is for input. Output is always UTF-8.
+    """
 
     __module__ = "overhand"
 
+    name = "JsonLines"
     suffix = ".jsonl"
 
-    def __init__(self, encoding: str = "utf-8") -> None:
-        """`encoding` is for input. Output is always UTF-8."""
-        self._text = Text(encoding)
-        self._text.name = "JsonLines"
-        self.splittable = self._text.splittable
-
-    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+    def batches(self, source: Source) -> Batches:
         if source.start == 0 and self._is_one_array(source._replace(end=TO_THE_END)):
             raise Error(
                 f"{source.name}:1: This file is one JSON array, not a value on each line. Read "
                 "its items with Json(), or the array as one record with WholeFiles and json.loads."
             )
-        for lines in self._text.batches(source):
+        for lines in super().batches(source):
             if isinstance(lines, Unreadable):
                 yield lines
                 continue
@@ -97,12 +95,9 @@ class JsonLines(Format):
         return is_array
 
     def _lines(self, source: Source) -> Iterator[str]:
-        for batch in self._text.batches(source):
+        for batch in super().batches(source):
             lines = batch.values if isinstance(batch, Batch) else ["unreadable"]
             yield from filter(None, map(str.strip, lines))
-
-    def locate(self, source: Source, mark: int) -> str:
-        return self._text.locate(source, mark)
 
     def write(self, file: BinaryIO, key: Any, value: Any) -> None:
         if type(value) is SpooledValues:
@@ -127,7 +122,7 @@ class JsonLines(Format):
         file.write(utf8(line + "\n"))
 
 
-def _one_by_one(lines: Batch) -> Iterator[Batch | Unreadable]:
+def _one_by_one(lines: Batch) -> Batches:
     """Parse each line with Python's own parser, which also takes the NaN that Python writes."""
     for offset, line, mark in zip(*lines, strict=True):
         if not line.strip():

@@ -32,7 +32,7 @@ from .base import Batch, Format, Source
 MAGIC = b"\x89OVHREC"
 VERSION = 2  # Version 1 is the same, but pickles dates, Decimals and arrays.
 _HEADER = MAGIC + bytes([VERSION])
-_DEFINITIONS = (type, FunctionType)
+_DEFINITIONS = type, FunctionType
 
 
 class Records(Format):
@@ -43,13 +43,23 @@ class Records(Format):
     splittable = True
     compresses_itself = True
     granule = rules.BLOCK_BYTES
+    _keeps_descending = False
 
     def batches(self, source: Source) -> Iterator[Batch]:
         with _naming_damage(source):
-            yield from _read(source)
+            starts, end_of_blocks = _read_index(source)
+            first = bisect.bisect_left(starts, source.start)
+            last = bisect.bisect_left(starts, source.end)
+            for start in starts[:-1][first:last]:
+                items = decode_values(_block_at(source, start, end_of_blocks))
+                if len(items) % 2:
+                    raise DamagedData("a key has no value")
+                first_mark = start << 32
+                marks = range(first_mark, first_mark + len(items) // 2)
+                yield Batch(items[::2], items[1::2], marks)
 
     @contextlib.contextmanager
-    def sink(self, file: BinaryIO, keeps_descending: bool = False) -> Iterator[Sink]:
+    def sink(self, file: BinaryIO) -> Iterator[Sink]:
         file.write(_HEADER)
         writer = blocks.BlockFileWriter(file, len(_HEADER))
         starts = []
@@ -81,7 +91,7 @@ class Records(Format):
                     raise rules.too_large(0, block.tell())
                 writer.write_from(block)
 
-        dump_key = dump if keeps_descending else lambda key: dump(plain(key))
+        dump_key = dump if self._keeps_descending else lambda key: dump(plain(key))
         sink = PairSink(write, 1, dump_key, dump)
         sink.write_spooled = write_spooled
         yield sink
@@ -115,8 +125,7 @@ class Records(Format):
 class Unshuffled(Records):
     """Pairs on their way to a shuffle, which has to know of any descending parts of their keys."""
 
-    def sink(self, file: BinaryIO, keeps_descending: bool = True) -> Any:
-        return super().sink(file, keeps_descending)
+    _keeps_descending = True
 
 
 class _NotingPickler(pickle.Pickler):
@@ -156,14 +165,3 @@ def _read_index(source: Source) -> tuple[memoryview, int]:
 def _block_at(source: Source, start: int, end_of_blocks: int) -> bytes:
     source.file.seek(start)
     return blocks.read_block(source.file, end_of_blocks - start)[0]
-
-
-def _read(source: Source) -> Iterator[Batch]:
-    starts, end_of_blocks = _read_index(source)
-    first, last = bisect.bisect_left(starts, source.start), bisect.bisect_left(starts, source.end)
-    for start in starts[:-1][first:last]:
-        items = decode_values(_block_at(source, start, end_of_blocks))
-        if len(items) % 2:
-            raise DamagedData("a key has no value")
-        first_mark = start << 32
-        yield Batch(items[::2], items[1::2], range(first_mark, first_mark + len(items) // 2))

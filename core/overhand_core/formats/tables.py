@@ -24,7 +24,7 @@ def as_arrow(items: Sequence[Any]) -> Any:
     """Items as an Arrow table. Items that are not rows make one column, `value`."""
     from .parquet import writing
 
-    if isinstance(items, Columns) and (items.is_bare or _are_texts(items.names)):
+    if isinstance(items, Columns) and (items.is_bare or set(map(type, items.names or ())) == {str}):
         columns: Columns | None = items
     else:  # A value that would need a pickle is no plain row, so its bytes do not matter.
         columns = columns_in(encode_values(items, lambda value: b""), has_keys=False)
@@ -35,10 +35,6 @@ def as_arrow(items: Sequence[Any]) -> Any:
         row = item if type(item) is dict else own_columns(item)
         rows.append({"value": item} if row is None else row)
     return writing.table_of(writing.cells_by_name(rows), len(rows))
-
-
-def _are_texts(names: Sequence[Any] | None) -> bool:
-    return bool(names) and all(type(name) is str for name in names or ())
 
 
 def joined(tables: Sequence[Any]) -> Any:

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 from overhand_core import limits
 from overhand_core.errors import Error, UsageError, short
-from overhand_core.kernel import Sink, TextSink, split_lines
+from overhand_core.kernel import Columns, Sink, TextSink, split_lines
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.sequences import SpooledValues
 
-from .base import Batch, Format, Source, Unreadable
+from .base import Batch, Batches, Format, Source, Unreadable
 from .binary import encoding_advice, head_of, refuse_archive, refuse_binary
 from .fields import field_text, fields_of, json_pieces, utf8
 from .lines import READ_BYTES, line_blocks, line_number, line_too_long
@@ -36,19 +36,17 @@ def has_plain_line_ends(encoding: str) -> bool:
     return not is_stateful and "\r\n".encode(encoding.removesuffix("-sig")) == b"\r\n"
 
 
-def not_in_encoding(error: UnicodeError, encoding: str, format_name: str = "Text") -> str:
+def not_in_encoding(error: UnicodeError, encoding: str, format_name: str) -> str:
     found = ""
     if isinstance(error, UnicodeDecodeError):
         found = f" (byte 0x{error.object[error.start]:02x}: {error.reason})"
     return f"This is not {encoding} text{found}. {encoding_advice(format_name)}"
 
 
-class Text(Format):
-    """In: a line's byte offset, and the line. Out: a pair's fields, joined by tabs."""
+class LineFormat(Format):
+    """A format with a record on each line. It reads the lines, and says where each of them is."""
 
-    __module__ = "overhand"
-
-    name = "Text"  # in advice
+    name: str  # for advice
 
     def __init__(self, encoding: str | None = "utf-8") -> None:
         self.encoding = None if encoding is None else checked_encoding(encoding)
@@ -57,7 +55,7 @@ class Text(Format):
     def splittable(self) -> bool:  # type: ignore[override]
         return self.encoding is None or has_plain_line_ends(self.encoding)
 
-    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+    def batches(self, source: Source) -> Batches:
         if self.encoding and not self.splittable:
             for batch in transcoded_lines(source, self.encoding, self.name):
                 yield batch._replace(values=[line.rstrip("\r\n") for line in batch.values])
@@ -77,18 +75,35 @@ class Text(Format):
             except UnicodeError:
                 if source.start:  # This task may fail before the one that has the file's start.
                     refuse_binary(source, head_of(source), self.name)
-                yield from _line_by_line(block, offset, skipped, encoding or "", self.name)
+                offsets, raw_lines = split_lines(block, offset, None, skipped)
+                yield from self._line_by_line(offsets, raw_lines, encoding or "")
                 continue
             yield Batch(offsets, lines, offsets)
+
+    def _line_by_line(self, offsets: Columns, raw_lines: Columns, encoding: str) -> Batches:
+        for offset, raw in zip(offsets, raw_lines, strict=True):
+            try:
+                line = raw.decode(encoding)
+            except UnicodeError as error:
+                yield Unreadable(offset, raw, not_in_encoding(error, encoding, self.name))
+            else:
+                yield Batch([offset], [line], [offset])
 
     def locate(self, source: Source, mark: int) -> str:
         return f"{source.name}:{line_number(source, mark) if self.splittable else mark + 1}"
 
+
+class Text(LineFormat):
+    """In: a line's byte offset, and the line. Out: a pair's fields, joined by tabs."""
+
+    __module__ = "overhand"
+
+    name = "Text"
+
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        yield self.sink_into(encoded_writer(file, self.encoding))
+        write = encoded_writer(file, self.encoding)
 
-    def sink_into(self, write: Callable[[bytes], object]) -> Sink:
         def write_spooled(key: Any, values: SpooledValues) -> None:
             write(_line_of(key, "").removesuffix(b"\n"))
             for piece in json_pieces(values):
@@ -97,19 +112,7 @@ class Text(Format):
 
         sink = TextSink(write, _line_of)
         sink.write_spooled = write_spooled
-        return sink
-
-
-def _line_by_line(
-    block: bytes, offset: int, skipped: int, encoding: str, format_name: str
-) -> Iterator[Batch | Unreadable]:
-    for mark, raw in zip(*split_lines(block, offset, None, skipped), strict=True):
-        try:
-            line = raw.decode(encoding)
-        except UnicodeError as error:
-            yield Unreadable(mark, raw, not_in_encoding(error, encoding, format_name))
-        else:
-            yield Batch([mark], [line], [mark])
+        yield sink
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from overhand_core import limits
 
-from .base import Batch, Format, Source, Unreadable
+from .base import Batch, Batches, Format, Source, Unreadable
 from .binary import HEAD_BYTES, refuse_archive, refuse_binary
 from .lines import READ_BYTES
 from .text import checked_encoding, not_in_encoding
@@ -18,7 +18,7 @@ class WholeFiles(Format):
     def __init__(self, encoding: str | None = "utf-8") -> None:
         self.encoding = None if encoding is None else checked_encoding(encoding)
 
-    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+    def batches(self, source: Source) -> Batches:
         data = b"".join(_up_to_the_limit(source))
         if len(data) > limits.RECORD_BYTES:
             yield Unreadable(0, data[:100], f"The file is over {limits.RECORD_BYTES:,} bytes.")

@@ -9,7 +9,7 @@ from typing import Any
 from overhand_core.files import filesystem
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import Batch, Format, Source
-from overhand_core.formats.records import Records
+from overhand_core.formats.records import Records, Unshuffled
 from overhand_core.task.reading import RangeReader
 
 _MOST_FILES = 200
@@ -39,7 +39,7 @@ def take_sample(
     for number, file in enumerate(chosen):
         reader = Records() if file.format is None else formats[file.format]
         path, marks = str(folder / f"sample-{number}"), []
-        with filesystem.open_write(path) as stream, Records().sink(stream, True) as sink:
+        with filesystem.open_write(path) as stream, Unshuffled().sink(stream) as sink:
             for key, value, mark in _spread(file, reader, -(-records // len(chosen))):
                 sink.extend("The input", [(key, value)])
                 marks.append(mark)

@@ -14,7 +14,7 @@ from overhand_core.errors import Error, UsageError, short
 from overhand_core.kernel import CsvSink, Sink
 from overhand_core.kernel.sequences import SpooledValues
 
-from ..base import Batch, Format, OpenFile, Source, Unreadable
+from ..base import Batches, Format, OpenFile, Source
 from ..fields import utf8
 from ..lines import line_number
 from ..text import checked_encoding, encoded_writer, has_plain_line_ends
@@ -94,7 +94,7 @@ class Csv(Format):
         """The dialect of output. That of input is found for each file."""
         return Dialect(self.delimiter or ",", str(self.quote) if self.quote else None, self.escape)
 
-    def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+    def batches(self, source: Source) -> Batches:
         options = Options(
             self.delimiter,
             self.header,

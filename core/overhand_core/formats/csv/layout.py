@@ -23,7 +23,6 @@ _UNNAMED_COLUMN_HINT = (
     " If it is the header, and the rows start with a label or end in a delimiter, name every "
     "column with Csv(header=[...], skip_rows=1)."
 )
-TITLE_HINT = "If there is a title above the header, pass over it with Csv(skip_rows={})."
 
 
 class Options(NamedTuple):
@@ -67,7 +66,8 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
         return CsvLayout(Dialect(","), None, 0, TO_THE_END), lines
     below = list(itertools.islice(lines, 1))
     lines = itertools.chain(top, below, lines)
-    hint = TITLE_HINT.format("N" if options.skip_rows else 1)
+    title_rows = "N" if options.skip_rows else 1
+    hint = f"If there is a title above the header, pass over it with Csv(skip_rows={title_rows})."
     dialect = _find_dialect(top, not below, options._replace(delimiter=delimiter), hint)
     if not isinstance(options.header, bool):
         return CsvLayout(dialect, options.header, len(options.header), top[0].offset), lines
@@ -84,9 +84,8 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
     names = _names(cells, top, dialect, hint)
     following = list(itertools.islice(lines, 1))
     data_start = following[0].offset if following else TO_THE_END
-    return CsvLayout(dialect, names, len(cells), data_start, hint), itertools.chain(
-        following, lines
-    )
+    lines = itertools.chain(following, lines)
+    return CsvLayout(dialect, names, len(cells), data_start, hint), lines
 
 
 def _spaced_like(header: Line, dialect: Dialect) -> Dialect:

@@ -10,36 +10,47 @@ from overhand_core import limits
 from overhand_core.errors import Error
 from overhand_core.kernel import CellSplitter
 
-from ..base import TO_THE_END, Batch, Source, Unreadable
+from ..base import TO_THE_END, Batch, Batches, Source, Unreadable
 from ..binary import head_of, refuse_binary
 from ..lines import first_line_start, line_blocks, line_number
+from ..text import transcoded_lines
 from . import formulas, tabs
 from .layout import CsvLayout, Options, check_encoding, problem_of, read_layout
 from .quoting import is_inside_at
-from .rows import BrokenFile, Line, RowJoiner, all_lines, is_empty, lines_of_block, without_line_end
+from .rows import BrokenFile, Line, RowJoiner, is_empty, lines_of_block, without_line_end
 
 _ROWS_IN_A_BATCH = 500
 _SMALL_BLOCK = 8 << 10
 
 
-def read(source: Source, options: Options) -> Iterator[Batch | Unreadable]:
+def read(source: Source, options: Options) -> Batches:
     csv.field_size_limit(limits.RECORD_BYTES)
     whole = source._replace(start=0, end=TO_THE_END)
     try:
         if not options.is_bytewise:
-            layout, lines = read_layout(all_lines(whole, options.encoding, False), options)
+            layout, lines = read_layout(_all_lines(whole, options), options)
             yield from _Rows(layout, options).to_the_end(lines)
             return
         memo = {} if source.memo is None else source.memo  # A sample reads many small ranges.
         if "rows" not in memo:
             source.file.seek(0)
             refuse_binary(source, head_of(source), "Csv")
-            layout, _ = read_layout(all_lines(whole, options.encoding, True), options)
+            layout, _ = read_layout(_all_lines(whole, options), options)
             memo["rows"] = _Rows(layout, options)
         yield from memo["rows"].in_range(source)
     except BrokenFile as broken:
-        line = line_number(whole, broken.mark) if options.is_bytewise else broken.mark + 1
-        raise Error(f"{source.name}:{line}: {broken.problem}") from None
+        mark, problem = broken.args
+        line = line_number(whole, mark) if options.is_bytewise else mark + 1
+        raise Error(f"{source.name}:{line}: {problem}") from None
+
+
+def _all_lines(source: Source, options: Options) -> Iterator[Line]:
+    if options.is_bytewise:
+        for offset, block in line_blocks(source):
+            yield from lines_of_block(offset, block, options.encoding)
+    else:
+        for offsets, lines, marks in transcoded_lines(source, options.encoding, "Csv"):
+            yield from map(Line, offsets, marks, lines)
 
 
 class _Rows:
@@ -52,7 +63,7 @@ class _Rows:
         self._joiner = RowJoiner(layout.dialect)
         self._row_start = 0  # the last one found, which no later scan backwards need pass
 
-    def in_range(self, source: Source) -> Iterator[Batch | Unreadable]:
+    def in_range(self, source: Source) -> Batches:
         """The rows that start in the source's range. The last may end beyond it."""
         layout = self._layout
         if source.end <= layout.data_start:
@@ -77,7 +88,7 @@ class _Rows:
                     return
             raise self._joiner.unclosed()
 
-    def _in_block(self, offset: int, block: bytes) -> Iterator[Batch | Unreadable]:
+    def _in_block(self, offset: int, block: bytes) -> Batches:
         """An unusual block is halved, so that an odd row slows only its neighbours down."""
         starts_with_bom = not offset and block.startswith(codecs.BOM_UTF8)
         batch = None if self._joiner.is_inside or starts_with_bom else self._at_once(offset, block)
@@ -102,7 +113,7 @@ class _Rows:
         has_bom = self._encoding == "utf-8" and head_of(source).startswith(codecs.BOM_UTF8)
         return len(codecs.BOM_UTF8) if has_bom else 0
 
-    def to_the_end(self, lines: Iterable[Line]) -> Iterator[Batch | Unreadable]:
+    def to_the_end(self, lines: Iterable[Line]) -> Batches:
         yield from self._batches(self._joiner.rows_of(lines))
         if self._joiner.has_unfinished_row:
             raise self._joiner.unclosed()
@@ -131,7 +142,7 @@ class _Rows:
         named = [dict(zip(names, row, strict=True)) if names else row for row in unguarded]
         return Batch(offsets, named, offsets)
 
-    def _batches(self, rows: Iterable[Line]) -> Iterator[Batch | Unreadable]:
+    def _batches(self, rows: Iterable[Line]) -> Batches:
         offsets, records, marks = list[int](), list[Any](), list[int]()
         for row in rows:
             if is_empty(row.text, self._dialect.delimiter):

@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 from overhand_core import limits
 
-from ..base import Source
-from ..lines import line_blocks
-from ..text import transcoded_lines
 from .dialect import Dialect
 from .quoting import is_inside_after
 
@@ -27,10 +24,10 @@ class Line(NamedTuple):
 
 
 class BrokenFile(Exception):
-    """A fault after which no row can be trusted, so that it cannot be skipped."""
+    """A fault after which no row can be trusted, so that it cannot be skipped.
 
-    def __init__(self, mark: int, problem: str) -> None:
-        self.mark, self.problem = mark, problem
+    Its arguments are the mark of the line at fault, and the words for the problem.
+    """
 
 
 def lines_of_block(offset: int, block: bytes, encoding: str) -> Iterator[Line]:
@@ -40,15 +37,6 @@ def lines_of_block(offset: int, block: bytes, encoding: str) -> Iterator[Line]:
             offset, offset, raw.decode("utf-8-sig" if has_bom else encoding, "surrogateescape")
         )
         offset += len(raw)
-
-
-def all_lines(source: Source, encoding: str, is_bytewise: bool) -> Iterator[Line]:
-    if is_bytewise:
-        for offset, block in line_blocks(source):
-            yield from lines_of_block(offset, block, encoding)
-    else:
-        for offsets, lines, marks in transcoded_lines(source, encoding, "Csv"):
-            yield from map(Line, offsets, marks, lines)
 
 
 class RowJoiner:

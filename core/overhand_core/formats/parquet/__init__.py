@@ -2,21 +2,17 @@
 
 import contextlib
 import copy
-import importlib
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile
-from overhand_core.formats.base import SETTLED, Batch, Format, OpenFile, Source
 from overhand_core.kernel import Sink
 
+from ..base import Batch, Format, OpenFile, Source
 from . import footers
 from .layout import Layout, folders_above, layout_of
-
-
-def _with_pyarrow(module: str) -> Any:
-    return importlib.import_module(f"{__name__}.{module}")
 
 
 class Parquet(Format):
@@ -53,24 +49,31 @@ class Parquet(Format):
         return writer
 
     def batches(self, source: Source) -> Iterator[Batch]:
-        yield from _with_pyarrow("reading").batches(source, self.columns, self._layout)
+        from . import reading
+
+        yield from reading.batches(source, self.columns, self._layout)
 
     def locate(self, source: Source, mark: int) -> str:
         return f"{source.name}, row {mark}"
 
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        with _with_pyarrow("writing").Part(self._folder) as part:
+        from .writing import Part
+
+        with tempfile.TemporaryFile() as waiting:
+            part = Part(self._folder, waiting)
             yield part.sink
             self.schema = part.write(file)
 
     def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
-        if schemas[0].startswith(SETTLED):
-            return bool(_with_pyarrow("settled").conform(old, new, schemas[0][len(SETTLED) :]))
-        return bool(_with_pyarrow("writing").conform(old, new, schemas))
+        from . import conforming
+
+        return conforming.conform(old, new, schemas)
 
     def settled_schema(self, file: BinaryIO) -> bytes:
-        return bytes(_with_pyarrow("settled").schema_of(file))
+        from . import conforming
+
+        return conforming.settled_schema(file)
 
     def as_input(self, schemas: Sequence[bytes]) -> "Parquet":
         return copy.copy(self)  # Its own, so that the result shares no columns with other inputs.

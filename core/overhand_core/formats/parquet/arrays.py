@@ -6,8 +6,7 @@ from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from overhand_core.formats.nanoseconds import MICROSECOND, split, with_nanoseconds
-
+from ..nanoseconds import MICROSECOND, split, with_nanoseconds
 from .types import ListOf, MapOf, Number, StructOf, Temporal, Type, as_cells, as_dict
 
 _EPOCH = datetime(1970, 1, 1)

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa  # type: ignore[import-untyped]
 
 from overhand_core.errors import Error, short
-from overhand_core.formats.fields import field_text
 
+from ..fields import field_text
 from .arrays import to_arrow, to_python
 from .layout import folder_texts
 from .types import as_cells, type_of

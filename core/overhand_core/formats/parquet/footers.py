@@ -4,7 +4,6 @@ A file ends in its footer, the footer's length and "PAR1". The footer is a struc
 compact protocol, and starts with a version, the schema and the number of rows. Only those are read.
 """
 
-import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -40,23 +39,18 @@ class _FooterReader:
         self._last: tuple[bytes, tuple[str, ...]] | None = None
 
     def names(self, file: InputFile) -> tuple[str, ...]:
-        # The task that reads a damaged file says what is wrong with it.
-        with contextlib.suppress(*_DAMAGE):
-            return self._names_in(_footer(file))
-        return ()
-
-    def _names_in(self, footer: bytes) -> tuple[str, ...]:
-        last = self._last
-        if not last or not footer.startswith(last[0]):
-            thrift = _Thrift(footer)
-            elements: Any = next(
-                (value for field, value in thrift.fields() if field == _SCHEMA), []
-            )
-            last = footer[: thrift.at], _top_level(elements)
-            self._last = last
-        start, names = last
-        rest = _Thrift(footer, len(start)).fields(_SCHEMA)
-        is_empty_output = names == ("value",) and next(rest, None) == (_ROWS, 0)
+        try:
+            footer, last = _footer(file), self._last
+            if not last or not footer.startswith(last[0]):
+                thrift = _Thrift(footer)
+                schemas = (value for field, value in thrift.fields() if field == _SCHEMA)
+                names = _top_level(next(schemas, []))
+                last = self._last = footer[: thrift.at], names
+            start, names = last
+            rest = _Thrift(footer, len(start)).fields(_SCHEMA)
+            is_empty_output = names == ("value",) and next(rest, None) == (_ROWS, 0)
+        except _DAMAGE:  # The task that reads a damaged file says what is wrong with it.
+            return ()
         return () if is_empty_output else names  # Its column is there only so that it has one.
 
 

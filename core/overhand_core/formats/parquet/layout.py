@@ -1,5 +1,6 @@
 """What no one file can tell about an input: all its columns, and those in `name=value` folders."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
@@ -48,15 +49,8 @@ def layout_of(file_columns: Iterable[str], folder_paths: Iterable[Sequence[str]]
 
 def _type_of(texts: set[str | None]) -> str:
     """The first type that spells every value as it is written, so that 01234 keeps its zero."""
-    return next(
-        name
-        for name, parse in _PARSERS.items()
-        if all(text is None or _reads_back(parse, text) for text in texts)
-    )
-
-
-def _reads_back(parse: Callable[[str], Any], text: str) -> bool:
-    try:
-        return str(parse(text)) == text
-    except ValueError:
-        return False
+    for name in ("int", "date"):
+        with contextlib.suppress(ValueError):
+            if all(text is None or str(_PARSERS[name](text)) == text for text in texts):
+                return name
+    return "str"

@@ -13,9 +13,9 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from overhand_core.errors import Error
-from overhand_core.formats.base import Batch, Source
 from overhand_core.kernel import Column, Columns
 
+from ..base import Batch, Source
 from .columns import column_of
 from .folder_columns import folder_columns
 from .layout import Layout

@@ -17,8 +17,8 @@ from uuid import UUID
 from msgspec import Struct
 from msgspec.structs import replace
 
-from overhand_core.formats.fields import as_data, repeated_name
-from overhand_core.formats.nanoseconds import nanoseconds_of
+from ..fields import as_data, repeated_name
+from ..nanoseconds import nanoseconds_of
 
 _MOST_FIELDS = 1000  # Dicts with more names than this are tables to look things up in.
 _EXACT_IN_A_FLOAT = 1 << 53

@@ -1,10 +1,10 @@
-"""Pairs as the rows of a part, and parts with one schema."""
+"""Pairs as the rows of a part."""
 
 import contextlib
+import functools
 import itertools
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
 
 import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
@@ -12,14 +12,13 @@ from msgspec import msgpack
 
 from overhand_core import kernel
 from overhand_core.errors import Error, short
-from overhand_core.formats.base import OpenFile
-from overhand_core.formats.columns import columns_of
 from overhand_core.kernel import PairSink, columns_in, decode_values, values
 from overhand_core.kernel.keys import plain
 
+from ..columns import columns_of
 from .arrays import to_arrow, to_python
 from .columns import arrays_of
-from .folder_columns import FolderColumns, folder_columns, packed
+from .folder_columns import FolderColumns, packed
 from .types import Type, type_of, type_of_ints, widest
 
 _ROW_GROUP_BYTES = 4 << 20
@@ -29,22 +28,16 @@ ColumnTypes = dict[str, Type]
 
 
 class Part:
-    """One output file. Its rows wait on disk to the end, as any may widen a column's type."""
+    """One output file. Its rows stay in `waiting` to the end, as any may widen a column's type."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, waiting: BinaryIO) -> None:
+        self._waiting = waiting
         self.sink = PairSink(
             self._keep, _ROW_GROUP_BYTES, lambda key: values.dump(plain(key)), values.dump
         )
         self._folder_columns = FolderColumns(folder)
         self._columns: ColumnTypes = {}
         self._sizes: list[int] = []
-
-    def __enter__(self) -> Self:
-        self._waiting = tempfile.TemporaryFile()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._waiting.close()
 
     def _keep(self, block: bytes) -> None:
         columns = columns_in(block, has_keys=True)
@@ -64,7 +57,9 @@ class Part:
         self.sink.flush()
         self._waiting.seek(0)
         tables = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
-        _write(file, tables, self._columns, self._folder_columns.metadata())
+        metadata = self._folder_columns.metadata()
+        schema = arrow_schema(self._columns).with_metadata(metadata)
+        write_tables(file, tables, schema, functools.partial(widened, self._columns))
         return msgpack.encode(self._columns)
 
 
@@ -83,7 +78,7 @@ def table_of(by_name: dict[str, Any], length: int, columns: ColumnTypes | None =
     for name, cells in by_name.items():
         if not isinstance(cells, list) and cells.null_count == length:
             cells = [None] * length
-        with _about_column(name, cells):
+        with about_column(name, cells):
             if isinstance(cells, list):
                 kind = type_of(cells)
                 arrays[name] = to_arrow(cells, kind)
@@ -104,33 +99,12 @@ def _type_of_array(array: Any) -> Type:
     return type_of((array.drop_null() if array.null_count else array)[:1].to_pylist())
 
 
-def conform(old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
-    """Write a part again with the widest types of all the parts, and return whether it had to."""
-    columns: ColumnTypes = {}
-    for schema in schemas:
-        for name, kind in msgpack.decode(schema, type=ColumnTypes).items():
-            with _about_column(name):
-                columns[name] = widest(columns.get(name), kind)
-    file = pq.ParquetFile(old, page_checksum_verification=True)
-    for name in folder_columns(file.schema_arrow):
-        columns.pop(name, None)
-    if file.schema_arrow.equals(_schema(columns)):
-        return False
-    with new() as rewritten:
-        _write(rewritten, row_groups(file), columns, file.schema_arrow.metadata)
-    return True
-
-
-def _schema(columns: ColumnTypes) -> Any:
+def arrow_schema(columns: ColumnTypes) -> Any:
     types = {}
     for name, kind in (columns or _NO_COLUMNS).items():
-        with _about_column(name):
+        with about_column(name):
             types[name] = to_arrow([], kind).type
     return pa.schema(types)
-
-
-def row_groups(file: Any) -> Iterator[Any]:
-    return (file.read_row_group(group, use_threads=False) for group in range(file.num_row_groups))
 
 
 def write_tables(
@@ -148,19 +122,17 @@ def write_tables(
             writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
 
 
-def _write(file: BinaryIO, tables: Iterable[Any], columns: ColumnTypes, metadata: Any) -> None:
-    def widened(column: Any, field: Any) -> Any:
-        if column.type == field.type:
-            return column
-        with _about_column(field.name):
-            cells = [cell for chunk in column.chunks for cell in to_python(chunk)]
-            return to_arrow(cells, columns.get(field.name))
-
-    write_tables(file, tables, _schema(columns).with_metadata(metadata or {}), widened)
+def widened(columns: ColumnTypes, column: Any, field: Any) -> Any:
+    """A column with the type of this field of `arrow_schema(columns)`."""
+    if column.type == field.type:
+        return column
+    with about_column(field.name):
+        cells = [cell for chunk in column.chunks for cell in to_python(chunk)]
+        return to_arrow(cells, columns.get(field.name))
 
 
 @contextlib.contextmanager
-def _about_column(name: str, cells: Any = ()) -> Iterator[None]:
+def about_column(name: str, cells: Any = ()) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OverflowError, RecursionError, TypeError, ValueError) as error:
