@@ -23,6 +23,7 @@ from .totals import CallPath
 
 FETCHING = Frame("fetching buckets")
 CALLING = Frame("calls in flight")
+_READING = Frame("reading")
 _PASSING = Frame("passing records on")
 _LOADING = Frame("loading the code")
 _ENTERING = Frame("entering functions")
@@ -31,13 +32,13 @@ _OTHER = Frame("starting and ending tasks")
 _PARTS = {  # of the engine, by module
     "code.loading": _LOADING,
     "code.lasting": _ENTERING,
-    "task.feeding": Frame("reading"),
-    "task.sample": Frame("reading"),
+    "task.cursor": _READING,
+    "task.sample": _READING,
     "task.map": _PASSING,
     "task.batching": _PASSING,
-    "task.piping": _PASSING,
+    "task.item_steps": _PASSING,
     "steps.batches": _PASSING,
-    "task.calling": CALLING,
+    "task.concurrent_calls": CALLING,
     "task.reduce": Frame("merging"),
     "task.shuffling": _SORTING,
     "task.writing": Frame("writing"),
@@ -106,7 +107,7 @@ def has_just_been_entered(frame: FrameCopy) -> bool:
 
 def is_a_call(frames: Sequence[FrameCopy]) -> bool:
     """Whether this is the stack of one of the calls that `concurrency` makes."""
-    return "task.calling" in map(_engine_module, frames)
+    return "task.concurrent_calls" in map(_engine_module, frames)
 
 
 def _engine_module(frame: FrameCopy) -> str:

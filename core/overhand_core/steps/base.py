@@ -78,6 +78,8 @@ class Step:
     may_skip_items = True  # whether an error is the fault of one item, which can be passed over
     may_reuse_objects = False  # whether it may fill one object again for each item that it gives
     makes_items = False  # whether the user's function makes the items that it gives
+    # Whether Overhand's own errors here are about the items that it takes, and so name their maker.
+    refuses_its_input = True
     trusts_combiner = True  # whether its combiner needs no check
     runs_programs = False  # which open files without Python knowing
 
@@ -104,7 +106,7 @@ class Step:
         self.context = context
 
     @property
-    def calls_apart(self) -> bool:
+    def is_concurrent(self) -> bool:
         """Whether its function is called on other threads or on the event loop."""
         return False
 
@@ -115,7 +117,7 @@ class Step:
     @property
     def holds_items(self) -> bool:
         """Whether it may pass an item on after later ones have been read."""
-        return self.takes_pairs or self.calls_apart or self.batch_size > 0
+        return self.takes_pairs or self.is_concurrent or self.batch_size > 0
 
     @property
     def uses_tables(self) -> bool:
@@ -154,10 +156,6 @@ class Step:
     def advice_for(self, item: Any) -> str:
         """What to write, if Overhand itself refused this item."""
         return ""
-
-    def note_on_maker(self, maker: "Step") -> str:
-        """For the same error, given the last step before this one that makes items."""
-        return f"From:   {maker.label}, added at {maker.place}"
 
     def note_on_key(self, hook: str, key: Any) -> str:
         """For an error in that hook, while it had the values of this key."""

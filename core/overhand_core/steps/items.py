@@ -64,6 +64,7 @@ class Calling(Step):
     """Calls the user's function on what it takes."""
 
     may_be_mended: tuple[str, ...] = ("function", "concurrency")
+    refuses_its_input = False  # What is refused is what the function gave.
 
     def __init__(self, function: Callable[[Any], Any], concurrency: int = 0) -> None:
         self.function, self.concurrency = function, concurrency
@@ -73,16 +74,12 @@ class Calling(Step):
         return {CALLS: self.concurrency} if self.concurrency else {}
 
     @property
-    def calls_apart(self) -> bool:
+    def is_concurrent(self) -> bool:
         return bool(self.concurrency) or is_async(self.function)
 
     def items_from(self, item: Any, result: Any) -> list[Any]:
         """What to pass on after a call that was made apart. It is held for a while."""
         return [copied_lightly(result)]
-
-    def note_on_maker(self, maker: Step) -> str:
-        """What was refused is what this step's own function gave."""
-        return ""
 
 
 class Map(Calling):

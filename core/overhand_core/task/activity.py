@@ -1,60 +1,66 @@
-"""The signs that an attempt is getting on, for another thread to watch."""
+"""What an attempt is doing at the moment: the record in hand, and its signs of life."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from overhand_core.api.job import Context
-from overhand_core.kernel import Merger, Sink
+from overhand_core.kernel import Forking, Merger, Sink
 from overhand_core.shuffle.scratch import Scratch
 
 Part = Sink | Merger | Scratch | Context
-Place = Callable[[], str]  # says where a record is, which may take a while
+Where = Callable[[], str]  # finds a record's file and line, which may take a while
+# For one step: the user's counters, the built-in ones, and the records that it has passed on.
+StepCounts = tuple[dict[str, int] | None, Counter[str], int]
+Boundary = tuple[int, list[StepCounts]]  # a place between two records, and the counts there
 
 
-class Boundary(NamedTuple):
-    """The place between two records where a slow task last was."""
-
-    place: int
-    # Of each step: the user's counters, the built-in ones, and the records that it had passed on.
-    counts: list[tuple[dict[str, int] | None, dict[str, int], int]]
-
-
-def _unknown() -> Place:
+def _unknown() -> Where:
     return lambda: ""
 
 
 class Activity:
+    """The attempt's steps share one, and another thread reads it."""
+
+    fraction = 0.0  # of a sample that is done. Other work is measured by its `Shedder`.
+    ticks = 0  # goes up with each batch that is read, and each concurrent call that ends
+    is_held = False  # Set while the calls that `concurrency` limits must not start.
+    # In a slow task, the latest boundary that it can go back to. See `rollback`.
+    boundary: Boundary | None = None
+
     def __init__(self) -> None:
-        self.fraction = 0.0  # of a sample. Other work is measured by its `Shedder`.
-        self.batches = 0
-        self.is_held = False  # Set while the calls that `concurrency` limits must not start.
-        self.origin: Callable[[], Place] = _unknown  # of the record in hand
-        self.boundary: Boundary | None = None
-        self.before_failed_call: Boundary | None = None  # if that was made apart, some records ago
+        self.origin: Callable[[], Where] = _unknown  # of the record in hand
         self._watched: dict[object, tuple[Part, ...]] = {}
 
     @contextlib.contextmanager
-    def reading(self, origin: Callable[[], Place] = _unknown) -> Iterator[None]:
+    def reading(self, origin: Callable[[], Where] = _unknown) -> Iterator[None]:
         before, self.origin = self.origin, origin
         try:
             yield
         finally:
             self.origin = before
 
+    def counting_first(self, sink: Sink) -> Sink:
+        """The sink for a hook to fill in place of this one.
+
+        `rollback` goes by `Sink.records`, which must include a pair that failed halfway in. A sink
+        counts a hook's pair only once it has it all, and a pair from another sink beforehand.
+        """
+        return Forking([sink]) if self.boundary else sink
+
     def watch(self, role: object, *parts: Part) -> None:
-        """In place of whatever had that role before."""
+        """Take signs of life from these parts, in place of those that had this role before."""
         self._watched = self._watched | {role: parts}  # A copy, since another thread reads it.
 
     def _parts(self) -> Iterator[Part]:
         return (part for parts in self._watched.values() for part in parts)
 
     def mark(self) -> tuple[object, ...]:
-        """Changes whenever the attempt reads, writes, counts or merges."""
-        return self.batches, *map(_mark_of, self._parts())
+        """A value that changes whenever the attempt reads, writes, counts or merges."""
+        return self.ticks, *map(_mark_of, self._parts())
 
     def reading_mark(self) -> int:
-        """Changes as a hook reads its `values`. Slow, so ask only when all else is still."""
+        """A value that changes as a hook reads its `values`. It is slow to work out."""
         in_hand = (part.values for part in self._parts() if isinstance(part, Merger))
         return sum(values.reading_mark() for values in in_hand if values is not None)
 

@@ -22,7 +22,7 @@ class Assignment(NamedTuple):
     runs: Sequence[Sequence[Run]] = ()  # for each of the config's bucket inputs, in map order
     seconds_to_fetch: float = 0  # those runs
     sites: Sites = Sites()  # of the packages that came with the job
-    bad_records: Mapping[int, dict[int, str]] = {}  # by step, those that an earlier run skipped
+    bad_records: Mapping[int, dict[int, str]] = {}  # by step, `Skipper.failed` of an earlier run
 
     def new_context(self, step: int) -> Context:
         """A context that has only what all the step's tasks share, and that counts nothing."""

@@ -1,7 +1,8 @@
 """One attempt: running a stage's steps from its input to its outputs."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from overhand_core.files import filesystem
 from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
 from overhand_core.plan.graph import Checkpoint
-from overhand_core.plan.results import Failure, FailureKind, TaskResult
+from overhand_core.plan.results import Failure, FailureKind, PartFiles, TaskResult
 from overhand_core.plan.tasks import (
     BucketsConfig,
     Conforming,
@@ -28,10 +29,9 @@ from overhand_core.steps.part_style import PartStyle
 
 from .activity import Activity
 from .assignment import Assignment
-from .chain import Chain
+from .chain import StepChain
 from .failure import failure_of
-from .feeding import Feeder
-from .observed import Observed
+from .rollback import note_boundary, roll_back
 from .running_step import RunningStep
 from .sample import take_sample
 from .shedding import SLOW_CALL_SECONDS, Shedder
@@ -53,22 +53,20 @@ class NeedsFreshProcess(Error):
 
 
 class Attempt:
-    """Another thread may watch `activity` and `observed`, and use `shedder`."""
+    """Another thread may watch `activity`, use `shedder`, and sample the attempt's profile."""
 
     def __init__(self, assignment: Assignment, program: Program) -> None:
         self.activity = Activity()
-        self.observed = Observed(program)
         self.shedder = Shedder(assignment.task, assignment.seconds_to_fetch)
         # What the task could find out, and did: `INDEX`, `COUNTERS`, or the name of a seed.
         self.relied_on: frozenset[str] = frozenset()
+        self.is_program, self.coroutines = program.is_program, program.lasting.coroutines
         self._assignment, self._program = assignment, program
         self._config, self._id = assignment.config, assignment.task.attempt
-        self._has_sampled = False
-        self._shufflers: list[Shuffler] = []
-        self._writers: dict[int, PartWriter] = {}  # by the number of the output
+        self._steps: list[RunningStep] = []  # once they have been set up
 
     def load(self) -> None:
-        """Enter those of its functions that are context managers, if this process has not yet."""
+        """Enter the steps' functions that are context managers, if this process has not yet."""
         for config in self._config.steps:
             if config.enters is None or config.enters in self._program.lasting.entered:
                 continue
@@ -82,7 +80,7 @@ class Attempt:
         self.load()
         match self._assignment.task.work, self._config.outputs[0]:
             case Split() as split, SampleConfig() as config:
-                sample = take_sample(split, config, self._start_sampling, self.activity)
+                sample = take_sample(split, config, self._new_chain, self._program)
                 drawn_from = self._program.streams.drawn_from()
                 self.relied_on = frozenset({INDEX, COUNTERS, OWN, *drawn_from})
                 return TaskResult(sample=sample)
@@ -93,8 +91,8 @@ class Attempt:
         raise AssertionError("validation lets no other stage through")
 
     def run_under(self, sampler: Sampler) -> TaskResult:
-        """For a sampler that has begun. The result has its profile."""
-        sampler.follow(self.observed)
+        """As `run`, with a profile in the result. The sampler must have begun."""
+        sampler.follow(self)
         try:
             result = self.run()
         finally:
@@ -104,127 +102,111 @@ class Attempt:
     def failure_of(self, error: BaseException) -> Failure:
         return failure_of(error, [self._assignment.scratch, *self._config.folders])
 
-    def _new_chain(self) -> Chain:
-        chain = Chain(self._assignment, self._program, self.activity)
-        self.observed.steps = chain.steps
+    def step_functions(self) -> list[tuple[str, str, Any]]:
+        """For the profile: each function of the pipeline, after its step's label and place."""
+        return [
+            (step.code.label, step.code.place, function)
+            for step in self._steps
+            if not step.code.takes_pairs
+            for function in step.code.functions()
+            if not str(getattr(function, "__module__", "")).startswith("overhand_core")
+        ]
+
+    def _new_chain(self) -> StepChain:
+        chain = StepChain(self._assignment, self._program, self.activity)
+        self._steps = chain.steps
         return chain
 
     def _run_chain(self, work: Split | ReducePartition) -> TaskResult:
-        chain, shedder, stopped_by = self._new_chain(), self.shedder, None
-        self._let_it_be_cut(chain)
-        with contextlib.ExitStack() as outputs:
-            sink = self._open_outputs(chain, outputs)
+        chain, shedder = self._new_chain(), self.shedder
+        self._prepare_shedder(chain)
+        stopped_by = None
+        with contextlib.ExitStack() as stack:
+            sink, shufflers, writers = self._open_outputs(chain, stack)
             try:
-                self._fill(sink, chain, work)
+                chain.run(work, shedder, sink)
             except Exception as error:
-                if not (_is_a_records_fault(error) and chain.stop_before(error, shedder)):
-                    raise
                 stopped_by = self.failure_of(error)
-        is_cut = bool(shedder.remainder or shedder.span != Span())
-        if is_cut and not chain.state.allows_a_cut(
-            is_last=not (shedder.remainder or shedder.span.stop)
-        ):
-            raise StateWasCarried("The job keeps state from one record to the next.")
-        if bad_records := chain.bad_records_to_leave_out():
-            if is_cut:
+                is_a_records_fault = stopped_by.kind in (FailureKind.ERROR, FailureKind.REFUSED)
+                if not (is_a_records_fault and roll_back(chain.steps, shedder)):
+                    raise
+        parts = tuple(writer.result() for writer in writers)
+        bad_records = chain.bad_records_to_leave_out()
+        if shedder.remainder or shedder.span != Span():  # This is only a piece of the task.
+            is_last = not (shedder.remainder or shedder.span.stop)
+            if not chain.state.allows_a_cut(is_last):
+                raise StateWasCarried("The job keeps state from one record to the next.")
+            if bad_records:
                 raise StateWasCarried("A bad record may have changed the job's state.")
-            return self._run_again_without(bad_records, work)
-        if not is_cut and chain.state.was_wasted():
-            self._program.stages_not_worth_watching.add(self._id.stage)
-        path = self._assignment.buckets_path
-        map_output = write_buckets(self._shufflers, path) if self._shufflers else None
-        parts = tuple(writer.result(number) for number, writer in self._writers.items())
+        elif bad_records:
+            self._start_again_without(bad_records, parts)
+            return self._run_chain(work)
+        else:
+            chain.state.note_if_wasted()
+        map_output = write_buckets(shufflers, self._assignment.buckets_path) if shufflers else None
         self.relied_on = self._relied_on(chain)
         return TaskResult(chain.tallies(), map_output, parts, None, shedder.remainder, stopped_by)
 
-    def _let_it_be_cut(self, chain: Chain) -> None:
+    def _prepare_shedder(self, chain: StepChain) -> None:
         shedder = self.shedder
         may_shed = self._assignment.task.may_shed and not self._assignment.bad_records
-        shedder.allow(chain.state.allows_a_cut if may_shed and chain.knows_its_state else None)
-        shedder.between_records = chain.note_boundary
+        may_stop = may_shed and chain.state.is_thorough
+        shedder.can_stop = chain.state.allows_a_cut if may_stop else None
+        shedder.between_records = functools.partial(note_boundary, chain.steps)
         shedder.batch_size = max(step.code.batch_size or 1 for step in chain.steps)
-        if any(step.code.calls_apart for step in chain.steps):
+        if any(step.code.is_concurrent for step in chain.steps):
             shedder.slow_seconds = SLOW_CALL_SECONDS
 
-    def _run_again_without(
-        self, bad_records: dict[int, dict[int, str]], work: Split | ReducePartition
-    ) -> TaskResult:
+    def _start_again_without(
+        self, bad_records: dict[int, dict[int, str]], written: tuple[PartFiles, ...]
+    ) -> None:
         every = {**self._assignment.bad_records, **bad_records}
-        for number, writer in self._writers.items():
-            for file in writer.result(number).files:
+        for parts in written:
+            for file in parts.files:
                 filesystem.remove(file.path)
         if not self._program.restore():
             raise NeedsFreshProcess(every)
         self._assignment = self._assignment._replace(bad_records=every)
-        self._shufflers, self._writers = [], {}
-        return self._run_chain(work)
 
-    def _relied_on(self, chain: Chain) -> frozenset[str]:
+    def _relied_on(self, chain: StepChain) -> frozenset[str]:
         drawn_from = self._program.streams.drawn_from()
         names = drawn_from | {OWN}  # What `setup` draws from the job's own generators is not seen.
-        if drawn_from or any(step.context.task.was_read for step in chain.steps):
+        if drawn_from or chain.state.has_read_index():
             names.add(INDEX)
         if any(step.context.has_read_counters for step in chain.steps):
             names.add(COUNTERS)
         return frozenset(names)
 
-    def _fill(self, sink: Sink, chain: Chain, work: Split | ReducePartition) -> None:
-        with contextlib.ExitStack() as stack:
-            if isinstance(work, Split):
-                feeder = chain.feeder(sink, stack)
-                with chain.steps[0].at_work():
-                    feeder.read(work, self.shedder, self.activity)
-            else:
-                chain.reduce(work, self.shedder, sink, stack)
-
-    def _start_sampling(
-        self, sink: Sink, stack: contextlib.ExitStack
-    ) -> tuple[Feeder, Callable[[Any], Any] | None]:
-        if self._has_sampled:
-            self._program.restore()
-        self._has_sampled = True
-        chain = self._new_chain()
-        for step in chain.steps:
-            step.context.counts = None
-        return chain.feeder(sink, stack), chain.steps[-1].hooks["group"]
-
-    def _open_outputs(self, chain: Chain, stack: contextlib.ExitStack) -> Sink:
-        last, sinks = chain.steps[-1], list[Sink]()
+    def _open_outputs(
+        self, chain: StepChain, stack: contextlib.ExitStack
+    ) -> tuple[Sink, list[Shuffler], list[PartWriter]]:
+        """One sink for all the outputs, and those of each kind. Closing `stack` ends the parts."""
+        last = chain.steps[-1]
+        sinks, shufflers, writers = list[Sink](), [], []
         stack.enter_context(last.at_work())
         for number, config in enumerate(self._config.outputs):
             if isinstance(config, BucketsConfig):
-                self._shufflers.append(Shuffler(last, config, chain.scratch(last)))
-                sinks.append(self._shufflers[-1].sink)
+                shufflers.append(Shuffler(last, config, chain.scratch(last)))
+                sinks.append(shufflers[-1].sink)
             elif isinstance(config, PartsConfig):
-                sinks.append(stack.enter_context(self._parts(number, config, chain)))
-
-        return sinks[0] if len(sinks) == 1 else Forking(sinks)
-
-    def _parts(
-        self, number: int, config: PartsConfig, chain: Chain
-    ) -> contextlib.AbstractContextManager[Sink]:
-        step = chain.steps[-1]
-        style = step.code.output if config.is_output else PartStyle()
-        if step.config.checkpoint is Checkpoint.WRITE:
-            style = PartStyle(Unshuffled())
-        writer = self._writers[number] = self._writer(style, config, number)
-        name = style.name_of(self._id.index)
-        if style.has_folders and (folder_of := step.hooks["folder"]):
-            return writer.by_folder(name, folder_of, chain.scratch(step))
-        return writer.one_file(name)
-
-    def _writer(self, style: PartStyle, config: PartsConfig, number: int) -> PartWriter:
-        return PartWriter(style, f"{config.folder}/{self._id}.{number}", self.activity)
+                style = last.code.output if config.is_output else PartStyle()
+                if last.config.checkpoint is Checkpoint.WRITE:
+                    style = PartStyle(Unshuffled())
+                writer = PartWriter(style, config.folder, self._id, number, self.activity)
+                name, folder_of = style.name_of(self._id.index), last.hooks["folder"]
+                if style.has_folders and folder_of:
+                    opening = writer.by_folder(name, folder_of, chain.scratch(last))
+                else:
+                    opening = writer.one_file(name)
+                writers.append(writer)
+                sinks.append(stack.enter_context(opening))
+        return sinks[0] if len(sinks) == 1 else Forking(sinks), shufflers, writers
 
     def _conform(self, work: Conforming, config: PartsConfig) -> TaskResult:
         style = self._program.fresh_step(self._config.steps[0].step).output
-        writer = self._writer(style, config, 0)
+        writer = PartWriter(style, config.folder, self._id, 0, self.activity)
         writer.conform(work.files, config.schemas)
         if not work.files:
             with writer.one_file(style.name_of(0)):
                 pass
-        return TaskResult(parts=(replace(writer.result(0), schemas=config.schemas),))
-
-
-def _is_a_records_fault(error: Exception) -> bool:
-    return failure_of(error, []).kind in (FailureKind.ERROR, FailureKind.REFUSED)
+        return TaskResult(parts=(replace(writer.result(), schemas=config.schemas),))

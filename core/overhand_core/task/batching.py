@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from overhand_core.errors import short, takes_origin
@@ -10,45 +10,37 @@ from overhand_core.formats import tables
 from overhand_core.kernel import BatchSink, CallSink, Column, Columns, Sink
 from overhand_core.steps.batches import MapBatches
 
-from .activity import Activity, Place
+from .activity import Where
 from .running_step import RunningStep
-from .skipping import Skipper
 
 
 class Batcher:
-    """Fill `sink`, and then call `flush`. `copied` keeps an item as it is at that moment."""
+    """Fill `sink`, and then call `flush`."""
 
-    def __init__(
-        self,
-        step: RunningStep,
-        out: Sink,
-        copied: Callable[[Any], Any],
-        skipper: Skipper | None,
-        activity: Activity,
-    ) -> None:
+    def __init__(self, step: RunningStep, out: Sink) -> None:
         assert isinstance(step.code, MapBatches)
-        self._step, self._code, self._out = step, step.code, out
-        self._copied, self._skipper, self._activity = copied, skipper, activity
-        self._items: list[Any] = []  # the latest, which follow those in `_pieces`
-        self._pieces: list[Sequence[Any]] = []
-        self._room = self._code.batch_size
-        self._places: list[Place] = []  # of the first item, or of all if they may be skipped
-        self.sink = CallSink(self._take) if skipper else BatchSink(self._take, self._take_columns)
-        self._numbers: list[int] = []  # of the items, if they may be skipped
-        step.is_empty = self.is_empty
+        self._step, self._code, self._out, self._skipper = step, step.code, out, step.skipper
+        self.sink = (
+            CallSink(self._take) if self._skipper else BatchSink(self._take, self._take_columns)
+        )
+        step.is_filling_a_batch = lambda: bool(self._origins)
+        self._start_batch()
 
-    def is_empty(self) -> bool:
-        return self._room == self._code.batch_size
+    def _start_batch(self) -> None:
+        self._items: list[Any] = []  # the last of the pieces
+        self._pieces: list[Sequence[Any]] = [self._items]  # lists of items, and Columns
+        self._room = self._code.batch_size
+        # The first is where the batch starts. If items may be skipped, each has one, and a number.
+        self._origins: list[tuple[Where, int]] = []
 
     def _take(self, _: Any, item: Any) -> None:
         if self._skipper:
-            if error := self._skipper.next_is_known_bad():
-                self._skipper.give_up(error, self._activity.origin, item)
+            if self._skipper.skips_next(item):
                 return
-            self._numbers.append(self._skipper.records)
-        self._items.append(self._copied(item))
-        if self._skipper or not self._places:
-            self._places.append(self._activity.origin())
+            self._origins.append((self._step.activity.origin(), self._skipper.records))
+        elif not self._origins:
+            self._origins.append((self._step.activity.origin(), 0))
+        self._items.append(self._step.copy_item(item))
         self._room -= 1
         if not self._room:
             self.flush()
@@ -56,27 +48,25 @@ class Batcher:
     def _take_columns(self, columns: Columns) -> int:
         piece = columns[: self._room]
         piece.load()  # while its file is still at that place
-        self._pieces += filter(None, (self._items, piece))
         self._items = []
-        self._places = self._places or [self._activity.origin()]
+        self._pieces += piece, self._items
+        self._origins.append((self._step.activity.origin(), 0))
         self._room -= len(piece)
         if not self._room:
             self.flush()
         return len(piece)
 
     def flush(self) -> None:
-        if pieces := [*self._pieces, *filter(None, [self._items])]:
+        if self._origins:
             # What comes of a batch can no longer be traced to one record of the input.
-            with self._activity.reading(), self._step.at_work(takes_origin):
-                self._give(pieces, self._places, self._numbers)
-        self._numbers = []
-        self._items, self._pieces, self._places, self._room = [], [], [], self._code.batch_size
+            with self._step.activity.reading(), self._step.at_work(takes_origin):
+                self._call(list(filter(None, self._pieces)), self._origins)
+        self._start_batch()
 
-    def _give(
-        self, pieces: Sequence[Sequence[Any]], places: list[Place], numbers: list[int]
-    ) -> None:
+    def _call(self, pieces: Sequence[Sequence[Any]], origins: list[tuple[Where, int]]) -> None:
         """A batch that fails is halved until the bad items are found, if they may be skipped."""
         made: list[Columns | list[Any]] = []
+        skipper, (where, number) = self._skipper, origins[0]
 
         def call() -> None:
             try:
@@ -85,27 +75,30 @@ class Batcher:
                 raise RuntimeError("the function raised StopIteration") from error
 
         def explain(error: BaseException) -> None:
-            error.add_note(f"Batch:  {short(items := _items_in(pieces))}")
-            if place := places[0]():
-                error.add_note(f"Input:  {place}{', and on from there' * (len(items) > 1)}")
+            items = _items_in(pieces)
+            error.add_note(f"Batch:  {short(items)}")
+            if place := where():
+                onwards = ", and on from there" if len(items) > 1 else ""
+                error.add_note(f"Input:  {place}{onwards}")
 
-        if not self._skipper:
+        if not skipper:
             with self._step.at_work(explain):
                 call()
-        elif len(items := _items_in(pieces)) == 1:
+        else:
+            (items,) = pieces
             with self._step.at_work(explain):
-                if error := self._skipper.error_of(call):
-                    self._skipper.note_failure(numbers[0], error)
-                    self._skipper.give_up(error, lambda: places[0], items[0])
-        elif self._skipper.error_of(call):
-            half = len(items) // 2
-            self._give([items[:half]], places[:half], numbers[:half])
-            self._give([items[half:]], places[half:], numbers[half:])
-        if self._skipper:
-            self._skipper.sample_state()
+                error = skipper.error_of(call)
+                if error and len(items) == 1:
+                    skipper.skip_failed(number, error, where, items[0])
+            if error and len(items) > 1:
+                half = len(items) // 2
+                self._call([items[:half]], origins[:half])
+                self._call([items[half:]], origins[half:])
+            skipper.check_state_if_due()
         for piece in made:
             if isinstance(piece, Columns) and isinstance(self._out, BatchSink):
-                piece = _copy_of(piece)  # It is held, and the function may fill its arrays again.
+                # The next step holds the piece, and this function may fill its arrays again.
+                piece = _copy_of(piece)
             self._out.map(None, None, piece)
 
     def _batch_of(self, pieces: Sequence[Sequence[Any]]) -> Any:

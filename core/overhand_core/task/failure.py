@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import traceback
-from types import FrameType
 
 from msgspec.structs import replace
 
@@ -35,7 +34,7 @@ def failure_of(error: BaseException, folders: list[str]) -> Failure:
 
 def _by_kind(error: BaseException, folders: list[str]) -> Failure:
     if isinstance(error, LostBucket) and error.origin:
-        lost = LostOutputs(error.origin.stage, "", (error.origin.task,))  # The worker knows who.
+        lost = LostOutputs(error.origin.stage, "", (error.origin.task,))  # The worker adds who.
         return Failure(FailureKind.LOST_BUCKET, str(error), lost=lost)
     if isinstance(error, UnsoundCombiner):
         return Failure(FailureKind.UNSOUND_COMBINER, str(error))
@@ -49,21 +48,21 @@ def _by_kind(error: BaseException, folders: list[str]) -> Failure:
             return Failure(FailureKind.SETUP, f"{explain(error)}\n\n{_how_to_install(cause)}")
     if isinstance(error, SetupError):
         return Failure(FailureKind.SETUP, explain(error))
-    kind = FailureKind.REFUSED if _cannot_change(error) else FailureKind.ERROR
+    kind = FailureKind.REFUSED if _would_recur(error) else FailureKind.ERROR
     return Failure(kind, explain(error))
 
 
-def _cannot_change(error: BaseException) -> bool:
+def _would_recur(error: BaseException) -> bool:
     """Overhand's own errors are verdicts on the data or the job, unless the machine caused them."""
     if not isinstance(error, Error) or not _is_our_module(type(error).__module__):
         return False
     # The last three come from a hook that is itself a client of some cluster.
     if isinstance(error, RetryableError | ClusterError | JobFailed | WaitTimeout):
         return False
-    return not any(map(_is_the_machines, with_causes(error)))
+    return not any(map(_is_caused_by_the_machine, with_causes(error)))
 
 
-def _is_the_machines(error: BaseException) -> bool:
+def _is_caused_by_the_machine(error: BaseException) -> bool:
     if isinstance(error, MemoryError | ConnectionError | TimeoutError):
         return True
     # gzip, bz2 and Arrow report damaged data as an OSError too, but with no number.
@@ -115,13 +114,12 @@ def _lines(error: BaseException, seen: set[int]) -> list[str]:
 
 def _user_frames(error: BaseException) -> traceback.StackSummary:
     summaries = traceback.extract_tb(error.__traceback__)
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    pairs = zip(summaries, frames, strict=False)
-    return traceback.StackSummary.from_list([kept for kept, frame in pairs if not _is_ours(frame)])
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return _is_our_module(str(frame.f_globals.get("__name__")))
+    frames = traceback.walk_tb(error.__traceback__)
+    return traceback.StackSummary.from_list(
+        summary
+        for summary, (frame, _) in zip(summaries, frames, strict=False)
+        if not _is_our_module(str(frame.f_globals.get("__name__")))
+    )
 
 
 def _is_our_module(name: str) -> bool:

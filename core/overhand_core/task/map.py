@@ -1,4 +1,4 @@
-"""Giving records to `map`, and saying which was at fault."""
+"""Giving batches of records to a step, and saying which record was at fault."""
 
 import contextlib
 import contextvars
@@ -9,101 +9,103 @@ from collections.abc import Callable, Iterator
 
 from overhand_core.errors import UnreadableRecord, short
 from overhand_core.formats.base import Batch, Unreadable
-from overhand_core.kernel import BatchSink, Columns, PairSink, Sink, decode_values, rules
+from overhand_core.kernel import BatchSink, Columns, Holding, PairSink, Sink, decode_values, rules
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
+from overhand_core.steps.copying import copied_by_encoding
 
-from .activity import Activity
+from .activity import Where
 from .running_step import RunningStep
-from .skipping import Skipper
 
-Locate = Callable[[int], str]
+Locate = Callable[[int], str]  # says where the record with this mark is
 
 _SECONDS_A_BLOCK = 0.02
 
 
-class Mapper:
-    def __init__(
-        self, step: RunningStep, sink: Sink, skipper: Skipper | None, activity: Activity
-    ) -> None:
-        self.step, self.sink, self._skipper, self._activity = step, sink, skipper, activity
-        self._is_piped = not step.code.takes_pairs
-        step.tally["map_input_records"] = 0
+def map_batch(step: RunningStep, sink: Sink, locate: Locate, batch: Batch | Unreadable) -> int:
+    """Return how many records were taken: all of them, unless the sink is pausing.
 
-    def take(self, batch: Batch | Unreadable, locate: Locate) -> int:
-        """Return how many records were taken: all of them, unless the sink is pausing."""
-        if isinstance(batch, Unreadable):
-            self._reject(batch, locate)
-            return 1
-        step, sink, size = self.step, self.sink, len(batch.marks)
-        step.tally["map_input_records"] += size
-        if map_batch := step.hooks.get("map_batch"):
-            sink.extend("map", map_batch(list(batch.keys), list(batch.values)))
-            return size
+    `sink` takes the pairs from a job's `map` or, for a pipeline's step, the items for that step.
+    """
+    size = length_of(batch)
+    step.tally["map_input_records"] += size
+    if isinstance(batch, Unreadable):
+        _reject(step, batch, functools.partial(locate, batch.mark))
+        return 1
+    if batch_hook := step.hooks.get("map_batch"):
+        sink.extend("map", batch_hook(list(batch.keys), list(batch.values)))
+        return size
 
-        def origin() -> Callable[[], str]:
-            return functools.partial(locate, batch.marks[sink.position])
+    def origin() -> Where:
+        return functools.partial(locate, batch.marks[sink.position])
 
-        def explain(error: BaseException) -> None:
-            at = sink.position
-            error.add_note(f"Input:  {origin()()}")
-            if not self._is_piped:
-                error.add_note(f"Record: {short((batch.keys[at], batch.values[at]))}")
+    def explain(error: BaseException) -> None:
+        error.add_note(f"Input:  {locate(batch.marks[sink.position])}")
+        if step.code.takes_pairs:
+            record = batch.keys[sink.position], batch.values[sink.position]
+            error.add_note(f"Record: {short(record)}")
 
-        hook = step.hooks["map"]
-        if self._skipper and not self._is_piped:
-            hook = self._skipper.guarded(hook, origin)
-        keys = None if self._is_piped and not hook else batch.keys  # An item has no key.
-        if isinstance(batch.values, Columns):  # Damage to a file is no record's fault.
-            if keys is not None or isinstance(sink, BatchSink):
-                batch.values.load()
-            else:
-                sink.map(None, None, batch.values[:0])  # This loads just what the sink needs.
-        with self._activity.reading(origin), step.at_work(explain):
-            taken = sink.map(hook, keys, batch.values)
-        step.tally["map_input_records"] -= size - taken
-        return taken
+    hook = step.hooks["map"]
+    if step.code.takes_pairs:
+        sink = step.activity.counting_first(sink)
+        if step.skipper:
+            held = Holding(copied_by_encoding, step.skipper.checks_keys)
+            hook = step.skipper.guarded(hook, held, held)
+    keys = batch.keys if step.code.takes_pairs or hook else None  # An item has no key.
+    if isinstance(batch.values, Columns):  # Load them first: damage to a file is no record's fault.
+        if keys is not None or isinstance(sink, BatchSink):
+            batch.values.load()
+        else:
+            sink.map(None, None, batch.values[:0])  # This loads just what the sink needs.
+    step.activity.ticks += 1  # A slow task's batches have one record, so `position` stands still.
+    step.activity.watch((step.config.step, "input"), sink)
+    with step.activity.reading(origin), step.at_work(explain):
+        taken = sink.map(hook, keys, batch.values)
+    step.tally["map_input_records"] -= size - taken
+    return taken
 
-    def _reject(self, bad: Unreadable, locate: Locate) -> None:
-        self.step.tally["map_input_records"] += 1
-        if not (
-            self._skipper and self._skipper.skip(lambda: locate(bad.mark), bad.content, bad.problem)
-        ):
-            error = UnreadableRecord(
-                f"{locate(bad.mark)}: {bad.problem}\nRecord: {short(bad.content)}"
-            )
-            raise self._skipper.one_too_many(error) if self._skipper else error
 
-    def finish(self) -> None:
-        self.step.finish("finish_map", self.sink)
-        if not self._is_piped:
-            self.step.tally["map_output_records"] = self.sink.records
+def length_of(batch: Batch | Unreadable) -> int:
+    return 1 if isinstance(batch, Unreadable) else len(batch.marks)
 
-    @contextlib.contextmanager
-    def fed_from(self, origin: str, is_paced: Callable[[], bool]) -> Iterator[Sink]:
-        """A sink for the operator before. Its pairs are copied, just as a file would copy them.
 
-        While it `is_paced`, a slow `map` gets small blocks, as a task can stop only between them.
-        The step has its own `contextvars`, so that a `decimal` precision, say, is not shared.
-        """
-        self.step.context.task.input_path = origin
+def _reject(step: RunningStep, bad: Unreadable, where: Where) -> None:
+    if step.skipper and not step.skipper.path:  # A sample need not take the time to find the line.
+        return
+    place = where()
+    error = UnreadableRecord(f"{place}: {bad.problem}\nRecord: {short(bad.content)}")
+    if not step.skipper:
+        raise error
+    step.skipper.skip(error, lambda: place, bad.content, bad.problem)
 
-        surroundings = contextvars.copy_context()
-        surroundings.run(decimal.setcontext, decimal.getcontext().copy())
 
-        def take_block(block: bytes) -> None:
-            items, first = decode_values(block), self.step.tally["map_input_records"]
-            batch = Batch(items[::2], items[1::2], range(first, first + len(items) // 2))
-            began = time.monotonic()
-            surroundings.run(self.take, batch, lambda mark: f"{origin}, record {mark + 1}")
-            sink.block_bytes = rules.BLOCK_BYTES
-            if is_paced():
-                fitting = len(block) * _SECONDS_A_BLOCK / max(time.monotonic() - began, 1e-6)
-                sink.block_bytes = int(min(fitting, 4 * len(block), rules.BLOCK_BYTES))
+@contextlib.contextmanager
+def pair_sink(step: RunningStep, origin: str, is_paced: Callable[[], bool]) -> Iterator[Sink]:
+    """A sink for the pairs of a job that follows another step. It copies them, as a file would.
 
-        first_bytes = 1 if is_paced() else rules.BLOCK_BYTES
-        sink = PairSink(take_block, first_bytes, lambda key: dump(plain(key)), dump)
-        self.step.flush = sink.flush
-        yield sink
-        sink.flush()
-        surroundings.run(self.finish)
+    While the task `is_paced`, a slow `map` gets small blocks, as a task stops only between blocks.
+    The step has its own `contextvars`, so that a `decimal` precision, say, is not shared.
+    """
+    step.context.task.input_path = origin
+    step.tally["map_input_records"] = 0
+    surroundings = contextvars.copy_context()
+    surroundings.run(decimal.setcontext, decimal.getcontext().copy())
+
+    def take_block(block: bytes) -> None:
+        items, first = decode_values(block), step.tally["map_input_records"]
+        batch = Batch(items[::2], items[1::2], range(first, first + len(items) // 2))
+        began = time.monotonic()
+        surroundings.run(
+            map_batch, step, step.out, lambda mark: f"{origin}, record {mark + 1}", batch
+        )
+        sink.block_bytes = rules.BLOCK_BYTES
+        if is_paced():
+            fitting = len(block) * _SECONDS_A_BLOCK / max(time.monotonic() - began, 1e-6)
+            sink.block_bytes = int(min(fitting, 4 * len(block), rules.BLOCK_BYTES))
+
+    first_bytes = 1 if is_paced() else rules.BLOCK_BYTES
+    sink = PairSink(take_block, first_bytes, lambda key: dump(plain(key)), dump)
+    step.flush = sink.flush
+    yield sink
+    sink.flush()
+    surroundings.run(step.finish, "finish_map")

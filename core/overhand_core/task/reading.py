@@ -24,6 +24,7 @@ class RangeReader:
         self.source = Source(stream, file.name, part.start, end, {}, is_lazy=True)
 
     def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
+        """`source` is this reader's own, or a window on it."""
         try:
             yield from self.format.batches(source)
         except Exception as error:
@@ -32,7 +33,7 @@ class RangeReader:
             raise
 
     def locate(self, mark: int) -> str:
-        """This moves the file's position, so ask a reader that is not being read."""
+        """Where a record is. This moves the file's position, so ask a reader that is idle."""
         return self.format.locate(self.source, mark)
 
 
@@ -49,7 +50,10 @@ def opened(part: FileRange, step: RunningStep) -> Iterator[RangeReader]:
         try:
             yield RangeReader(part, format_of(file, step.code), files)
         finally:
-            _check_unchanged(file)  # If it has changed, that is the cause of any error.
+            # If the file has changed, that is the cause of any error, and no record can be kept.
+            boundary, step.activity.boundary = step.activity.boundary, None
+            _check_unchanged(file)
+            step.activity.boundary = boundary
 
 
 def _check_unchanged(file: InputFile) -> None:

@@ -2,126 +2,113 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from overhand_core.errors import short
-from overhand_core.kernel import CallSink, Merger, Sink, encode_key, sift
+from overhand_core.kernel import CallSink, Merger, encode_key, sift
 from overhand_core.plan.results import HotKey, PartitionSize
-from overhand_core.plan.tasks import BucketInput, KeyFilter, ReducePartition
+from overhand_core.plan.tasks import KeyFilter, ReducePartition
 from overhand_core.shuffle.buckets import Run
 from overhand_core.shuffle.merging import merger_of
 from overhand_core.shuffle.scratch import Scratch
 
-from .activity import Activity
+from .assignment import Assignment
 from .running_step import RunningStep
-from .shedding import SECONDS_TO_SURVEY, Gauge, Shedder
+from .shedding import NO_LIMIT, SECONDS_TO_COUNT_THE_REST, Estimate, Shedder
 
 _BYTES_MERGED_A_SECOND = 100e6  # roughly, with nothing decoded
 _GROUPS_AT_ONCE = 1000
 
 
 class Reducer:
-    """`inputs` are, for each input, what it is and its runs in map order."""
+    """A group's *place* is the number of groups before it in the partition."""
 
-    def __init__(
-        self,
-        partition: ReducePartition,
-        inputs: Sequence[tuple[BucketInput, Sequence[Run]]],
-        shedder: Shedder,
-    ) -> None:
-        self._partition, self._inputs, self._shedder = partition, inputs, shedder
-        self._input_bytes = 0
+    _merger: Merger
+    _input_bytes = 0
+    _stopped_at = 0  # the first place that it has shed, if it has
+
+    def __init__(self, step: RunningStep, shedder: Shedder) -> None:
+        self._step, self._shedder, self._span = step, shedder, shedder.span
         self._buckets: set[int] = set()  # that have records
 
-    def run(
-        self, step: RunningStep, sink: Sink, scratch: Scratch, activity: Activity
-    ) -> tuple[PartitionSize | None, tuple[HotKey, ...]]:
-        """Only the last piece of a partition has been through all of it, and gives its size."""
+    def run(self, partition: ReducePartition, assignment: Assignment, scratch: Scratch) -> None:
+        step, shedder = self._step, self._shedder
         # Each map's values may look fine alone, and show a combiner's flaw only when they meet.
         check = step.combiner_check()
-        tripwire = check.tripwire if check else None
-        if check:  # It has to conclude, which it could not after a failure.
-            self._shedder.between_records = None
-        merger = merger_of(self._runs(), scratch, tripwire)
-        walk = _GroupWalk(merger, self._shedder, lambda: self._input_bytes, len(self._buckets))
+        if check:  # No work may be kept without the check's verdict, which a failure prevents.
+            shedder.between_records = None
+        runs = self._runs(partition, assignment)
+        merger = self._merger = merger_of(runs, scratch, check.tripwire if check else None)
         with step.merging(merger, "reduce"):
-            walk.reduce(step, sink)
+            self._reduce()
         if check:
             with step.at_work():
                 check.conclude()
-        step.finish("finish_reduce", sink)
-        step.tally["reduce_output_records"] = sink.records
+        step.finish("finish_reduce")
         hot_keys = tuple(HotKey(short(key), records) for records, key in merger.largest)
-        is_last = not (self._shedder.remainder or self._shedder.span.stop)
-        return PartitionSize(merger.records, self._input_bytes) if is_last else None, hot_keys
+        # Only the last piece of a partition has been through all of it, and knows its size.
+        is_last = not (shedder.remainder or self._span.stop)
+        size = PartitionSize(merger.records, self._input_bytes) if is_last else None
+        step.report = replace(step.report, partition=size, hot_keys=hot_keys)
 
-    def _runs(self) -> Iterator[Run]:
+    def _runs(self, partition: ReducePartition, assignment: Assignment) -> Iterator[Run]:
         filters = {
-            chosen.bucket: functools.partial(self._sift, chosen)
-            for chosen in self._partition.filters
+            chosen.bucket: functools.partial(self._sift, chosen) for chosen in partition.filters
         }
-        for number, (source, runs) in enumerate(self._inputs):
-            for run in runs if source.table_for is None else ():
-                if run.origin and not self._partition.takes(number, source, run.origin.task):
+        for number, source in enumerate(assignment.config.bucket_inputs):
+            if source.table_for is not None:
+                continue
+            for run in assignment.runs[number]:
+                if run.origin and not partition.takes(number, source, run.origin.task):
                     continue
+                bucket = run.bucket - source.first_bucket
                 self._input_bytes += run.size
-                self._buckets.add(bucket := run.bucket - source.first_bucket)
-                chosen = filters.get(bucket)
-                yield run._replace(filter=chosen) if chosen else run
+                self._buckets.add(bucket)
+                yield run._replace(filter=filters[bucket]) if bucket in filters else run
 
     def _sift(self, chosen: KeyFilter, block: bytes) -> bytes:
         sifted = sift(block, chosen.hashes, chosen.keep)
         self._input_bytes -= len(block) - len(sifted)
         return sifted
 
-
-class _GroupWalk:
-    """Keeps a reducer's place among its groups."""
-
-    def __init__(
-        self, merger: Merger, shedder: Shedder, total_bytes: Callable[[], int], buckets: int
-    ) -> None:
-        self._merger, self._shedder, self._total_bytes = merger, shedder, total_bytes
-        # Where keys are few, bytes mislead, because the merger reads one key ahead in each run.
-        self._least_groups = buckets  # each of which has a key of its own
-        self._start, self._stop = shedder.span.start, shedder.span.stop
-        self._stopped_at: int | None = None
-        shedder.follow(self)
-
-    def reduce(self, step: RunningStep, sink: Sink) -> None:
-        merger = self._merger
-        merger.pass_over(self._start)
+    def _reduce(self) -> None:
+        step, merger, shedder = self._step, self._merger, self._shedder
+        shedder.start(self._estimate, merger)
+        merger.pass_over(self._span.start)
         groups_before, records_before = merger.groups, merger.records
         while True:
             step.tally["reduce_input_groups"] = merger.groups - groups_before
             step.tally["reduce_input_records"] = merger.records - records_before
-            if merger.is_exhausted or merger.groups == self._stop:
+            if merger.is_exhausted or merger.groups == self._span.stop:
+                shedder.finish()
+                return
+            allowed = shedder.records_to_take(merger.groups)
+            if not allowed:
                 break
-            if self._shedder.should_stop():
-                self._stopped_at = merger.groups
-                break
-            stride = self._shedder.stride_from(merger.groups)
-            stops = filter(None, (self._stop, stride and merger.groups + stride))
-            merger.reduce(step.hooks["reduce"], sink, min(stops, default=-1))
-        self._shedder.finish()
-        if self._stopped_at is not None:
-            until = time.monotonic() + SECONDS_TO_SURVEY
-            while not merger.is_exhausted and time.monotonic() < until:
-                merger.pass_over(merger.groups + _GROUPS_AT_ONCE)
-            self._shedder.leave(self.gauge())
+            until = min(merger.groups + allowed, self._span.stop or NO_LIMIT)
+            merger.reduce(step.hooks["reduce"], step.activity.counting_first(step.out), until)
+        # It is time to shed. Read on for a moment, for a better estimate of what is left.
+        self._stopped_at = merger.groups
+        shedder.finish()
+        deadline = time.monotonic() + SECONDS_TO_COUNT_THE_REST
+        while not merger.is_exhausted and time.monotonic() < deadline:
+            merger.pass_over(merger.groups + _GROUPS_AT_ONCE)
+        shedder.leave_the_rest(self._estimate())
 
-    def set_pausing(self, is_pausing: bool) -> None:
-        self._merger.is_pausing = is_pausing
-
-    def gauge(self) -> Gauge:
-        groups, read = self._merger.groups, max(self._merger.bytes_read, 1)
-        by_size = max(groups * self._total_bytes() // read, groups + 1, self._least_groups)
-        end = groups if self._merger.is_exhausted else by_size
-        in_hand = self._merger.values is not None
-        place = max(self._stopped_at or groups - in_hand, self._start)
+    def _estimate(self) -> Estimate:
+        merger = self._merger
+        groups, read = merger.groups, max(merger.bytes_read, 1)
+        # Where keys are few, bytes mislead, because the merger reads one key ahead in each run.
+        # But each bucket that has records has a key of its own.
+        by_size = max(groups * self._input_bytes // read, groups + 1, len(self._buckets))
+        end = groups if merger.is_exhausted else by_size
+        finished = groups if merger.values is None else groups - 1
+        place = max(self._stopped_at or finished, self._span.start)
         seconds = read / _BYTES_MERGED_A_SECOND
-        ahead = [range(place, min(end, self._stop or end))]
-        return Gauge(place - self._start, ahead, seconds / max(groups, 1), seconds)
+        ahead = [range(place, min(end, self._span.stop or end))]
+        return Estimate(place - self._span.start, ahead, seconds / max(groups, 1), seconds)
 
 
 def table_of(runs: Iterable[Run], folder: str) -> dict[bytes, list[bytes]]:

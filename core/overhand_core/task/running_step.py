@@ -1,41 +1,62 @@
-"""One step during one attempt: its hooks, and what it has counted."""
+"""One step during one attempt: its hooks, what it has counted, and the notes on its errors."""
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from overhand_core.api import counters, helpers
+from overhand_core.api import helpers
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import HOOKS, Context
 from overhand_core.combine.check import CombinerCheck
 from overhand_core.combine.folds import fold_in_kernel
-from overhand_core.errors import Error, blame, short, step_at_fault, takes_origin
+from overhand_core.errors import Error, ask_for_origin, blame, short, step_at_fault, takes_origin
 from overhand_core.kernel import Merger, Sink
 from overhand_core.plan.graph import Checkpoint
+from overhand_core.plan.results import StepTally
 from overhand_core.plan.tasks import StepConfig
+from overhand_core.shuffle.scratch import Scratch
 from overhand_core.steps.base import Step
+from overhand_core.steps.copying import copied_lightly, copied_wholly
 
 from .activity import Activity
+from .skipping import Skipper
 
 
 class RunningStep:
+    """`earlier` are the steps before this one in its task."""
+
+    out: Sink  # which it fills, once the steps have been joined
+    skipper: Skipper | None = None
+    has_failed_call = False  # among those that it makes concurrently
+    records_kept: int | None = None  # of those that it passed on, if the task has been rolled back
+
     def __init__(
-        self, config: StepConfig, code: Step, context: Context, activity: Activity
+        self,
+        config: StepConfig,
+        code: Step,
+        context: Context,
+        activity: Activity,
+        earlier: Sequence[Step] = (),
     ) -> None:
         self.config, self.code, self.context = config, code, context
+        self.activity, self.earlier = activity, earlier
         self.tally: Counter[str] = Counter()  # the built-in counters
         self.shares: dict[str, int] = {}  # this attempt's, of each of the step's resources
-        # For a step that works behind those before it, on batches or blocks.
-        self.is_empty: Callable[[], bool] = lambda: True
-        self.flush: Callable[[], object] = lambda: None
-        self._activity = activity
-        # Looked up before `setup`, so that state which it keeps under a hook's name does no harm.
+        self.report = StepTally(config.step)  # for the master. Its counts are added at the end.
+        self.scratches: list[Scratch] = []
+        self.flush: Callable[[], object] = lambda: None  # works on any pairs that wait in a block
+        self.is_filling_a_batch: Callable[[], bool] = lambda: False
+        may_be_reused = any(step.may_reuse_objects for step in earlier)
+        self.copy_item = copied_wholly if may_be_reused else copied_lightly  # to hold it a while
+        # Looked up before `setup`, which may keep some state under the name of a hook.
         self.hooks = dict.fromkeys(HOOKS) | code.hooks()
         self._trusts_combiner = code.trusts_combiner
-        if isinstance(reduce := self.hooks["reduce"], Merged) and not self.hooks["combine"]:
+        reduce = self.hooks["reduce"]
+        if isinstance(reduce, Merged) and not self.hooks["combine"]:
             self.hooks["combine"], self._trusts_combiner = reduce.combine, reduce.is_trusted
-        is_plain_sum = fold_in_kernel(self.hooks)
-        self._trusts_combiner |= is_plain_sum
+        if fold_in_kernel(self.hooks):
+            self._trusts_combiner = True
         if not config.uses_combiner:
             self.hooks["combine"] = None
         if config.checkpoint is Checkpoint.READ:
@@ -43,42 +64,55 @@ class RunningStep:
         code.attach(context)
         activity.watch((config.step, "counts"), context)
 
-    def counts(self) -> dict[str, int]:
-        counts = {**(self.context.counts or {}), **self.tally}
-        counters.check_amounts(counts)
-        return counts
-
     def combiner_check(self) -> CombinerCheck | None:
-        is_wanted = (
-            self.hooks["combine"]
-            and self.config.settings.check_combiner
-            and not self._trusts_combiner
-        )
-        return CombinerCheck(self.hooks, self.context, self.config.step) if is_wanted else None
+        is_wanted = self.config.settings.check_combiner and not self._trusts_combiner
+        if is_wanted and self.hooks["combine"]:
+            return CombinerCheck(self.hooks, self.context, self.config.step)
+        return None
 
-    def finish(self, name: str, sink: Sink) -> None:
-        if finish := self.hooks[name]:
+    def finish(self, name: str) -> None:
+        """Call `finish_map` or `finish_reduce`, if the step has it."""
+        if hook := self.hooks[name]:
             with self.at_work():
-                sink.extend(name, finish())
+                self.out.extend(name, hook())
 
     @contextlib.contextmanager
     def at_work(self, explain: Callable[[BaseException], object] | None = None) -> Iterator[None]:
-        """An error here is this step's, unless a step further on has already claimed it."""
+        """An error here is this step's, unless a step further on has already claimed it.
+
+        `explain` adds notes on the record in hand, to the step's own errors and to those that ask.
+        """
         try:
             with helpers.serving(self.context):
                 yield
         except (Exception, SystemExit) as error:
-            is_its_own = self.blame(error)
+            is_its_own = self._blame(error)
             if explain and (takes_origin(error) or is_its_own):
                 explain(error)
             raise
 
-    def blame(self, error: BaseException) -> bool:
+    def _blame(self, error: BaseException) -> bool:
         if step_at_fault(error) is None and self.code.place:
             error.add_note(f"Step:   {self.code.label}, added at {self.code.place}")
         return blame(error, self.config.step)
 
+    def explain_item(self, error: BaseException, item: Any) -> None:
+        """Claim an error that a pipeline's step met on this item, unless a later step has."""
+        if step_at_fault(error) is not None:
+            return
+        is_refused = isinstance(error, Error)
+        if is_refused and (advice := self.code.advice_for(item)):
+            error.add_note(advice)
+        self._blame(error)
+        error.add_note(f"Item:   {short(item)}")
+        makers = [step for step in self.earlier if step.makes_items]
+        if is_refused and makers and self.code.refuses_its_input:
+            error.add_note(f"From:   {makers[-1].label}, added at {makers[-1].place}")
+        ask_for_origin(error)
+
     def merging(self, merger: Merger, hook_name: str) -> contextlib.AbstractContextManager[None]:
+        """As `at_work`, while the merger gives keys to this hook."""
+
         def explain(error: BaseException) -> None:
             if merger.values is None:
                 if not isinstance(error, Error | OSError):
@@ -86,7 +120,7 @@ class RunningStep:
             elif note := self.code.note_on_key(hook_name, merger.key):
                 error.add_note(note)
 
-        self._activity.watch((self.config.step, hook_name), merger)
+        self.activity.watch((self.config.step, hook_name), merger)
         return self.at_work(explain)
 
     @contextlib.contextmanager

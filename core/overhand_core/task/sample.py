@@ -1,63 +1,61 @@
 """Running `map` on an even spread of the input, and keeping some of its keys."""
 
 import contextlib
-import functools
 import math
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from overhand_core.formats.base import Batch, Source
-from overhand_core.kernel import CallSink, Sink, encode_key, encode_values
+from overhand_core.code.program import Program
+from overhand_core.formats.base import Batch, Source, Unreadable
+from overhand_core.kernel import CallSink, encode_key, encode_values
 from overhand_core.kernel.keys import plain
 from overhand_core.plan import placement
 from overhand_core.plan.planner import SAMPLE_WINDOW_BYTES
 from overhand_core.plan.results import KeySample
 from overhand_core.plan.tasks import SampleConfig, Split
 
-from .activity import Activity
-from .feeding import Feeder
+from .chain import StepChain
 from .reading import RangeReader, opened
 
 _KEY_PREFIX_BYTES = 4 << 10  # Any bytes will do as a cut, so a long key can be cut short.
 _MOST_BYTES = 16 << 20
 _WIDENING = 8
 
-# Gives a fresh chain of steps that fills the sink, with the `group` hook of the last of them.
-Start = Callable[[Sink, contextlib.ExitStack], tuple[Feeder, Callable[[Any], Any] | None]]
 
-
-def take_sample(split: Split, config: SampleConfig, start: Start, activity: Activity) -> KeySample:
-    """Each pass starts afresh, since `map` may remember the records that it has been given."""
+def take_sample(
+    split: Split, config: SampleConfig, new_chain: Callable[[], StepChain], program: Program
+) -> KeySample:
     rate = config.rate
     while True:
         with contextlib.ExitStack() as stack:
-            sampling = _SamplePass(start, stack, config.keys, activity)
+            sampling = _SamplePass(new_chain(), stack, config.keys)
             sampling.read(split, rate)
         # A map that passes few records on, or an input of few large records, needs a higher rate.
         if rate == 1 or len(sampling.kept) >= config.keys / _WIDENING:
             return sampling.as_sample(rate)
         rate = min(rate * _WIDENING, 1)
+        program.restore()  # `map` may remember the records that it has been given.
 
 
 class _SamplePass:
-    def __init__(
-        self, start: Start, stack: contextlib.ExitStack, wanted: int, activity: Activity
-    ) -> None:
-        self._wanted, self._activity = wanted, activity
-        self._feeder, self._group = start(CallSink(self._consider), stack)
-        self._step = self._feeder.mapper.step
-        self._random = random.Random(self._step.context.index)
+    def __init__(self, chain: StepChain, stack: contextlib.ExitStack, wanted: int) -> None:
+        for step in chain.steps:
+            step.context.counts = None
+        self._mapper = chain.file_mapper(CallSink(self._consider), stack)
+        self._group, self._wanted = chain.steps[-1].hooks["group"], wanted
+        self._random = random.Random(chain.steps[0].context.index)
         self.kept: list[tuple[bytes, int]] = []  # the start of a key, and the size of its pair
         self._kept_bytes = 0
         self._keep_chance = 1.0
 
     def read(self, split: Split, rate: float) -> None:
+        step = self._mapper.step
         for number, part in enumerate(split.ranges):
-            self._activity.fraction = number / len(split.ranges)
-            with opened(part, self._step) as reader:
+            step.activity.fraction = number / len(split.ranges)
+            with opened(part, step) as reader:
                 self._read_range(reader, rate)
-        self._feeder.mapper.finish()
+        step.finish("finish_map")
 
     def as_sample(self, rate: float) -> KeySample:
         records_per_key = 1 / (rate * self._keep_chance)
@@ -70,11 +68,10 @@ class _SamplePass:
         window = max(reader.format.granule, SAMPLE_WINDOW_BYTES)
         is_splittable = reader.range.file.splittable
         read_rate = min(rate * window / SAMPLE_WINDOW_BYTES, 1) if is_splittable else 1
-        thin = functools.partial(self._thinned, rate=rate / read_rate)
         for part in self._windows(reader.source, window, read_rate):
             for batch in reader.batches(part):
-                self._activity.batches += 1
-                self._feeder.take(batch, reader.range.file, thin)
+                for piece, take in self._mapper.pieces(batch, reader.range.file):
+                    take(self._thinned(piece, rate / read_rate))
 
     def _windows(self, source: Source, window: int, rate: float) -> Iterator[Source]:
         if rate == 1:
@@ -86,13 +83,14 @@ class _SamplePass:
             start = source.start + (number + self._random.random() * (1 - rate)) * length / count
             yield source._replace(start=round(start), end=round(start + length * rate / count))
 
-    def _thinned(self, batch: Batch, rate: float) -> Batch:
-        if rate == 1:
+    def _thinned(self, batch: Batch | Unreadable, rate: float) -> Batch | Unreadable:
+        if rate == 1 or isinstance(batch, Unreadable):
             return batch
         chosen = [at for at in range(len(batch.keys)) if self._random.random() < rate]
         return Batch(*([column[at] for at in chosen] for column in batch))
 
     def _consider(self, key: Any, value: Any) -> None:
+        """Keep the key by chance. Whenever too many are kept, drop half, and halve the chance."""
         if self._random.random() >= self._keep_chance:
             return
         group = self._group

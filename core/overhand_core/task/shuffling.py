@@ -1,7 +1,6 @@
 """The map side of a shuffle: partition, sort, combine, and leave one bucket file."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from overhand_core.api.partitioners import BalancedPartitioner, HashPartitioner, RangePartitioner
 from overhand_core.combine.combiner import BulkCombiner, Combiner
@@ -17,38 +16,37 @@ from .running_step import RunningStep
 
 
 class Shuffler:
-    """Fill `sink`, and then give this to `write_buckets`."""
+    """Fill `sink`, and then give the shuffler to `write_buckets`."""
 
     def __init__(self, step: RunningStep, config: BucketsConfig, scratch: Scratch) -> None:
         self._step, self._config = step, config
         self._check = step.combiner_check()
         self._combiner: Combiner | BulkCombiner | None = None
+        combine, partitioner = step.hooks["combine"], step.code.partitioner
         if "combine_group" in step.hooks:
             self._combiner = BulkCombiner(step.hooks, scratch.memory, step.combining)
-        elif combine := step.hooks["combine"]:
+        elif combine:
             self._combiner = Combiner(combine, self._check, step.combining)
         # Measured placement must come out the same whatever a worker's memory.
-        combines_spills = not isinstance(step.code.partitioner, BalancedPartitioner)
-        combine = step.hooks["combine"]
+        combines_spills = not isinstance(partitioner, BalancedPartitioner)
         self._folding = combine if isinstance(combine, Folding) and combines_spills else None
+        place = cuts = None
+        if isinstance(partitioner, HashPartitioner):
+            place = partitioner.placer(config.buckets)
+        elif isinstance(partitioner, RangePartitioner):
+            cuts = partitioner.encoded_cuts() or list(config.cuts)
         self._sorter = Sorter(
             scratch,
             config.buckets,
             self._combiner,
             combines_spills,
             self._folding,
-            **self._placement(),
+            group=step.hooks["group"],
+            partition=step.hooks["partition"],
+            place=place,
+            cuts=cuts,
         )
         self.sink = self._sorter.buffer
-
-    def _placement(self) -> dict[str, Any]:
-        partitioner = self._step.code.partitioner
-        chosen: dict[str, Any] = {name: self._step.hooks[name] for name in ("group", "partition")}
-        if isinstance(partitioner, HashPartitioner):
-            chosen["place"] = partitioner.placer(self._config.buckets)
-        elif isinstance(partitioner, RangePartitioner):
-            chosen["cuts"] = partitioner.encoded_cuts() or list(self._config.cuts)
-        return chosen
 
     def write(self, writer: BucketWriter) -> tuple[bytes, bytes]:
         """Return the buckets' loads and their heaviest keys, packed."""
@@ -57,7 +55,8 @@ class Shuffler:
         with self._step.at_work():
             for own_bucket, run in self._sorter.runs():
                 bucket = self._config.first_bucket + own_bucket
-                writer.write_run(bucket, _weighed(run, census := Census()))
+                census = Census()
+                writer.write_run(bucket, _weighed(run, census))
                 loads[bucket], heaviest = census.finish()
                 heavy_keys += [placement.HeavyKey(load, bucket, key) for load, key in heaviest]
             if self._check:

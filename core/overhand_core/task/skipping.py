@@ -8,102 +8,80 @@ import contextlib
 import json
 import traceback
 from collections.abc import Callable
-from typing import Any, BinaryIO, Self
+from dataclasses import dataclass
+from typing import Any, BinaryIO
 
 from overhand_core.api.helpers import running_context
+from overhand_core.api.job import Context
 from overhand_core.errors import Error
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import jsonable
-from overhand_core.kernel import Holding
+from overhand_core.kernel import Holding, Sink
 from overhand_core.plan.outcome import MOST_NAMED
-from overhand_core.steps.base import Enough
-from overhand_core.steps.copying import copied_by_encoding
 
-from .activity import Place
-from .running_step import RunningStep
+from .activity import Activity, Where
 
 _LONGEST_WARNING = 300
 
 
+@dataclass
 class Skipper:
-    """Without a `path` for the records, it passes over any number quietly, as a sample should."""
+    """The bad records of one step in one attempt."""
 
-    def __init__(
-        self,
-        step: RunningStep,
-        path: str | None,
-        checks_keys: bool,
-        known_bad: dict[int, str] | None,
-        check_state: Callable[[], object],
-    ) -> None:
-        """`known_bad` are the `failed` of a run before this one."""
-        self._step, self._path, self._checks_keys = step, path, checks_keys
-        self._known_bad, self._check_state = known_bad, check_state
-        self.records = 0  # that it has been given
-        self.failed: dict[int, str] = {}  # by their number, the problem of those whose call raised
-        self._next_sample = 1
-        self.named: list[str] = []  # the first few
-        self.file: OutputFile | None = None  # once it is closed, if any record was skipped
-        self._files = contextlib.ExitStack()
+    limit: int  # for the whole job. The master adds up the tasks' shares.
+    label: str  # the step's
+    context: Context
+    activity: Activity
+    path: str | None  # for the records. With none, any number are skipped, as suits a sample.
+    files: contextlib.ExitStack  # which closes that file
+    checks_keys: bool  # whether the step's pairs go to a shuffle
+    known_bad: dict[int, str] | None  # `failed` of the run before, if this is the second
+    check_state: Callable[[], object]
+
+    def __post_init__(self) -> None:
+        self.records = self.skipped = 0  # `records` counts all that the step has been given.
+        self.failed: dict[int, str] = {}  # the problem of each whose call raised, by its number
+        self.warnings: list[str] = []  # on the first few
+        self._next_state_check = 1
         self._file: BinaryIO | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    def closed_file(self) -> OutputFile | None:
+        if not (self.path and self._file):
+            return None
+        return OutputFile(commit.SKIPPED_FILE, self.path, filesystem.describe(self.path).size)
 
-    def __exit__(self, *details: Any) -> None:
-        self._files.__exit__(*details)
-        if self._path and self._file and details[0] in (None, Enough):
-            size = filesystem.describe(self._path).size
-            self.file = OutputFile(commit.SKIPPED_FILE, self._path, size)
-
-    def skip(self, where: Place, record: Any, problem: str) -> bool:
-        """Return False if the job may skip no more. The master adds up the tasks' shares."""
-        tally = self._step.tally
-        if not self._path:
-            return True
-        if tally["skipped_records"] == self._step.config.settings.skip_bad_records:
-            return False
-        tally["skipped_records"] += 1
-        place = where() or self._step.code.label
-        if len(self.named) < MOST_NAMED:
+    def skip(self, error: Exception, where: Where, record: Any, problem: str = "") -> None:
+        """Raise the error if the job may skip no more. `problem` says it in one line."""
+        if not self.path:
+            return
+        if self.skipped == self.limit:
+            error.add_note(
+                f"That is one more bad record than skip_bad_records={self.limit} allows."
+            )
+            raise error
+        self.skipped += 1
+        place, problem = where() or self.label, problem or _one_line(error)
+        if self.skipped <= MOST_NAMED:
             text = f"{place}: {problem[:_LONGEST_WARNING]}"
-            self.named.append(text.encode(errors="backslashreplace").decode())
-        self._file = self._file or self._files.enter_context(filesystem.open_write(self._path))
+            self.warnings.append(text.encode(errors="backslashreplace").decode())
+        self._file = self._file or self.files.enter_context(filesystem.open_write(self.path))
         line = json.dumps(
-            {"input": place, "error": problem, "record": _kept(record)}, ensure_ascii=False
+            {"input": place, "error": problem, "record": _as_json(record)}, ensure_ascii=False
         )
         self._file.write(line.encode(errors="backslashreplace") + b"\n")
+
+    def skips_next(self, record: Any) -> bool:
+        """Count a record, and skip it if it failed in the run before."""
+        self.records += 1
+        if not (self.known_bad and self.records in self.known_bad):
+            return False
+        self.skip(Error(self.known_bad[self.records]), self.activity.origin(), record)
         return True
 
-    def one_too_many(self, error: Exception) -> Exception:
-        limit = self._step.config.settings.skip_bad_records
-        error.add_note(f"That is one more bad record than skip_bad_records={limit} allows.")
-        return error
-
-    def next_is_known_bad(self) -> Error | None:
-        self.records += 1
-        problem = self._known_bad and self._known_bad.get(self.records)
-        return Error(problem) if problem else None
-
-    def error_of_next(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
-        """As `error_of`, for a call that is given one record."""
-        if known := self.next_is_known_bad():
-            return known
-        if error := self.error_of(call, *arguments):
-            self.note_failure(self.records, error)
-        if self.records >= self._next_sample:
-            self.sample_state()
-        return error
-
-    def sample_state(self) -> None:
-        """Ever more seldom. A buffer that ends as empty as it began shows only on the way."""
-        if self.records >= self._next_sample:
-            self._next_sample = self.records * 8 + 1
-            self._check_state()
-
-    def note_failure(self, number: int, error: Exception) -> None:
-        if self._known_bad is not None:
+    def skip_failed(self, number: int, error: Exception, where: Where, record: Any) -> None:
+        """Skip a record whose call has raised, and so may have changed the state."""
+        if self.known_bad is not None:
             error.add_note(
                 "This record cannot be skipped: it fails only once an earlier bad one is left out, "
                 "so the fault lies in state that the function keeps. Check each record before it "
@@ -111,22 +89,24 @@ class Skipper:
             )
             raise error
         if not self.failed:
-            self._check_state()
+            self.check_state()
         self.failed[number] = _one_line(error)
+        self.skip(error, where, record)
 
-    @staticmethod
-    def is_a_records_fault(error: BaseException) -> bool:
-        is_the_workers = isinstance(error, MemoryError | ModuleNotFoundError)
-        return isinstance(error, Exception) and not is_the_workers
+    def check_state_if_due(self) -> None:
+        """The checks grow ever rarer. A buffer that is filled and emptied shows only on the way."""
+        if self.records >= self._next_state_check:
+            self._next_state_check = self.records * 8 + 1
+            self.check_state()
 
     def error_of(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
-        """If the call fails by a record's fault, what it has counted is undone."""
-        context = running_context() or self._step.context
+        """Make a call. If a record causes it to fail, undo what it counted and return the error."""
+        context = running_context() or self.context
         counts, context.counts = context.counts, {}
         try:
             call(*arguments)
         except Exception as error:
-            if not self.is_a_records_fault(error):
+            if not is_skippable(error):
                 raise
             return error
         finally:
@@ -136,26 +116,31 @@ class Skipper:
                 counts[name] = counts.get(name, 0) + amount
         return None
 
-    def give_up(self, error: Exception, origin: Callable[[], Place], record: Any) -> None:
-        if not self.skip(origin(), record, _one_line(error)):
-            raise self.one_too_many(error)
-
     def guarded(
-        self, mapper: Callable[[Any, Any], Any] | None, origin: Callable[[], Place]
+        self, hook: Callable[[Any, Any], Any] | None, sink: Sink, held: Holding
     ) -> Callable[[Any, Any], Any]:
-        """A `map` that holds a record's pairs and counts back until the record is through."""
+        """A `map` that gives all of a record's pairs or, if the record is bad, none.
 
-        held = Holding(copied_by_encoding, self._checks_keys)
+        It has `sink` map the record with `hook`. That sink is `held`, or else fills it.
+        """
 
         def guarded_map(key: Any, value: Any) -> Any:
-            error = self.error_of_next(held.map, mapper, [key], [value])
+            if self.skips_next(value):
+                return None
+            error = self.error_of(sink.map, hook, [key], [value])
             pairs = held.release()
-            if not error:
-                return pairs
-            self.give_up(error, origin, value)
-            return None
+            if error:
+                self.skip_failed(self.records, error, self.activity.origin(), value)
+            if self.records >= self._next_state_check:  # This spares most records a call.
+                self.check_state_if_due()
+            return None if error else pairs
 
         return guarded_map
+
+
+def is_skippable(error: Exception) -> bool:
+    """Whether a record may be at fault, as opposed to the worker."""
+    return not isinstance(error, MemoryError | ModuleNotFoundError)
 
 
 def _one_line(error: Exception) -> str:
@@ -166,7 +151,7 @@ def _one_line(error: Exception) -> str:
     return "".join(text.format_exception_only()).strip()
 
 
-def _kept(record: Any) -> Any:
+def _as_json(record: Any) -> Any:
     if isinstance(record, bytes):
         return record.decode(errors="backslashreplace")
     try:

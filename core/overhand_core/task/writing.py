@@ -17,6 +17,7 @@ from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import field_text
 from overhand_core.kernel import Keying, Merger, Sink, Unpairing
 from overhand_core.plan.results import PartFiles
+from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 from overhand_core.steps.part_style import PartStyle
@@ -28,15 +29,18 @@ _OUR_NAMES = re.compile(rf"{commit.MARKER}|{commit.SKIPPED}|part-(\w-)?\d{{5,}}.
 
 
 class PartWriter:
-    """An attempt's own files, whose paths start with `prefix`. Only a winner's files are used."""
+    """An attempt's own files for one output. Only the files of a winning attempt are used."""
 
-    def __init__(self, style: PartStyle, prefix: str, activity: Activity) -> None:
-        self._style, self._prefix, self._activity = style, prefix, activity
+    def __init__(
+        self, style: PartStyle, folder: str, attempt: AttemptId, output: int, activity: Activity
+    ) -> None:
+        self._style, self._output, self._activity = style, output, activity
+        self._prefix = f"{folder}/{attempt}.{output}"
         self._files: list[OutputFile] = []
-        self._schemas: dict[bytes, None] = {}
+        self._schemas: dict[bytes, None] = {}  # as a set that keeps its order
 
-    def result(self, output: int) -> PartFiles:
-        return PartFiles(output, tuple(self._files), tuple(filter(None, self._schemas)))
+    def result(self) -> PartFiles:
+        return PartFiles(self._output, tuple(self._files), tuple(filter(None, self._schemas)))
 
     @contextlib.contextmanager
     def one_file(self, name: str) -> Iterator[Sink]:
@@ -51,7 +55,7 @@ class PartWriter:
     def by_folder(
         self, name: str, folder_of: Callable[[Any, Any], Any], scratch: Scratch
     ) -> Iterator[Sink]:
-        """Sorts the pairs by folder first, so that only one file is ever open."""
+        """A sink that sorts its pairs by folder first, so that only one file is ever open."""
         sorter = Sorter(scratch, 1)
         checked: dict[Any, str] = {}
 
@@ -59,12 +63,7 @@ class PartWriter:
             answer = folder_of(*pair)
             folder = checked.get(answer) if isinstance(answer, str) else None
             if folder is None:
-                folder = checked[answer] = _checked_folder(answer, *pair)
-                if not folder and self._style.needs_folders:
-                    raise Error(
-                        f"folder returned {short(answer)} for the pair {short(pair)}. With "
-                        'overwrite="partitions", every pair needs a folder.'
-                    )
+                folder = checked[answer] = _checked_folder(answer, pair, self._style)
             return folder
 
         def write(folder: str, pairs: Sequence[tuple[Any, Any]]) -> None:
@@ -73,7 +72,8 @@ class PartWriter:
 
         # The errors are explained by the step that gave the pair.
         keying = Keying(sorter.buffer, lambda error, pair: None, folder_for, None)
-        yield (routing := Unpairing(keying, lambda error, value: None))
+        routing = Unpairing(keying, lambda error, value: None)
+        yield routing
         for _, run in sorter.runs():
             # `write` gives no pairs, so nothing reaches this sink.
             Merger([(block for block, _ in run)], scratch.folder).reduce(write, routing)
@@ -81,7 +81,7 @@ class PartWriter:
     def conform(self, files: Sequence[OutputFile], schemas: Sequence[bytes]) -> None:
         """Write again those of the files whose columns differ from the others'."""
         for file in files:
-            self._activity.batches += 1
+            self._activity.ticks += 1
             rewrite = functools.partial(self._new_file, file.name)
             with (
                 filesystem.open_read(file.path) as stored,
@@ -100,14 +100,11 @@ class PartWriter:
             # What is not the user's output is Records, which a later stage or job knows by digest.
             digesting = None if self._style.has_folders else Digesting(file)
             yield cast(BinaryIO, digesting or file)
-        size, digest = (
-            filesystem.describe(path).size,
-            digesting.hash.hexdigest() if digesting else "",
-        )
-        self._files.append(OutputFile(name, path, size, digest=digest))
+        digest = digesting.hash.hexdigest() if digesting else ""
+        self._files.append(OutputFile(name, path, filesystem.describe(path).size, digest=digest))
 
 
-def _checked_folder(answer: Any, key: Any, value: Any) -> str:
+def _checked_folder(answer: Any, pair: tuple[Any, Any], style: PartStyle) -> str:
     given = field_text(answer) if isinstance(answer, int | date | Enum | None) else answer
     problem = "A folder's name is a str or a Path."
     if isinstance(given, str | os.PathLike):
@@ -122,6 +119,8 @@ def _checked_folder(answer: Any, key: Any, value: Any) -> str:
             problem = "That is too long for a folder's name."
         elif any(map(_OUR_NAMES.fullmatch, names)):
             problem = "Overhand uses that name itself."
+        elif folder == "." and style.needs_folders:
+            problem = 'With overwrite="partitions", every pair needs a folder.'
         else:
             return "" if folder == "." else folder
-    raise Error(f"folder returned {short(answer)} for the pair {short((key, value))}. {problem}")
+    raise Error(f"folder returned {short(answer)} for the pair {short(pair)}. {problem}")

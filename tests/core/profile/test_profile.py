@@ -141,7 +141,8 @@ def test_inline_on_another_thread_leaves_the_process_as_it_was(out):
         names = {thread.name for thread in threading.enumerate()}
         return sys.getswitchinterval(), random.getstate(), "overhand-profile" in names
 
-    before, pipeline = state(), overhand.Client("inline").from_items(range(6)).map(blocks)
+    pipeline = overhand.Client("inline").from_items(range(6)).map(blocks)  # This draws its seed.
+    before = state()
     with ThreadPoolExecutor() as pool, mock.patch("time.sleep", wraps=time.sleep) as sleep:
         result = pool.submit(pipeline.write, out).result()
     assert "time.sleep(0.05)" in hottest(result)

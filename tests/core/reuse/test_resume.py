@@ -161,7 +161,7 @@ def test_a_slow_task_stops_now_and_then_so_that_an_interruption_loses_little(led
         return number
 
     monkeypatch.setattr(shedding, "_SECONDS_WORTH_KEEPING", 0)
-    monkeypatch.setattr(shedding, "_MOST_SHARE_FOR_TOLLS", 1)
+    monkeypatch.setattr(shedding, "_LARGEST_OVERHEAD", 1)
     numbers = overhand.Client("inline").from_items(range(200))
     with pytest.raises(KeyboardInterrupt) as raised:
         list(numbers.map(interrupted))

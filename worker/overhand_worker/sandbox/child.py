@@ -153,7 +153,7 @@ class _TaskProcess:
                 self._program = load(bundle_path, os.path.dirname(assignment.scratch))
                 gc.freeze()
             attempt = Attempt(assignment, self._program)
-            self._sampler.follow(attempt.observed)
+            self._sampler.follow(attempt)
             try:
                 if any(step.enters is not None for step in assignment.config.steps):
                     signal.signal(signal.SIGUSR1, self._interrupt)

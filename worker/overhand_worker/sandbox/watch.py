@@ -16,7 +16,7 @@ class Watch:
         self.moved_at = time.monotonic()
         self._mark: object = None
         self._reading_mark = 0
-        self._next_close_look = 0.0
+        self._next_reading_check = 0.0
 
     def shed(self, attempt: AttemptId) -> None:
         if attempt == self._id:
@@ -28,15 +28,17 @@ class Watch:
 
     def update(self, is_held: bool) -> ProgressUpdate | None:
         self._activity.is_held = is_held
-        (fraction, backlog), has_moved = self._shedder.look(), self._has_moved()
+        fraction, backlog = self._shedder.poll()
+        has_moved = self._has_moved()
         update = ProgressUpdate(fraction or self._activity.fraction, backlog, has_moved)
         return update if has_moved or backlog else None
 
     def _has_moved(self) -> bool:
+        """The slow check, of whether a hook reads its values, is made only now and then."""
         mark, now = self._activity.mark(), time.monotonic()
-        if mark == self._mark and now < self._next_close_look:
+        if mark == self._mark and now < self._next_reading_check:
             return False
-        self._next_close_look = now + self._timeout / 4
+        self._next_reading_check = now + self._timeout / 4
         if mark == self._mark:
             before, self._reading_mark = self._reading_mark, self._activity.reading_mark()
             if before == self._reading_mark:

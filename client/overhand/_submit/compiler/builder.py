@@ -139,7 +139,7 @@ class GraphBuilder:
         and then draws the same numbers whatever comes after it.
         """
         steps = (self.steps[number].code for branch in branches for number in branch.stage.steps)
-        if any(step.holds_generator and not step.calls_apart for step in steps):
+        if any(step.holds_generator and not step.is_concurrent for step in steps):
             return self.kept(branches, call)
         return branches
 

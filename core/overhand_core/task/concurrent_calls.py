@@ -1,10 +1,11 @@
 """Making many calls of a step's function at once, and passing on what they give in order."""
 
+import contextlib
 import contextvars
 import inspect
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,139 +14,129 @@ from overhand_core.api import helpers
 from overhand_core.api.job import Context
 from overhand_core.code.lasting import Lasting
 from overhand_core.kernel import CallSink, Sink
+from overhand_core.steps.base import Enough
 from overhand_core.steps.copying import copied_wholly
 from overhand_core.steps.items import CALLS, Calling, is_async
 
-from .activity import Activity, Boundary, Place
+from .activity import Boundary, Where
 from .running_step import RunningStep
-from .skipping import Skipper
+from .skipping import is_skippable
 
 # Results wait for the calls before them. This many may, for each call that is allowed at once.
 _WAITING_FOR_EACH_CALL, _FEWEST_WAITING = 32, 256
-_SECONDS_BETWEEN_LOOKS = 0.1
+_POLL_SECONDS = 0.1
 
 
 @dataclass(slots=True)
-class _Call:
+class _PendingCall:
     item: Any
-    place: Place
+    where: Where
     context: Context  # its own, so that no other thread counts in it
-    boundary: Boundary | None  # if it is the first call since that
+    boundary: Boundary | None  # the task's latest, if no other call has been made since then
     future: Future[None] | None = None
     made: list[Any] | None = None
     error: BaseException | None = None
     has_ended: bool = False
 
 
-class Caller:
-    """Fill `sink`, call `finish`, and then `close` whatever happens.
+class ConcurrentCalls:
+    """Has the attempt's share of the calls in progress, on threads or on the event loop."""
 
-    `copied` keeps an item as it is at that moment, and `explain` is as for any step.
-    """
+    _running = 0
+    _has_failed = False  # If so, the calls that follow would be made for nothing.
+    _counts_seen = 0
+    _latest_boundary: Boundary | None = None
 
-    def __init__(
-        self,
-        step: RunningStep,
-        out: Sink,
-        copied: Callable[[Any], Any],
-        explain: Callable[[BaseException, Any], object],
-        skipper: Skipper | None,
-        activity: Activity,
-        lasting: Lasting,
-    ) -> None:
+    def __init__(self, step: RunningStep, out: Sink, lasting: Lasting) -> None:
         assert isinstance(step.code, Calling)
-        self._step, self._code, self._out = step, step.code, out
-        self._copied, self._explain, self._skipper = copied, explain, skipper
-        self._activity, self._lasting = activity, lasting
+        self._step, self._code, self._activity = step, step.code, step.activity
+        self._out, self._lasting = out, lasting
         self._limit = step.shares.get(CALLS, 1)
         self._most_calls = max(_WAITING_FOR_EACH_CALL * self._limit, _FEWEST_WAITING)
-        self._threads = None if is_async(step.code.function) else ThreadPoolExecutor(self._limit)
-        self._calls: deque[_Call] = deque()  # not yet passed on
-        self._running = 0
-        self._has_failed = False  # If so, the calls that follow would be made for nothing.
+        self._is_async = is_async(step.code.function)
+        self._threads = ThreadPoolExecutor(self._limit)  # It starts none until it is given a call.
+        self._calls: deque[_PendingCall] = deque()  # not yet passed on
         self._ending = threading.Condition()
-        self._signs_of_life = 0
-        self._latest_boundary: Boundary | None = None
-        self.sink = CallSink(self._take)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Sink]:
+        try:
+            yield CallSink(self._take)
+            self._pass_on_until(lambda: not self._calls)
+        except Enough:  # Threads cannot be stopped, and would add to the next task's calls.
+            self._threads.shutdown(cancel_futures=True)
+            raise
+        finally:
+            for call in self._calls:
+                if call.future:
+                    call.future.cancel()
+            self._threads.shutdown(wait=False)
 
     def _take(self, _: Any, item: Any) -> None:
         context = replace(self._step.context, counts={}, count_calls=0)
         boundary = self._activity.boundary
         first_since = None if boundary is self._latest_boundary else boundary
         self._latest_boundary = boundary
-        call = _Call(self._copied(item), self._activity.origin(), context, first_since)
+        item = self._step.copy_item(item)
+        call = _PendingCall(item, self._activity.origin(), context, first_since)
         self._pass_on_until(self._has_room)
         with self._ending:
             self._running += 1
         self._calls.append(call)
         surroundings = contextvars.copy_context()
         surroundings.run(helpers.serve_from_here, context)
-        if self._threads:
-            call.future = self._threads.submit(surroundings.run, self._call, call)
-        else:
+        if self._is_async:
             call.future = surroundings.run(self._lasting.loop().start, self._await(call))
+        else:
+            call.future = self._threads.submit(surroundings.run, self._call, call)
 
     def _has_room(self) -> bool:
         is_free = self._running < self._limit and len(self._calls) < self._most_calls
         return is_free and not (self._has_failed or self._activity.is_held)
 
-    def finish(self) -> None:
-        self._pass_on_until(lambda: not self._calls)
-
-    def wind_down(self) -> None:
-        """In place of `finish`. Threads cannot be stopped, and would add to the next task's."""
-        if self._threads:
-            self._threads.shutdown(cancel_futures=True)
-
-    def close(self) -> None:
-        for call in self._calls:
-            if call.future:
-                call.future.cancel()
-        if self._threads:
-            self._threads.shutdown(wait=False)
-
     def _pass_on_until(self, is_time: Callable[[], bool]) -> None:
         while True:
             with self._ending:
-                if not (is_ready := bool(self._calls) and self._calls[0].has_ended):
+                if not (self._calls and self._calls[0].has_ended):
                     if is_time():
                         return
-                    has_heard = self._ending.wait(_SECONDS_BETWEEN_LOOKS)
-            if is_ready:
-                self._pass_on(self._calls.popleft())
-            elif not has_heard:
-                self._look_for_life()
+                    if not self._ending.wait(_POLL_SECONDS):
+                        self._show_life()
+                    continue
+            self._pass_on(self._calls.popleft())
 
-    def _look_for_life(self) -> None:
+    def _show_life(self) -> None:
         """A slow call that counts is not stuck, and nor is one that is not allowed to start."""
-        signs = sum(call.context.count_calls for call in self._calls)
-        self._activity.batches += signs != self._signs_of_life or self._activity.is_held
-        self._signs_of_life = signs
+        counts = sum(call.context.count_calls for call in self._calls)
+        if counts != self._counts_seen or self._activity.is_held:
+            self._activity.ticks += 1
+        self._counts_seen = counts
 
-    def _pass_on(self, call: _Call) -> None:
+    def _pass_on(self, call: _PendingCall) -> None:
         def explain(error: BaseException) -> None:
-            if place := call.place():
+            if place := call.where():
                 error.add_note(f"Input:  {place}")
 
-        with self._activity.reading(lambda: call.place), self._step.at_work(explain):
+        with self._activity.reading(lambda: call.where), self._step.at_work(explain):
             if call.error:
-                self._give_up(call, call.error)
+                self._skip_or_raise(call, call.error)
                 return
             for name, amount in (call.context.counts or {}).items():
                 self._step.context.count(name, amount)
             self._out.map(None, None, call.made or [])
 
-    def _give_up(self, call: _Call, error: BaseException) -> None:
-        self._explain(error, call.item)
-        if not (self._skipper and self._skipper.is_a_records_fault(error)):
-            self._activity.before_failed_call = call.boundary
+    def _skip_or_raise(self, call: _PendingCall, error: BaseException) -> None:
+        step = self._step
+        step.explain_item(error, call.item)
+        if step.skipper and isinstance(error, Exception) and is_skippable(error):
+            step.skipper.skip(error, call.where, call.item)
+        else:
+            step.has_failed_call, self._activity.boundary = True, call.boundary
             raise error
-        assert isinstance(error, Exception)
-        self._skipper.give_up(error, lambda: call.place, call.item)
 
     # The rest runs on a thread of the pool, or on the event loop.
 
-    def _call(self, call: _Call) -> None:
+    def _call(self, call: _PendingCall) -> None:
         try:
             result = self._code.function(call.item)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):  # from a lambda, say
@@ -155,7 +146,7 @@ class Caller:
             call.error = error
         self._end(call)
 
-    async def _await(self, call: _Call) -> None:
+    async def _await(self, call: _PendingCall) -> None:
         try:
             result = await _awaited(self._code.function(call.item))
             call.made = self._code.items_from(call.item, result)
@@ -163,12 +154,13 @@ class Caller:
             call.error = error
         self._end(call)
 
-    def _end(self, call: _Call) -> None:
+    def _end(self, call: _PendingCall) -> None:
         with self._ending:
             call.has_ended = True
             self._running -= 1
-            self._has_failed |= call.error is not None and not self._skipper
-            self._activity.batches += 1
+            if call.error and not self._step.skipper:
+                self._has_failed = True
+            self._activity.ticks += 1
             self._ending.notify()
 
 

@@ -1,0 +1,65 @@
+"""Running a step of a pipeline, in whichever way it takes its items."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from overhand_core.code.lasting import Lasting
+from overhand_core.kernel import CallSink, Holding, Merger, Sink, encode_values
+from overhand_core.shuffle.scratch import Scratch
+from overhand_core.shuffle.sorting import Sorter
+from overhand_core.steps.base import Enough
+from overhand_core.steps.copying import copied_wholly
+
+from .batching import Batcher
+from .concurrent_calls import ConcurrentCalls
+from .running_step import RunningStep
+from .skipping import Skipper
+
+
+@contextlib.contextmanager
+def item_sink(step: RunningStep, out: Sink, lasting: Lasting) -> Iterator[Sink]:
+    """A sink for the step's items. Leaving the block passes on any that are still held."""
+    code = step.code
+    if code.is_concurrent:
+        with ConcurrentCalls(step, out, lasting).open() as sink:
+            yield sink
+    elif code.batch_size:
+        batcher = Batcher(step, out)
+        yield batcher.sink
+        batcher.flush()
+    elif step.skipper and code.may_skip_items:
+        yield _skipping_sink(step, step.skipper, out)
+    else:
+        try:
+            yield code.sink(out, step.explain_item)
+        except Enough:
+            if not code.stops_early:  # A later step raised it, and will catch it.
+                raise
+
+
+def _skipping_sink(step: RunningStep, skipper: Skipper, out: Sink) -> Sink:
+    """Holds back what comes of an item until the step has finished with that item."""
+    code = step.code
+    keep = copied_wholly if code.may_reuse_objects else lambda item: item
+    # What the shuffle would refuse must fail while it can be skipped.
+    held = Holding(_checked if code.has_key else keep, code.has_key)
+    step.activity.watch((step.config.step, "held"), held)
+    pairs_from = skipper.guarded(None, code.sink(held, step.explain_item), held)
+    return CallSink(lambda _, item: out.extend("", pairs_from(None, item)))
+
+
+def _checked(item: Any) -> Any:
+    encode_values([item])
+    return item
+
+
+@contextlib.contextmanager
+def grouped_here(step: RunningStep, scratch: Scratch) -> Iterator[Sink]:
+    """A sink that stands in for a shuffle, for pairs whose keys no other task has."""
+    sorter = Sorter(scratch, 1, group=step.hooks["group"])
+    yield sorter.buffer
+    for _, run in sorter.runs():
+        merger = Merger([(block for block, _ in run)], scratch.folder)
+        with step.merging(merger, "reduce"):
+            merger.reduce(step.hooks["reduce"], step.out)
