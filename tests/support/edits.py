@@ -1,4 +1,4 @@
-"""Two versions of a program in one text, where each «one|other» is an edit."""
+"""Two versions of a program in one text, where each «before|after» is an edit."""
 
 
 def version(files, side):

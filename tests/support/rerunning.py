@@ -11,9 +11,14 @@ from pathlib import Path
 
 
 class Rerunner:
-    def __init__(self, **variables):
+    def __init__(self, cluster=None, **variables):
+        """The scripts share `cluster`, a LocalCluster, and each uses it as if it were its own."""
+        arguments = []
+        if cluster:
+            variables["OVERHAND_CLUSTER"] = str(cluster.connection_file)
+            arguments.append(str(cluster.workers[0].pid))
         self._server = subprocess.Popen(
-            [sys.executable, "-B", __file__],
+            [sys.executable, "-B", __file__, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | variables,
@@ -37,9 +42,21 @@ class Rerunner:
 
 def _run(folder, *arguments):
     os.chdir(folder)
-    os.environ["XDG_CACHE_HOME"] = f"{folder}/.cache"
     sys.path[0], sys.argv = folder, ["job.py", *arguments]
     runpy.run_path(f"{folder}/job.py", run_name="__main__")
+
+
+def _treat_the_cluster_as_local(worker_pid):
+    """Tasks then have the script's folder and environment, with no new cluster for each script."""
+    import psutil
+
+    import overhand._cluster.client  # noqa: F401
+    from overhand._cluster.locators import FileLocator
+    from overhand_core.code.process_settings import ProcessSettings
+
+    variables = psutil.Process(worker_pid).environ()
+    at_start = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+    FileLocator.process_settings = lambda _: ProcessSettings.since([at_start])
 
 
 def _serve():
@@ -68,4 +85,6 @@ def _serve():
 
 
 if __name__ == "__main__":
+    if sys.argv[1:]:
+        _treat_the_cluster_as_local(int(sys.argv[1]))
     _serve()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from overhand_core.kernel import Merger, Sink
 from overhand_core.plan.results import Backlog, Remainder
-from overhand_core.plan.tasks import Task
+from overhand_core.plan.tasks import Span, Task
 
 NO_LIMIT = 1 << 62  # as a number of records
 SECONDS_TO_COUNT_THE_REST = 0.1  # after a stop
@@ -61,12 +61,16 @@ class Shedder:
 
     _estimate: Callable[[], Estimate] | None = None
     _loop: Sink | Merger | None = None  # the kernel's object that goes through the records
-    _is_asked = _is_slow = False
+    _is_asked = False
+    _last_record_at = 0.0
     _seconds_to_start = 0.0  # until the first records were done
     _pace = 0.0  # seconds for each record of late, once that is known
 
     def __init__(self, task: Task, seconds_to_fetch: float) -> None:
         self.span, self._sheds_often = task.span, task.sheds_often
+        # A piece may fail before its pace is known. So that it keeps its work even then, it is
+        # taken to be slow, as its task was, until one record proves quick.
+        self._is_slow = task.span != Span()
         self._started = time.monotonic() - seconds_to_fetch
         self._moves: deque[_Move] = deque(maxlen=3)
         self._lock = threading.RLock()
@@ -103,6 +107,10 @@ class Shedder:
                 if self.can_stop():
                     return 0
                 self.can_stop, self.has_refused = None, True
+        if self._is_slow and not self._pace:
+            now = time.monotonic()
+            self._is_slow = now - self._last_record_at >= self.slow_seconds
+            self._last_record_at = now
         is_slow = self._is_slow and self.can_stop
         if self.between_records:
             self.between_records(place if is_slow else None)
@@ -137,9 +145,10 @@ class Shedder:
         if not self.can_stop:
             return share_done, None
         self._pace = self._recent_pace(now)
-        was_slow, self._is_slow = self._is_slow, self._pace >= self.slow_seconds
-        if self._is_slow and not was_slow:
-            self._set_pausing(True)  # so that the rest of the batch in hand goes one by one
+        if self._pace:
+            was_slow, self._is_slow = self._is_slow, self._pace >= self.slow_seconds
+            if self._is_slow and not was_slow:
+                self._set_pausing(True)  # so that the rest of the batch in hand goes one by one
         backlog = self._backlog(estimate)
         worth_keeping = max(_SECONDS_WORTH_KEEPING, self._overhead(estimate) / _LARGEST_OVERHEAD)
         if backlog and self._sheds_often and now - self._started >= worth_keeping:

@@ -1,5 +1,6 @@
 """The work that is kept: what it serves, its bounds, and its damage."""
 
+import functools
 import os
 import random
 import shutil
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 
 import overhand
-from overhand import Pairs, RangePartitioner, descending
+from overhand import JobFailed, Pairs, RangePartitioner, descending
 from overhand_core.files.descriptions import InputFile
 from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.plan.splits import plan_steady_splits
@@ -21,15 +22,15 @@ from support.tools import command, contents, wait_until
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    return Ledger(tmp_path / "calls")
+def kept(solo, solo_cache):
+    """The folder in which `solo` keeps its work, emptied."""
+    shutil.rmtree(solo_cache / "overhand", ignore_errors=True)
+    return solo_cache / "overhand/kept"
 
 
 @pytest.fixture
-def kept(tmp_path, monkeypatch):
-    """The folder of this test's inline jobs."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/overhand/kept"
+def reusing(solo, kept):
+    return functools.partial(solo.run, reuse=True)
 
 
 @pytest.fixture
@@ -68,10 +69,6 @@ class Backwards(Totals):
 
 class Unreduced(Totals):
     reducers = 0
-
-
-def reusing(job, given, output=None, **settings):
-    return overhand.run(job, given, output, inline=True, reuse=True, **settings)
 
 
 @pytest.mark.parametrize("job", [Totals, Backwards, Unreduced])
@@ -125,18 +122,31 @@ class SortsLines(overhand.Job):
         yield line, None
 
 
-class Indexed(Unreduced):
-    def key(self, word):
-        return word, vars(self.task)["index"]
+# It is a script, since `vars` makes every definition and path of its module count.
+TELLING = """
+import json, random, sys, overhand
 
+class Indexed(overhand.Job):
+    reducers = 0
 
-class Drawing(Unreduced):
-    def __init__(self, ledger):
-        self.ledger, self.generator = ledger, random.Random(7)
+    def map(self, _, line):
+        yield line, vars(self.task)["index"]
 
-    def key(self, word):
-        return word, self.generator.random()
+class Drawing(overhand.Job):
+    reducers = 0
 
+    def __init__(self):
+        self.generator = random.Random(7)
+
+    def map(self, _, line):
+        yield line, self.generator.random()
+
+class Counting(overhand.Job):
+    reducers = 0
+
+    def map(self, _, line):
+        self.count("lines")
+        yield line, 1
 
 class Shares(overhand.Job):
     reducers = 0
@@ -144,31 +154,28 @@ class Shares(overhand.Job):
     def map(self, key, amount):
         yield key, amount / self.counters["lines"]
 
-
-JOBS_THAT_CAN_TELL = {
-    "index": Indexed,
-    "generator": Drawing,
-    "counters": lambda ledger: overhand.chain(Unreduced(ledger), Shares()),
-}
+if __name__ == "__main__":
+    result = overhand.run(%s, "in", reuse=True)
+    print(json.dumps([list(result), result.counters["reused_tasks"]]))
+"""
 
 
-@pytest.mark.parametrize("name", JOBS_THAT_CAN_TELL)
-def test_a_task_that_can_tell_that_a_file_came_before_it_runs_again(name, kept, days, ledger):
-    job = JOBS_THAT_CAN_TELL[name]
-    reusing(job(ledger), folder := days("b", "c"))
-    assert reusing(job(ledger), folder).counters["reused_tasks"] >= 2
-    after = list(reusing(job(ledger), days("a")))
+@pytest.mark.parametrize("job", ["Indexed()", "Drawing()", "overhand.chain(Counting(), Shares())"])
+def test_a_task_that_can_tell_that_a_file_came_before_it_runs_again(job, rerunner, kept, tmp_path):
+    rerunner.run(tmp_path, {"job.py": TELLING % job, "in/b": "b", "in/c": "c"})
+    assert rerunner.run(tmp_path, {})[1] >= 2
+    after, _ = rerunner.run(tmp_path, {"in/a": "a"})
     shutil.rmtree(kept)
-    assert after == list(reusing(job(ledger), folder))
+    assert rerunner.run(tmp_path, {}) == [after, 0]
 
 
-def test_no_task_stands_in_for_its_twin(kept, days):
-    folder, inline = days("a"), overhand.Client("inline")
-    tokens = inline.read([folder / "a", folder / "a"]).map(lambda _: os.urandom(8))
+def test_no_task_stands_in_for_its_twin(solo, days):
+    folder = days("a")
+    tokens = solo.read([folder / "a", folder / "a"]).map(lambda _: os.urandom(8))
     assert len(set(tokens.with_settings(reuse=True))) == 4
 
 
-def test_a_file_is_known_by_more_than_its_size_and_time(kept, write, ledger):
+def test_a_file_is_known_by_more_than_its_size_and_time(reusing, write, ledger):
     before = write("a", "x 1\n").stat()
     reusing(Totals(ledger), path := write("a", "x 1\n"))
     os.utime(write("a", "x 2\n"), ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -187,12 +194,12 @@ def test_data_in_memory_and_earlier_results_are_known_by_their_contents(client, 
     assert (run("x 2"), len(ledger.take())) == ([("x", 4)], 2)
 
 
-def test_skipped_records_are_reused_too(kept, write, ledger, tmp_path):
+def test_skipped_records_are_reused_too(reusing, write, ledger, tmp_path):
     path = write("a", "x 1\nx y\n")
     first, again = (reusing(Totals(ledger), path, tmp_path / n, skip_bad_records=1) for n in "12")
     assert (again.counters["reused_tasks"], again.warnings) == (2, first.warnings)
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
-    with pytest.raises(ValueError, match="invalid literal"):
+    with pytest.raises(JobFailed, match="invalid literal"):
         reusing(Totals(ledger), path)
 
 
@@ -228,7 +235,7 @@ def test_a_new_file_hardly_disturbs_the_splits(files):
     assert min(files, 1000) <= len(after) <= 2000
 
 
-def test_damage_anywhere_is_a_miss(kept, days, ledger):
+def test_damage_anywhere_is_a_miss(reusing, kept, days, ledger):
     expected, rng = list(reusing(Totals(ledger), folder := days("a", "b"))), random.Random(1)
     for trial in range(12):
         for path in entries_in(kept):
@@ -241,26 +248,30 @@ def test_damage_anywhere_is_a_miss(kept, days, ledger):
         assert "map ran again: what was kept is damaged" in result.outcome.reuse
 
 
-def test_an_entry_under_the_name_of_another_is_a_miss(kept, days, ledger):
+def test_an_entry_under_the_name_of_another_is_a_miss(reusing, kept, days, ledger):
     expected = list(reusing(Unreduced(ledger), folder := days("a", "b")))
     shutil.copy(*entries_in(kept))
     result = reusing(Unreduced(ledger), folder)
     assert (list(result), result.counters["reused_tasks"]) == (expected, 1)
 
 
-def test_it_is_private_and_not_trusted_once_others_could_write_there(kept, days, ledger):
+def test_it_is_private_and_not_trusted_once_others_could_write_there(reusing, kept, days, ledger):
     reusing(Totals(ledger), folder := days("a"))
     assert not any(path.stat().st_mode & 0o077 for path in (kept.parent, *kept.parent.rglob("*")))
-    (kept / "v1").chmod(0o777)
+    (versioned,) = kept.iterdir()
+    versioned.chmod(0o777)
     assert reusing(Totals(ledger), folder).counters["reused_tasks"] == 0
 
 
-def test_a_job_succeeds_where_nothing_can_be_kept(kept, days, ledger):
-    kept.parents[1].write_text("a file, where the folder should be")
-    assert dict(reusing(Totals(ledger), days("a"))) == {"a": 1, "all": 2}
+def test_a_job_succeeds_where_nothing_can_be_kept(reusing, kept, days, ledger):
+    kept.parent.write_text("a file, where the folder should be")
+    try:
+        assert dict(reusing(Totals(ledger), days("a"))) == {"a": 1, "all": 2}
+    finally:
+        kept.parent.unlink()
 
 
-def test_an_edit_to_the_output_does_not_reach_what_is_kept(kept, days, ledger, out):
+def test_an_edit_to_the_output_does_not_reach_what_is_kept(reusing, days, ledger, out):
     reusing(Totals(ledger), folder := days("a"), out)
     expected = contents(out)
     for _ in range(2):
@@ -274,28 +285,27 @@ def noise(seed):
     return Pairs([(seed, random.Random(seed).randbytes(2_000_000))])
 
 
-def test_what_was_used_longest_ago_goes_first(kept, monkeypatch):
+def test_what_was_used_longest_ago_goes_first(reusing, kept):
     def is_reused(seed):
         for path in entries_in(kept):  # An hour passes.
             os.utime(path, (at := path.stat().st_mtime - 3600, at))
         return bool(reusing(overhand.Job(), noise(seed), reducers=0).counters["reused_tasks"])
 
-    monkeypatch.setenv("OVERHAND_KEEP", "7MB")
     assert list(map(is_reused, [1, 2, 3, 1, 4, 1, 3, 2])) == [0, 0, 0, 1, 0, 1, 1, 0]
     assert sum(path.stat().st_size for path in entries_in(kept)) <= 7 << 20
 
 
-def test_a_job_that_is_too_large_keeps_what_fits(kept, monkeypatch):
-    monkeypatch.setenv("OVERHAND_KEEP", "7MB")
+def test_a_job_that_is_too_large_keeps_what_fits(reusing):
     given = list(map(noise, range(8)))
     runs = [reusing(overhand.Job(), given, reducers=0) for _ in range(3)]
     assert [run.counters["reused_tasks"] for run in runs] == [0, 3, 3]
 
 
-def test_it_takes_less_of_the_disk_than_is_left_free(kept, monkeypatch):
-    usage = shutil.disk_usage(kept.parents[2])._replace(free=7 << 20)
+def test_it_takes_less_of_the_disk_than_is_left_free(reusing, kept, monkeypatch):
+    reusing(overhand.Job(), list(map(noise, range(3))), reducers=0)
+    usage = shutil.disk_usage(kept)._replace(free=3_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    reusing(overhand.Job(), list(map(noise, range(8))), reducers=0)
+    shelf.Shelf(KeptWorkConfig(str(kept), 1 << 30)).sweep()
     assert len(entries_in(kept)) == 2
 
 
@@ -321,17 +331,18 @@ def test_nothing_is_cleared_from_under_a_running_job(client, days, ledger, tmp_p
 
 
 def tasks_kept(client, name):
-    return sum(one.tasks for one in client.link.kept(is_clearing=False).work if one.name == name)
+    rows = client.link.kept(is_clearing=False).work
+    return sum(row.tasks for row in rows if row.name == name)
 
 
-def test_the_work_of_a_failed_job_goes_after_a_day(kept, write, ledger):
-    with pytest.raises(ValueError, match="resume"):
-        overhand.run(Totals(ledger), write("a", "x 1\nx y\n"), inline=True, split_size=3)
-    own = shelf.Shelf(KeptWorkConfig(str(kept), 1 << 30))
+def test_the_work_of_a_failed_job_goes_after_a_day(solo, kept, write, ledger):
+    with pytest.raises(JobFailed, match="resume"):
+        solo.run(Totals(ledger), write("a", "x 1\nx y\n"), split_size=3, max_attempts=1)
+    assert entries_in(kept)
     for hours, rows in ((23, 1), (25, 0)):
         for path in kept.rglob("*"):
             os.utime(path, (at := time.time() - hours * 3600, at))
-        assert len(own.listed().work) == rows
+        assert len(solo.link.kept(is_clearing=False).work) == rows
     assert not entries_in(kept)
 
 
@@ -357,3 +368,11 @@ def test_a_store_on_s3_keeps_work_through_a_change_of_every_process(daemons, pla
     days_folder = days("a", "b")
     first, again = run(reuse=True), run(reuse=True)
     assert (list(again), again.counters["reused_tasks"]) == (list(first), 3)
+
+
+def test_inline_every_task_runs_and_a_warning_says_so(days, ledger):
+    folder = days("a")
+    for _ in range(2):
+        result = overhand.run(Totals(ledger), folder, inline=True, reuse=True)
+        assert ledger.take() == ["a", "a"]
+        assert "Inline, every task runs: reuse and resume need a cluster." in result.warnings

@@ -12,7 +12,7 @@ import pytest
 
 import overhand
 from overhand import JobFailed, Pairs, UsageError, agg
-from overhand._runners import inline_keeping
+from overhand_core.reuse import entries
 from overhand_core.task import shedding
 from support.edits import version
 from support.jobs import Gate
@@ -21,19 +21,14 @@ from support.rerunning import Rerunner
 from support.tools import command, wait_until
 
 
-@pytest.fixture
-def ledger(tmp_path):
-    return Ledger(tmp_path / "calls")
-
-
 def failed(action, *arguments, **settings):
     """The id that the failure's text says to resume."""
-    with pytest.raises((JobFailed, ValueError)) as raised:
+    with pytest.raises(JobFailed) as raised:
         action(*arguments, **settings)
-    text = "\n".join([str(raised.value), *getattr(raised.value, "__notes__", ())])
+    text = str(raised.value)
     (job_id,) = re.findall(r'resume="(\w+)"', text)
     assert f"--resume {job_id}" in text
-    assert getattr(raised.value, "id", job_id) == job_id
+    assert raised.value.id == job_id
     return job_id
 
 
@@ -61,42 +56,61 @@ def by_remainder(count):
     return [(str(key), list(range(key, count, 3))) for key in range(3)]
 
 
-def test_of_4000_paid_calls_that_die_at_90_percent_only_the_bad_one_is_made_again(client, ledger):
+def test_of_4000_paid_calls_that_die_at_90_percent_none_before_the_bad_one_is_made_again(
+    client, ledger
+):
+    """The task is cut into pieces, which two workers share."""
     numbers = Pairs(enumerate(range(4000)))
-    job_id = failed(client.run, Paid(ledger, (3600,), 0.001), numbers)
-    result = client.run(Paid(ledger, (), 0.001), numbers, resume=job_id)
+    job_id = failed(client.run, Paid(ledger, (3600,), 0.001), numbers, backup_attempts=False)
+    before = Counter(map(int, ledger.take()))
+    assert before.pop(3600) == 4
+    assert set(before.values()) == {1}
+    result = client.run(Paid(ledger), numbers, resume=job_id)
     assert list(result) == by_remainder(4000)
     assert result.counters["calls"] == result.counters["map_input_records"] == 4000
-    calls = Counter(ledger.take())
-    assert calls.pop("3600") == 5
-    # A piece that fails before its pace is known is the worst case.
-    assert calls.total() < 4000 * 1.5
+    after = Counter(map(int, ledger.take()))
+    assert (min(after), set(after.values())) == (3600, {1})
 
 
-def test_records_before_one_that_fails_halfway_are_repeated_only_once(client, ledger):
+def test_a_piece_that_fails_as_soon_as_it_starts_keeps_its_few_records(solo, ledger):
+    numbers = Pairs(enumerate(range(60)))
+    job_id = failed(solo.run, Paid(ledger, (50,), 0.02), numbers)
+    ledger.take()
+    job_id = failed(solo.run, Paid(ledger, (53,), 0.02), numbers, resume=job_id)
+    assert ledger.take() == ["50", "51", "52", "53", "53", "53", "53"]
+    assert list(solo.run(Paid(ledger), numbers, resume=job_id)) == by_remainder(60)
+    assert ledger.take() == list(map(str, range(53, 60)))
+
+
+def test_nothing_is_kept_of_a_task_whose_bad_record_has_already_yielded(solo, ledger):
     job, numbers = Paid(ledger, (39,), 0.02, yields_first=True), Pairs(enumerate(range(40)))
-    job_id = failed(client.run, job, numbers)
-    assert Counter(ledger.take())["0"] == 2
-    result = client.run(Paid(ledger, yields_first=True), numbers, resume=job_id)
+    job_id = failed(solo.run, job, numbers, max_attempts=1)
+    ledger.take()
+    result = solo.run(Paid(ledger, yields_first=True), numbers, resume=job_id)
     assert list(result) == [*by_remainder(40), ("all", [1] * 40)]
-    assert ledger.take() == ["39"]
+    assert len(ledger.take()) == 40
 
 
 @dataclass
 class Charge:
     ledger: Ledger
     bad: int = -1
+    seconds: float = 0
 
-    def __call__(self, number, seconds=0.012):
-        self.ledger.note(number, seconds)
+    def __call__(self, number):
+        self.ledger.note(number, self.seconds)
+        return self._charged(number)
+
+    def _charged(self, number):
         overhand.count("charged")
         if number == self.bad:
             raise ValueError("declined")
         return -number
 
     async def awaited(self, number):
-        await asyncio.sleep(0.05)
-        return self(number, 0)
+        await asyncio.sleep(4 * self.seconds)
+        self.ledger.note(number)
+        return self._charged(number)
 
     def batch(self, numbers):
         return list(map(self, numbers))
@@ -110,14 +124,6 @@ def twice(number):
     return [number, number + 0.5]
 
 
-@dataclass
-class Charging(overhand.Job):
-    charge: Charge
-
-    def map(self, number, _):
-        yield self.charge(number), None
-
-
 SHAPES = {
     "map": lambda numbers, charge: numbers.map(charge).flat_map(twice),
     "threads": lambda numbers, charge: numbers.flat_map(twice).map(charge, concurrency=2),
@@ -129,18 +135,17 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_slow_task_keeps_all_that_came_before_the_record_that_fails(shape, ledger, monkeypatch):
-    # It takes three looks to tell that a task is slow, and a busy machine can hold those up.
-    monkeypatch.setattr(inline_keeping, "_LOOK_SECONDS", 0.01)
-    numbers, pipeline = overhand.Client("inline").from_items(range(60)), SHAPES[shape]
-    job_id = failed(pipeline(numbers, Charge(ledger, bad=55)).write, ledger.path.with_name("none"))
-    assert "0" in ledger.take()
+def test_a_slow_task_keeps_all_that_came_before_the_record_that_fails(solo, shape, ledger):
+    numbers, pipeline = solo.from_items(range(60)), SHAPES[shape]
+    broken = pipeline(numbers, Charge(ledger, bad=55, seconds=0.02))
+    job_id = failed(broken.with_settings(max_attempts=1).write, ledger.path.with_name("none"))
+    assert ledger.take().count("0") == 1
     mended = pipeline(numbers, Charge(ledger))
     resumed = mended.with_settings(resume=job_id).write(ledger.path.with_name("resumed"))
     assert min(map(float, ledger.take())) == 55
     whole = mended.write(ledger.path.with_name("whole"))
     assert joined(resumed.output) == joined(whole.output)
-    assert len({tuple(node.records for node in one.outcome.flow) for one in (resumed, whole)}) == 1
+    assert len({tuple(node.records for node in run.outcome.flow) for run in (resumed, whole)}) == 1
     for name in ("reused_tasks", "shuffle_bytes"):
         del resumed.counters[name], whole.counters[name]
     assert resumed.counters == whole.counters
@@ -150,22 +155,21 @@ def joined(folder):
     return list(overhand.Client("inline").read(folder))
 
 
-def test_a_slow_task_stops_now_and_then_so_that_an_interruption_loses_little(ledger, monkeypatch):
-    def interrupted(number):
+def test_a_slow_task_stops_now_and_then_so_that_a_crash_loses_little(solo, ledger):
+    def crashing(number):
+        # In the task's process, so that it need not run for ten seconds.
+        shedding._SECONDS_WORTH_KEEPING, shedding._LARGEST_OVERHEAD = 0, 1
+        ledger.note(number, 0.02)
         if number == 50:
-            raise KeyboardInterrupt
-        return mended(number)
-
-    def mended(number):
-        ledger.note(number, 0.02 * (number < 50))
+            os._exit(1)
         return number
 
-    monkeypatch.setattr(shedding, "_SECONDS_WORTH_KEEPING", 0)
-    monkeypatch.setattr(shedding, "_LARGEST_OVERHEAD", 1)
-    numbers = overhand.Client("inline").from_items(range(200))
-    with pytest.raises(KeyboardInterrupt) as raised:
-        list(numbers.map(interrupted))
-    (job_id,) = re.findall(r'resume="(\w+)"', raised.value.__notes__[-1])
+    def mended(number):
+        ledger.note(number)
+        return number
+
+    numbers = solo.from_items(range(200))
+    job_id = failed(list, numbers.map(crashing).with_settings(max_attempts=1))
     ledger.take()
     assert list(numbers.map(mended).with_settings(resume=job_id)) == list(range(200))
     assert "0" not in ledger.take()
@@ -185,30 +189,46 @@ class Later(overhand.Job):
 
 
 @pytest.mark.parametrize("partitioner", [None, overhand.RangePartitioner()])
-def test_steps_that_had_finished_are_not_run_again(either, ledger, partitioner):
+def test_steps_that_had_finished_are_not_run_again(solo, ledger, partitioner):
     numbers, settings = Pairs(enumerate(range(30))), {"partitioner": partitioner, "reducers": 2}
-    job_id = failed(either.run, overhand.chain(Paid(ledger), Later(True)), numbers, **settings)
+    job_id = failed(solo.run, overhand.chain(Paid(ledger), Later(True)), numbers, **settings)
     ledger.take()
     job = overhand.chain(Paid(ledger), Later(False))
-    result = either.run(job, numbers, resume=job_id, **settings)
+    result = solo.run(job, numbers, resume=job_id, **settings)
     assert (list(result), ledger.take()) == ([(10, ["0", "1", "2"])], [])
     assert result.counters["calls"] == 30
 
 
+@dataclass
+class HeldAfterTheBadOne(Paid):
+    """A job fails as soon as a task does, so how far the later tasks get would be a race."""
+
+    gate: Gate = None
+
+    def map(self, offset, number):
+        if self.gate and int(number) > max(self.bad):
+            self.gate.wait(number)
+        return super().map(offset, number)
+
+
 @pytest.mark.parametrize("reuse", [False, True])
-def test_a_resumed_job_that_fails_is_resumed_in_its_turn(either, ledger, write, reuse):
+def test_a_resumed_job_that_fails_is_resumed_in_its_turn(solo, ledger, write, tmp_path, reuse):
+    def run(bad=(), **settings):
+        job = HeldAfterTheBadOne(ledger, bad, gate=Gate(tmp_path / "gate") if bad else None)
+        return solo.run(job, folder, split_size=3, max_attempts=1, **settings)
+
+    def calls():
+        return list(map(int, ledger.take()))
+
     for number in range(12):
-        folder = write(f"{number}.txt", f"{number}\n").parent
-    settings = {"split_size": 1, "max_attempts": 1}
-    job_id = failed(either.run, Paid(ledger, (5,)), folder, reuse=reuse, **settings)
-    job_id = failed(either.run, Paid(ledger, (5, 0)), folder, resume=job_id, **settings)
-    ledger.take()
-    result = either.run(Paid(ledger), folder, resume=job_id, **settings)
-    assert [(key, sorted(numbers)) for key, numbers in result] == by_remainder(12)
-    calls = ledger.take()
-    # The other worker may have had one of the first tasks in hand, and another waiting.
-    assert len(set("01234").intersection(calls)) <= 2 and "5" in calls
-    assert result.counters["reused_tasks"] >= 12 - len(calls)
+        folder = write(f"{number:02}.txt", f"{number:02}\n").parent
+    job_id = failed(run, (5,), reuse=reuse)
+    assert calls() == [0, 1, 2, 3, 4, 5]
+    job_id = failed(run, (0, 8), resume=job_id)
+    assert calls() == [5, 6, 7, 8]
+    result = run(resume=job_id)
+    assert calls() == [8, 9, 10, 11]
+    assert (list(result), result.counters["reused_tasks"]) == (by_remainder(12), 8)
 
 
 class Mended(Paid):
@@ -221,12 +241,12 @@ class Regrouped(Paid):
         return key[0]
 
 
-def test_it_is_refused_unless_the_input_and_the_steps_are_the_same(either, ledger, write):
+def test_it_is_refused_unless_the_input_and_the_steps_are_the_same(solo, ledger, write):
     first, second = write("a.txt", "1\n" * 9), write("b.txt", "2\n")
-    job_id = failed(either.run, Paid(ledger, (2,)), first.parent, split_size=2, max_attempts=1)
+    job_id = failed(solo.run, Paid(ledger, (2,)), first.parent, split_size=2, max_attempts=1)
 
     def resume(job=None, given=first.parent, job_id=job_id):
-        return either.run(job or Paid(ledger), given, split_size=2, resume=job_id)
+        return solo.run(job or Paid(ledger), given, split_size=2, resume=job_id)
 
     assert dict(resume(Mended(ledger)))["1"][0] == 1
     regrouped = resume(Regrouped(ledger))
@@ -257,7 +277,7 @@ from overhand import HashPartitioner, RangePartitioner, stable_hash
 {top}
 
 class Count(overhand.Job):
-    reducers, split_size, max_attempts = 4, 1, 1
+    reducers, split_size, max_attempts = 4, 28, 1
 
     def map(self, _, word):
         assert word != "«last|»"
@@ -269,29 +289,30 @@ class Count(overhand.Job):
 {members}
 
 if __name__ == "__main__":
-    job, run = Count(), overhand.Client("inline").run
+    job, run = Count(), overhand.Client().run
 {driver}
     try:
         resumed = run(job, "in", "resumed", resume=sys.argv[1] or None)
-    except AssertionError as error:
-        print(json.dumps(error.__notes__[-1].split('"')[1]))
+    except overhand.JobFailed as error:
+        assert "AssertionError" in str(error), error
+        print(json.dumps(error.id))
     else:
         run(job, "in", "whole")
         parts = [sorted(pathlib.Path(name).glob("part*")) for name in ("resumed", "whole")]
-        texts = [[part.read_text() for part in one] for one in parts]
+        texts = [[part.read_text() for part in some] for some in parts]
         print(json.dumps([*texts, resumed.counters.get("reused_tasks", 0)]))
 """
 
 
 def mend(*members, place="", top="", driver="", value="1", total="sum(counts)", files=None):
-    """Each «one|other» in it is the edit. `place` is what `partition` takes the hash of."""
+    """Each «before|after» in it is the edit. `place` is what `partition` takes the hash of."""
     if place:
         members += (f"def partition(self, key, _, n): return stable_hash({place}) % n",)
     members, driver = (textwrap.indent(text, "    ") for text in ("\n".join(members), driver))
     script = PLACING.format(top=top, members=members, driver=driver, value=value, total=total)
     words = [first + second for first in "abcd" for second in "ab"]
     inputs = {f"in/{number}": "\n".join(words) for number in range(2)}
-    return {"job.py": script, **inputs, "in/2": "\n".join([*words, "last"]), **(files or {})}
+    return {"job.py": script, **inputs, "in/2": "\n".join([*words[2:], "last"]), **(files or {})}
 
 
 CUT = "def cut(key, n=«1|2»): return key[:n]"
@@ -312,6 +333,7 @@ MOVES_KEYS = {
         driver="class Mended(Count):\n def n(self): return 2\njob = «Count|Mended»()",
     ),
     "setup": mend("def setup(self): self.n = «1|2»", place="key[:self.n]"),
+    "any part of setup": mend("n = 1", "def setup(self): self.m = «1|2»", place="key[:self.n]"),
     "setattr": mend("def setup(self): setattr(self, 'n', «1|2»)", place="key[:self.n]"),
     "a table that setup fills": mend(
         "def setup(self): SAME.update(n=«1|2»)", place="key[:T['n']]", top="T = SAME = {}"
@@ -379,7 +401,6 @@ LEAVES_KEYS = {
     "a new import and a new table": mend(
         *PLACED, top=HELPER + "«|import msgspec; T = sorted('a')»"
     ),
-    "their part of setup": mend("n = 1", "def setup(self): self.m = «1|2»", place="key[:self.n]"),
     "their side file": mend(*PLACED, "files = ['n']", top=HELPER, files={"n": "«1|2»"}),
     "a comment": mend("«|# Why.\n»" + PLACED[0], PLACED[1], top="«|\n\n»" + HELPER),
     "map, beside setup": mend("def setup(self): self.n = 1", place="key[:self.n]", value="«1|+1»"),
@@ -397,12 +418,6 @@ LEAVES_KEYS = {
 }
 
 
-@pytest.fixture(scope="module")
-def rerunner():
-    with contextlib.closing(Rerunner()) as rerunner:
-        yield rerunner
-
-
 @pytest.mark.parametrize("name", MOVES_KEYS | LEAVES_KEYS)
 def test_maps_are_kept_only_if_they_fit_with_the_new_ones(rerunner, tmp_path, name):
     files = (MOVES_KEYS | LEAVES_KEYS)[name]
@@ -412,12 +427,39 @@ def test_maps_are_kept_only_if_they_fit_with_the_new_ones(rerunner, tmp_path, na
     assert bool(kept) == (name in LEAVES_KEYS)
 
 
-def test_inline_maps_that_go_by_hash_run_again_in_another_process(rerunner, tmp_path):
+def test_maps_that_go_by_hash_fit_with_those_of_another_client(rerunner, solo_cluster, tmp_path):
     files = mend(place="hash(key)")
     job_id = rerunner.run(tmp_path, version(files, 0), "")
-    with contextlib.closing(Rerunner(PYTHONHASHSEED="1234")) as other:
+    with contextlib.closing(Rerunner(solo_cluster, PYTHONHASHSEED="1234")) as other:
         resumed, whole, _ = other.run(tmp_path, version(files, 1), job_id)
     assert resumed == whole
+
+
+def by_first_letter(word):
+    assert word != "last"
+    return word[0]
+
+
+def by_length(word):
+    return len(word)
+
+
+KEYED = {
+    "group_by": lambda words, key: words.group_by(key).aggregate(agg.count()),
+    "distinct": lambda words, key: words.distinct(key),
+    "sort": lambda words, key: words.sort(key),
+    "join": lambda words, key: words.join(words, key),
+}
+
+
+@pytest.mark.parametrize("step", KEYED)
+def test_a_mended_key_function_never_gives_old_and_new_groups_side_by_side(solo, write, step):
+    for name, text in enumerate(["tern\nauk\n", "teal\nauk\n", "last\nauk\n"]):
+        folder = write(str(name), text).parent
+    words = solo.read(folder).with_settings(split_size=9, max_attempts=1)
+    job_id = failed(list, KEYED[step](words, by_first_letter))
+    mended = KEYED[step](words, by_length)
+    assert list(mended.with_settings(resume=job_id)) == list(mended)
 
 
 def test_a_subclass_in_another_script_keeps_the_maps(rerunner, tmp_path):
@@ -470,7 +512,7 @@ def test_a_costly_task_outlives_its_worker_and_goes_when_the_job_succeeds(
     worker, gate = daemons.worker(), Gate(tmp_path / "gate")
     job = Held(ledger, seconds=0.7, gate=gate)
     handle = daemons.client.submit(job, Pairs(enumerate(range(3))))
-    kept = daemons.folder / "store/kept/v1/jobs"
+    kept = daemons.folder / f"store/kept/v{entries.VERSION}/jobs"
     wait_until(lambda: gate.arrivals() and entries_in(kept))
     worker.kill()
     gate.open()
@@ -481,13 +523,11 @@ def test_a_costly_task_outlives_its_worker_and_goes_when_the_job_succeeds(
 
 
 SCRIPT = """
-import os, time, overhand
+import overhand
 
 def check(line):
     with open("calls", "a") as calls:
         calls.write(line + "\\n")
-    while line == "b" and os.environ.get("STALL"):
-        time.sleep(0.01)
     assert line != {bad!r}
     return line
 
@@ -499,7 +539,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("arguments", [["in", "-o", "out", "--overwrite", "--inline"], []])
+@pytest.mark.parametrize("arguments", [["in", "-o", "out", "--overwrite"], []])
 def test_the_command_line_resumes_a_pipeline_or_a_script(tmp_path, write, ledger, arguments):
     cache = tmp_path / "cache"  # Beside the script, its overhand folder would hide the package.
 

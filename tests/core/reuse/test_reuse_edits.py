@@ -1,13 +1,11 @@
 """After any edit, `reuse` gives what a run from nothing gives, and repeats only what it must."""
 
-import contextlib
 import json
 import os
 import random
 
 import pytest
 
-from support.rerunning import Rerunner
 from support.tools import python
 
 FILES = {
@@ -55,11 +53,11 @@ class Largest(overhand.Job):
             yield word, weight * {last}
 
 if __name__ == "__main__":
-    kind, runner, reuse = sys.argv[1:]
+    kind, reuse = sys.argv[1:]
     LATE, output = {late}, "out{output}"
     settings = dict(reuse=bool(reuse), files=["side.txt"])
     open("calls.log", "w").close()
-    with overhand.Client(runner) as client:
+    with overhand.Client(None if reuse else "inline") as client:
         if kind == "chain":
             (count := Count()).times = {times}
             job = overhand.chain(count, Largest())
@@ -118,28 +116,26 @@ def edit_input(edit, folder, rng):
     return [path.name]
 
 
-@pytest.mark.parametrize(
-    ("kind", "runner", "edits"),
-    [("chain", "inline", 20), ("pipeline", "inline", 20), ("chain", "local", 3)],
-)
-def test_random_edits(tmp_path, kind, runner, edits):
-    rng = random.Random(f"{kind} {runner} {os.environ.get('OVERHAND_SEED')}")
+@pytest.mark.parametrize("kind", ["chain", "pipeline"])
+def test_random_edits(rerunner, tmp_path, kind):
+    rng = random.Random(f"{kind} {os.environ.get('OVERHAND_SEED')}")
     values = dict.fromkeys([*HARMLESS, *LATER, *EARLY], 1)
     (folder := tmp_path / "in").mkdir()
     for _ in range(3):
         edit_input("add", folder, rng)
-    with contextlib.closing(Rerunner()) as rerunner:
-        rerunner.run(tmp_path, files_with(values), kind, runner, "reuse")
-        for edit in rng.sample([*values, *OF_THE_INPUT], edits):
-            if edit in values:
-                values[edit] += 1
-            new = edit_input(edit, folder, rng) if edit in OF_THE_INPUT else []
-            lines, calls = rerunner.run(tmp_path, files_with(values), kind, runner, "reuse")
-            assert lines == rerunner.run(tmp_path, {}, kind, "inline", "")[0], edit
-            if edit not in EARLY:
-                assert [call for call in calls if call != "reduce"] == new, edit
-            if edit in HARMLESS:
-                assert calls == [], edit
+    rerunner.run(tmp_path, files_with(values), kind, "reuse")
+    edits = [*values, *OF_THE_INPUT]
+    rng.shuffle(edits)
+    for edit in edits:
+        if edit in values:
+            values[edit] += 1
+        new = edit_input(edit, folder, rng) if edit in OF_THE_INPUT else []
+        lines, calls = rerunner.run(tmp_path, files_with(values), kind, "reuse")
+        assert lines == rerunner.run(tmp_path, {}, kind, "")[0], edit
+        if edit not in EARLY:
+            assert [call for call in calls if call != "reduce"] == new, edit
+        if edit in HARMLESS:
+            assert calls == [], edit
 
 
 def test_a_streaming_job_runs_what_has_changed(tmp_path, write):
@@ -151,7 +147,7 @@ def test_a_streaming_job_runs_what_has_changed(tmp_path, write):
     def run(output, reducer):
         calls.write_text("")
         options = "-input", "in", "-output", output, "-file", script, "-reducer", reducer
-        options += "-mapper", "sh -c 'echo >> $CALLS; sh map.sh'", "--reuse", "--inline"
+        options += "-mapper", "sh -c 'echo >> $CALLS; sh map.sh'", "--reuse"
         finished = python("-m", "overhand", "streaming", *options, cwd=tmp_path, CALLS=calls)
         assert finished.returncode == 0, finished.stderr
         return (tmp_path / output / "part-00000").read_text().split(), bool(calls.read_text())
@@ -173,7 +169,7 @@ for cell in json.loads(sys.argv[1]):
 """
 
 
-def test_a_notebooks_cells_count_as_they_were_last_run(cluster, tmp_path, write):
+def test_a_notebooks_cells_count_as_they_were_last_run(solo_cluster, tmp_path, write):
     write("a.txt", "tern\n")
     weigh = "def weigh(word):\n    return len(word) * SCALE"
     run = (
@@ -185,7 +181,7 @@ def test_a_notebooks_cells_count_as_they_were_last_run(cluster, tmp_path, write)
     )
     cells = ["import overhand\nSCALE = 1", weigh, count, run]
     cells += [f"# Again.\n{weigh}", count, run, "SCALE = 2", run, f"{weigh} + 1", run]
-    variables = {"OVERHAND_CLUSTER": cluster.connection_file, "IPYTHONDIR": tmp_path / "ipython"}
+    variables = {"OVERHAND_CLUSTER": solo_cluster.connection_file, "IPYTHONDIR": tmp_path / "ipy"}
     finished = python("-c", NOTEBOOK, json.dumps(cells), cwd=tmp_path, **variables)
     printed = [line for line in finished.stdout.splitlines() if line.startswith("('tern'")]
     assert printed == ["('tern', 4) 0", "('tern', 4) 1", "('tern', 8) 0", "('tern', 9) 0"]

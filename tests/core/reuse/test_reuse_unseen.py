@@ -1,12 +1,8 @@
 """Which of the files that libraries read, with no call of Python's `open`, count for `reuse`."""
 
-import contextlib
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-
-from support.rerunning import Rerunner
 
 SCRIPT = """
 import json, overhand, duckdb
@@ -14,19 +10,13 @@ YEAR = 2020
 def total(query):
     return duckdb.sql(query).fetchall()[0][0]
 if __name__ == "__main__":
-    with overhand.Client("inline") as client:
+    with overhand.Client() as client:
         result = {}.with_settings(reuse=True).write("out", overwrite=True)
         print(json.dumps([*client.read("out"), result.counters["reused_tasks"]]))
 """
 LIST = "client.read('list.txt')"
 OF_A_PATH = """.map(lambda path: total(f"select sum(n) from '{path}'"))"""
 OF_A_GLOB = """.map(lambda _: total("select sum(n) from 'rates_*.csv'"))"""
-
-
-@pytest.fixture(scope="module")
-def rerunner():
-    with contextlib.closing(Rerunner(OVERHAND_CLUSTER="inline")) as rerunner:
-        yield rerunner
 
 
 @pytest.mark.parametrize(
@@ -47,7 +37,8 @@ def test_a_file_that_compiled_code_opens(rerunner, tmp_path, pipeline, edited, t
 
 
 def test_a_file_that_a_job_within_a_task_reads(rerunner, tmp_path):
-    script = SCRIPT.replace(", duckdb", "").format(f"{LIST}.flat_map(lambda _: overhand.read('n'))")
+    step = ".flat_map(lambda _: overhand.Client('inline').read('n'))"
+    script = SCRIPT.replace(", duckdb", "").format(LIST + step)
     assert rerunner.run(tmp_path, {"job.py": script, "list.txt": "once", "n": "1"}) == ["1", 0]
     assert rerunner.run(tmp_path, {"n": "2"}) == ["2", 0]
 
