@@ -22,6 +22,7 @@ from .conforming import conform, header_of
 from .dialect import Dialect
 from .layout import DELIMITERS, Options
 from .reading import read
+from .rows import BrokenFile
 from .writing import RowWriter
 
 _NO_HEADER = b"no rows"  # Any other schema is a header, and ends in a line feed.
@@ -106,7 +107,11 @@ class Csv(Format):
             doubts_quotes=isinstance(self.quote, _UsualQuote) and not self.escape,
             has_guards=self.escape_formulas,
         )
-        return read(source, options)
+        try:
+            yield from read(source, options)
+        except BrokenFile as broken:
+            mark, problem = broken.args
+            raise Error(f"{self.locate(source, mark)}: {problem}") from None
 
     def locate(self, source: Source, mark: int) -> str:
         return f"{source.name}:{line_number(source, mark) if self._is_bytewise else mark + 1}"

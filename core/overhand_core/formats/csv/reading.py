@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from overhand_core import limits
-from overhand_core.errors import Error
 from overhand_core.kernel import CellSplitter
 
 from ..base import TO_THE_END, Batch, Batches, Source, Unreadable
 from ..binary import head_of, refuse_binary
-from ..lines import first_line_start, line_blocks, line_number
+from ..lines import first_line_start, line_blocks
 from ..text import transcoded_lines
 from . import formulas, tabs
 from .layout import CsvLayout, Options, check_encoding, problem_of, read_layout
@@ -24,24 +23,20 @@ _SMALL_BLOCK = 8 << 10
 
 
 def read(source: Source, options: Options) -> Batches:
+    """The records that start in the source's range. This call and its result raise BrokenFile."""
     csv.field_size_limit(limits.RECORD_BYTES)
     whole = source._replace(start=0, end=TO_THE_END)
-    try:
-        if not options.is_bytewise:
-            layout, lines = read_layout(_all_lines(whole, options), options)
-            yield from _Rows(layout, options).to_the_end(lines)
-            return
-        memo = {} if source.memo is None else source.memo  # A sample reads many small ranges.
-        if "rows" not in memo:
-            source.file.seek(0)
-            refuse_binary(source, head_of(source), "Csv")
-            layout, _ = read_layout(_all_lines(whole, options), options)
-            memo["rows"] = _Rows(layout, options)
-        yield from memo["rows"].in_range(source)
-    except BrokenFile as broken:
-        mark, problem = broken.args
-        line = line_number(whole, mark) if options.is_bytewise else mark + 1
-        raise Error(f"{source.name}:{line}: {problem}") from None
+    if not options.is_bytewise:
+        layout, lines = read_layout(_all_lines(whole, options), options)
+        return _Rows(layout, options).to_the_end(lines)
+    memo = {} if source.memo is None else source.memo  # A sample reads many small ranges.
+    if "rows" not in memo:
+        source.file.seek(0)
+        refuse_binary(source, head_of(source), "Csv")
+        layout, _ = read_layout(_all_lines(whole, options), options)
+        memo["rows"] = _Rows(layout, options)
+    rows: _Rows = memo["rows"]
+    return rows.in_range(source)
 
 
 def _all_lines(source: Source, options: Options) -> Iterator[Line]:

@@ -1,6 +1,5 @@
 """Joining lines into the rows of a CSV file."""
 
-import codecs
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -32,10 +31,8 @@ class BrokenFile(Exception):
 
 def lines_of_block(offset: int, block: bytes, encoding: str) -> Iterator[Line]:
     for raw in block.splitlines(keepends=True):
-        has_bom = offset == 0 and encoding == "utf-8" and raw.startswith(codecs.BOM_UTF8)
-        yield Line(
-            offset, offset, raw.decode("utf-8-sig" if has_bom else encoding, "surrogateescape")
-        )
+        codec = "utf-8-sig" if offset == 0 and encoding == "utf-8" else encoding  # It drops a BOM.
+        yield Line(offset, offset, raw.decode(codec, "surrogateescape"))
         offset += len(raw)
 
 
