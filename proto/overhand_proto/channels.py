@@ -1,10 +1,9 @@
 """gRPC channels and servers, with TLS, the token, and settings that suit a cluster."""
 
 import asyncio
-import contextlib
 import hmac
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -64,21 +63,13 @@ def _settings(certificate: str, role: str) -> tuple[grpc.ChannelCredentials, lis
 
 
 def blocking_channel(connection: Connection) -> grpc.Channel:
-    with _fork_safe_settings():
-        return grpc.secure_channel(connection.address, *_settings(connection.certificate, MASTER))
-
-
-@contextlib.contextmanager
-def _fork_safe_settings() -> Iterator[None]:
-    """Set the variables for as long as gRPC takes to read them, which it does once, as it starts.
-
-    The user's own values win. None of ours stays set, so no program that is started later has them.
-    """
+    # gRPC reads these variables once, as it starts. The user's own values win. None of ours stays
+    # set, so no program that is started later has them.
     unset = _FORK_SAFE_VARIABLES.keys() - os.environ.keys()
     for name in unset:
         os.environ[name] = _FORK_SAFE_VARIABLES[name]
     try:
-        yield
+        return grpc.secure_channel(connection.address, *_settings(connection.certificate, MASTER))
     finally:
         for name in unset:
             os.environ.pop(name, None)

@@ -6,9 +6,9 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from overhand_core.errors import SetupError
 from overhand_core.files import commit, filesystem
@@ -52,57 +52,62 @@ _SECONDS_TO_SHED = 0.5  # for the attempts of a job that has failed
 _SECONDS_TO_KEEP_AT_EXIT = 1
 
 
+class _RunningAttempt(NamedTuple):
+    task: asyncio.Task[None]
+    started_at: float
+
+
 class Agent:
     def __init__(
         self, slots: int, memory: int, scratch: Path, package_bytes: int, is_temporary: bool
     ) -> None:
-        self.id = ""  # The master gives it one.
+        self.id = ""  # The master names the worker as it enrols.
         self.slots, self.memory = slots, memory
         self._packages = Packages(scratch / "packages", package_bytes)
         self.runner = AttemptRunner(slots, memory, scratch, self._packages)
         self.folders: dict[str, JobFolder] = {}
-        self.send: Callable[[FromWorker], object] = lambda message: None
+        self.outbox: asyncio.Queue[FromWorker | None] | None = None  # while there is a master
         self.is_leaving = False
         self.store = ""  # the cluster's, once the worker has enrolled
         self.dismissed = asyncio.Event()
         self._scratch, self._is_temporary = scratch, is_temporary
-        self._stages: dict[str, dict[int, StageInfo]] = {}
-        self._running: dict[AttemptId, asyncio.Task[None]] = {}
-        # The latest update from each attempt that is still wanted.
+        self._running: dict[AttemptId, _RunningAttempt] = {}
+        # The latest update from each running attempt that is still to be reported.
         self._progress: dict[AttemptId, ProgressUpdate] = {}
         self._live_profiles: dict[AttemptId, LiveProfile] = {}  # for the next heartbeat
         self._shedding: set[AttemptId] = set()  # those asked to, because the worker is leaving
-        self._unreceipted: dict[AttemptId, Report] = {}
-        self._started_at: dict[AttemptId, float] = {}
-        self._adoptions: dict[asyncio.Task[None], str] = {}  # with the job of each
-        self._chores: set[asyncio.Task[None]] = set()
+        self._unacknowledged: dict[AttemptId, Report] = {}  # those that have had no Receipt
+        # Each with the job whose end cancels it, if there is one.
+        self._background_tasks: dict[asyncio.Task[None], str | None] = {}
 
-    def greet(self, address: str) -> None:
-        attempts = (*self._progress, *self._unreceipted)
-        outputs = tuple(kept for f in self.folders.values() for kept in f.outputs)
-        jobs = tuple(self.folders)
+    def send(self, message: FromWorker) -> None:
+        """With no master, the message is dropped. The next Hello makes up for it."""
+        if self.outbox:
+            self.outbox.put_nowait(message)
+
+    def say_hello(self, address: str) -> None:
         self.send(
             Hello(
                 self.id,
                 address,
                 self.slots,
                 self.memory,
-                attempts,
-                outputs,
-                jobs,
+                (*self._progress, *self._unacknowledged),
+                tuple(attempt for folder in self.folders.values() for attempt in folder.outputs),
+                tuple(self.folders),
                 self.is_leaving,
                 None if self._is_temporary else self._packages.announce(),
             )
         )
         self.send(self.heartbeat())
-        for report in self._unreceipted.values():
+        for report in self._unacknowledged.values():
             self.send(report)
 
     def heartbeat(self) -> Heartbeat:
-        seen, self._live_profiles = self._live_profiles, {}
+        profiles, self._live_profiles = self._live_profiles, {}
         progress = tuple(
             AttemptProgress(
-                attempt, update.fraction, update.backlog, update.is_loading, seen.get(attempt)
+                attempt, update.fraction, update.backlog, update.is_loading, profiles.get(attempt)
             )
             for attempt, update in self._progress.items()
         )
@@ -113,20 +118,21 @@ class Agent:
     def handle(self, message: ToWorker) -> None:
         match message:
             case Install(job, shipments):
-                self.folders.setdefault(job, JobFolder(self._scratch, job))
+                self._folder(job)  # so that the next Hello lists the job
                 self._packages.expect(job, shipments)
                 self._in_background(self._install(job))
-            case StageInfo(job, stage):
-                folder = self.folders.setdefault(job, JobFolder(self._scratch, job))
-                if message.config.keeping and not folder.keeping:
-                    folder.keeping = JobKeeping(message.config.keeping)
-                self._stages.setdefault(job, {})[stage] = message
+            case StageInfo(job, stage, config):
+                folder = self._folder(job)
+                folder.stages[stage] = message
+                if config.keeping and not folder.keeping:
+                    folder.keeping = JobKeeping(config.keeping)
             case Task(attempt) if self.is_leaving:
-                self._report(Report(attempt, _GIVEN_BACK))
-            case Task(attempt) if attempt not in self._running and attempt not in self._unreceipted:
-                self._start(message)
+                self._report(attempt, _GIVEN_BACK)
+            case Task(attempt):
+                if attempt not in self._running and attempt not in self._unacknowledged:
+                    self._start(message)
             case Receipt(attempt, keep):
-                self._unreceipted.pop(attempt, None)
+                self._unacknowledged.pop(attempt, None)
                 if not keep:
                     self._drop([attempt])
             case Kill(attempt):
@@ -139,36 +145,35 @@ class Agent:
                 self._forget(job, is_over, seconds_to_keep)
             case Adopt():
                 for attempt in message.attempts:
-                    folder = self.folders.setdefault(
-                        attempt.job, JobFolder(self._scratch, attempt.job)
-                    )
-                    adopting = self._in_background(self._adopt(folder, message, attempt))
-                    self._adoptions[adopting] = attempt.job
-                    adopting.add_done_callback(self._adoptions.pop)
+                    adopting = self._adopt(self._folder(attempt.job), message, attempt)
+                    self._in_background(adopting, attempt.job)
             case Dismiss():
                 self.dismissed.set()
+
+    def _folder(self, job: str) -> JobFolder:
+        return self.folders.setdefault(job, JobFolder(self._scratch, job))
 
     def leave(self) -> None:
         self.is_leaving = True
         self.send(Leaving())
 
     def give_back_slow_attempts(self, seconds_left: float) -> None:
-        """Those that will not finish in time. One that can shed keeps what it has done."""
+        """Give up the attempts that will not finish in time. Any that can shed keeps its work."""
         for attempt, (fraction, backlog, *_) in list(self._progress.items()):
-            elapsed = time.monotonic() - self._started_at[attempt]
+            elapsed = time.monotonic() - self._running[attempt].started_at
             is_slow = elapsed * (1 - fraction) > seconds_left * fraction
             if is_slow and backlog:
                 self._shedding.add(attempt)
                 self.runner.shed(attempt)
-            is_lost = is_slow and elapsed > _SECONDS_TO_SHOW_PROGRESS
-            if seconds_left <= 0 or (is_lost and attempt not in self._shedding):
+            is_hopeless = is_slow and elapsed > _SECONDS_TO_SHOW_PROGRESS
+            if seconds_left <= 0 or (is_hopeless and attempt not in self._shedding):
                 self._kill(attempt)
-                self._report(Report(attempt, _GIVEN_BACK))
+                self._report(attempt, _GIVEN_BACK)
 
     async def _install(self, job: str) -> None:
         try:
             await self._packages.sites_of(job)
-        except (SetupError, OSError) as error:  # Its first task tries again, and reports it.
+        except (SetupError, OSError) as error:  # The first task tries again, and reports it.
             log.warning("job=%s has no packages: %s", job, error)
         finally:
             self.send(Installed(job))
@@ -179,13 +184,11 @@ class Agent:
 
     def _start(self, task: Task) -> None:
         attempt = task.attempt
-        folder, info = self.folders[attempt.job], self._stages[attempt.job][attempt.stage]
         self._progress[attempt] = ProgressUpdate(0, None)
-        self._running[attempt] = running = asyncio.create_task(self._run(folder, info, task))
-        self._started_at[attempt] = time.monotonic()
-        running.add_done_callback(
-            lambda _: (self._running.pop(attempt), self._started_at.pop(attempt))
-        )
+        folder = self.folders[attempt.job]
+        running = asyncio.create_task(self._run(folder, folder.stages[attempt.stage], task))
+        running.add_done_callback(lambda _: self._running.pop(attempt))
+        self._running[attempt] = _RunningAttempt(running, time.monotonic())
 
     async def _run(self, folder: JobFolder, info: StageInfo, task: Task) -> None:
         attempt = task.attempt
@@ -199,9 +202,7 @@ class Agent:
                     self.send(self.heartbeat())
 
         try:
-            ending = await self.runner.run(
-                folder, info, task, progressed, lambda printed: self.send(printed)
-            )
+            ending = await self.runner.run(folder, info, task, progressed, self.send)
             staging = info.config.skipped_to  # the output's, whichever step this is
             if isinstance(ending, TaskResult):
                 await self._sync_output(ending, staging)
@@ -213,13 +214,12 @@ class Agent:
             ending = Failure(FailureKind.ERROR, f"The worker failed: {error!r}")
         outcome = ending.kind if isinstance(ending, Failure) else "succeeded"
         log.info("%s %s: %s", attempt.in_full, info.config.phase, outcome)
-        if self._progress.pop(attempt, None) is not None:
-            self._report(Report(attempt, ending))
+        if self._progress.pop(attempt, None):
+            self._report(attempt, ending)
 
     async def _sync_output(self, result: TaskResult, staging: str) -> None:
-        if not (
-            paths := [file.path for file in result.files if not filesystem.is_remote(file.path)]
-        ):
+        paths = [file.path for file in result.files if not filesystem.is_remote(file.path)]
+        if not paths:
             return
         if not self._is_temporary:
             # After a power cut, the master will trust the files that its journal names.
@@ -227,77 +227,79 @@ class Agent:
         elif paths[0].startswith(staging) and not staging.startswith(f"{self.store}/"):
             self._in_background(asyncio.to_thread(_sync_ahead, paths))
 
-    def _report(self, report: Report) -> None:
-        self._unreceipted[report.attempt] = report
+    def _report(self, attempt: AttemptId, ending: TaskResult | Failure) -> None:
+        report = self._unacknowledged[attempt] = Report(attempt, ending)
         self.send(report)
 
     def _kill(self, attempt: AttemptId) -> None:
-        if self._progress.pop(attempt, None) is not None:
-            self._running[attempt].cancel()
-        self._unreceipted.pop(attempt, None)
+        if self._progress.pop(attempt, None):
+            self._running[attempt].task.cancel()
+        self._unacknowledged.pop(attempt, None)
         self._drop([attempt])
 
     def _drop(self, attempts: Sequence[AttemptId]) -> None:
-        """They are all of one job."""
+        """Delete the map outputs of these attempts, which are all of one job."""
         folder = self.folders.get(attempts[0].job) if attempts else None
         if folder and (paths := folder.drop(attempts)):
             self._in_background(asyncio.to_thread(remove_all, paths))
 
     def _forget(self, job: str, is_over: bool = False, seconds_to_keep: float = 0) -> None:
-        folder = self.folders.pop(job, None)
+        folder = self._folder(job)
+        del self.folders[job]
         shedding = self._ask_to_shed(job) if seconds_to_keep else []
-        infos = self._stages.pop(job, {}).values()
-        # On S3, a worker that was cut off can go on writing after the job's folders have gone.
-        staged = {path for info in infos for path in info.config.folders}
-        late = [path for path in staged if is_over and filesystem.is_remote(path)]
-        ending = [running for attempt, running in self._running.items() if attempt.job == job]
-        for attempt in [*self._progress, *self._unreceipted]:
+        ending = [running.task for attempt, running in self._running.items() if attempt.job == job]
+        for attempt in [*self._progress, *self._unacknowledged]:
             if attempt.job == job:
                 self._kill(attempt)
-        ending += [task for task, of in self._adoptions.items() if of == job and task.cancel()]
+        for task, its_job in self._background_tasks.items():
+            if its_job == job:
+                task.cancel()
+                ending.append(task)
 
         async def clear_away() -> None:
             if shedding:
-                for stubborn in (await asyncio.wait(shedding, timeout=_SECONDS_TO_SHED))[1]:
-                    stubborn.cancel()
+                _, too_slow = await asyncio.wait(shedding, timeout=_SECONDS_TO_SHED)
+                for task in too_slow:
+                    task.cancel()
             await asyncio.gather(*ending, return_exceptions=True)
-            if folder and folder.keeping:
+            if folder.keeping:
                 await folder.keeping.close(seconds_to_keep)
             warnings = await self.runner.pool.forget(job)
-            await asyncio.to_thread(shutil.rmtree, self._scratch / job, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                await asyncio.to_thread(remove_all, late)
+            await asyncio.to_thread(shutil.rmtree, folder.path, ignore_errors=True)
+            if is_over:
+                # On S3, a worker that was cut off can write on after the job's folders have gone.
+                paths = {path for info in folder.stages.values() for path in info.config.folders}
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(remove_all, filter(filesystem.is_remote, paths))
             await self._packages.forget(job)
             self.send(Forgotten(job, warnings))
 
         self._in_background(clear_away())
 
     def _ask_to_shed(self, job: str) -> list[asyncio.Task[None]]:
-        """So that what slow attempts have done can be kept. They will not be reported."""
-        slow = [
-            attempt
-            for attempt, update in self._progress.items()
-            if attempt.job == job and update.fraction
-        ]
-        for attempt in slow:
-            del self._progress[attempt]
-            self.runner.shed(attempt)
-        return [self._running[attempt] for attempt in slow]
+        """Have the job's slow attempts stop, so that their work is kept. They go unreported."""
+        tasks = []
+        for attempt, update in list(self._progress.items()):
+            if attempt.job == job and update.fraction:
+                del self._progress[attempt]
+                self.runner.shed(attempt)
+                tasks.append(self._running[attempt].task)
+        return tasks
 
-    def _in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._chores.add(task := asyncio.create_task(chore))
-        task.add_done_callback(self._chores.remove)
-        return task
+    def _in_background(self, work: Coroutine[Any, Any, None], job: str | None = None) -> None:
+        task = asyncio.create_task(work)
+        self._background_tasks[task] = job
+        task.add_done_callback(self._background_tasks.pop)
 
     async def close(self) -> None:
         for job in list(self.folders):
             self._forget(job, seconds_to_keep=_SECONDS_TO_KEEP_AT_EXIT)
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        await asyncio.gather(*self._background_tasks, return_exceptions=True)
         self.runner.pool.close()
 
 
 def _sync_ahead(paths: list[str]) -> None:
-    """While other tasks run, so that publishing finds little left to wait for."""
+    """Sync output files while other tasks run, so that publishing has little to wait for."""
     try:
         durable.sync(paths)
     except FileNotFoundError:
@@ -309,6 +311,7 @@ def _sync_ahead(paths: list[str]) -> None:
 
 
 def _with_loss_explained(failure: Failure, staging: str) -> Failure:
+    """If the attempt failed because the output's staging folder has gone, say so plainly."""
     if filesystem.is_remote(staging) or staging not in failure.message or os.path.exists(staging):
         return failure
     otherwise = "Or else this worker does not share that folder with the master."

@@ -60,7 +60,7 @@ def main() -> None:
         type=float,
         default=30,
         metavar="SECONDS",
-        help="after SIGTERM, how long to spend on handing work over (default: %(default)s)",
+        help="after SIGTERM, how long to spend on passing work to peers (default: %(default)s)",
     )
     options = parser.parse_args()
     if options.slots is not None and options.slots < 1:
@@ -74,18 +74,18 @@ async def _work(options: argparse.Namespace) -> None:
     agent = Agent(slots, memory, claim_folder(options.scratch), options.packages, options.temporary)
     try:
         session = Session(agent, options.cluster, options.listen, options.advertise)
-        keeping = asyncio.create_task(session.keep())
-        daemon.show_health(options.health_file, lambda: session.is_attached)
+        connected = asyncio.create_task(session.stay_connected())
+        daemon.show_health(options.health_file, lambda: bool(agent.outbox))
         draining: asyncio.Task[None] | None = None
 
         def stop() -> None:
-            if not keeping.cancelling():
-                keeping.cancel()
+            if not connected.cancelling():
+                connected.cancel()
 
         def leave() -> None:
             nonlocal draining
             if draining:  # A second signal means now, even if peers are still fetching.
-                keeping.cancel()
+                connected.cancel()
             else:
                 draining = asyncio.create_task(session.drain(options.grace))
                 draining.add_done_callback(lambda _: stop())
@@ -94,6 +94,6 @@ async def _work(options: argparse.Namespace) -> None:
         if options.temporary:
             daemon.on_end_of_stdin(stop)
         with contextlib.suppress(asyncio.CancelledError):
-            await keeping
+            await connected
     finally:
         await agent.close()

@@ -32,10 +32,12 @@ class Packages:
         self._announced: environment.Environment | None = None
 
     def announce(self) -> environment.Environment:
+        """The environment for the Hello. It stays the same for as long as the worker runs."""
         self._announced = self._announced or environment.here()
         return self._announced
 
     def expect(self, job: str, shipments: Sequence[Shipment]) -> None:
+        """Choose the job's shipment: one made for this worker, or else any that suits it."""
         ours = self._announced or environment.here()
         suitable = [shipment for shipment in shipments if ours.id in shipment.chosen_for]
         suitable += (
@@ -50,7 +52,8 @@ class Packages:
         """Install whatever is not there yet. Raises SetupError or OSError."""
         if job not in self._shipments:
             return Sites()
-        if not (shipment := self._shipments[job]):
+        shipment = self._shipments[job]
+        if not shipment:
             raise SetupError(
                 "The job's packages were chosen before this worker joined, for workers with "
                 "another Python, platform or packages. Submit the job again."
@@ -67,7 +70,9 @@ class Packages:
     async def _site(self, kind: str, archives: tuple[str, ...]) -> str:
         if not archives:
             return ""
-        if not (folder := self._cache.find(name := digest_of(kind, archives))):
+        name = digest_of(kind, archives)
+        folder = self._cache.find(name)
+        if not folder:
             if name not in self._installing:
                 task = asyncio.create_task(self._install(name, kind, archives))
                 self._installing[name] = task
@@ -91,10 +96,10 @@ class Packages:
         return folder
 
     async def _trim(self) -> None:
-        # Chosen and withdrawn in one go, so that no job takes up a set in between.
+        # The sets are all evicted before any wait, so that no job takes one up in between.
         in_use = {name for names in self._in_use.values() for name in names}
         with contextlib.suppress(OSError):
-            for folder in list(map(self._cache.withdraw, self._cache.spare(in_use))):
+            for folder in self._cache.evict(in_use):
                 await asyncio.to_thread(shutil.rmtree, folder)
 
 
@@ -104,8 +109,9 @@ def _unpack(path: str, site: Path) -> dict[str, int]:
     try:
         with filesystem.open_read(path) as file, zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
+                extracted = archive.extract(member, site)
                 is_program = member.external_attr >> 16 & 0o100
-                modes[extracted := archive.extract(member, site)] = 0o555 if is_program else 0o444
+                modes[extracted] = 0o555 if is_program else 0o444
                 if member.comment.isdigit():  # a module's time, which its bytecode goes by
                     os.utime(extracted, (int(member.comment), int(member.comment)))
     except (zipfile.BadZipFile, EOFError, FileNotFoundError):

@@ -24,23 +24,23 @@ _PEERS_ASKED = 2
 _CALL_SECONDS = 3 * channels.PROBE_SECONDS
 
 
-async def check_store(keys: Enrolment) -> None:
+async def check_store(enrolment: Enrolment) -> None:
     try:
-        if await asyncio.to_thread(store.owner_of, keys.store) == keys.cluster_id:
+        if await asyncio.to_thread(store.owner_of, enrolment.store) == enrolment.cluster_id:
             return
         problem = "it is not there"
     except OSError as error:
         problem = str(error.strerror)
     raise ClusterError(
-        f"This worker cannot read the cluster's store, {keys.store}: {problem}. Workers on other "
-        "machines need a master with --store s3://..., and AWS credentials of their own."
+        f"This worker cannot read the cluster's store, {enrolment.store}: {problem}. Workers on "
+        "other machines need a master with --store s3://..., and AWS credentials of their own."
     )
 
 
 async def check_peers(
     stub: "WorkersAsyncStub", master: Connection, certificate: str, address: str
 ) -> None:
-    """The worker stays, because a job can do without its buckets. It is only slower that way."""
+    """Log an error if peers cannot reach this worker. It stays, since jobs are then only slower."""
     request, metadata = Address(address=address), master.metadata
 
     async def ask(peer: str) -> bool | None:

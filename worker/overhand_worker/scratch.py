@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from overhand_core.files import filesystem
-from overhand_core.messages.workers import BucketRequest
+from overhand_core.messages.workers import BucketRequest, StageInfo
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.buckets import EVERY_BUCKET, BucketFile, LostBucket, MapId, Run, mask_of
 
@@ -24,10 +24,13 @@ def claim_folder(parent: Path) -> Path:
     """Make a folder that is locked while this process lives, and remove those of dead workers."""
     parent.mkdir(parents=True, exist_ok=True)
     for other in parent.glob(f"{_PREFIX}*.scratch"):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(os.close, fd := os.open(other, os.O_DIRECTORY | os.O_NOFOLLOW))
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(other)
+        with contextlib.suppress(OSError):
+            descriptor = os.open(other, os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(other)
+            finally:
+                os.close(descriptor)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent.resolve()))
     fcntl.flock(os.open(folder, os.O_DIRECTORY), fcntl.LOCK_EX)
     return folder.rename(f"{folder}.scratch")  # Only now can another worker's sweep see it.
@@ -36,18 +39,22 @@ def claim_folder(parent: Path) -> Path:
 class JobFolder:
     def __init__(self, scratch: Path, job: str) -> None:
         self.path = scratch / job
+        self.stages: dict[int, StageInfo] = {}  # the latest that the master has sent
         self.outputs: dict[AttemptId, BucketFile] = {}
         self.held_bytes = 0
         self.keeping: JobKeeping | None = None  # once a stage has said where
+        # The outputs again, as readers ask for them: by stage, and then by index and serial.
         self._served: defaultdict[int, dict[tuple[int, int], BucketFile]] = defaultdict(dict)
-        self._copies: dict[str, Path] = {}
+        self._copies: dict[tuple[str, str], Path] = {}
         self._copying = asyncio.Lock()
         self._spare_folders: list[str] = []
 
     def lend_folder(self) -> str:
-        """An empty one. They are used again, since removing one costs as much as a small task."""
-        if self._spare_folders and os.path.isdir(folder := self._spare_folders.pop()):
-            return folder
+        """An empty folder. Each is used again, since removing it costs as much as a small task."""
+        if self._spare_folders:
+            folder = self._spare_folders.pop()
+            if os.path.isdir(folder):
+                return folder
         self.path.mkdir(parents=True, exist_ok=True)
         return tempfile.mkdtemp(prefix="attempt-", dir=self.path)
 
@@ -58,8 +65,10 @@ class JobFolder:
             self._spare_folders.append(folder)
 
     def keep(self, attempt: AttemptId, path: str) -> None:
+        """Take over a file of buckets, and serve it as the attempt's map output."""
         self.drop([attempt])
-        os.rename(path, kept := f"{self.path}/buckets-{attempt}")
+        kept = f"{self.path}/buckets-{attempt}"
+        os.rename(path, kept)
         file = BucketFile(kept, MapId(attempt.stage, attempt.index))
         self.outputs[attempt] = self._served[attempt.stage][attempt.index, attempt.serial] = file
         self.held_bytes += file.size
@@ -94,14 +103,14 @@ class JobFolder:
     async def copy_of(self, source: str, name: str) -> Path:
         """A read-only local copy of a file in the store, made once for the whole job."""
         async with self._copying:
-            if (key := f"{source}/{name}") not in self._copies:
+            if (source, name) not in self._copies:
                 target = Path(tempfile.mkdtemp(prefix="file-", dir=self.path), name)
                 await asyncio.to_thread(_copy, source, target)
-                self._copies[key] = target
-            return self._copies[key]
+                self._copies[source, name] = target
+            return self._copies[source, name]
 
 
-def remove_all(paths: list[str]) -> None:
+def remove_all(paths: Iterable[str]) -> None:
     for path in paths:
         filesystem.remove(path)
 

@@ -44,21 +44,19 @@ class Session:
     def __init__(self, agent: Agent, file: Path, listen: str | None, advertise: str | None) -> None:
         self._agent, self._file = agent, file
         self._listen = connection.split_address(listen) if listen else None
-        has_port = re.fullmatch(r"([^:]*|\[.*\]):\d+", advertise or "")
-        self._advertise, self._advertised_port = (
-            connection.split_address(advertise) if advertise and has_port else (advertise, 0)
-        )
+        self._advertise, self._advertised_port = advertise, 0
+        if advertise and re.fullmatch(r"([^:]*|\[.*\]):\d+", advertise):  # It has a port.
+            self._advertise, self._advertised_port = connection.split_address(advertise)
         self._server: grpc.aio.Server | None = None
         self._serving: tuple[str, str] | None = None  # the token, and the host
         self._address = ""
         # A worker that is started again is a new one: it has none of the old one's buckets.
         self._key = secrets.token_hex(8)
-        self._last_notice = ""
-        self._seconds_for_fetches = 0.0  # that reducers have begun
-        self.is_attached = False
+        self._last_logged = ""
+        self._seconds_for_fetches = 0.0  # how long, at the end, to go on serving those under way
 
-    async def keep(self) -> None:
-        """Until cancelled, or refused by the master.
+    async def stay_connected(self) -> None:
+        """Run until cancelled, or refused by the master.
 
         Tasks and buckets outlast a connection. The master waits a few seconds for a worker whose
         connection broke, so the first tries come at once, and later ones ever more slowly.
@@ -69,8 +67,8 @@ class Session:
             while True:
                 # The file is read each time, because a master may come back at another address.
                 if not self._file.exists():
-                    self._notice(f"waiting for a master to write {self._file}")
-                elif await self._visit(connection.read(self._file)):
+                    self._log_once(f"waiting for a master to write {self._file}")
+                elif await self._connect(connection.read(self._file)):
                     away_since = loop.time()
                 pause = (loop.time() - away_since) / 20
                 await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
@@ -85,7 +83,7 @@ class Session:
         agent.leave()
         started = last_attached = loop.time()
         while not agent.dismissed.is_set() and loop.time() < started + grace:
-            if self.is_attached:
+            if agent.outbox:
                 last_attached = loop.time()
             elif not agent.folders or loop.time() > last_attached + _MASTER_RESTART_SECONDS:
                 break
@@ -95,19 +93,21 @@ class Session:
         if agent.dismissed.is_set():
             self._seconds_for_fetches = min(max(started + grace - loop.time(), 0), grace / 3)
 
-    async def _visit(self, master: Connection) -> bool:
+    async def _connect(self, master: Connection) -> bool:
         """One connection, for as long as it lasts. Return whether the worker got in."""
         has_enrolled = False
         async with channels.channel(master.address, master.certificate, channels.MASTER) as channel:
             stub = WorkersStub(channel)
             try:
-                who = pb.EnrolRequest(key=self._key, worker=self._agent.id)
-                keys = await stub.Enrol(who, metadata=master.metadata, timeout=_ENROL_SECONDS)
-                self._agent.id = self._agent.runner.worker_id = keys.worker
-                await self._serve_buckets(master, keys)
+                request = pb.EnrolRequest(key=self._key, worker=self._agent.id)
+                enrolment = await stub.Enrol(
+                    request, metadata=master.metadata, timeout=_ENROL_SECONDS
+                )
+                self._agent.id = self._agent.runner.worker_id = enrolment.worker
+                await self._serve_buckets(master, enrolment)
                 has_enrolled = True
-                self._notice(f"{self._agent.id} joined the master at {master.address}")
-                await self._converse(stub, master, keys)
+                self._log_once(f"{self._agent.id} joined the master at {master.address}")
+                await self._exchange_messages(stub, master, enrolment)
             except grpc.RpcError as error:
                 is_refusal = error.code() in _REFUSALS
                 if is_refusal or (channels.is_wrong_certificate(error) and not self._server):
@@ -115,11 +115,11 @@ class Session:
             except OSError as error:
                 log.debug("no route to the master: %s", error)
         problem = "lost the connection to the master" if has_enrolled else "no master answers"
-        self._notice(f"{problem} at {master.address}; trying again")
+        self._log_once(f"{problem} at {master.address}; trying again")
         return has_enrolled
 
-    async def _converse(
-        self, stub: "WorkersAsyncStub", master: Connection, keys: pb.Enrolment
+    async def _exchange_messages(
+        self, stub: "WorkersAsyncStub", master: Connection, enrolment: pb.Enrolment
     ) -> None:
         outbox: asyncio.Queue[FromWorker | None] = asyncio.Queue()
 
@@ -127,63 +127,64 @@ class Session:
             while message := await outbox.get():
                 yield wrap(message, pb.FromWorker)
 
-        async def keep_beating() -> None:
+        async def send_heartbeats() -> None:
             for beats in itertools.count(1):
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
                 if beats == 2:  # By now the master has killed the attempts that it gave up on.
                     self._agent.runner.hold(False)
                 outbox.put_nowait(self._agent.heartbeat())
 
-        self._agent.send = outbox.put_nowait
-        self._agent.greet(self._address)
-        self.is_attached = True
-        beating = asyncio.create_task(keep_beating())
-        checking = asyncio.create_task(check_peers(stub, master, keys.certificate, self._address))
+        self._agent.outbox = outbox
+        self._agent.say_hello(self._address)
+        heartbeats = asyncio.create_task(send_heartbeats())
+        checking = asyncio.create_task(
+            check_peers(stub, master, enrolment.certificate, self._address)
+        )
         try:
-            async for post in stub.Attach(outgoing(), metadata=master.metadata):
-                for envelope in post.messages:
+            async for batch in stub.Attach(outgoing(), metadata=master.metadata):
+                for envelope in batch.messages:
                     self._agent.handle(unwrap(envelope, ToWorker))
         finally:
-            self.is_attached = False
+            self._agent.outbox = None
             # The master may soon give this worker's share of any `concurrency` to another.
             self._agent.runner.hold(True)
             outbox.put_nowait(None)
-            beating.cancel()
+            heartbeats.cancel()
             checking.cancel()
-            self._agent.send = lambda message: None
 
-    async def _serve_buckets(self, master: Connection, keys: pb.Enrolment) -> None:
-        if keys.version != VERSION:
+    async def _serve_buckets(self, master: Connection, enrolment: pb.Enrolment) -> None:
+        """Start the server for peers, unless it is running for this cluster and host already."""
+        if enrolment.version != VERSION:
             raise ClusterError(
-                f"This worker is Overhand {VERSION} and the master is {keys.version}. "
+                f"This worker is Overhand {VERSION} and the master is {enrolment.version}. "
                 "Install the same version on both."
             )
         own_host = await asyncio.to_thread(_host_facing, master.address)
         if self._serving == (master.token, own_host):
             return
-        await check_store(keys)
-        self._agent.store = keys.store
+        await check_store(enrolment)
+        self._agent.store = enrolment.store
         if self._server:
             await self._server.stop(None)
         # Peers may know this machine by a name or address that it cannot bind.
         is_exposed = self._advertise and not _is_loopback(self._advertise)
-        host, port = self._listen or (
-            "0.0.0.0" if is_exposed else self._advertise or own_host,
-            self._advertised_port,
-        )
+        default_host = "0.0.0.0" if is_exposed else self._advertise or own_host
+        host, port = self._listen or (default_host, self._advertised_port)
         self._server = server = channels.server(master.token)
-        add_ShuffleServicer_to_server(ShuffleService(self._agent.folders, keys.certificate), server)
-        port = channels.listen(server, host, port, keys.certificate, keys.private_key)
+        add_ShuffleServicer_to_server(
+            ShuffleService(self._agent.folders, enrolment.certificate), server
+        )
+        port = channels.listen(server, host, port, enrolment.certificate, enrolment.private_key)
         await server.start()
         advertised = self._advertise or (own_host if host in ("0.0.0.0", "::") else host)
         self._address = connection.join_address(advertised, self._advertised_port or port)
-        self._agent.runner.fetcher = Fetcher(keys.certificate, master.metadata)
+        self._agent.runner.fetcher = Fetcher(enrolment.certificate, master.metadata)
         self._serving = master.token, own_host
 
-    def _notice(self, text: str) -> None:
-        if text != self._last_notice:
+    def _log_once(self, text: str) -> None:
+        if text != self._last_logged:
             log.info("%s", text)
-        self._last_notice = text
+        self._last_logged = text
 
 
 def _is_loopback(host: str) -> bool:

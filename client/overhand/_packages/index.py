@@ -55,8 +55,8 @@ class Index:
             say_on_terminal(f"Fetching {request} for the workers.")
             folder = self._cache.make(name, lambda draft: self._install(url or request, draft))
             with contextlib.suppress(OSError):
-                for spare in self._cache.spare([name], _SECONDS_IN_USE):
-                    shutil.rmtree(self._cache.withdraw(spare))
+                for evicted in self._cache.evict([name], _SECONDS_IN_USE):
+                    shutil.rmtree(evicted)
         (metadata,) = environment.metadata_in([str(folder)]).values()
         return Distribution(metadata)
 

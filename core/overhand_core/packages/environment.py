@@ -47,9 +47,8 @@ def here() -> Environment:
     facts = {name: str(value) for name, value in markers.default_environment().items()}
     abi, platforms = next(iter(tags.sys_tags())).abi, tuple(tags.platform_tags())
     paths = tuple(filter(str.isprintable, sys.path))
-    return Environment(
-        facts["python_version"], abi, platforms, facts, versions_in(paths), home(), paths
-    )
+    packages = {name: version_at(metadata) for name, metadata in metadata_in(paths).items()}
+    return Environment(facts["python_version"], abi, platforms, facts, packages, home(), paths)
 
 
 def home() -> str:
@@ -78,6 +77,7 @@ def metadata_in(folders: Iterable[str]) -> dict[str, Path]:
 
 
 def name_in(stem: str) -> str:
+    """The normal name of a package, from that of its folder of metadata without the suffix."""
     return normal(_VERSION.split(stem)[0])
 
 
@@ -87,7 +87,3 @@ def version_at(metadata: Path) -> str:
     from importlib.metadata import PathDistribution
 
     return PathDistribution(metadata).version or "0"
-
-
-def versions_in(folders: Iterable[str]) -> dict[str, str]:
-    return {name: version_at(metadata) for name, metadata in metadata_in(folders).items()}

@@ -23,7 +23,7 @@ class FolderCache:
         self._root, self._limit = root, limit
 
     def find(self, name: str) -> Path | None:
-        """The folder, if it is there, which then counts as just used."""
+        """Return the folder if it is there, and count it as just used."""
         try:
             os.utime(self._root / name / _SIZE_FILE)
         except FileNotFoundError:
@@ -45,10 +45,11 @@ class FolderCache:
                     raise
         return self._root / name
 
-    def spare(self, in_use: Collection[str], idle_seconds: float = 0) -> list[str]:
-        """The idle folders to evict, oldest first. Abandoned drafts are deleted on the way.
+    def evict(self, in_use: Collection[str], idle_seconds: float = 0) -> list[str]:
+        """Hide the oldest idle folders from `find`, and delete any abandoned drafts.
 
-        The cache must fit its limit, and take no more of the disk than is still free.
+        The cache must fit its limit, and take no more of the disk than is still free. Return the
+        paths that the folders now have. The caller deletes them, which may take a while.
         """
         entries = []
         for folder in self._root.iterdir():
@@ -60,17 +61,12 @@ class FolderCache:
                     shutil.rmtree(folder)
         total = sum(size for _, size, _ in entries)
         room = min(self._limit, (shutil.disk_usage(self._root).free + total) // 2)
-        names = []
+        evicted = []
         for used_at, size, folder in sorted(entries):
             is_idle = folder.name not in in_use and time.time() - used_at >= idle_seconds
             if total > room and is_idle:
-                names.append(folder.name)
+                evicted.append(tempfile.mkdtemp(prefix=_DRAFT, dir=self._root))
+                with contextlib.suppress(FileNotFoundError):
+                    folder.rename(Path(evicted[-1], folder.name))
                 total -= size
-        return names
-
-    def withdraw(self, name: str) -> Path:
-        """Hide a folder from `find` at once. Return a path to delete, which may take a while."""
-        leaving = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=self._root))
-        with contextlib.suppress(FileNotFoundError):
-            (self._root / name).rename(leaving / name)
-        return leaving
+        return evicted

@@ -54,6 +54,7 @@ def _prepend(variable: str, *folders: str) -> None:
 
 
 def active() -> tuple[str, ...]:
+    """The folders that have been activated in this process."""
     return tuple(_active)
 
 

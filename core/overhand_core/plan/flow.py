@@ -1,7 +1,7 @@
 """A pipeline as its user wrote it: the calls, and the records that have passed between them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from .graph import InputFiles, JobSpec, Phase, Stage, StepOrigin
 
 _LONGEST_TITLE = 64
 
-Maker = tuple[int, int]  # a stage, and a step in it
+_Producer = tuple[int, int]  # a stage, and a step in it
 
 
 class FlowEdge(Struct, frozen=True):
@@ -18,6 +18,8 @@ class FlowEdge(Struct, frozen=True):
 
 
 class FlowNode(Struct, frozen=True):
+    """One call in a pipeline."""
+
     name: str
     inputs: tuple[FlowEdge, ...]
     records: int  # that it has passed on, or written
@@ -38,7 +40,7 @@ def own_steps(spec: JobSpec, stage: Stage) -> list[str]:
 
 
 def stage_title(spec: JobSpec, stage: Stage) -> str:
-    """Short enough to stand beside a progress bar. A job's stages have none."""
+    """A title that fits beside a progress bar. Only a pipeline's stages have one."""
     if not is_pipeline(spec):
         return ""
     names = own_steps(spec, stage) or ["copy"]
@@ -59,58 +61,53 @@ def flow_of(spec: JobSpec, records_of: Callable[[int, int], int]) -> tuple[FlowN
     """
     if not is_pipeline(spec):
         return ()
-    calls = _calls_of_steps(spec)
-    stages: defaultdict[int, list[int]] = defaultdict(list)  # These three are by call.
-    feeders: defaultdict[int, set[Maker]] = defaultdict(set)
-    endings: defaultdict[int, set[Maker]] = defaultdict(set)
-    last_makers: dict[int, set[Maker]] = {}  # by stage
+    call_of = _calls_of_steps(spec)
+    # These three are by call, which is known by the number of a step.
+    stages: defaultdict[int, list[int]] = defaultdict(list)
+    feeders: defaultdict[int, set[_Producer]] = defaultdict(set)
+    made: Counter[int] = Counter()
+    last_producers: dict[int, set[_Producer]] = {}  # by stage, those whose records come out of it
     for number, stage in enumerate(spec.stages):
         if stage.phase is Phase.SAMPLE:
             continue
         sources = (source for source in stage.inputs if not isinstance(source, InputFiles))
-        makers = {maker for source in sources for maker in last_makers[source.stage]}
-        for step in () if stage.phase is Phase.CONFORM else stage.steps:
-            if is_own(spec, step):
-                call = calls.get(step, step)
-                stages[call].append(number)
-                feeders[call] |= {
-                    maker for maker in makers if calls.get(maker[1], maker[1]) != call
-                }
-                makers = {(number, step)}
-                endings[call] |= makers
-        last_makers[number] = makers
-
-    def total(makers: Iterable[Maker]) -> int:
-        return sum(records_of(*maker) for maker in makers)
+        producers = {producer for source in sources for producer in last_producers[source.stage]}
+        for step in stage.steps:
+            if is_own(spec, step) and stage.phase is not Phase.CONFORM:
+                stages[call_of[step]].append(number)
+                feeders[call_of[step]] |= producers
+                made[call_of[step]] += records_of(number, step)
+                producers = {(number, step)}
+        last_producers[number] = producers
 
     positions = {call: position for position, call in enumerate(sorted(stages))}
-    inputs: defaultdict[int, list[FlowEdge]] = defaultdict(list)
-    passed_on: dict[int, int] = {}
-    for call, makers in feeders.items():
-        by_source: defaultdict[int, int] = defaultdict(int)
-        for maker in sorted(makers):
-            by_source[calls.get(maker[1], maker[1])] += records_of(*maker)
-        for source, records in by_source.items():
-            inputs[call].append(FlowEdge(positions[source], records))
-            passed_on[source] = max(records, passed_on.get(source, 0))
+    inputs: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by call, and then by source
+    passed_on: Counter[int] = Counter()  # the most that any later call has had from each
+    for call, producers in feeders.items():
+        for number, step in sorted(producers):
+            if call_of[step] != call:
+                inputs[call][call_of[step]] += records_of(number, step)
+        for source, records in inputs[call].items():
+            passed_on[source] = max(records, passed_on[source])
     return tuple(
         FlowNode(
             spec.steps[call].name,
-            tuple(inputs[call]),
-            passed_on[call] if call in passed_on else total(endings[call]),
+            tuple(FlowEdge(positions[source], records) for source, records in inputs[call].items()),
+            passed_on.get(call, made[call]),
             tuple(stages[call]),
         )
         for call in positions
     )
 
 
-def _calls_of_steps(spec: JobSpec) -> dict[int, int]:
-    """A join is several steps. Each of the others maps to the step that makes the join's table."""
-    calls = {}
+def _calls_of_steps(spec: JobSpec) -> list[int]:
+    """Each step is a call of its own, except that a join's are all the one that makes its table."""
+    calls = list(range(len(spec.steps)))
     for stage in spec.stages:
         readers = [(table.step, table.sources) for table in stage.tables]
         for step, sources in (*readers, (stage.steps[0], stage.reduced)):
             for source in sources:
-                if (maker := spec.stages[source.stage].steps[-1]) != step:
-                    calls[step] = maker
+                producer = spec.stages[source.stage].steps[-1]
+                if producer != step:
+                    calls[step] = producer
     return calls

@@ -152,9 +152,8 @@ class Stage(Struct, frozen=True):
     # These two give a digest for each thing that its tasks depend on, by a name that users know.
     fingerprint: dict[str, str] = {}  # all of them, if the job has `reuse`
     layout: dict[str, str] = {}  # those that even a resumed job must have as they were
-    checkpoint: Checkpoint | None = (
-        None  # if its last step's map and shuffle are in stages of their own
-    )
+    # Set if the map and the shuffle of its last step are in stages of their own.
+    checkpoint: Checkpoint | None = None
     paths: tuple[str, ...] = ()  # that its code holds, and that a library may read unseen
     # By library, what its tasks' random streams come from. See `code.random_streams`.
     seeds: dict[str, str] = {}
@@ -170,7 +169,7 @@ class Stage(Struct, frozen=True):
 
     @property
     def bucket_inputs(self) -> list[BucketsOf]:
-        """Those that it reduces, and then those of its tables."""
+        """The buckets that the stage reduces, and then those of its tables."""
         return [*self.reduced, *(source for table in self.tables for source in table.sources)]
 
     def parents(self) -> Iterator[int]:
@@ -232,9 +231,11 @@ class JobSpec(Struct, frozen=True):
     workspace: str = ""  # the folder for part files that are not output
     other_outputs: tuple[Output, ...] = ()
     uses_tables: bool = False  # whether its tasks are sure to import pyarrow
-    reuse: bool = False  # whether any step has it, or had in the job that this one resumes
+    reuse: bool = False  # whether any step has that setting, here or in the job that is resumed
     resume: str = ""  # the id of a job that failed
-    may_be_another: bool = False  # If so, `resume` is ignored where the steps differ.
+    # Whether `resume` may be meant for another job of the same program. If so, it is ignored, and
+    # not refused, where the steps differ.
+    may_be_another: bool = False
     keeping: KeptWorkConfig | None = None
     shipments: tuple[Shipment, ...] = ()
     warnings: tuple[str, ...] = ()  # from the client, for the summary
@@ -245,7 +246,7 @@ class JobSpec(Struct, frozen=True):
         return self.output, *self.other_outputs
 
     def paths_read(self) -> Iterator[str]:
-        """Of its input files, its side files and the archives of its packages."""
+        """The paths of the job's input files, its side files and the archives of its packages."""
         for file in self.files:
             yield file.path
         for step in self.steps:
@@ -302,7 +303,8 @@ def reachable(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]])
     """These stages, their neighbours, and so on."""
     found, queue = set[int](), list(starts)
     while queue:
-        if (stage := queue.pop()) not in found:
+        stage = queue.pop()
+        if stage not in found:
             found.add(stage)
             queue += neighbours(stage)
     return found

@@ -19,7 +19,7 @@ _LoadsByMap = dict[int, int]  # of one key on one side, by the maps' ordinals, i
 
 class MapReport(NamedTuple):
     side: Side | None
-    ordinal: int
+    ordinal: int  # see `map_ordinal`
     heavy_keys: Iterable[HeavyKey]
 
 
@@ -27,21 +27,20 @@ def divided(
     reports: Iterable[MapReport], wholes: Sequence[ReducePartition], mean: float
 ) -> Iterator[ReducePartition]:
     """Partitions of about the `mean` load, in place of these, which each have a single key."""
-    keys = [(whole.filters[0].bucket, whole.filters[0].hashes[0]) for whole in wholes]
-    loads = {key: defaultdict[Side, _LoadsByMap](dict) for key in keys}
+    by_key = {(whole.buckets[0], whole.filters[0].hashes[0]): whole for whole in wholes}
+    loads = {key: defaultdict[Side, _LoadsByMap](dict) for key in by_key}
     for side, ordinal, heavy_keys in reports:
-        if side:
-            for load, bucket, hashed in heavy_keys:
-                if (bucket, hashed) in loads:
-                    loads[bucket, hashed][side][ordinal] = load
-    for key, whole in zip(keys, wholes, strict=True):
+        for load, bucket, hashed in heavy_keys:
+            if side and (bucket, hashed) in loads:
+                loads[bucket, hashed][side][ordinal] = load
+    for key, whole in by_key.items():
         yield from _portions(whole, loads[key], mean) if loads[key] else [whole]
 
 
 def _portions(
     whole: ReducePartition, sides: Mapping[Side, _LoadsByMap], mean: float
 ) -> list[ReducePartition]:
-    """Each gets some of the key's larger side, so none takes the other side for unmatched."""
+    """Each portion gets some of the larger side, so none takes the other side for unmatched."""
     side = max(sides, key=lambda side: sum(sides[side].values()))
     own = sum(sides[side].values())
     repeated = whole.load - own

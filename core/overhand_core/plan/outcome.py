@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from operator import attrgetter
 
 from msgspec import Struct
@@ -18,11 +19,11 @@ from overhand_core.profile.totals import ProfileTotals
 from overhand_core.sizes import counted
 
 from .flow import FlowNode, flow_of, stage_title
-from .graph import Checkpoint, JobSpec, Phase
-from .planner import parts_of, schemas_of
-from .results import FinishedStage, HotKey, PartFiles, PartitionSize, StepTally, TaskResult
+from .graph import Checkpoint, JobSpec, Phase, StepSpec
+from .planner import Finished, parts_of, schemas_of
+from .results import HotKey, PartFiles, PartitionSize, StepTally
 
-MOST_NAMED = 20  # skipped records
+MOST_NAMED = 20  # of the skipped records, in a message
 NEW_INPUT = "new input"  # as the reason why a task ran
 _MOST_REASONS = 3
 _SKEWED_RECORDS = 100_000
@@ -38,13 +39,15 @@ class StepResult(Struct, frozen=True):
 
 
 class Written(Struct, frozen=True):
+    """One of a job's outputs, and its files."""
+
     files: tuple[OutputFile, ...]
     output: Output
     schemas: tuple[bytes, ...] = ()
 
 
 class Outcome(Struct, frozen=True):
-    """What a job that succeeded has made."""
+    """What a job that succeeded has made. `files` and `schemas` are those of its first output."""
 
     steps: tuple[StepResult, ...]
     files: tuple[OutputFile, ...]
@@ -66,56 +69,54 @@ class Outcome(Struct, frozen=True):
         return [written for written in self.written if written.output.is_in_store]
 
 
-def tallies(finished: Mapping[int, FinishedStage]) -> Iterator[StepTally]:
-    for number in sorted(finished):
-        for result in finished[number].results:
-            yield from result.steps
-
-
-def add_up(spec: JobSpec, finished: Mapping[int, FinishedStage], warnings: list[str]) -> Outcome:
-    by_step = _by_step(spec, finished)
-    steps = tuple(map(_step_result, (step.name for step in spec.steps), by_step))
-    flow = flow_of(spec, lambda stage, step: finished[stage].records[step])
-    first, *others = (_written(spec, number, finished) for number in range(len(spec.outputs)))
-    files = list(first.files)
+def add_up(spec: JobSpec, finished: Finished, warnings: list[str]) -> Outcome:
+    by_step = _tallies_by_step(spec, finished)
+    tallies = list(chain(*by_step))
+    steps = tuple(map(_step_result, spec.steps, by_step))
+    written = [_written(spec, number, finished) for number in range(len(spec.outputs))]
     for number, step in enumerate(steps):
-        if skew := _skew(step):
+        if skew := _skew_warning(step):
             place = f"In step {number + 1} ({step.name}): " if len(steps) > 1 else ""
             warnings.append(place + skew)
-    every = [tally for own in by_step for tally in own]
-    warnings += _skipped_warnings(every)
-    if changed := sorted({name for tally in every for name in tally.changed}):
+    warnings += _skipped_warnings(tallies)
+    if changed := sorted({name for tally in tallies for name in tally.changed}):
         warnings.append(
             f"The job changed {', '.join(changed)}. On a cluster each task starts afresh, so no "
             "other task sees that, and nor does this program. Use distinct() to drop repeats, "
             "overhand.count to count, or functools.cache for what is loaded once. To get values "
             "back, yield them."
         )
-    folders = (
-        name
-        for written in (first, *others)
-        for file in written.files
-        for name in file.name.split("/")
-    )
-    if hidden := next(filter(is_hidden, folders), None):
+    names = (name for output in written for file in output.files for name in file.name.split("/"))
+    if hidden := next(filter(is_hidden, names), None):
         warnings.append(
             f"The name of the folder {hidden!r} starts with _ or ., so a job that reads this "
             "output by its path will pass over it."
         )
-    if skipped := [tally.skipped_file for tally in every if tally.skipped_file]:
+    files = written[0].files
+    if skipped := [tally.skipped_file for tally in tallies if tally.skipped_file]:
         size, pieces = sum(file.size for file in skipped), tuple(file.path for file in skipped)
-        files.append(OutputFile(SKIPPED_FILE, "", size, pieces))
-    outcome = Outcome(steps, tuple(files), spec.output, tuple(warnings), first.schemas, flow=flow)
-    profile = tuple(
-        ProfileTotals(result.profile for result in stage.results).of_stage(stage_name(spec, number))
-        for number, stage in sorted(finished.items())
-        if stage.results
+        files += (OutputFile(SKIPPED_FILE, "", size, pieces),)
+    return Outcome(
+        steps,
+        files,
+        spec.output,
+        tuple(warnings),
+        written[0].schemas,
+        other_outputs=tuple(written[1:]),
+        flow=flow_of(spec, lambda stage, step: finished[stage].records[step]),
+        reuse=tuple(_reuse_lines(spec, finished)) if spec.reuse or spec.resume else (),
+        profile=tuple(_profiles(spec, finished)),
     )
-    reuse = tuple(_reuse(spec, finished)) if spec.reuse or spec.resume else ()
-    return replace(outcome, other_outputs=tuple(others), profile=profile, reuse=reuse)
 
 
-def _reuse(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> Iterator[str]:
+def _profiles(spec: JobSpec, finished: Finished) -> Iterator[ProfileSummary]:
+    for number, stage in sorted(finished.items()):
+        if stage.results:
+            totals = ProfileTotals(result.profile for result in stage.results)
+            yield totals.of_stage(stage_name(spec, number))
+
+
+def _reuse_lines(spec: JobSpec, finished: Finished) -> Iterator[str]:
     for number, stage in sorted(finished.items()):
         if not (stage.results and stage.results[0].steps):
             continue
@@ -132,22 +133,19 @@ def stage_name(spec: JobSpec, number: int) -> str:
     if title := stage_title(spec, stage):
         return title
     first, *later = stage.steps
-    phase = (
-        "shuffle"
-        if stage.checkpoint is Checkpoint.READ and stage.phase is Phase.MAP
-        else stage.phase
-    )
+    only_shuffles = stage.checkpoint is Checkpoint.READ and stage.phase is Phase.MAP
+    phase = "shuffle" if only_shuffles else stage.phase
     name = f"step {first + 1} {phase}" if len(spec.steps) > 1 else str(phase)
     return ", ".join([name, *(f"step {step + 1} map" for step in later)])
 
 
-def _written(spec: JobSpec, destination: int, finished: Mapping[int, FinishedStage]) -> Written:
+def _written(spec: JobSpec, destination: int, finished: Finished) -> Written:
     sources = spec.published_in(destination)
     parts = [own for source in sources for own in parts_of(spec, source, finished)]
-    return Written(tuple(_named_apart(parts)), spec.outputs[destination], schemas_of(parts))
+    return Written(tuple(_with_distinct_names(parts)), spec.outputs[destination], schemas_of(parts))
 
 
-def _named_apart(parts: list[PartFiles]) -> list[OutputFile]:
+def _with_distinct_names(parts: list[PartFiles]) -> list[OutputFile]:
     """Each stage numbers its parts from 0, so those of several stages are numbered again."""
     files = [file for own in parts for file in own.files]
     if len({file.name for file in files}) == len(files):
@@ -156,62 +154,61 @@ def _named_apart(parts: list[PartFiles]) -> list[OutputFile]:
 
 
 def numbered(parts: PartFiles, number: int) -> PartFiles:
+    """The same files, to be published under another part number."""
     digits = f"{number:05}"
     files = (replace(file, name=_PART_NUMBER.sub(digits, file.name)) for file in parts.files)
     return replace(parts, files=tuple(files))
 
 
-def with_parts_numbered(result: TaskResult, number: int) -> TaskResult:
-    return replace(result, parts=tuple(numbered(parts, number) for parts in result.parts))
-
-
-def _by_step(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> list[list[StepTally]]:
+def _tallies_by_step(spec: JobSpec, finished: Finished) -> list[list[StepTally]]:
     by_step: list[list[StepTally]] = [[] for _ in spec.steps]
-    for tally in tallies(finished):
-        by_step[tally.step].append(tally)
+    for number in sorted(finished):
+        for result in finished[number].results:
+            for tally in result.steps:
+                by_step[tally.step].append(tally)
     return by_step
 
 
-def _step_result(name: str, own: list[StepTally]) -> StepResult:
-    totals = counters.total(tally.counters for tally in own)
+def _step_result(step: StepSpec, tallies: list[StepTally]) -> StepResult:
+    totals = counters.total(tally.counters for tally in tallies)
     counters.check_name_count(len(counters.own(totals)))
     counters.check_amounts(totals)
-    sizes = tuple(tally.partition for tally in own if tally.partition)
-    keys = (key for tally in own for key in tally.hot_keys)
+    sizes = tuple(tally.partition for tally in tallies if tally.partition)
+    keys = (key for tally in tallies for key in tally.hot_keys)
     hottest = sorted(keys, key=attrgetter("records"), reverse=True)[:3]
-    return StepResult(name, dict(totals), sizes, tuple(hottest), sum(tally.drawn for tally in own))
+    drawn = sum(tally.drawn for tally in tallies)
+    return StepResult(step.name, dict(totals), sizes, tuple(hottest), drawn)
 
 
-def check_skipped(spec: JobSpec, finished: Mapping[int, FinishedStage]) -> None:
-    """Each task knows only its own share of the bad records."""
+def check_skipped(spec: JobSpec, finished: Finished) -> None:
+    """Hold each step, and the job, to `skip_bad_records`. A task knows only its own share."""
     limits = [step.settings.skip_bad_records for step in spec.steps]
-    if not any(limits):
-        return
-    counts = list(map(_skipped_count, _by_step(spec, finished)))
+    by_step = _tallies_by_step(spec, finished)
+    counts = list(map(_skipped_count, by_step))
     for count, limit in (*zip(counts, limits, strict=True), (sum(counts), max(limits))):
         if count > limit:
-            names = "".join(f"\n  {name}" for name in _skipped_names(list(tallies(finished))))
+            names = "".join(f"\n  {name}" for name in _skipped_names(chain(*by_step)))
             raise Error(
                 f"{count:,} records are bad, and skip_bad_records={limit} allows fewer:{names}"
             )
 
 
-def _skipped_count(some: list[StepTally]) -> int:
-    return sum(tally.counters.get("skipped_records", 0) for tally in some)
+def _skipped_count(tallies: list[StepTally]) -> int:
+    return sum(tally.counters.get("skipped_records", 0) for tally in tallies)
 
 
-def _skipped_names(some: list[StepTally]) -> list[str]:
-    return [name for tally in some for name in tally.skipped][:MOST_NAMED]
+def _skipped_names(tallies: Iterable[StepTally]) -> list[str]:
+    return [name for tally in tallies for name in tally.skipped][:MOST_NAMED]
 
 
-def _skipped_warnings(every: list[StepTally]) -> list[str]:
-    warnings = [f"Skipped {name}" for name in _skipped_names(every)]
-    if more := _skipped_count(every) - len(warnings):
+def _skipped_warnings(tallies: list[StepTally]) -> list[str]:
+    warnings = [f"Skipped {name}" for name in _skipped_names(tallies)]
+    if more := _skipped_count(tallies) - len(warnings):
         warnings.append(f"Skipped {more:,} more records. {SKIPPED_FILE} has them all.")
     return warnings
 
 
-def _skew(step: StepResult) -> str | None:
+def _skew_warning(step: StepResult) -> str | None:
     sizes = [partition.records for partition in step.partitions]
     largest, total = max(sizes, default=0), sum(sizes)
     if largest <= _SKEWED_RECORDS or largest <= 2 * total / len(sizes):

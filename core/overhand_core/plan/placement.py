@@ -8,7 +8,7 @@ import itertools
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ def load_of(records: float, size: float) -> int:
 
 
 def pack_loads(loads: Mapping[int, int]) -> bytes:
-    """Of the buckets that are not empty."""
+    """`loads` are by bucket, and leave out the empty ones."""
     return b"".join(itertools.starmap(_LOAD.pack, loads.items()))
 
 
@@ -48,12 +48,14 @@ def total_loads(buckets: int, results: Iterable[TaskResult]) -> list[int]:
 
 
 def reducers_for(load: int) -> int:
-    """One for a small job, enough for a laptop's cores soon after, and more only for large ones."""
+    """One reducer for a small job, enough for a laptop soon after, and more for large jobs."""
     few = min(math.ceil(load / _SMALL_REDUCER), _USUAL_REDUCERS)
     return min(max(1, few, math.ceil(load / _LARGE_REDUCER)), limits.REDUCERS)
 
 
 class HeavyKey(NamedTuple):
+    """One of the largest groups that a map has made."""
+
     load: int
     bucket: int
     hash: int
@@ -64,14 +66,14 @@ def pack_heavy_keys(keys: Iterable[HeavyKey], most: int) -> bytes:
 
 
 def heavy_keys_in(result: TaskResult, buckets: range) -> Iterator[HeavyKey]:
-    """With their buckets counted from the start of the range."""
+    """The heavy keys of some buckets, which are numbered from the start of that range."""
     packed = result.map_output.heavy_keys if result.map_output else b""
     for load, bucket, hashed in _HEAVY_KEY.iter_unpack(packed):
         if bucket in buckets:
             yield HeavyKey(load, bucket - buckets.start, hashed)
 
 
-class _Lot(NamedTuple):
+class _Unit(NamedTuple):
     """What cannot be divided further: one heavy key, or a bucket without its heavy keys."""
 
     load: int
@@ -84,59 +86,61 @@ def balance(
     heavy_keys: Iterable[HeavyKey],
     reducers: int,
     is_exact: bool,
-    divide: Callable[[list[ReducePartition], float], Iterable[ReducePartition]] | None = None,
-) -> list[ReducePartition]:
-    """Each reducer's partition: the largest lot first, always onto the lightest reducer.
+    sets_hot_keys_apart: bool,
+) -> tuple[list[ReducePartition], list[ReducePartition]]:
+    """Each reducer's partition: the largest unit first, always onto the lightest reducer.
 
     Unless the number `is_exact`, there are fewer reducers where some would have nothing to do.
-    `divide` may spread the keys that are too much for one reducer over several more.
+    If hot keys are set apart, the second list has a partition for each key that is too much for
+    one reducer. The caller can then divide those.
     """
     mean = sum(bucket_loads) / reducers
-    lots, too_much = [], []
-    for lot in _lots(bucket_loads, heavy_keys, mean):
-        if divide and lot.filter and lot.filter.keep and lot.load > mean:
-            too_much.append(_partition_of([lot]))
+    units, too_large = [], []
+    for unit in _units(bucket_loads, heavy_keys, mean):
+        if sets_hot_keys_apart and unit.filter and unit.filter.keep and unit.load > mean:
+            too_large.append(_partition_of([unit]))
         else:
-            lots.append(lot)
+            units.append(unit)
     if not is_exact:
-        reducers = min(reducers, max(sum(lot.load > 0 for lot in lots), 1))
-    shares: list[list[_Lot]] = [[] for _ in range(reducers)]
-    # Empty lots are placed too: a map that runs again may fill them.
+        reducers = min(reducers, max(sum(unit.load > 0 for unit in units), 1))
+    shares: list[list[_Unit]] = [[] for _ in range(reducers)]
+    # Empty units are placed too: a map that runs again may fill them.
     lightest = [(0, 0, reducer) for reducer in range(reducers)]
-    for lot in sorted(lots, key=lambda lot: -lot.load):
+    for unit in sorted(units, key=lambda unit: -unit.load):
         load, count, reducer = lightest[0]
-        shares[reducer].append(lot)
-        heapq.heapreplace(lightest, (load + lot.load, count + 1, reducer))
-    apart = divide(too_much, mean) if divide and too_much else ()
-    return [*map(_partition_of, shares), *apart]
+        shares[reducer].append(unit)
+        heapq.heapreplace(lightest, (load + unit.load, count + 1, reducer))
+    return list(map(_partition_of, shares)), too_large
 
 
-def _lots(bucket_loads: Sequence[int], heavy_keys: Iterable[HeavyKey], mean: float) -> list[_Lot]:
-    """A bucket that is divided is fetched twice, so only a large one is."""
+def _units(bucket_loads: Sequence[int], heavy_keys: Iterable[HeavyKey], mean: float) -> list[_Unit]:
+    """A bucket that is divided has to be fetched twice, so only a large one is divided."""
     totals: defaultdict[tuple[int, int], int] = defaultdict(int)
     for load, bucket, hashed in heavy_keys:
         if bucket_loads[bucket] > mean / 2:
             totals[bucket, hashed] += load
-    lots = [_Lot(load, bucket) for bucket, load in enumerate(bucket_loads)]
+    units = [_Unit(load, bucket) for bucket, load in enumerate(bucket_loads)]
     for (bucket, hashed), load in sorted(item for item in totals.items() if item[1] > mean / 8):
-        rest = lots[bucket]
+        rest = units[bucket]
         taken = (*(rest.filter.hashes if rest.filter else ()), hashed)
-        lots[bucket] = _Lot(max(rest.load - load, 0), bucket, KeyFilter(bucket, taken, keep=False))
-        lots.append(_Lot(load, bucket, KeyFilter(bucket, (hashed,), keep=True)))
-    return lots
+        units[bucket] = _Unit(
+            max(rest.load - load, 0), bucket, KeyFilter(bucket, taken, keep=False)
+        )
+        units.append(_Unit(load, bucket, KeyFilter(bucket, (hashed,), keep=True)))
+    return units
 
 
-def _partition_of(lots: list[_Lot]) -> ReducePartition:
+def _partition_of(units: list[_Unit]) -> ReducePartition:
     filters = []
-    for bucket, group in itertools.groupby(sorted(lots, key=_bucket_of), _bucket_of):
-        own = [lot.filter for lot in group if lot.filter]
+    for bucket, group in itertools.groupby(sorted(units, key=_bucket_of), _bucket_of):
+        own = [unit.filter for unit in group if unit.filter]
         kept = {hashed for chosen in own if chosen.keep for hashed in chosen.hashes}
         rest = next((chosen for chosen in own if not chosen.keep), None)
         hashes = set(rest.hashes) - kept if rest else kept
         if hashes:
             filters.append(KeyFilter(bucket, tuple(sorted(hashes)), keep=not rest))
-    buckets = sorted(set(map(_bucket_of, lots)))
-    return ReducePartition(tuple(buckets), tuple(filters), sum(lot.load for lot in lots))
+    buckets = sorted(set(map(_bucket_of, units)))
+    return ReducePartition(tuple(buckets), tuple(filters), sum(unit.load for unit in units))
 
 
 def choose_cuts(samples: Iterable[KeySample], reducers: int) -> tuple[bytes, ...]:

@@ -1,6 +1,5 @@
 """Planning one stage, from the measured results of the stages that it reads."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -51,8 +50,8 @@ _SAMPLE_BYTES_PER_TASK = 256 << 20
 _MOST_SAMPLE_TASKS = 64
 _HEAVY_KEYS_IN_ALL = 1 << 20
 _BUCKETS_THAT_MEET = 256
-# With reuse, a new file must not change what the other maps make. So the buckets and the heavy keys
-# are those of one of two numbers of maps.
+# With reuse, a new file must not change what the other maps make. So the numbers of buckets and of
+# heavy keys are not chosen for the true number of maps, but for `_FEW_MAPS` or `_MANY_MAPS`.
 _FEW_MAPS, _MOST_THAT_ARE_FEW, _MANY_MAPS = 32, 2048, 32_768
 
 
@@ -65,10 +64,10 @@ def plan_stage(
 ) -> StagePlan:
     """`readers` are the stages that will read its buckets."""
     stage = spec.stages[number]
-    suits = all(_is_small(table, finished) for table in stage.tables) and not any(
-        _is_small(table, finished) for table in stage.too_large
-    )
-    tasks = _tasks(spec, stage, finished) if suits else ()
+    # Of the two forms of a join, only the one that suits the sizes of its tables gets tasks.
+    tables_fit = all(_is_small(table, finished) for table in stage.tables)
+    has_better_form = any(_is_small(table, finished) for table in stage.too_large)
+    tasks = _tasks(spec, stage, finished) if tables_fit and not has_better_form else ()
     outputs: list[OutputConfig] = []
     next_bucket = 0
     for output, target in enumerate(stage.outputs):
@@ -161,7 +160,7 @@ def _tasks(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Work]:
 
 
 def _schemas_to_join(spec: JobSpec, stage: Stage, finished: Finished) -> tuple[bytes, ...]:
-    """Those of the output's earlier partitions, if they stay, and then those of the new parts."""
+    """The schemas of the output's earlier partitions, if they stay, and then of the new parts."""
     (target,) = stage.outputs
     assert isinstance(target, ToParts)
     partitioning = spec.outputs[target.destination].partitioning
@@ -175,13 +174,13 @@ def _input_parts(spec: JobSpec, stage: Stage, finished: Finished) -> list[PartFi
 
 
 def _files(spec: JobSpec, stage: Stage, finished: Finished) -> list[InputFile]:
-    """Two that are alike still get identities of their own, so that no task stands for both."""
+    """Two files that are alike get different identities, so no kept task stands for both."""
     files = [file for source in stage.inputs for file in _files_in(spec, source, finished)]
-    met = Counter[str]()
-    for at, file in enumerate(files):
-        if file.identity and met[file.identity]:
-            files[at] = replace(file, identity=f"{file.identity} {met[file.identity]}")
-        met[file.identity] += 1
+    times_seen = Counter[str]()
+    for index, file in enumerate(files):
+        if file.identity and times_seen[file.identity]:
+            files[index] = replace(file, identity=f"{file.identity} {times_seen[file.identity]}")
+        times_seen[file.identity] += 1
     return files
 
 
@@ -225,6 +224,7 @@ def _sample(target: ToSample, files: Sequence[InputFile], tasks: int) -> SampleC
 
 
 def _meets_other_inputs(readers: Iterable[Stage], number: int, output: int) -> bool:
+    """Whether some stage reduces these buckets together with those of another input."""
     meeting = (source for stage in readers if len(stage.inputs) > 1 for source in stage.reduced)
     return any((source.stage, source.output) == (number, output) for source in meeting)
 
@@ -259,7 +259,7 @@ def _config_of(source: BucketsOf, finished: Finished) -> BucketsConfig:
 
 
 def _reports(sources: Sequence[BucketsOf], finished: Finished) -> Iterator[joins.MapReport]:
-    """One at a time, because all the maps together may report a million keys."""
+    """A generator, because all the maps together may report a million keys."""
     for number, source in enumerate(sources):
         config = _config_of(source, finished)
         buckets = range(config.first_bucket, config.first_bucket + config.buckets)
@@ -278,10 +278,11 @@ def _partitions(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Red
         is_exact = target.reducers is not None
         heavy_keys = (key for report in _reports(sources, finished) for key in report.heavy_keys)
         may_divide = not is_exact and any(source.side for source in sources)
-        divide = (
-            functools.partial(joins.divided, _reports(sources, finished)) if may_divide else None
-        )
-        return placement.balance(loads, heavy_keys, target.reducers or wanted, is_exact, divide)
+        reducers = target.reducers or wanted
+        partitions, hot = placement.balance(loads, heavy_keys, reducers, is_exact, may_divide)
+        if hot:
+            partitions += joins.divided(_reports(sources, finished), hot, sum(loads) / reducers)
+        return partitions
     reducers = len(loads)
     if target.placement is Placement.FOLDED:
         # Both numbers are powers of two, so hash % buckets % reducers is hash % reducers.

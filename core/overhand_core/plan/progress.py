@@ -28,11 +28,12 @@ class Progress:
         self._earlier_counters = earlier_counters or {}
         self._counting: set[int] = set()  # the stages that have had counters of the user's
         self._may_skip = any(step.settings.skip_bad_records for step in spec.steps)
-        self._combining: defaultdict[int, list[int]] = defaultdict(list)  # stages, by step
+        self._combining: defaultdict[int, list[int]] = defaultdict(list)  # by step, its map stages
         for number, stage in enumerate(spec.stages):
             if stage.makes_buckets:
                 self._combining[stage.steps[-1]].append(number)
-        self._unspent = {
+        # Those that have not been given up for removal yet.
+        self._workspace_parts = {
             PartsOf(number, output)
             for number, stage in enumerate(spec.stages)
             for output, target in enumerate(stage.outputs)
@@ -56,7 +57,10 @@ class Progress:
         return self.plans.get(number)
 
     def _ancestors_that_count(self, number: int) -> list[int]:
-        """Other stages may or may not have finished, and a plan must not depend on timing."""
+        """The stage's ancestors that have counters of the user's, which its steps may read.
+
+        Any other stage may or may not have finished, and a plan must not depend on timing.
+        """
         if not self._counting:
             return []
         parents = self.links.parents
@@ -64,8 +68,12 @@ class Progress:
 
     def _step_config(self, number: int, ancestors: list[int]) -> StepConfig:
         step = self.spec.steps[number]
-        every = (item for stage in ancestors for item in self.finished[stage].own_counters.items())
-        earlier = (amounts for of_step, amounts in every if of_step < number)
+        earlier = (
+            amounts
+            for stage in ancestors
+            for of_step, amounts in self.finished[stage].own_counters.items()
+            if of_step < number
+        )
         own = counters.own(counters.total([self._earlier_counters, *earlier]))
         counters.check_amounts(own)
         uses_combiner = number not in self.dropped_combiners
@@ -107,18 +115,21 @@ class Progress:
 
     def unneeded_files(self) -> list[str]:
         """The part files in the workspace that nothing can need again. Each is given once."""
-        if not self._unspent:
+        if not self._workspace_parts:
             return []
         stages = self.spec.stages
         unfinished = (number for number in range(len(stages)) if number not in self.finished)
         unsettled = reachable(unfinished, self._may_have_to_run_with)
         needed = {source for number in unsettled for source in stages[number].inputs}
-        spent = {source for source in self._unspent - needed if source.stage not in unsettled}
-        self._unspent -= spent
-        parts = (own for source in spent for own in parts_of(self.spec, source, self.finished))
+        unneeded = {
+            source for source in self._workspace_parts - needed if source.stage not in unsettled
+        }
+        self._workspace_parts -= unneeded
+        parts = (own for source in unneeded for own in parts_of(self.spec, source, self.finished))
         return sorted(file.path for own in parts for file in own.files)
 
     def _may_have_to_run_with(self, number: int) -> Iterator[int]:
+        """The stages that may have to run again, for as long as this one may have to run."""
         stage = self.spec.stages[number]
         yield from self.links.producers[number]  # if their buckets are lost
         yield from self.links.children[number]  # if it comes out differently
@@ -150,7 +161,8 @@ class StageRunner(Protocol):
 
 def run_in_order(progress: Progress, runner: StageRunner) -> None:
     """For runners that need no scheduler, because they run a whole stage at a time."""
-    stages, links, held = progress.spec.stages, progress.links, set[int]()
+    stages, links = progress.spec.stages, progress.links
+    held: set[int] = set()  # the stages whose buckets the runner has
     while not progress.is_done:
         number = next(stage for stage in range(len(stages)) if stage not in progress.finished)
         if released := links.producers[number] - held:
@@ -162,8 +174,8 @@ def run_in_order(progress: Progress, runner: StageRunner) -> None:
             progress.finish(number, runner.run(number, plan, progress))
             if stages[number].makes_buckets:
                 held.add(number)
-        except UnsoundCombiner as flaw:
-            if number not in progress.drop_combiner(step_at_fault(flaw) or 0, str(flaw)):
+        except UnsoundCombiner as error:
+            if number not in progress.drop_combiner(step_at_fault(error) or 0, str(error)):
                 raise
         finished = progress.finished.keys()
         for producer in sorted(held):

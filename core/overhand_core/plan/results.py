@@ -75,6 +75,7 @@ class Remainder(Struct, frozen=True):
     share: float  # of the attempt's span
 
     def cut(self, pieces: int, stop: int | None) -> list[Span]:
+        """Divide the rest, which ends at `stop`, into so many spans of about the same size."""
         starts = [self.cuts[number * len(self.cuts) // pieces] for number in range(pieces)]
         return list(map(Span, starts, [*starts[1:], stop]))
 
@@ -112,18 +113,13 @@ class TaskResult(Struct, frozen=True, tag=True):
     parts: tuple[PartFiles, ...] = ()
     sample: KeySample | None = None
     remainder: Remainder | None = None
-    stopped_by: Failure | None = None  # on the first record of the remainder
-    why_run: str = ""  # if kept work was looked for, and would not do
-    profile: Profile | None = None  # The master adds it to the stage's, and keeps no other.
-
-    @property
-    def records(self) -> dict[int, int]:
-        """By step."""
-        return {tally.step: tally.records for tally in self.steps}
+    stopped_by: Failure | None = None  # if the first record of the remainder failed
+    why_run: str = ""  # why kept work would not do, if any was looked for
+    profile: Profile | None = None  # The master adds it to the stage's profile, and then drops it.
 
     @property
     def files(self) -> list[OutputFile]:
-        """All that it wrote, apart from its buckets."""
+        """All that the task wrote, apart from its buckets."""
         files = [file for parts in self.parts for file in parts.files]
         return files + [tally.skipped_file for tally in self.steps if tally.skipped_file]
 
@@ -136,7 +132,7 @@ class FinishedStage(Struct, dict=True):
 
     @cached_property
     def own_counters(self) -> dict[int, Counter[str]]:
-        """The user's, by step."""
+        """The totals of the user's counters, by step."""
         totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
         for result in self.results:
             for tally in result.steps:
@@ -146,13 +142,14 @@ class FinishedStage(Struct, dict=True):
 
     @cached_property
     def records(self) -> Counter[int]:
-        """How many each step has passed on."""
+        """How many records each step has passed on."""
         totals: Counter[int] = Counter()
         for result in self.results:
-            totals.update(result.records)
+            for tally in result.steps:
+                totals[tally.step] += tally.records
         return totals
 
     def parts(self, output: int) -> list[PartFiles]:
-        """Those of each task that wrote any."""
-        every = (parts for result in self.results for parts in result.parts)
-        return [parts for parts in every if parts.output == output and parts.files]
+        """The output's part files, from each task that wrote any."""
+        written = (parts for result in self.results for parts in result.parts)
+        return [parts for parts in written if parts.output == output and parts.files]

@@ -20,7 +20,7 @@ _SLACK = 1.1  # A task may be this much over the size, which spares tiny last ta
 
 
 def default_split_size(total_bytes: int, combines: bool = False) -> int:
-    """From the input alone, so that the cluster's size has no effect on the result."""
+    """It depends on the input alone, so the cluster's size has no effect on the result."""
     tasks = _USUAL_TASKS_THAT_COMBINE if combines else _USUAL_TASKS
     usual = min(max(-(-total_bytes // tasks), _SMALLEST_DEFAULT), _LARGEST_DEFAULT)
     return max(usual, 4 * total_bytes // limits.MAP_TASKS)
@@ -57,10 +57,9 @@ def plan_steady_splits(files: Sequence[InputFile], split_size: int | None) -> tu
     a new group, so a change reaches only its own group, unless it doubles the size of the input.
     """
     total_bytes = sum(file.size for file in files)
-    size = (
-        split_size
-        or _STEADY_SIZE << (4 * total_bytes // _STEADY_SIZE // limits.MAP_TASKS).bit_length()
-    )
+    # The default size changes only by doubling, and only when there would be too many tasks.
+    doublings = (4 * total_bytes // _STEADY_SIZE // limits.MAP_TASKS).bit_length()
+    size = split_size or _STEADY_SIZE << doublings
     files_in_a_group = 1 << (len(files) // _MOST_FILES_APART).bit_length()
     groups: list[list[InputFile]] = [[]]
     for file in files:

@@ -49,6 +49,7 @@ class Portion(Struct, frozen=True):
 
 
 def map_ordinal(input_number: int, position: int) -> int:
+    """A number that orders the maps of all a stage's inputs."""
     return input_number << 32 | position
 
 
@@ -61,6 +62,7 @@ class ReducePartition(Struct, frozen=True, tag=True):
     portion: Portion | None = None  # if it shares a hot key with other reducers
 
     def takes(self, input_number: int, source: "BucketInput", map_index: int) -> bool:
+        """Whether the reducer reads this map's output."""
         if not self.portion or source.side is not self.portion.side:
             return True
         ordinal = map_ordinal(input_number, source.position_of(map_index))
@@ -88,7 +90,7 @@ def size_of(work: Work) -> int:
 
 
 def place_of(range_number: int, records_before: int) -> int:
-    """Of a record in a split. The place of a group in a partition is the number before it."""
+    """A record's place in a split. A group's place in a partition is the count of those before."""
     return range_number << 44 | records_before
 
 
@@ -172,7 +174,7 @@ class StageConfig(Struct, frozen=True):
     uses_tables: bool = False
     keeping: KeptWorkConfig | None = None
     name: str = ""  # the job's
-    outline: str = ""  # a digest of its steps' own
+    outline: str = ""  # a digest of the outlines of its steps
     fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
     layout: dict[str, str] = {}
     paths: tuple[str, ...] = ()

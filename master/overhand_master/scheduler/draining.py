@@ -43,7 +43,7 @@ def _ask_peers(leaver: Worker, job: JobRun, peers: list[Worker]) -> None:
             peer = next(turns)
             leaver.adoption_tries[attempt] += 1
             leaver.adopters[attempt] = peer.id
-            peer.stage_infos.setdefault(job.id, {})  # so that the peer is told to forget the job
+            peer.stage_infos.setdefault(job.id, {})
             by_peer[peer.id].append(attempt)
     for peer_id, attempts in by_peer.items():
         job.effects.send(peer_id, Adopt(leaver.id, leaver.address, tuple(attempts)))

@@ -18,19 +18,20 @@ HISTORY_LINES = 12
 _FAULTS_OF_THE_JOB = (FailureKind.ERROR, FailureKind.REFUSED)
 
 
-def attempt_failed(job: JobRun, attempt: AttemptId, failure: Failure, now: float) -> None:
-    running = job.stages[attempt.stage].stop(attempt, now, failure.kind, failure.message)
-    _task_failed(job, attempt, running, failure, now)
-
-
-def attempt_stopped(job: JobRun, attempt: AttemptId, result: TaskResult, now: float) -> None:
-    """The attempt wins with the records before the one that failed. The rest takes the failure."""
-    assert result.stopped_by and result.remainder
+def attempt_ended(
+    job: JobRun, attempt: AttemptId, ending: TaskResult | Failure, now: float
+) -> None:
     stage = job.stages[attempt.stage]
     running = stage.running[attempt]
-    job.succeeded(attempt, replace(result, remainder=replace(result.remainder, pieces=1)), now)
-    rest = replace(attempt, index=stage.pass_attempts_to_rest(attempt.index))
-    _task_failed(job, rest, running, result.stopped_by, now)
+    if isinstance(ending, Failure):
+        stage.stop(attempt, now, ending.kind, ending.message)
+        _task_failed(job, attempt, running, ending, now)
+        return
+    job.succeeded(attempt, ending, now)
+    if ending.stopped_by:
+        # The attempt has won with the records before the one that failed. The rest is a new task.
+        rest = replace(attempt, index=stage.pass_attempts_to_rest(attempt.index))
+        _task_failed(job, rest, running, ending.stopped_by, now)
 
 
 def _task_failed(

@@ -58,7 +58,6 @@ class JobRun:
         self._links = self._progress.links
         self._open: list[StageRun] = []  # planned and not finished; empty if that is not known
         self._busy: set[int] = set()  # the stages that may have attempts or map outputs
-        self._infos: dict[int, StageInfo] = {}
         self._has_started = False
 
     def plan_first_stages(self) -> None:
@@ -102,9 +101,7 @@ class JobRun:
         """Call this when the job is submitted, and whenever a worker connects."""
         if self.spec.shipments and worker.is_connected and not (self.ending or worker.is_leaving):
             self.health.installing.add(worker.id)
-            worker.stage_infos.setdefault(
-                self.id, {}
-            )  # so that the worker is told to forget the job
+            worker.stage_infos.setdefault(self.id, {})
             self.effects.send(worker.id, Install(self.id, self.spec.shipments))
 
     def review(self, now: float) -> None:
@@ -123,7 +120,7 @@ class JobRun:
             self._update_needed_stages(now)
 
     def _advance(self, now: float) -> None:
-        """Plan and finish all the stages that can be."""
+        """Plan every stage whose parents have finished, and finish every stage that is complete."""
         progress = self._progress
         queue = [stage.number for stage in self._open or self.stages]
         still_open = set()
@@ -131,7 +128,8 @@ class JobRun:
             stage = self.stages[heapq.heappop(queue)]
             if stage.number in progress.finished:
                 continue
-            if not stage.is_planned and (plan := progress.plan(stage.number)):
+            plan = progress.plan(stage.number)
+            if plan and not stage.is_planned:
                 stage.open(plan, now)
             if stage.is_complete:
                 stage.set_finished(now)
@@ -161,6 +159,7 @@ class JobRun:
                 self._busy.remove(number)
 
     def _awaited_by(self, number: int) -> Iterable[int]:
+        """The stages whose map outputs this one needs in order to start an attempt."""
         stage = self.stages[number]
         return self._links.producers[number] if stage.waiting_tasks or stage.wants_backup else ()
 
@@ -203,11 +202,15 @@ class JobRun:
         return False
 
     def launch(self, stage: StageRun, index: int, worker: Worker, now: float) -> None:
-        info = self._info(stage)
-        known = worker.stage_infos.setdefault(self.id, {})
-        if known.get(stage.number) is not info:
-            known[stage.number] = info
+        locations: list[Location] = []
+        for producer in sorted(self._links.producers[stage.number]):
+            locations += self.outputs.locations(producer) or ()
+        info = StageInfo(self.id, stage.number, stage.plan.config, tuple(locations))
+        # While nothing has changed, both are made of the same objects, and so compare quickly.
+        sent = worker.stage_infos.setdefault(self.id, {})
+        if sent.get(stage.number) != info:
             self.effects.send(worker.id, info)
+        sent[stage.number] = info
         attempt = stage.start(index, worker, self._shares_for(stage, now), now)
         self.effects.send(worker.id, stage.task_for(attempt))
         self._has_started = True
@@ -217,17 +220,6 @@ class JobRun:
             return {}
         starting = min(1 + stage.waiting_tasks, max(self.idle_slots(now), 1))
         return self.resources.grant(stage, starting, now)
-
-    def _info(self, stage: StageRun) -> StageInfo:
-        """Return the same object for as long as it is true, so that no worker is sent it twice."""
-        locations: list[Location] = []
-        for producer in sorted(self._links.producers[stage.number]):
-            locations += self.outputs.locations(producer) or ()
-        info = StageInfo(self.id, stage.number, stage.plan.config, tuple(locations))
-        latest = self._infos.get(stage.number)
-        if not latest or latest.config is not info.config or latest.locations != info.locations:
-            latest = self._infos[stage.number] = info
-        return latest
 
     def succeeded(self, attempt: AttemptId, result: TaskResult, now: float) -> None:
         stage = self.stages[attempt.stage]
@@ -239,7 +231,7 @@ class JobRun:
             stage.set_backlog(attempt, None)
             slots = 1 + self.idle_slots(now) - self.slots_promised(now)  # with the attempt's own
             slots = self.resources.most_pieces(stage, attempt, slots, now)
-            stage.shed(attempt.index, result.remainder, slots, now)
+            stage.shed(attempt.index, result.remainder, 1 if result.stopped_by else slots, now)
             self.effects.log.append(f"{attempt.in_full} has shed the rest of its work")
         is_different = stage.win(
             attempt, replace(result, remainder=None, stopped_by=None, profile=None), now
@@ -297,26 +289,30 @@ class JobRun:
             if stage.running:
                 stage.profiler.idle_seconds += seconds * self.idle_slots(now)
 
+    @property
+    def stages_with_tasks(self) -> list[StageRun]:
+        return [stage for stage in self.stages if stage.tasks]
+
     def profiles(self) -> tuple[Profile, ...]:
-        return tuple(stage.profiler.totals().profile() for stage in self.stages if stage.tasks)
+        return tuple(stage.profiler.totals().profile() for stage in self.stages_with_tasks)
 
     def _summaries(self) -> tuple[ProfileSummary, ...]:
-        stages = (stage for stage in self.stages if stage.tasks)
         return tuple(
-            stage.profiler.summary(stage_name(self.spec, stage.number)) for stage in stages
+            stage.profiler.summary(stage_name(self.spec, stage.number))
+            for stage in self.stages_with_tasks
         )
 
     def _waiting_for(self) -> str:
         workers = {worker.id for worker in self.workers.staying()}
         if self.ending or workers - self.health.installing:
             return ""
-        return (
-            "the workers to install its packages" if workers else "a worker: the cluster has none"
-        )
+        if workers:
+            return "the workers to install its packages"
+        return "a worker: the cluster has none"
 
     def status(self, now: float) -> JobReport:
         outcome = self.ending.outcome if self.ending else None
-        shown = [stage for stage in self.stages if stage.tasks]
+        shown = self.stages_with_tasks
         return JobReport(
             self.id,
             self.spec.name,

@@ -13,7 +13,6 @@ from overhand_core.files.descriptions import Output
 from overhand_core.messages.status import State
 from overhand_core.messages.workers import (
     Adopted,
-    AttemptProgress,
     Forget,
     Forgotten,
     Heartbeat,
@@ -32,7 +31,7 @@ from overhand_core.plan.tasks import AttemptId
 from .backups import start_backups
 from .draining import adopted, drain, stop_waiting
 from .effects import Disconnect, Effects, Ended
-from .failures import attempt_failed, attempt_stopped
+from .failures import attempt_ended
 from .job import JobRun
 from .rows import DEFINITION, JOB_WIDE, AttemptRow, JobRow, Key, Row, Running
 from .shedding import ask_to_shed
@@ -41,6 +40,9 @@ from .workers import Worker, Workers
 SILENCE_SECONDS = 10
 REJOIN_SECONDS = 5  # after its connection has dropped, or the master has restarted
 _LONGEST_TICK_SECONDS = 3
+_NEVER_ARRIVED = Failure(
+    FailureKind.CANCELLED, "The connection dropped before the worker was told of the task."
+)
 
 
 class Scheduler:
@@ -139,11 +141,11 @@ class Scheduler:
         for job in self.jobs.values():
             job.send_packages(worker)
         attempts, outputs = set(hello.attempts), set(hello.outputs)
-        for attempt in [attempt for attempt in worker.running if attempt not in attempts]:
-            why = "The connection dropped before the worker was told of the task."
-            self._attempt_ended(attempt, Failure(FailureKind.CANCELLED, why), now)
-        for attempt in worker.running:  # Any Shed that was sent may have been lost.
+        for attempt in list(worker.running):
+            # Any Shed that was sent may have been lost.
             self.jobs[attempt.job].stages[attempt.stage].set_backlog(attempt, None)
+            if attempt not in attempts:
+                self._attempt_ended(attempt, _NEVER_ARRIVED, now)
         self._lose_outputs(worker, outputs, now)
         for attempt in hello.attempts:
             # An attempt that has won is still listed if its Receipt was lost.
@@ -168,7 +170,9 @@ class Scheduler:
             case Heartbeat():
                 worker.scratch = message.scratch_bytes, message.scratch_free
                 for progress in message.progress:
-                    self._progressed(progress, now)
+                    attempt = progress.attempt
+                    if self.running(attempt):
+                        self.jobs[attempt.job].stages[attempt.stage].progressed(progress, now)
             case Leaving():
                 worker.is_leaving = True
                 self.workers.refresh(worker)
@@ -236,33 +240,14 @@ class Scheduler:
             if job.ending:
                 job.ending.tick(now)
 
-    def _progressed(self, progress: AttemptProgress, now: float) -> None:
-        attempt = progress.attempt
-        if running := self.running(attempt):
-            stage = self.jobs[attempt.job].stages[attempt.stage]
-            stage.set_backlog(attempt, progress.backlog)
-            if progress.live_profile:
-                stage.profiler.update(attempt, progress.live_profile)
-            if progress.is_loading:
-                running.loaded_at = running.moved_at = now
-            if running.fraction != progress.fraction:
-                running.fraction, running.moved_at = progress.fraction, now
-
     def running(self, attempt: AttemptId) -> Running | None:
         job = self.jobs.get(attempt.job)
         return job.stages[attempt.stage].running.get(attempt) if job else None
 
     def _attempt_ended(self, attempt: AttemptId, ending: TaskResult | Failure, now: float) -> None:
-        if not self.running(attempt):  # An earlier failure may just have ended the job.
-            return
-        self._to_review[attempt.job] = None
-        job = self.jobs[attempt.job]
-        if isinstance(ending, Failure):
-            attempt_failed(job, attempt, ending, now)
-        elif ending.stopped_by:
-            attempt_stopped(job, attempt, ending, now)
-        else:
-            job.succeeded(attempt, ending, now)
+        if self.running(attempt):  # An earlier failure may just have ended the job.
+            self._to_review[attempt.job] = None
+            attempt_ended(self.jobs[attempt.job], attempt, ending, now)
 
     def _is_wanted(self, attempt: AttemptId, worker_id: str) -> bool:
         return attempt.job in self.jobs and self.jobs[attempt.job].is_holder(worker_id, attempt)
@@ -270,8 +255,8 @@ class Scheduler:
     def _lose_outputs(self, worker: Worker, kept: set[AttemptId], now: float) -> None:
         """Give up all the worker's map outputs, except those that it has `kept`."""
         for job in self.jobs.values():
-            for attempt in () if job.ending else job.outputs.held_by(worker.id):
-                if attempt not in kept:
+            for attempt in job.outputs.held_by(worker.id):
+                if attempt not in kept and not job.ending:
                     job.outputs.lose(attempt, now)
                     self._to_review[job.id] = None
 

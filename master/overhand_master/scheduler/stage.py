@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from overhand_core import limits
 from overhand_core.messages.status import StageReport
-from overhand_core.messages.workers import Kill
+from overhand_core.messages.workers import AttemptProgress, Kill
 from overhand_core.plan import outcome, placement
 from overhand_core.plan.graph import Stage
 from overhand_core.plan.results import Backlog, FailureKind, FinishedStage, Remainder, TaskResult
@@ -223,6 +223,17 @@ class StageRun:
             self._lingering_shares.append((now + _SECONDS_TO_DIE[ending], running.shares))
         return running
 
+    def progressed(self, progress: AttemptProgress, now: float) -> None:
+        """Take in what a heartbeat says of a running attempt."""
+        running = self.running[progress.attempt]
+        self.set_backlog(progress.attempt, progress.backlog)
+        if progress.live_profile:
+            self.profiler.update(progress.attempt, progress.live_profile)
+        if progress.is_loading:
+            running.loaded_at = running.moved_at = now
+        if running.fraction != progress.fraction:
+            running.fraction, running.moved_at = progress.fraction, now
+
     def set_backlog(self, attempt: AttemptId, backlog: Backlog | None) -> None:
         """An attempt that has no backlog is no longer expected to shed."""
         if backlog:
@@ -296,8 +307,9 @@ class StageRun:
         row.loads = [own * (total - load) // total for own in row.loads]
 
     def _count(self, result: TaskResult, add: Callable[..., None]) -> None:
-        add(self.records, result.records)
+        """`add` is `Counter.update` or `Counter.subtract`."""
         for tally in result.steps:
+            add(self.records, {tally.step: tally.records})
             add(self.counters, tally.counters)
 
     def _count_done(self, index: int, change: int) -> None:
@@ -325,11 +337,11 @@ class StageRun:
         # is like any other.
         order = self.tasks.in_input_order()
         positions = sorted(range(len(order)), key=order.__getitem__)
-        results = [
-            outcome.with_parts_numbered(results[index], position)
-            for position, index in enumerate(order)
-        ]
-        return FinishedStage(self.plan, results, loads, tuple(positions))
+        in_order = []
+        for position, index in enumerate(order):
+            numbered = (outcome.numbered(parts, position) for parts in results[index].parts)
+            in_order.append(replace(results[index], parts=tuple(numbered)))
+        return FinishedStage(self.plan, in_order, loads, tuple(positions))
 
     def status(self, now: float, title: str) -> StageReport:
         """Map outputs that go once the stage has finished do not move the bar back."""

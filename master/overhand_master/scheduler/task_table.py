@@ -4,7 +4,7 @@ The plan's tasks come first. Cutting one shortens it and adds its other pieces a
 index never changes its meaning, and the pieces of a task always cover it exactly.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from overhand_core.plan.results import Remainder
 from overhand_core.plan.tasks import Span
@@ -12,42 +12,36 @@ from overhand_core.plan.tasks import Span
 from .rows import Piece, TaskRow
 
 
-class TaskTable:
-    """`save` is given each row that changes, with its index."""
+class TaskTable(list[TaskRow]):
+    """Change a row only through `changing`, which gives it and its index to `save`."""
 
     def __init__(self, planned: int, save: Callable[[int, TaskRow], None]) -> None:
-        self._rows = [TaskRow() for _ in range(planned)]
+        super().__init__(TaskRow() for _ in range(planned))
         self._with_errors: list[int] = []  # the indices of the tasks that have a deferred `error`
         self._save = save
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __iter__(self) -> Iterator[TaskRow]:
-        return iter(self._rows)
-
-    def __getitem__(self, index: int) -> TaskRow:
-        return self._rows[index]
-
     def changing(self, index: int) -> TaskRow:
         """The task's row, which will be journalled as it stands when the event is over."""
-        self._save(index, self._rows[index])
-        return self._rows[index]
+        self._save(index, self[index])
+        return self[index]
 
     def restore(self, index: int, row: TaskRow) -> None:
         """Rows must be restored in the order of their indices."""
-        if index == len(self._rows):
-            self._rows.append(row)
-        self._rows[index] = row
+        if index == len(self):
+            self.append(row)
+        self[index] = row
         if row.error:
             self._with_errors.append(index)
 
     def piece(self, index: int) -> Piece:
-        return self._rows[index].piece or Piece(index, Span(), 1)
+        return self[index].piece or Piece(index, Span(), 1)
 
     def in_input_order(self) -> list[int]:
-        starts = [(piece.of, piece.span.start) for piece in map(self.piece, range(len(self)))]
-        return sorted(range(len(self)), key=starts.__getitem__)
+        def start_of(index: int) -> tuple[int, int]:
+            piece = self.piece(index)
+            return piece.of, piece.span.start
+
+        return sorted(range(len(self)), key=start_of)
 
     def cut_off_rest(self, index: int, remainder: Remainder, count: int) -> range:
         """Shorten a task to what it has done. Return the new tasks that share the rest."""
@@ -55,17 +49,17 @@ class TaskTable:
         share = whole.share * remainder.share
         done = Span(whole.span.start, remainder.cuts[0])
         self.changing(index).piece = Piece(whole.of, done, whole.share - share)
-        first_new = len(self._rows)
+        first_new = len(self)
         for span in remainder.cut(count, whole.span.stop):
-            self._rows.append(TaskRow(piece=Piece(whole.of, span, share / count)))
-            self.changing(len(self._rows) - 1)
-        return range(first_new, len(self._rows))
+            self.append(TaskRow(piece=Piece(whole.of, span, share / count)))
+            self.changing(len(self) - 1)
+        return range(first_new, len(self))
 
     def follows_unfinished_piece(self, index: int) -> bool:
         own = self.piece(index)
         if not own.span.start:
             return False
-        pieces = (task.piece for task in self._rows if task.piece and not task.winner)
+        pieces = (task.piece for task in self if task.piece and not task.winner)
         return any(piece.of == own.of and piece.span.start < own.span.start for piece in pieces)
 
     def defer_error(self, index: int, error: str) -> None:
@@ -76,4 +70,4 @@ class TaskTable:
     def due_error(self) -> str:
         """The deferred error of any task that has nothing left to wait for."""
         ready = (index for index in self._with_errors if not self.follows_unfinished_piece(index))
-        return next((self._rows[index].error for index in ready), "")
+        return next((self[index].error for index in ready), "")

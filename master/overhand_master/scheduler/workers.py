@@ -24,7 +24,9 @@ class Worker:
     environment: Environment | None = None
     is_connected: bool = False
     running: dict[AttemptId, None] = field(default_factory=dict)  # a set that keeps its order
-    stage_infos: dict[str, dict[int, StageInfo]] = field(default_factory=dict)  # by job and stage
+    # The latest that it was sent, by job and stage. Every job of which it may have anything has an
+    # entry, if only an empty one, so that the worker is told to forget that job.
+    stage_infos: dict[str, dict[int, StageInfo]] = field(default_factory=dict)
     strikes: int = 0  # tasks that failed here and then succeeded elsewhere, since its last success
     set_aside_until: float = 0
     scratch: tuple[int, int] = (0, 0)  # bytes used, and free

@@ -19,7 +19,7 @@ class Preloads(NamedTuple):
     has_tables: bool = False  # whether pyarrow and pandas are imported
 
 
-class Forker:
+class ForkServer:
     def __init__(self, scratch: str, slots: int, preloads: Preloads) -> None:
         tables = "tables" if preloads.has_tables else ""
         self._arguments = [scratch, str(slots), preloads.libraries, tables]
@@ -34,7 +34,8 @@ class Forker:
             self._start_server()
         ours, theirs = socket.socketpair()
         readers, writers = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
-        self._in_transit.append(descriptors := [theirs.detach(), *writers])
+        descriptors = [theirs.detach(), *writers]
+        self._in_transit.append(descriptors)
         try:
             socket.send_fds(self._requests, [b"!"], descriptors)
         except OSError:  # The attempt then fails as a crash.
@@ -42,7 +43,7 @@ class Forker:
         return ours, readers
 
     def close(self) -> None:
-        """The server stops its task processes. The plain one also removes the scratch folder."""
+        """The server stops its processes. One without libraries removes the scratch folder too."""
         self._hang_up()
         self._server.wait()
 

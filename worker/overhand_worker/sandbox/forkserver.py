@@ -5,7 +5,7 @@ outlives a killed agent for a moment, to stop the tasks and remove the scratch f
 
 A request is four descriptors: the task's socket, stdout and stderr, and a pipe on which this
 server writes the task's pid and later its exit code. The server answers with one byte, and
-the agent keeps its copies open until then: on macOS, one that is closed on its way can arrive dead.
+the agent keeps its copies open until then: on macOS, one closed on its way can arrive dead.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ NUMBER = struct.Struct("q")
 
 
 def preload(scratch: str, slots: int, libraries: str, has_tables: bool) -> None:
-    """They take longer to import than a small job takes. pyarrow imports pandas on first use."""
+    """Import libraries that take longer than a small job does. pyarrow would import pandas."""
     names = ["pyarrow.compute", "pyarrow.parquet", "pandas"] if has_tables else []
     if libraries:
         sites.activate(libraries)
@@ -42,7 +42,7 @@ def preload(scratch: str, slots: int, libraries: str, has_tables: bool) -> None:
     for name in names:
         with contextlib.suppress(Exception):  # A task that needs it will say what is wrong.
             importlib.import_module(name)
-    # Their threads are idle, and the libraries start new ones after a fork.
+    # The libraries' threads are idle, and they start new ones after a fork.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", module="__main__")
 
 
@@ -60,12 +60,14 @@ def serve(agent: socket.socket, scratch: str, slots: int) -> None:
             os.read(wake_reader, 4096)
             _reap(status_pipes)
         if agent.fileno() in ready:
-            if not (fds := _next_request(agent)):
+            fds = _next_request(agent)
+            if not fds:
                 break
             with contextlib.suppress(OSError):
                 agent.send(b"!")
             *task_fds, status = fds
-            if (pid := os.fork()) == 0:
+            pid = os.fork()
+            if pid == 0:
                 ours = [agent.detach(), wake_reader, wake_writer, status, *status_pipes.values()]
                 _become_task(task_fds, ours, scratch, slots)
             with contextlib.suppress(OSError):  # Both sides do this, so neither has to be first.
@@ -122,10 +124,10 @@ def _become_task(task_fds: list[int], server_fds: list[int], scratch: str, slots
 
 if __name__ == "__main__":
     _, descriptor, folder, slot_count, site, tables = sys.argv
-    importlib.import_module("overhand")  # Every job's code does, so it is done once for all.
+    importlib.import_module("overhand")  # Every job's code imports it.
     if site or tables:
         preload(folder, int(slot_count), site, bool(tables))
     serve(socket.socket(fileno=int(descriptor)), folder, int(slot_count))
-    if not site:  # One that has a site may be ended while its worker goes on.
+    if not site:  # A server that has a site may be ended while its worker goes on.
         shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

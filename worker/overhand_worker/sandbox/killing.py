@@ -11,7 +11,7 @@ def kill_group(pid: int) -> None:
 
 
 def kill_descendants(pid: int) -> None:
-    """Those in sessions of their own are out of reach of the process group."""
+    """Descendants in sessions of their own are out of reach of the process group."""
     import psutil
 
     with contextlib.suppress(psutil.Error):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from .forker import Forker, Preloads
+from .forker import ForkServer, Preloads
 from .processes import TaskProcess
 
 _MOST_IDLE_SERVERS = 2  # of those that have a job's libraries
@@ -14,8 +14,9 @@ class ProcessPool:
     def __init__(self, scratch: str, slots: int) -> None:
         self._scratch, self._slots = scratch, slots
         self._idle: list[TaskProcess] = []
-        self._warnings: dict[str, list[str]] = {}
-        self._servers = {Preloads(): Forker(scratch, slots, Preloads())}  # the latest used last
+        self._warnings: dict[str, list[str]] = {}  # by job
+        # The one that was used last comes last.
+        self._servers = {Preloads(): ForkServer(scratch, slots, Preloads())}
         self._preloads: dict[str, Preloads] = {}  # by job
 
     def take(self, job: str, preloads: Preloads) -> TaskProcess:
@@ -23,7 +24,8 @@ class ProcessPool:
             if process.job == job and process.is_alive:
                 self._idle.remove(process)
                 return process
-        server = self._servers.pop(preloads, None) or Forker(self._scratch, self._slots, preloads)
+        server = self._servers.pop(preloads, None)
+        server = server or ForkServer(self._scratch, self._slots, preloads)
         self._servers[preloads], self._preloads[job] = server, preloads
         control, readers = server.fork()
         return TaskProcess(job, control, *readers)
@@ -33,21 +35,20 @@ class ProcessPool:
             await self.discard(process)
             return
         self._idle.append(process)
-        # One that has loaded a model does not make way for every small job that comes between.
+        # A process that has loaded a model does not make way for each small job in between.
         alike = [other for other in self._idle if other.has_entered == process.has_entered]
         if len(alike) > self._slots:
             self._idle.remove(alike[0])
             await self.discard(alike[0])
 
     async def discard(self, process: TaskProcess) -> None:
-        async def kill_and_close() -> None:
+        async def leave_and_kill() -> None:
             if problem := await process.leave():
                 warning = "A function failed as it was left, so what it held may be lost."
                 self._warnings.setdefault(process.job, []).append(f"{warning}\n{problem}")
             await process.kill()
-            process.close()
 
-        await asyncio.shield(kill_and_close())
+        await asyncio.shield(leave_and_kill())
 
     async def forget(self, job: str) -> tuple[str, ...]:
         """Return any warnings about the job's processes."""
@@ -61,7 +62,7 @@ class ProcessPool:
         ]
         for preloads in idle[:-_MOST_IDLE_SERVERS]:
             self._servers.pop(preloads).close()
-        return tuple(dict.fromkeys(self._warnings.pop(job, ())))
+        return tuple(self._warnings.pop(job, ()))
 
     def close(self) -> None:
         for server in self._servers.values():

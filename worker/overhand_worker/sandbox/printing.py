@@ -24,7 +24,7 @@ class _CapturedStream:
         self.unfinished_line = ""
 
 
-class Printing:
+class OutputCapture:
     def __init__(self, stdout: int, stderr: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._streams = _CapturedStream(stdout, False), _CapturedStream(stderr, True)
@@ -45,7 +45,7 @@ class Printing:
             self._catch_up()
             self._deliver = None
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         self._catch_up()
         tail = _NOISE.sub("", self._stderr_tail).strip()
         return f"\n\nIts last words on stderr:\n{tail}" if tail else ""

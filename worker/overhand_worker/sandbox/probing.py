@@ -1,15 +1,15 @@
 """Finding where a task is when it holds the GIL, as a runaway regular expression does.
 
-Its own sampler cannot run then. But faulthandler can, and writes the stack to a file.
+The task's own sampler cannot run then. But faulthandler can, and writes the stack to a file.
 """
 
-import asyncio
 import contextlib
 import faulthandler
 import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from overhand_core.origins import is_local
 from overhand_core.profile.model import Frame, LiveProfile, Profile
 
 _SIGNAL = signal.SIGWINCH  # A process that is not ready for this one ignores it.
-_SILENT_SECONDS, _SECONDS_BETWEEN_CHECKS = 3, 1
+_SILENT_SECONDS = 3
 _BUSY_SECONDS = 0.05  # between checks; to wait for the GIL takes less
 _NOT_SHOWN = "<frozen |.*/overhand_(?:core|worker)/"
 _FRAME = re.compile(rf'^  File "(?!{_NOT_SHOWN})(.*)", line (\d+) in (.*)$', re.M)
@@ -36,35 +36,28 @@ def answer_probes(scratch: str) -> None:
     faulthandler.register(_SIGNAL, descriptor, all_threads=False)
 
 
-class Probe:
+class StackProbe:
     """For the agent. While an attempt sends no live profiles, this makes them up from that file."""
 
-    def __init__(
-        self, pid: Callable[[], int | None], scratch: str, report: Callable[[LiveProfile], object]
-    ) -> None:
-        self._pid, self._scratch, self._report = pid, scratch, report
-        self._loop = asyncio.get_running_loop()
-        self._next_check = self._loop.call_later(_SILENT_SECONDS, self._check)
-        self._last, self._heard_at = LiveProfile(Profile()), self._loop.time()
+    def __init__(self, scratch: str, report: Callable[[LiveProfile], object]) -> None:
+        self._scratch, self._report = scratch, report
         self._used: dict[int, float] = {}  # each thread's processor time, at the last check
+        self.heard(LiveProfile(Profile()))
 
     def heard(self, live_profile: LiveProfile) -> None:
-        self._last, self._heard_at = live_profile, self._loop.time()
+        self._last, self._heard_at = live_profile, time.monotonic()
 
-    def whereabouts(self) -> str:
+    def last_location(self) -> str:
         """Unlike a stack dump, this covers calls on other threads and on the event loop."""
         own = [frame for frame in self._last.stack if frame.is_own]
         if not own:
             return ""
         return f"\n\nIt was last seen at {own[-1].place}: {own[-1].source}".removesuffix(": ")
 
-    def close(self) -> None:
-        self._next_check.cancel()
-
-    def _check(self) -> None:
-        self._next_check = self._loop.call_later(_SECONDS_BETWEEN_CHECKS, self._check)
-        silence = self._loop.time() - self._heard_at
-        if silence < _SILENT_SECONDS or not (pid := self._pid()):
+    def check(self, pid: int) -> None:
+        """Call this about once a second."""
+        silence = time.monotonic() - self._heard_at
+        if silence < _SILENT_SECONDS:
             return
         with contextlib.suppress(OSError, psutil.Error):
             file = _file_of(pid, self._scratch)
@@ -80,7 +73,7 @@ class Probe:
                 self._report(replace(self._last, still_seconds=self._last.still_seconds + silence))
 
     def _busiest_thread(self, pid: int) -> int:
-        """With `concurrency`, it is not the main one. Only Linux lets a signal be aimed at it."""
+        """With `concurrency`, that is not the main thread. Only Linux can signal one thread."""
         if sys.platform != "linux":
             return pid
         before, threads = self._used, psutil.Process(pid).threads()

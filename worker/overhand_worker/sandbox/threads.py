@@ -10,7 +10,7 @@ _VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 def fit_threads(scratch: Path, slots: int) -> None:
-    """Call it before the job's imports. Workers with scratch folders side by side share cores."""
+    """Call this before the job's imports. Workers with sibling scratch folders share cores."""
     if _VARIABLES[0] in os.environ:
         return
     threads = machine.cores() // slots

@@ -1,9 +1,8 @@
 """Pulling a reducer's buckets from the workers that hold them."""
 
 import asyncio
-import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import grpc
 
@@ -25,7 +24,7 @@ _MOST_CHANNELS = 256
 
 
 class FetchFailed(Exception):
-    def __init__(self, peer: Location, why: str, maps: Sequence[int] = ()) -> None:
+    def __init__(self, peer: Location, why: str, maps: Iterable[int] = ()) -> None:
         message = f"Buckets could not be fetched from {peer.worker} at {peer.address}: {why}"
         lost = LostOutputs(peer.stage, peer.worker, tuple(maps))
         self.failure = Failure(FailureKind.LOST_BUCKET, message, lost=lost)
@@ -44,7 +43,8 @@ class Fetcher:
             if not isinstance(error, grpc.aio.AioRpcError):
                 return False
             if error.code() is grpc.StatusCode.DATA_LOSS:
-                raise FetchFailed(peer, str(error.details()), _lost(error)) from None
+                lost_maps = str(error.trailing_metadata()[LOST_MAPS]).split(",")
+                raise FetchFailed(peer, str(error.details()), map(int, lost_maps)) from None
             self._channels.pop(peer.address, None)
             return True
 
@@ -66,27 +66,22 @@ class Fetcher:
         call = stub.Fetch(to_message(request, pb.BucketRequest), metadata=self._metadata)
         runs: list[Run] = []
         end = 0
-        with open(path, "wb") as file, contextlib.ExitStack() as stack:
-            stack.callback(call.cancel)
-            while True:
-                async with asyncio.timeout(patience):
-                    chunk = await call.read()
-                if not isinstance(chunk, pb.BucketChunk):
-                    return runs
-                await asyncio.to_thread(file.write, chunk.data)
-                for header in chunk.runs:
-                    origin, start, end = MapId(request.stage, header.map), end, end + header.length
-                    runs.append(
-                        Run(
-                            path,
-                            origin,
-                            header.bucket,
-                            start,
-                            end,
-                            header.size,
-                            header.largest_block,
+        try:
+            with open(path, "wb") as file:
+                while True:
+                    async with asyncio.timeout(patience):
+                        chunk = await call.read()
+                    if not isinstance(chunk, pb.BucketChunk):
+                        return runs
+                    await asyncio.to_thread(file.write, chunk.data)
+                    for run in chunk.runs:
+                        origin = MapId(request.stage, run.map)
+                        start, end = end, end + run.length
+                        runs.append(
+                            Run(path, origin, run.bucket, start, end, run.size, run.largest_block)
                         )
-                    )
+        finally:
+            call.cancel()
 
     def _channel(self, address: str) -> grpc.aio.Channel:
         """A channel that drops out of the table closes once its calls have ended."""
@@ -95,7 +90,3 @@ class Fetcher:
                 del self._channels[next(iter(self._channels))]
             self._channels[address] = channels.channel(address, self._certificate, channels.WORKER)
         return self._channels[address]
-
-
-def _lost(error: grpc.aio.AioRpcError) -> list[int]:
-    return [int(index) for index in str(error.trailing_metadata()[LOST_MAPS]).split(",")]

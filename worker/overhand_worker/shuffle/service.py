@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -18,18 +19,19 @@ LOST_MAPS = "lost-maps"  # the trailer that names the maps at fault
 _MOST_NAMED = 500  # Trailers have to be small.
 
 
+@dataclass
 class ShuffleService(ShuffleServicer):
-    def __init__(self, folders: Mapping[str, JobFolder], certificate: str) -> None:
-        self._folders, self._certificate = folders, certificate
+    folders: Mapping[str, JobFolder]  # by job
+    certificate: str
 
     async def Probe(self, request: pb.Address, context: object) -> pb.Reached:
-        return pb.Reached(is_reached=await reaches(request.address, self._certificate))
+        return pb.Reached(is_reached=await reaches(request.address, self.certificate))
 
     async def Fetch(
         self, message: pb.BucketRequest, context: grpc.aio.ServicerContext[Any, Any]
     ) -> AsyncIterator[pb.BucketChunk]:
         request = from_message(message, BucketRequest)
-        folder = self._folders.get(request.job)
+        folder = self.folders.get(request.job)
         if not folder:
             await context.abort(grpc.StatusCode.NOT_FOUND, "It has nothing of this job.")
         chunks = _chunks(folder, request)
