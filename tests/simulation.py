@@ -184,7 +184,7 @@ class World:
 
     def check_pieces(self, stages):
         """Each record was done once, and later stages saw the records in order."""
-        for stage in (one for one in stages if one.spec.phase in (Phase.MAP, Phase.REDUCE)):
+        for stage in (stage for stage in stages if stage.spec.phase in (Phase.MAP, Phase.REDUCE)):
             whole = [record for work in stage.plan.tasks for record in records_in(work, Span())]
             assert _records_of(stage.as_finished().results) == whole
             for source in stage.plan.config.bucket_inputs:
@@ -240,7 +240,9 @@ class World:
                         assert stage.number in in_use or not stage.is_finished, "it was not freed"
                         wanted.add((task.held.worker, stage.attempt_id(index, task.held.serial)))
         leavers = self.scheduler.workers.leaving.values()
-        awaited = {(peer, one) for leaver in leavers for one, peer in leaver.adopters.items()}
+        awaited = {
+            (peer, attempt) for leaver in leavers for attempt, peer in leaver.adopters.items()
+        }
         assert {peer for peer, _ in awaited} <= self.scheduler.workers.by_id.keys()
         for name, connection in self.attached.items():
             worker = self.workers.get(name)
@@ -356,8 +358,8 @@ class World:
             if self.is_faulty and self.rng.random() < 0.1:  # It comes again, perhaps much later.
                 connection.up.insert(self.rng.randint(0, len(connection.up)), message)
             if worker.lacks_module and isinstance(message, m.Report):
-                known = (self.workers.get(one.id) for one in self.scheduler.workers.staying())
-                if all(not one or one.lacks_module for one in known):
+                known = (self.workers.get(other.id) for other in self.scheduler.workers.staying())
+                if all(not other or other.lacks_module for other in known):
                     self.unloadable.append(message.attempt.job)
             self.event("heard", worker.id, message)
 
@@ -379,7 +381,7 @@ class World:
         tables = self.specs[reader.job].stages[reader.stage].tables
         lost = {(reader.job, source.stage) for table in tables for source in table.sources}
         for worker in self.workers.values():
-            for attempt in [one for one in worker.outputs if (one.job, one.stage) in lost]:
+            for attempt in [made for made in worker.outputs if (made.job, made.stage) in lost]:
                 del worker.outputs[attempt]
 
     def fault(self):

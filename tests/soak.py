@@ -116,7 +116,7 @@ class Soak:
         settings = rng.choice([{}, {"reducers": 0}, {"partitioner": overhand.RangePartitioner()}])
         job, quiet_job = (Costly(0.01), Costly(0)) if is_costly else (job_of(1, 0.06), job_of(1, 0))
         with tempfile.TemporaryDirectory() as name:
-            days, out, quiet_out = (Path(name, one) for one in ("days", "out", "quiet"))
+            days, out, quiet_out = (Path(name, folder) for folder in ("days", "out", "quiet"))
             days.mkdir()
             for written in (3, 1):
                 for day in rng.sample(range(5), written):  # New ones, or old ones at the same size.

@@ -353,7 +353,7 @@ def test_a_graph_of_two_hundred_steps_scrolls_and_no_boxes_overlap(visit, client
     assert numbers.count() == 5
     page = visit(client, client.jobs()[-1].id)
     expect(page.locator(".step", has_text="map(abs)")).to_have_count(201)
-    corners = page.locator(".step").evaluate_all("all => all.map(one => one.style.cssText)")
+    corners = page.locator(".step").evaluate_all("all => all.map(step => step.style.cssText)")
     assert len(set(corners)) == len(corners)
     assert page.locator("section:has(.graph)").bounding_box()["height"] < 600
     picture(page, "long")

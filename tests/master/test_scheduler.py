@@ -296,7 +296,9 @@ def test_independent_stages_run_side_by_side_and_meet():
 
 
 def released_stages(cluster):
-    return sorted({one.stage for sent in cluster.messages(m.Release) for one in sent.attempts})
+    return sorted(
+        {attempt.stage for sent in cluster.messages(m.Release) for attempt in sent.attempts}
+    )
 
 
 def test_a_chain_frees_buckets_and_part_files_when_they_are_spent():

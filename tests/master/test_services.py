@@ -114,7 +114,7 @@ def test_watching_by_a_short_id_gives_the_log(cluster, client, write):
 
     job_id = client.run(Loud(), write("text", "a\n")).id
     updates = client.link.watch(job_id[:8], 0, None)
-    assert "hello from map" in "".join(one.text for update in updates for one in update.printed)
+    assert "hello from map" in "".join(entry.text for update in updates for entry in update.printed)
 
 
 def test_the_loop_goes_on_while_a_job_is_converted_and_cancel_waits_for_it(monkeypatch):
@@ -180,5 +180,5 @@ def test_programs_get_objects_of_the_clients_own(client, write):
     assert job == client.jobs()[-1]
     assert (job.state, job.stages[-1].phase, worker.state) == ("succeeded", "reduce", "alive")
     assert result.partitions[0].records == 2
-    for one in (job, job.stages[0], worker, result.partitions[0]):
-        assert type(one).__module__ == "overhand._results.status"
+    for public in (job, job.stages[0], worker, result.partitions[0]):
+        assert type(public).__module__ == "overhand._results.status"

@@ -23,8 +23,8 @@ from overhand_proto.v1 import jobs_pb2, plan_pb2, profile_pb2, shuffle_pb2, task
 FILES = [
     m.DESCRIPTOR for m in (jobs_pb2, plan_pb2, profile_pb2, shuffle_pb2, tasks_pb2, workers_pb2)
 ]
-MESSAGES = {name: one for file in FILES for name, one in file.message_types_by_name.items()}
-ENUMS = {name: one for file in FILES for name, one in file.enum_types_by_name.items()}
+MESSAGES = {name: kind for file in FILES for name, kind in file.message_types_by_name.items()}
+ENUMS = {name: kind for file in FILES for name, kind in file.enum_types_by_name.items()}
 ENVELOPES = {
     "FromWorker": workers.FromWorker,
     "ToWorker": workers.ToWorker,
@@ -124,7 +124,7 @@ def random_value(hint, field, rng):
     if origin is tuple:
         return tuple(random_value(arguments[0], field, rng) for _ in range(rng.randrange(3)))
     if origin is dict:
-        keys, values = (SCALARS[one.type] for one in field.message_type.fields)
+        keys, values = (SCALARS[part.type] for part in field.message_type.fields)
         return {key: rng.choice(values) for key in keys[: rng.randrange(4)]}
     if arguments:
         arm = rng.choice(arguments)

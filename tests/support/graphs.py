@@ -101,12 +101,12 @@ def _random_forms(rng, stages, step):
     measured = [BucketsOf(*place) for place, target in _targets(stages) if target == MEASURED]
     if not measured or rng.random() < 0.4:
         return [{}]
-    one, other = (
+    first, other = (
         (Table(step, tuple(rng.sample(measured, rng.randint(1, len(measured[:2]))))),)
         for _ in range(2)
     )
-    both = [{"tables": one}, {"too_large": one}]
-    mixed = [{"tables": one + other}, {"tables": one, "too_large": other}]
+    both = [{"tables": first}, {"too_large": first}]
+    mixed = [{"tables": first + other}, {"tables": first, "too_large": other}]
     return rng.choice([both, both[::-1], both[:1], both[1:], mixed])
 
 
@@ -120,7 +120,12 @@ def _random_buckets(rng):
 def _random_start(rng, stages):
     """The phase, steps and inputs of a stage that follows these."""
     new_step = 1 + max((max(stage.steps) for stage in stages), default=-1)
-    read = {(one.stage, one.output) for s in stages for one in s.inputs if hasattr(one, "stage")}
+    read = {
+        (source.stage, source.output)
+        for s in stages
+        for source in s.inputs
+        if hasattr(source, "stage")
+    }
     targets = {p: t for p, t in _targets(stages) if t == WORKSPACE or isinstance(t, ToBuckets)}
     if not targets or rng.random() < 0.2:
         start = rng.randrange(len(FILES))
@@ -140,7 +145,7 @@ def _random_start(rng, stages):
 def paths_read(work):
     """Of part files."""
     if isinstance(work, Split):
-        return [one.file.path for one in work.ranges if one.file.format is None]
+        return [part.file.path for part in work.ranges if part.file.format is None]
     return [file.path for file in work.files] if isinstance(work, Conforming) else []
 
 
@@ -183,11 +188,11 @@ def _has_hot_key(made):
 
 
 def _map_output(config, made):
-    outputs = (one for one in config.outputs if isinstance(one, BucketsConfig))
-    measured = [one.first_bucket for one in outputs if one.heavy_keys]
+    outputs = (output for output in config.outputs if isinstance(output, BucketsConfig))
+    measured = [output.first_bucket for output in outputs if output.heavy_keys]
     filled = 3 if made[-1] % 2 else 60  # The master keeps short and long lists differently.
     loads = dict.fromkeys(range(min(config.buckets, filled)), 1)
-    hot = [placement.HeavyKey(_HOT_LOAD, one, 7) for one in measured if _has_hot_key(made)]
+    hot = [placement.HeavyKey(_HOT_LOAD, bucket, 7) for bucket in measured if _has_hot_key(made)]
     loads |= {key.bucket: key.load for key in hot}
     return MapOutput(made[-1], placement.pack_loads(loads), placement.pack_heavy_keys(hot, 8))
 
@@ -198,21 +203,21 @@ def check_outcome(spec, outcome, files, task_counts):
     counted = [tuple(map(int, name.split())) for name, amount in amounts for _ in range(amount)]
     stages = [n for n, s in enumerate(spec.stages) if s.phase in (Phase.MAP, Phase.REDUCE)]
     tasks = [(stage, index) for stage in stages for index in range(task_counts[stage])]
-    assert sorted(one[:2] for one in counted) == tasks, "a task was not counted once"
+    assert sorted(made[:2] for made in counted) == tasks, "a task was not counted once"
     _check_forms(spec, counted, task_counts)
-    assert tuple(one.output for one in outcome.written) == spec.outputs
+    assert tuple(written.output for written in outcome.written) == spec.outputs
     lineage = set()
-    for one in outcome.written:
-        for file in one.files:
-            assert file.path.startswith(f"{one.output.staging}/"), "it is beside another output"
+    for written in outcome.written:
+        for file in written.files:
+            assert file.path.startswith(f"{written.output.staging}/"), "it is beside another output"
             lineage |= files[file.path]
     ancestors = {source.stage for source in spec.published}
     for number, stage in reversed(list(enumerate(spec.stages))):
         if number in ancestors and (task_counts[number] or stage.phase is Phase.CONFORM):
             sources = *stage.inputs, *stage.bucket_inputs
             ancestors |= {source.stage for source in sources if hasattr(source, "stage")}
-    made_from = {one for one in lineage if one[0] != COMBINED}
-    assert made_from == {one for one in counted if one[0] in ancestors}, "versions were mixed"
+    made_from = {made for made in lineage if made[0] != COMBINED}
+    assert made_from == {made for made in counted if made[0] in ancestors}, "versions were mixed"
     for step in {step for stage, step, _ in lineage if stage == COMBINED}:
         dropped = f"step{step} ran without its combiner"
         assert not any(text.startswith(dropped) for text in outcome.warnings), "it was combined"

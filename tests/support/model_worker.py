@@ -90,7 +90,9 @@ class Worker:
     def offer_to_shed(self):
         tasks = (task for task, _ in self.running.values() if task.may_shed)
         left = {task.attempt: len(places_in(task.span)) - 1 for task in tasks}
-        progress = (m.AttemptProgress(one, 0, Backlog(n, n)) for one, n in left.items() if n > 1)
+        progress = (
+            m.AttemptProgress(attempt, 0, Backlog(n, n)) for attempt, n in left.items() if n > 1
+        )
         self.send(m.Heartbeat(tuple(progress)))
 
     def remainder_of(self, task):
@@ -152,7 +154,7 @@ class Worker:
         remainder, failure = self.remainder_of(task), None
         if not remainder and (remainder := self.failure_part_way(task)):
             failure = Failure(FailureKind.ERROR, "A record is bad.")
-            if world.rng.random() < 0.5:
+            if world.rng.random() < 0.5:  # as when the task has changed state, and cannot stop
                 return failure
         if remainder:
             task = replace(task, span=Span(task.span.start, remainder.cuts[0]))
@@ -166,8 +168,12 @@ class Worker:
 
 def _reads(work, config, stage, index):
     """A reducer that shares a hot key reads only some of the maps."""
-    sources = [(n, one) for n, one in enumerate(config.bucket_inputs) if one.stage == stage]
-    return not isinstance(work, ReducePartition) or any(work.takes(*one, index) for one in sources)
+    sources = [
+        (n, source) for n, source in enumerate(config.bucket_inputs) if source.stage == stage
+    ]
+    return not isinstance(work, ReducePartition) or any(
+        work.takes(*pair, index) for pair in sources
+    )
 
 
 def _lost(place, *maps):

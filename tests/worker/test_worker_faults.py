@@ -41,7 +41,9 @@ def buckets(daemons):
 @pytest.mark.parametrize("victims", [1, 2])
 def test_killed(daemons, pair, trial, phase, victims, capsys):
     trial.start(daemons.client, phase, held=2, max_attempts=1)
-    children = [child for one in pair[:victims] for child in psutil.Process(one.pid).children(True)]
+    children = [
+        child for worker in pair[:victims] for child in psutil.Process(worker.pid).children(True)
+    ]
     before = len(buckets(daemons))
     for worker in pair[:victims]:
         worker.kill()

@@ -138,7 +138,7 @@ class JobsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListEnvironments(self, request, context):
-        """Those of the workers, or the master's own until one joins.
+        """The workers' Python installations, or the master's own until a worker joins.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -241,7 +241,7 @@ class JobsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ClearKept(self, request, context):
-        """Drops those that no running job is using, and lists the rest.
+        """Drops the kept tasks that no running job is using, and lists the rest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

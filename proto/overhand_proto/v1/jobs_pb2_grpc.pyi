@@ -35,7 +35,7 @@ class JobsStub:
     def __new__(cls, channel: _aio.Channel) -> JobsAsyncStub: ...
     Describe: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.ClusterInfo]
     ListEnvironments: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Environments]
-    """Those of the workers, or the master's own until one joins."""
+    """The workers' Python installations, or the master's own until a worker joins."""
     Stored: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.Entries, _jobs_pb2.Names]
     """Which of these entries the store has, at the given sizes. All are then kept for the job."""
     Readable: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.FileList, _jobs_pb2.Names]
@@ -63,7 +63,7 @@ class JobsStub:
     ListKept: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]
     """The finished tasks that are kept for reuse and resume."""
     ClearKept: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]
-    """Drops those that no running job is using, and lists the rest."""
+    """Drops the kept tasks that no running job is using, and lists the rest."""
     SignIn: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.DashboardTicket]
 
 @_typing.type_check_only
@@ -71,7 +71,7 @@ class JobsAsyncStub(JobsStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Describe: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.ClusterInfo]  # type: ignore[assignment]
     ListEnvironments: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Environments]  # type: ignore[assignment]
-    """Those of the workers, or the master's own until one joins."""
+    """The workers' Python installations, or the master's own until a worker joins."""
     Stored: _aio.UnaryUnaryMultiCallable[_jobs_pb2.Entries, _jobs_pb2.Names]  # type: ignore[assignment]
     """Which of these entries the store has, at the given sizes. All are then kept for the job."""
     Readable: _aio.UnaryUnaryMultiCallable[_jobs_pb2.FileList, _jobs_pb2.Names]  # type: ignore[assignment]
@@ -99,7 +99,7 @@ class JobsAsyncStub(JobsStub):
     ListKept: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]  # type: ignore[assignment]
     """The finished tasks that are kept for reuse and resume."""
     ClearKept: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.Kept]  # type: ignore[assignment]
-    """Drops those that no running job is using, and lists the rest."""
+    """Drops the kept tasks that no running job is using, and lists the rest."""
     SignIn: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _jobs_pb2.DashboardTicket]  # type: ignore[assignment]
 
 class JobsServicer(metaclass=_abc_1.ABCMeta):
@@ -116,7 +116,7 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         request: _empty_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.Environments, _abc.Awaitable[_jobs_pb2.Environments]]:
-        """Those of the workers, or the master's own until one joins."""
+        """The workers' Python installations, or the master's own until a worker joins."""
 
     @_abc_1.abstractmethod
     def Stored(
@@ -234,7 +234,7 @@ class JobsServicer(metaclass=_abc_1.ABCMeta):
         request: _empty_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.Kept, _abc.Awaitable[_jobs_pb2.Kept]]:
-        """Drops those that no running job is using, and lists the rest."""
+        """Drops the kept tasks that no running job is using, and lists the rest."""
 
     @_abc_1.abstractmethod
     def SignIn(

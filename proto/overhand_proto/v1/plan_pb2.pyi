@@ -175,7 +175,7 @@ class JobSpec(_message.Message):
     uses_tables: _builtins.bool
     """whether its tasks are sure to import pyarrow"""
     reuse: _builtins.bool
-    """whether any step has it"""
+    """whether any step has that setting"""
     resume: _builtins.str
     """the id of a job that failed"""
     may_be_another: _builtins.bool
@@ -589,7 +589,7 @@ Global___StepSpec: _TypeAlias = StepSpec  # noqa: Y015
 
 @_typing.final
 class Stage(_message.Message):
-    """It reads files, one input after another, or buckets that are all placed alike."""
+    """A stage reads files, one input after another, or buckets that are all placed alike."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -692,7 +692,7 @@ class Stage(_message.Message):
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___Table]:
         """A join is in the graph in both its forms. Those stages that do not suit have no tasks.
-        It runs only if all of these are small,
+        The stage runs only if all of these are small,
         """
 
     @_builtins.property

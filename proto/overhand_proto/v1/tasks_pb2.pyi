@@ -460,7 +460,7 @@ class StageConfig(_message.Message):
     name: _builtins.str
     """the job's"""
     outline: _builtins.str
-    """a digest of its steps' own"""
+    """a digest of the outlines of its steps"""
     stream: _builtins.int
     """as in the Stage"""
     @_builtins.property
@@ -784,7 +784,7 @@ class TaskResult(_message.Message):
     def remainder(self) -> Global___Remainder: ...
     @_builtins.property
     def stopped_by(self) -> Global___Failure:
-        """on the first record of the remainder"""
+        """if the first record of the remainder failed"""
 
     @_builtins.property
     def profile(self) -> _profile_pb2.Profile: ...

@@ -289,7 +289,7 @@ class AttemptProgress(_message.Message):
     fraction: _builtins.float
     """from 0 to 1"""
     is_loading: _builtins.bool
-    """its code, or a function that it has to enter"""
+    """whether it is loading the job's code, or entering a context manager"""
     @_builtins.property
     def attempt(self) -> _tasks_pb2.AttemptId: ...
     @_builtins.property
@@ -376,7 +376,7 @@ Global___Forgotten: _TypeAlias = Forgotten  # noqa: Y015
 
 @_typing.final
 class Installed(_message.Message):
-    """It can be given the job's tasks. If the packages could not be installed, those say why."""
+    """The worker can be given the job's tasks. If installing failed, each task says why."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -438,7 +438,7 @@ Global___Adopted: _TypeAlias = Adopted  # noqa: Y015
 
 @_typing.final
 class ToWorkerBatch(_message.Message):
-    """All that is waiting for a worker, because a write costs far more than a message."""
+    """All the messages that are waiting for a worker, because a write costs far more than a message."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

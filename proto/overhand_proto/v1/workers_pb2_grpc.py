@@ -69,7 +69,7 @@ class WorkersServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListPeers(self, request, context):
-        """Where the cluster's workers serve theirs.
+        """Where the cluster's workers serve their buckets.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,7 @@ class WorkersStub:
     Enrol: _grpc.UnaryUnaryMultiCallable[_workers_pb2.EnrolRequest, _workers_pb2.Enrolment]
     """What a worker needs before it can serve buckets."""
     ListPeers: _grpc.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Peers]
-    """Where the cluster's workers serve theirs."""
+    """Where the cluster's workers serve their buckets."""
     Probe: _grpc.UnaryUnaryMultiCallable[_shuffle_pb2.Address, _shuffle_pb2.Reached]
     """Whether the master can connect to a worker of this cluster at that address."""
     Attach: _grpc.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.ToWorkerBatch]
@@ -48,7 +48,7 @@ class WorkersAsyncStub(WorkersStub):
     Enrol: _aio.UnaryUnaryMultiCallable[_workers_pb2.EnrolRequest, _workers_pb2.Enrolment]  # type: ignore[assignment]
     """What a worker needs before it can serve buckets."""
     ListPeers: _aio.UnaryUnaryMultiCallable[_empty_pb2.Empty, _workers_pb2.Peers]  # type: ignore[assignment]
-    """Where the cluster's workers serve theirs."""
+    """Where the cluster's workers serve their buckets."""
     Probe: _aio.UnaryUnaryMultiCallable[_shuffle_pb2.Address, _shuffle_pb2.Reached]  # type: ignore[assignment]
     """Whether the master can connect to a worker of this cluster at that address."""
     Attach: _aio.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.ToWorkerBatch]  # type: ignore[assignment]
@@ -69,7 +69,7 @@ class WorkersServicer(metaclass=_abc_1.ABCMeta):
         request: _empty_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_workers_pb2.Peers, _abc.Awaitable[_workers_pb2.Peers]]:
-        """Where the cluster's workers serve theirs."""
+        """Where the cluster's workers serve their buckets."""
 
     @_abc_1.abstractmethod
     def Probe(

@@ -57,8 +57,8 @@ def test_every_byte_of_every_input_is_mapped_once(seed):
     sources = InputFiles(4, 9), InputFiles(0, 2)
     stage = Stage(Phase.MAP, (0,), sources, (OUTPUT,), rng.randint(1, 600), rng.random() < 0.5)
     splits = Progress(job_of(ID, [stage], tuple(files))).plan(0).tasks
-    ranges = [one for split in splits for one in split.ranges]
-    covered = [(one.file, at) for one in ranges for at in range(one.start, one.end)]
+    ranges = [part for split in splits for part in split.ranges]
+    covered = [(part.file, at) for part in ranges for at in range(part.start, part.end)]
     assert covered == [(file, at) for file in files[4:] + files[:2] for at in range(file.size)]
 
 
@@ -73,7 +73,7 @@ def measured(config, keys):
 
 
 def takes(partition, key, bucket):
-    filters = (one for one in partition.filters if one.bucket == bucket)
+    filters = (chosen for chosen in partition.filters if chosen.bucket == bucket)
     return bucket in partition.buckets and all((key in f.hashes) == f.keep for f in filters)
 
 
@@ -104,7 +104,7 @@ def test_every_key_of_two_inputs_reaches_one_reducer(target, seed):
         total += sum(keys.values())
     (count,) = {progress.plan(number).config.outputs[-1].buckets for number in (1, 2)}
     plan = progress.plan(3)
-    assert [one.first_bucket for one in plan.config.bucket_inputs] == [0, 3]
+    assert [source.first_bucket for source in plan.config.bucket_inputs] == [0, 3]
     assert len(plan.tasks) == target.reducers or not target.reducers
     assert sum(partition.load for partition in plan.tasks) == total
     for key in range(1000):  # Some of these were never seen, and a second run could make them.
@@ -129,9 +129,9 @@ def read_by_each(plan, maps, key):
     inputs = plan.config.bucket_inputs
     made = [(n, at) for n, own in enumerate(maps) for at, keys in enumerate(own) if key in keys]
     return [
-        [(number, index) for number, index in made if one.takes(number, inputs[number], index)]
-        for one in plan.tasks
-        if takes(one, key, key % inputs[0].buckets)
+        [(number, index) for number, index in made if task.takes(number, inputs[number], index)]
+        for task in plan.tasks
+        if takes(task, key, key % inputs[0].buckets)
     ]
 
 
@@ -152,7 +152,7 @@ def test_each_pair_of_a_joins_records_meets_once_however_keys_are_divided():
         for key in keys:
             reads = read_by_each(plan, maps, key)
             made = {(n, at) for n, own in enumerate(maps) for at in range(8) if key in own[at]}
-            right = sorted(one for one in made if one[0] < tables)
+            right = sorted(origin for origin in made if origin[0] < tables)
             left = sorted(made - set(right))
             if len(reads) == 1:
                 assert set(reads[0]) == made
@@ -164,7 +164,7 @@ def test_each_pair_of_a_joins_records_meets_once_however_keys_are_divided():
             assert is_left or sides[0] is not None
             assert all(set(repeated) <= set(read) for read in reads)
             assert all(portions)
-            assert [one for portion in portions for one in portion] == cut
+            assert [origin for portion in portions for origin in portion] == cut
     assert divided > 50
 
 
@@ -180,8 +180,8 @@ def test_a_key_that_holds_half_of_a_join_is_spread(hot_right, hot_left, most):
     mean = sum(sum(keys.values()) for own in maps for keys in own) / 8
     reads = read_by_each(plan, maps, HOT)
     loads = [sum(maps[number][index][HOT] for number, index in read) for read in reads]
-    assert loads == [one.load for one in plan.tasks if one.portion]
-    assert max(one.load for one in plan.tasks) < most * mean
+    assert loads == [task.load for task in plan.tasks if task.portion]
+    assert max(task.load for task in plan.tasks) < most * mean
     assert 4 <= len(reads) <= 8
 
 
@@ -224,7 +224,9 @@ class Runner:
             blame(flaw := UnsoundCombiner("It averages."), self.rng.choice(steps))
             raise flaw
         fetched = [
-            one for source in plan.config.bucket_inputs for one in self.buckets[source.stage]
+            lineage
+            for source in plan.config.bucket_inputs
+            for lineage in self.buckets[source.stage]
         ]
         results, lineages = [], []
         for index, work in enumerate(plan.tasks):
@@ -277,7 +279,7 @@ def test_unneeded_files_are_never_needed_again_whatever_is_lost():
         runner = Runner(spec, rng, 0)
         while not progress.is_done:
             unfinished = set(range(len(spec.stages))) - progress.finished.keys()
-            number = rng.choice([one for one in sorted(unfinished) if progress.plan(one)])
+            number = rng.choice([stage for stage in sorted(unfinished) if progress.plan(stage)])
             stage, plan, luck = spec.stages[number], progress.plan(number), rng.random()
             if luck < 0.05 and (steps := combiners_seen_by(stage, plan.config)):
                 progress.drop_combiner(rng.choice(steps), "")
