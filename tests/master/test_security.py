@@ -9,7 +9,7 @@ import overhand
 from overhand_proto import channels, connection
 from overhand_proto.v1 import jobs_pb2, shuffle_pb2, workers_pb2
 from overhand_proto.v1.jobs_pb2_grpc import JobsStub
-from overhand_proto.v1.workers_pb2 import Applicant
+from overhand_proto.v1.workers_pb2 import EnrolRequest
 from overhand_proto.v1.workers_pb2_grpc import WorkersStub
 from support.tools import python
 
@@ -31,7 +31,7 @@ def master(cluster):
 @pytest.fixture(scope="module")
 def open_channel(client, master):
     with channels.blocking_channel(master) as to_master:
-        keys = WorkersStub(to_master).Enrol(Applicant(), metadata=master.metadata)
+        keys = WorkersStub(to_master).Enrol(EnrolRequest(), metadata=master.metadata)
         trust = grpc.ssl_channel_credentials(keys.certificate.encode())
         name = [("grpc.ssl_target_name_override", channels.WORKER), ("grpc.enable_http_proxy", 0)]
         with grpc.secure_channel(client.workers()[0].address, trust, name) as to_worker:
