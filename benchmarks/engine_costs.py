@@ -84,9 +84,9 @@ def wide():
 
 def workers():
     job, source = job_for(WORD_COUNT), data.folder_of("text")
-    with overhand.LocalCluster(1, 1) as one, overhand.LocalCluster(2, 1) as two:
+    with overhand.LocalCluster(1, 1) as single, overhand.LocalCluster(2, 1) as double:
         slow, fast = alternated(
-            *(lambda c=c: timed(overhand.Client(c), job, source) for c in (one, two))
+            *(lambda c=c: timed(overhand.Client(c), job, source) for c in (single, double))
         )
     print(f"word count: {slow:.2f} s on one worker, {fast:.2f} s on two: {slow / fast:.2f} times")
 
@@ -393,7 +393,8 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=1, help="for memory, head and loop")
     options = parser.parse_args()
     measures = {measure.__name__: measure for measure in MEASURES}
-    measures |= {one.__name__: functools.partial(one, options.scale) for one in SCALED_MEASURES}
+    for measure in SCALED_MEASURES:
+        measures[measure.__name__] = functools.partial(measure, options.scale)
     if not set(options.names) <= set(measures):
         raise SystemExit(__doc__)
     for name, measure in measures.items():

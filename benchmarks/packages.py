@@ -43,7 +43,7 @@ def main():
             script.write_text(PROGRAM.format(module=module))
         first = {module: seconds_for(script) for module, script in scripts.items()}
         rounds = [{m: seconds_for(script) for m, script in scripts.items()} for _ in range(TRIALS)]
-    later = {module: statistics.median(one[module] for one in rounds) for module in scripts}
+    later = {module: statistics.median(trial[module] for trial in rounds) for module in scripts}
     print("| The job imports | First run | Later runs | More than with no package |")
     print("|---|---|---|---|")
     for module in scripts:

@@ -155,7 +155,7 @@ def measure(pipeline, engine, inputs):
         started = time.perf_counter()
         pipeline(engine, Path(folder), *inputs)
         seconds = time.perf_counter() - started
-        return seconds, tuple(fingerprint(one, False) for one in sorted(Path(folder).iterdir()))
+        return seconds, tuple(fingerprint(path, False) for path in sorted(Path(folder).iterdir()))
 
 
 def race(name, engines, scale, runs):

@@ -47,7 +47,8 @@ def count_distinct(of: Any = None) -> Aggregate[int]:
     >>> overhand.from_items([1, 1.0, 2, None]).aggregate(agg.count_distinct())
     2
     """
-    return aggregates.CountDistinct("count_distinct", of := checked_field("of", of), of)
+    of = checked_field("of", of)
+    return aggregates.CountDistinct("count_distinct", of, of)
 
 
 def sum(of: Any = None) -> Aggregate[Any]:
@@ -56,16 +57,18 @@ def sum(of: Any = None) -> Aggregate[Any]:
     >>> overhand.from_items([2**64, None, 1]).aggregate(agg.sum())
     18446744073709551617
     """
-    return aggregates.Sum("sum", fields.Addend(of := checked_field("of", of)), of)
+    of = checked_field("of", of)
+    return aggregates.Sum("sum", fields.Addend(of), of)
 
 
 def mean(of: Any = None) -> Aggregate[Any]:
-    """Their total divided by their number.
+    """The total of the values divided by their number.
 
     >>> overhand.from_items([1, None, 2]).aggregate(agg.mean())
     1.5
     """
-    return aggregates.Mean("mean", fields.Addend(of := checked_field("of", of)), of)
+    of = checked_field("of", of)
+    return aggregates.Mean("mean", fields.Addend(of), of)
 
 
 def min(of: Any = None) -> Aggregate[Any]:
@@ -120,7 +123,7 @@ def fold(
     add: Callable[[State, Any], State],
     merge: Callable[[State, State], State],
 ) -> Aggregate[State]:
-    """One of your own. Each function returns a state. It is checked as a combiner is.
+    """An aggregate of your own, which is checked as a combiner is. Each function gives a state.
 
     >>> product = agg.fold(lambda: 1, lambda state, n: state * n, lambda a, b: a * b)
     >>> overhand.from_items([2, 3, 4]).aggregate(product)

@@ -4,6 +4,7 @@ from typing import Any
 
 from overhand_core.api.job import Job
 
+from ._display import warn
 from ._results.result import Result
 from ._runners.spark.driver import run_prepared
 from ._submit.chains import Chain
@@ -26,4 +27,6 @@ def run(
 
     Without `output`, executors on other machines need a `workspace` that they can all reach.
     """
-    return run_prepared(spark, prepare(job, input, output, overwrite, settings), workspace)
+    result = run_prepared(spark, prepare(job, input, output, overwrite, settings), workspace)
+    warn(result)
+    return result

@@ -138,7 +138,7 @@ def test_near_duplicates(example, tmp_path):
         rows = (json.loads(line) for lines in parts(tmp_path / name) for line in lines)
         return sorted(rows, key=lambda row: row["id"])
 
-    assert written("kept") == [one for one in articles if originals[one["id"]] == one["id"]]
+    assert written("kept") == [row for row in articles if originals[row["id"]] == row["id"]]
     assert written("rejects") == [
         {"id": n, "copy_of": of} for n, of in originals.items() if n != of
     ]

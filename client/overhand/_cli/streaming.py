@@ -42,22 +42,22 @@ def _parser() -> argparse.ArgumentParser:
     many = {"action": "extend", "nargs": "+", "default": []}
     repeated = {"action": "append", "default": []}
     for names, metavar, meaning, how in (
-        (["-input"], "PATH", "files, folders or globs", many | {"required": True}),
-        (["-output"], "DIR", "the folder to write", {"required": True}),
-        (["-mapper"], "COMMAND", "default: pass each offset and line on", {}),
-        (["-reducer"], "COMMAND", "or NONE, or aggregate; default: pass each line on", {}),
-        (["-combiner"], "COMMAND", "run on sorted map output", {}),
-        (["-numReduceTasks"], "N", "default: 1", {}),
-        (["-file"], "PATH", "a file for the commands' working folder", many),
-        (["-files", "-cacheFile"], "PATH[#NAME],...", "several such files", repeated),
-        (["-archives", "-cacheArchive"], "PATH[#NAME],...", "unpacked there", repeated),
-        (["-cmdenv"], "NAME=VALUE", "an environment variable", repeated),
-        (["-partitioner"], "CLASS", "KeyFieldBasedPartitioner", {}),
-        (["-inputformat"], "CLASS", "TextInputFormat or KeyValueTextInputFormat", {}),
-        (["-outputformat"], "CLASS", "TextOutputFormat", {}),
-        (["-D", "-jobconf"], "NAME=VALUE", "a property", repeated | {"dest": "properties"}),
+        ("-input", "PATH", "files, folders or globs", many | {"required": True}),
+        ("-output", "DIR", "the folder to write", {"required": True}),
+        ("-mapper", "COMMAND", "default: pass each offset and line on", {}),
+        ("-reducer", "COMMAND", "or NONE, or aggregate; default: pass each line on", {}),
+        ("-combiner", "COMMAND", "run on sorted map output", {}),
+        ("-numReduceTasks", "N", "default: 1", {}),
+        ("-file", "PATH", "a file for the commands' working folder", many),
+        ("-files -cacheFile", "PATH[#NAME],...", "several such files", repeated),
+        ("-archives -cacheArchive", "PATH[#NAME],...", "unpacked there", repeated),
+        ("-cmdenv", "NAME=VALUE", "an environment variable", repeated),
+        ("-partitioner", "CLASS", "KeyFieldBasedPartitioner", {}),
+        ("-inputformat", "CLASS", "TextInputFormat or KeyValueTextInputFormat", {}),
+        ("-outputformat", "CLASS", "TextOutputFormat", {}),
+        ("-D -jobconf", "NAME=VALUE", "a property", repeated | {"dest": "properties"}),
     ):
-        parser.add_argument(*names, metavar=metavar, help=meaning, **how)
+        parser.add_argument(*names.split(), metavar=metavar, help=meaning, **how)
     parser.add_argument("-background", action="store_true", help="print the job's id and return")
     parser.add_argument("-verbose", "-debug", action="store_true", help=argparse.SUPPRESS)
     add_running_arguments(parser)

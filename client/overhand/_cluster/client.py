@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display, for_library, say_on_terminal
-from overhand._packages import Cluster, plan_packages
+from overhand._packages import plan_packages
 from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
 from overhand._results.status import JobStatus, WorkerStatus, public
@@ -28,7 +28,7 @@ from overhand_core.terminal import printable_errors
 from .handle import JobHandle
 from .link import Link
 from .local import LocalCluster
-from .local_locators import LocalLocator, TemporaryLocator
+from .local_locators import LocalLocator
 from .locators import FileLocator, Locator
 from .masterless import masterless
 from .stored import StoredResults
@@ -164,13 +164,14 @@ class Client:
             problem = bundle.other_python(code.python, info.python)
             remedy = locator.how_to_get_python(code.python)
             raise UsageError(f"{problem} Or {remedy}")
-        cluster = Cluster(
+        package_plans = plan_packages(
+            submission,
+            imports,
             self.link.environments,
             locator.sees_what_the_client_sees,
             info.store,
             locator.how_to_get_python,
         )
-        package_plans = plan_packages(submission, imports, cluster)
         with tempfile.TemporaryDirectory(prefix="overhand-") as folder:
             spec = Delivery(self.link, info, submission, folder).send(code, package_plans, display)
             self.link.submit(spec)
@@ -236,7 +237,7 @@ def _locate(cluster: object, resources: contextlib.ExitStack | None) -> Locator:
             )
         # One worker starts soonest, and its slots shuffle without a network.
         temporary = LocalCluster(workers=1, slots=max(machine.cores(), 2))
-        return TemporaryLocator(resources.enter_context(temporary))
+        return LocalLocator(resources.enter_context(temporary), is_temporary=True)
     if isinstance(cluster, LocalCluster):
         return LocalLocator(cluster)
     if isinstance(cluster, str | os.PathLike):

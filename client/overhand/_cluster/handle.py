@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from overhand._display import Display, say, warn
 from overhand._results.failures import how_to_resume
-from overhand._results.outputs import result_of
-from overhand._results.result import Result
+from overhand._results.result import Result, result_of
 from overhand._results.status import JobStatus, public
 from overhand_core.errors import Error, JobCancelled, JobFailed, WaitTimeout
 from overhand_core.formats.base import Format
@@ -28,7 +27,7 @@ class JobHandle:
 
     def __init__(self, link: Link, job_id: str) -> None:
         self.id = job_id
-        self.formats: list[Format] = []  # of its outputs, if they are known
+        self.formats: list[Format] = []  # of the job's outputs, if they are known
         self.needs_collecting = False  # whether a client has to fetch an output from the store
         # Only the client that submitted the job may leave its result in the store.
         self.stored_results: StoredResults | None = None
@@ -41,7 +40,7 @@ class JobHandle:
         return public(self._link.status(self.id), JobStatus)
 
     def logs(self, follow: bool = False) -> Iterator[Printed]:
-        """What its tasks have printed so far or, with `follow`, until it ends."""
+        """What the job's tasks have printed so far or, with `follow`, until the job ends."""
         for update in self._link.watch(self.id, 0, None):
             yield from update.printed
             if not update.printed and not follow:

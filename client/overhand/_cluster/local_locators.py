@@ -1,4 +1,4 @@
-"""Locators of the clusters that this process has started, and so can watch over."""
+"""The locator of a cluster that this process has started, and so can watch over."""
 
 import threading
 
@@ -14,9 +14,12 @@ class LocalLocator(FileLocator):
     outlives_client = False
     sees_what_the_client_sees = True
 
-    def __init__(self, cluster: LocalCluster) -> None:
+    def __init__(self, cluster: LocalCluster, is_temporary: bool = False) -> None:
+        """A temporary cluster has one worker, and is one that a client has started for itself."""
         super().__init__(cluster.connection_file)
-        self._cluster, self.description = cluster, "a local cluster"
+        self._cluster, self._is_temporary = cluster, is_temporary
+        self.description = "a temporary local cluster" if is_temporary else "a local cluster"
+        self._replacing = threading.Lock()
 
     def process_settings(self) -> ProcessSettings:
         return ProcessSettings.since(self._cluster.environments)
@@ -26,19 +29,10 @@ class LocalLocator(FileLocator):
             reason = f": its master {self._cluster.how_it_ended(code)}" if code else "."
             raise ClusterError(f"The local cluster has stopped{reason}")
 
-
-class TemporaryLocator(LocalLocator):
-    """The locator of a cluster that a client has started for itself."""
-
-    def __init__(self, cluster: LocalCluster) -> None:
-        super().__init__(cluster)
-        self.description = "a temporary local cluster"
-        self._size = len(cluster.workers)
-        self._replacing = threading.Lock()
-
     def replace_workers(self) -> None:
         with self._replacing:
-            if all(worker.poll() is not None for worker in self._cluster.workers):
-                ending = self._cluster.how_it_ended(self._cluster.workers[-1].returncode)
+            code = self._cluster.workers[-1].poll() if self._is_temporary else None
+            if code is not None:
+                ending = self._cluster.how_it_ended(code)
                 say(f"The temporary cluster has no workers left, so it starts more. One {ending}")
-                self._cluster.add_workers(self._size)
+                self._cluster.add_workers()

@@ -1,4 +1,4 @@
-"""Waiting for workers to join, in a way that suits a cluster of any version."""
+"""Waiting for workers to join, by asking Docker: a client could not talk to another version."""
 
 import time
 from datetime import datetime

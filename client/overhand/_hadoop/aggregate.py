@@ -17,7 +17,7 @@ def _long(number: int) -> bytes:
 
 
 def _double(number: float) -> bytes:
-    """As Java prints one."""
+    """Format a double as Java does."""
     if not math.isfinite(number):
         return {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}[repr(number)]
     if number == 0 or 1e-3 <= abs(number) < 1e7:

@@ -45,7 +45,10 @@ class _Lines:
 
 
 class Command:
-    """`feed` and `finish` yield blocks of what it prints. `report` gets each line of stderr."""
+    """A running program. `feed` and `finish` yield what it prints, in blocks of whole lines.
+
+    `report` gets each line of stderr, and returns whether that line was for the engine alone.
+    """
 
     def __init__(
         self,
@@ -104,7 +107,7 @@ class Command:
                     continue
                 try:
                     unsent = unsent[os.write(key.fd, unsent) :]
-                except BrokenPipeError:  # It has read all that it wants, as `head` does.
+                except BrokenPipeError:  # The command has read all that it wants, as `head` does.
                     is_listening = False
         self._selector.unregister(self._stdin)
         if not is_listening:
@@ -169,7 +172,8 @@ class Command:
 
 
 def _not_found(program: str) -> str:
-    if re.fullmatch(r"python[\d.]*", name := os.path.basename(program)):
+    name = os.path.basename(program)
+    if re.fullmatch(r"python[\d.]*", name):
         return f"{program} was not found on the workers. Use python3, or #!/usr/bin/env python3."
     return (
         f"{program} was not found on the workers. If it is a file of yours, it was not shipped: "

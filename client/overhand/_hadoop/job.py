@@ -62,7 +62,7 @@ class StreamingStep(JobStep):
         return hooks
 
     def what_matters(self, only_maps: bool) -> object:
-        """For `reuse`: all that its commands are given, and the programs and paths they name."""
+        """For `reuse`: all that the commands are given, and the programs and paths they name."""
         job = self.job
         programs = [job.map_program, job.combine_program]
         if not only_maps or job.reduce_program.text == AGGREGATE:
@@ -194,7 +194,8 @@ class StreamingJob(Job):
                 yield from self._flush(command)
 
     def _hold(self, start: bytes, values: Sequence[bytes]) -> int:
-        self._unsent.append(lines := b"%s%s\n" % (start, (b"\n" + start).join(values)))
+        lines = b"%s%s\n" % (start, (b"\n" + start).join(values))
+        self._unsent.append(lines)
         self._unsent_bytes += len(lines)
         return len(lines)
 

@@ -66,7 +66,7 @@ def _java_hash(units: Iterable[int], hashed: int) -> int:
 
 
 def text_hash(key: bytes | int) -> int:
-    """Of a Text, or of the LongWritable that the identity mapper passes on."""
+    """Java's hash of a Text, or of the LongWritable that the identity mapper passes on."""
     return key & 0xFFFFFFFF if isinstance(key, int) else _java_hash(array.array("b", key), 1)
 
 

@@ -54,7 +54,8 @@ class UnsplitLines(Text):
             if offset == 0:
                 refuse_archive(source, block)
                 block = block.removeprefix(codecs.BOM_UTF8)
-            count = (block := ending_in_line_feeds(block)).count(b"\n")
+            block = ending_in_line_feeds(block)
+            count = block.count(b"\n")
             if count:
                 yield Batch([None] * count, [block[:-1]], [offset] * count)
 

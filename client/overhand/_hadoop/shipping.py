@@ -71,7 +71,7 @@ def place(source: Path, target: Path, is_archive: bool) -> None:
 
 @functools.cache
 def _unpacked(archive: Path, name: str) -> tempfile.TemporaryDirectory[str]:
-    """Once for all the tasks that this process runs."""
+    """Unpack an archive, once for all the tasks that this process runs."""
     folder = tempfile.TemporaryDirectory()
     try:
         if not archive.name.lower().endswith((".zip", ".jar")):
@@ -89,7 +89,7 @@ def _unpacked(archive: Path, name: str) -> tempfile.TemporaryDirectory[str]:
 
 
 def _members_within(folder: Path, tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Each is checked just before it is unpacked, so the links that came before it count."""
+    """Check each member just before it is unpacked, so that earlier links count."""
     for member in tar:
         member.name = member.name.lstrip("/")
         if not (folder / member.name).resolve().is_relative_to(folder.resolve()):

@@ -13,7 +13,6 @@ Each version comes from the workers, if they have it; or else from the client's 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from overhand._submit.bundling.imports import Imports
 from overhand._submit.requirements import of_the_script
@@ -25,29 +24,33 @@ from overhand_core.packages.environment import Environment, home
 from .archives import PackagePlan
 
 
-class Cluster(NamedTuple):
-    environments: Callable[[], list[Environment]]  # Calling this asks the master.
-    is_local: bool  # whether this process started the cluster, with its own Python
-    store: str
-    how_to_get_python: Callable[[str], str]
+def plan_packages(
+    submission: Submission,
+    imports: Imports,
+    environments: Callable[[], list[Environment]],
+    is_local: bool,
+    store: str,
+    how_to_get_python: Callable[[str], str],
+) -> list[PackagePlan]:
+    """A plan for each kind of worker, the most complete first. Empty if no package matters.
 
-
-def plan_packages(submission: Submission, imports: Imports, cluster: Cluster) -> list[PackagePlan]:
-    """A plan for each kind of worker, the most complete first. Empty if no package matters."""
+    Calling `environments` asks the master. `is_local` says whether this process started the
+    cluster, with its own Python.
+    """
     requirements = [*submission.requirements, *of_the_script()]
     if not requirements:
-        if cluster.is_local and all(map(is_in_the_installation, imports.files.values())):
+        if is_local and all(map(is_in_the_installation, imports.files.values())):
             return []
         if not imports.files and not imports.own_modules:
             return []
     from .choosing import Chooser  # Its libraries take longer to import than a small job takes.
 
-    uses_remote_files = any(map(filesystem.is_remote, (cluster.store, *submission.paths)))
+    uses_remote_files = any(map(filesystem.is_remote, (store, *submission.paths)))
     kinds: dict[object, PackagePlan] = {}
-    for workers in cluster.environments():
+    for workers in environments():
         kind = workers.system, workers.home == home(), frozenset(workers.packages.items())
         if kind not in kinds:
-            chooser = Chooser(imports, workers, uses_remote_files, cluster.how_to_get_python)
+            chooser = Chooser(imports, workers, uses_remote_files, how_to_get_python)
             kinds[kind] = chooser.plan(requirements, submission.uses_tables)
         kinds[kind].chosen_for.append(workers.id)
     return sorted(kinds.values(), key=lambda plan: -len(plan.archives))

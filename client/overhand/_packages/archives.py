@@ -90,7 +90,8 @@ def _add(archive: zipfile.ZipFile, name: str, path: str) -> None:
         return
     if name.startswith("bin/"):
         with open(path, "rb") as file:
-            if (first := file.readline(1000)).startswith(b"#!") and b"python" in first:
+            first = file.readline(1000)
+            if first.startswith(b"#!") and b"python" in first:
                 member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
                 archive.writestr(member, _ANY_PYTHON + file.read())
                 return

@@ -38,13 +38,9 @@ class Chooser:
         self._imports, self._workers, self._how_to_get_python = imports, workers, how_to_get_python
         self._client, self._plan = Catalogue(), PackagePlan([], workers.system)
         self._imported = ImportedPackages(imports, self._client, workers)
+        self._warn = self._plan.warnings.append
         shared = _SHARED | _SHARED_FOR_REMOTE_FILES if uses_remote_files else _SHARED
-        engine = self._client.by_name.get("overhand")
-        bounds = (
-            {normal(found.name): found.specifier for found in engine.requires} if engine else {}
-        )
-        shared_needs = {name: Dependency(name, bounds[name]) for name in shared & bounds.keys()}
-        self._resolver = Resolver(workers, self._client, shared_needs)
+        self._resolver = Resolver(workers, self._client, shared)
 
     def plan(self, requirements: Sequence[str], uses_tables: bool) -> PackagePlan:
         named = list(self._named(requirements))
@@ -76,29 +72,27 @@ class Chooser:
         """An editable package that turns out to be needed has imports of its own."""
         names = [need.name for need in named]
         while True:
-            wanted, choices = dict(self._imported.installed), self._resolve(named)
+            wanted, choices = set(self._imported.wanted), self._resolve(named)
             needed = self._client.with_dependencies([*self._imported.required, *names])
             for choice in choices:
                 package = choice.to_send
                 if package and package.project:
                     self._imported.add_editable(package, is_required=package in needed)
-            if wanted == self._imported.installed:
+            if wanted == self._imported.wanted:
                 return choices
 
     def _resolve(self, named: list[Dependency]) -> list[Candidate]:
         """A package that the job may do without is left out if it cannot be had."""
-        wanted = self._imported.installed
+        wanted = self._imported.wanted
         try:
             return self._resolver.resolve(wanted, named)
         except Unresolved:
-            kept = self._imported.required
+            kept = list(self._imported.required)
         try:
             choices = self._resolver.resolve(kept, named)
         except Unresolved as error:
             raise self._refusal(error.name, error.reason, Origin.INDEX) from None
-        for name, is_required in wanted.items():
-            if is_required:
-                continue
+        for name in sorted(wanted - self._imported.required):
             try:
                 choices = self._resolver.resolve([*kept, name], named)
                 kept.append(name)
@@ -128,7 +122,7 @@ class Chooser:
                     pins.append(f"{ours.name}=={ours.version}")
         if differences:
             advice = f" To send yours, set requirements={json.dumps(pins)}." if pins else ""
-            self._plan.warnings.append(f"The workers ran {', '.join(differences)}.{advice}")
+            self._warn(f"The workers ran {', '.join(differences)}.{advice}")
 
     def _say_unfetched(self, named: list[Dependency]) -> None:
         """Warn of addresses that were ignored, as installing from them would run a setup.py."""
@@ -136,7 +130,7 @@ class Chooser:
             ours = self._client.by_name.get(need.name)
             is_skipped = need.url and need.url != UV_SOURCE and not is_wheel(need.url)
             if is_skipped and not (ours and ours.origin is Origin.OWN):
-                self._plan.warnings.append(
+                self._warn(
                     f"The address given for {need.name} is not a wheel's, so the job ran with the "
                     f"{need.name} that was installed. Install it here from that address to send it."
                 )
@@ -154,7 +148,7 @@ class Chooser:
             archive for archive in self._imported.programs if archive.title not in in_wheels
         ]
         for module in sorted(in_wheels & self._imports.own_modules.keys()):
-            self._plan.warnings.append(
+            self._warn(
                 f"The Python modules of {module} that this program imports went with it, and the "
                 "workers ran those in place of the wheel's."
             )
@@ -176,13 +170,15 @@ class Chooser:
             self._left_out(unlisted.title, objection)
 
     def _passed_over(self, name: str, reason: str) -> None:
-        line = f"The workers ran their own {name}, since this program's cannot be sent: {reason}."
-        self._plan.warnings.append(line)
+        self._warn(
+            f"The workers ran their own {name}, since this program's cannot be sent: {reason}."
+        )
 
     def _left_out(self, name: str, reason: str) -> None:
-        line = f"The job may import {name}, which the workers lack and cannot be sent"
-        advice = "If it needs that, name it in `requirements`."
-        self._plan.warnings.append(f"{line}: {reason.partition('. ')[0]}. {advice}")
+        self._warn(
+            f"The job may import {name}, which the workers lack and cannot be sent: "
+            f"{reason.partition('. ')[0]}. If it needs that, name it in `requirements`."
+        )
 
     def _pins_for_system_packages(self, name: str) -> list[str]:
         """Pin every system package that cannot be sent, so that one change is enough."""

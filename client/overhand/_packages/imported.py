@@ -9,7 +9,7 @@ from pathlib import Path
 
 from overhand._submit.bundling.imports import Imports, file_of
 from overhand._submit.bundling.sources import locate, modules_behind, read_source
-from overhand_core.packages.environment import Environment, home, normal
+from overhand_core.packages.environment import Environment, home
 
 from .archives import Archive
 from .installed import Catalogue, Distribution, Origin, applies
@@ -47,7 +47,8 @@ class ImportedPackages:
     def __init__(self, imports: Imports, client: Catalogue, workers: Environment) -> None:
         self._imports, self._client, self._workers = imports, client, workers
         self._shares_python = workers.home == home()  # whether the workers have the client's Python
-        self.installed: dict[str, bool] = {}  # by name, whether the job cannot do without it
+        self.wanted: set[str] = set()  # the names of installed packages
+        self.required: set[str] = set()  # those of them that the job cannot do without
         self.unlisted: dict[tuple[str, str], Unlisted] = {}
         self.programs: list[Archive] = []  # the rest of the packages that the bundle has parts of
         self._editables: set[str] = set()
@@ -57,10 +58,6 @@ class ImportedPackages:
         for module, source in imports.own_modules.items():
             if module in imports.wanted and not self._shares_python:
                 self._add_program(module, source.filename, source.is_package)
-
-    @property
-    def required(self) -> list[str]:
-        return [name for name, is_required in self.installed.items() if is_required]
 
     def add(self, module: str, is_required: bool) -> None:
         """The user's own code may import more than it declares, so its imports are followed."""
@@ -115,7 +112,9 @@ class ImportedPackages:
 
     def _add_installed(self, name: str, is_required: bool) -> None:
         if name != "overhand":
-            self.installed[name] = self.installed.get(name, False) or is_required
+            self.wanted.add(name)
+            if is_required:
+                self.required.add(name)
 
     def _add_program(self, module: str, file: str, is_package: bool) -> None:
         """The bundle has the modules that import statements name, and only a little data."""
@@ -133,10 +132,9 @@ class ImportedPackages:
 
     def _note_editable(self, package: Distribution) -> None:
         self._editables.add(package.name)
-        for requirement in package.requires:
-            name = normal(requirement.name)
-            if name in self._client.by_name and applies(requirement, self._workers.markers):
-                self._add_installed(name, is_required=False)
+        for need in package.requires:
+            if need.name in self._client.by_name and applies(need, self._workers.markers):
+                self._add_installed(need.name, is_required=False)
 
 
 def _imported_by(module: str, file: str) -> list[str]:

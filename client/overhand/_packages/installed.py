@@ -77,13 +77,16 @@ class Distribution:
 
     @functools.cached_property
     def requires(self) -> list[Requirement]:
+        """The package's dependencies, under their normal names."""
         lines = self.headers.get_all("Requires-Dist", [])
         # An egg lists those that always apply first, and then a section for each condition.
         lines = lines or f"\n{self.text_of('requires.txt')}".partition("\n[")[0].splitlines()
         requirements = []
         for line in lines:
             with contextlib.suppress(InvalidRequirement):
-                requirements.append(Requirement(line))
+                requirement = Requirement(line)
+                requirement.name = normal(requirement.name)
+                requirements.append(requirement)
         return requirements
 
     @functools.cached_property
@@ -159,11 +162,7 @@ class Catalogue:
             name = waiting.pop()
             if name in self.by_name and name not in (*found, "overhand"):
                 found[name] = package = self.by_name[name]
-                waiting += (
-                    normal(requirement.name)
-                    for requirement in package.requires
-                    if applies(requirement, {})
-                )
+                waiting += (need.name for need in package.requires if applies(need, {}))
         return [found[name] for name in sorted(found)]
 
     def owner_of(self, file: str) -> Distribution | None:

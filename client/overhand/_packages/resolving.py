@@ -39,8 +39,7 @@ class Dependency:
 
 def dependencies_in(requirement: Requirement) -> Iterator[Dependency]:
     for extra in ("", *sorted(map(normal, requirement.extras))):
-        name, specifier = normal(requirement.name), requirement.specifier
-        yield Dependency(name, specifier, extra, requirement.url)
+        yield Dependency(normal(requirement.name), requirement.specifier, extra, requirement.url)
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,17 @@ class Unresolved(Exception):
 
 
 class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, Identifier]):
-    def __init__(
-        self, workers: Environment, client: Catalogue, shared: dict[str, Dependency]
-    ) -> None:
-        """`shared` limit the versions of the libraries that the job and the engine use together."""
+    def __init__(self, workers: Environment, client: Catalogue, shared: set[str]) -> None:
+        """The job and the engine use the `shared` libraries together, so both limit those."""
         self._workers, self._client = workers, client.by_name
-        self._shared = shared
-        ours = client.by_name.get("overhand")
-        self._index = Index(workers, bool(ours and ours.text_of("INSTALLER").startswith("uv")))
+        engine = client.by_name.get("overhand")
+        self._shared = {
+            need.name: Dependency(need.name, need.specifier)
+            for need in (engine.requires if engine else ())
+            if need.name in shared
+        }
+        uses_uv = bool(engine and engine.text_of("INSTALLER").startswith("uv"))
+        self._index = Index(workers, uses_uv)
         self._fetch = functools.cache(self._try_to_fetch)
         self.objection = functools.cache(Compatibility(workers).objection)
         self._fetched: dict[str, list[Distribution]] = {}
@@ -221,7 +223,7 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, Identifier]):
         if not (candidate.to_send or candidate.extra or self._named):
             return  # What the workers have works as it is, unless a pin changes that.
         for requirement in package.requires:
-            is_ours = normal(requirement.name) == "overhand"
+            is_ours = requirement.name == "overhand"
             if is_ours or not applies(requirement, self._workers.markers, candidate.extra):
                 continue
             if as_here and applies(requirement, self._workers.markers):
@@ -231,7 +233,7 @@ class Resolver(resolvelib.AbstractProvider[Dependency, Candidate, Identifier]):
 
     def _needs_of(self, package: Distribution, requirement: Requirement) -> Iterator[Dependency]:
         """One requirement of a package that works on the client, loosened to what is there."""
-        if ours := self._client.get(normal(requirement.name)):
+        if ours := self._client.get(requirement.name):
             requirement = copy.copy(requirement)
             requirement.url = None
             if not allows(requirement.specifier, ours.version):

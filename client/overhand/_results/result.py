@@ -3,9 +3,11 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any, Protocol, TextIO
+
+from msgspec.structs import asdict, replace
 
 from overhand_core.api import counters
 from overhand_core.errors import Error, UsageError, short
@@ -46,7 +48,9 @@ class Result:
         self.output: str | None = output.name or None
         self.outcome = outcome
         self.parts = [file for file in outcome.files if file.name != commit.SKIPPED_FILE]
-        self.place = output.client_path or str(temporary.folder_for(self))  # of its files
+        if output.partitioning:  # The part for an empty output may be left out.
+            self.parts = [part for part in self.parts if "/" in part.name]
+        self.place = output.client_path or str(temporary.folder_for(self))  # where its files go
         self.stored: Stored | None = None
         self.format: Format | None = Records() if output.typed else None
         self.others: list[Result] = []  # of the same job's further outputs
@@ -55,7 +59,7 @@ class Result:
 
     @property
     def folder(self) -> str:
-        """Where its files are, after fetching them if need be."""
+        """Where the result's files are, after fetching them if need be."""
         self.fetch()
         return self.place
 
@@ -72,13 +76,13 @@ class Result:
         return [(line.place, min(line.seconds / total, 1)) for line in hot_lines(stages)]
 
     def fetch(self) -> None:
-        """Bring its pairs to this machine, if only the cluster has them."""
+        """Bring the result's files to this machine, if only the cluster has them."""
         if stored := self.stored:
             stored.fetch()
             self.stored = None
 
     def describe(self, part: OutputFile) -> filesystem.FileInfo:
-        """One of its files, without fetching it."""
+        """Describe one of the result's files, without fetching anything."""
         path = f"{self.place}/{part.name}"
         return (
             filesystem.FileInfo(path, part.size, 0, 0) if self.stored else filesystem.describe(path)
@@ -119,10 +123,7 @@ class Result:
                 f"This job's pairs were written to {self.output}. To iterate over a result, run "
                 "the job without output, or with output_format=overhand.Records()."
             )
-        return self._records(Records())
-
-    def _records(self, reader: Format) -> Iterator[tuple[Any, Any]]:
-        return itertools.chain.from_iterable(self._batches(reader))
+        return itertools.chain.from_iterable(self._batches(Records()))
 
     def _batches(self, reader: Format) -> Iterator[Iterator[tuple[Any, Any]]]:
         for file in self.parts:
@@ -138,17 +139,17 @@ class Result:
 
     def _items(self) -> Iterator[Any]:
         if self.outcome.output.typed:
-            return self._records(Records())
+            return iter(self)
         reader = self.format.as_input(self.outcome.schemas) if self.format else None
         if not reader or not reader.can_read():
             raise UsageError(
                 f"The format of {self.output} is not one that this result can read. "
                 "Read it with overhand.read(path, format)."
             )
-        return (value for _, value in self._records(reader))
+        return (value for batch in self._batches(reader) for _, value in batch)
 
     def __len__(self) -> int:
-        """The number of pairs or items that it has, which takes no reading."""
+        """The number of pairs or items, which is known without reading them."""
         if flow := self.outcome.flow:  # The flow ends with a node for each output.
             return flow[-1 - self.outputs_after].records
         return self.steps[-1]["reduce_output_records" if self.partitions else "map_output_records"]
@@ -157,7 +158,7 @@ class Result:
         return True
 
     def head(self, n: int = 5) -> list[Any]:
-        """Its first pairs or, if it was written in another format than Records, its first rows."""
+        """The first pairs or, if the output has another format than Records, the first rows."""
         if not isinstance(n, int) or n < 0:
             raise UsageError(f"n must be a whole number from 0 up, not {short(n)}.")
         return list(itertools.islice(self._items(), n))
@@ -185,3 +186,18 @@ class Result:
         noun = "items" if self.outcome.flow else "pairs"
         where = f" in {self.output}" if self.output else ""
         return f"<Result of {self.name}: {len(self):,} {noun}{where}>"
+
+
+def result_of(
+    job_id: str, name: str, seconds: float, outcome: Outcome, formats: Sequence[Format]
+) -> Result:
+    """The first output's Result, which holds the others. `formats` is empty if not known."""
+    first = Result(job_id, name, seconds, outcome)
+    for written in outcome.other_outputs:
+        of_output = replace(outcome, **asdict(written), other_outputs=())
+        first.others.append(Result(job_id, name, seconds, of_output))
+    for number, result in enumerate([first, *first.others]):
+        result.outputs_after = len(first.others) - number
+        if formats:
+            result.format = formats[number]
+    return first

@@ -6,13 +6,10 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from overhand._display import warn
-from overhand._results.outputs import result_of
-from overhand._results.result import Result
+from overhand._results.result import Result, result_of
 from overhand._submit import requirements
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed
@@ -31,7 +28,10 @@ def run_directly(
     is_spread: bool = False,
     earlier_counters: dict[str, int] | None = None,
 ) -> Result:
-    """Everything goes beside the output, which tasks can reach even if they are spread out."""
+    """`is_spread` says that tasks may run on other machines.
+
+    Temporary files go beside the output, or else in `workspace`, which all tasks can reach.
+    """
     started = time.monotonic()
     unmet = requirements.unmet_here(requirements.of_the_script())
     warnings = tuple(f"The script's block was not followed: {phrase}." for phrase in unmet)
@@ -64,8 +64,6 @@ def run_directly(
         result = result_of(spec.id, spec.name, seconds, outcome, submission.formats)
         if not first.name:
             _bring_home(first.path, outcome.files, result.folder)
-    if is_spread:  # Other callers may have warnings to add first, or be making a quiet trial.
-        warn(result)
     return result
 
 
@@ -85,19 +83,23 @@ def _explaining_loss(spec: JobSpec) -> Iterator[None]:
 
 
 def _within_reach(submission: Submission, staging: str) -> list[InputFile]:
+    """The input, with copies in `staging` of the temporary files that only this machine has."""
     listing = submission.input
     files = list(listing.files)
     for number, file in enumerate(files):
         if file.path in listing.from_memory or file.path in listing.earlier_results:
-            filesystem.join([file.path], copy := f"{staging}/input-{number}")
+            copy = f"{staging}/input-{number}"
+            filesystem.join([file.path], copy)
             files[number] = replace(file, path=copy, stamp=0)
     return files
 
 
 def _bring_home(path: str, files: tuple[OutputFile, ...], folder: str) -> None:
+    """Link or copy the files of a job without `output` into its Result's own folder."""
     for file in files:
-        (target := Path(folder, file.name)).parent.mkdir(exist_ok=True)
+        source, target = f"{path}/{file.name}", f"{folder}/{file.name}"
+        os.makedirs(os.path.dirname(target), exist_ok=True)
         try:
-            os.link(f"{path}/{file.name}", target)
+            os.link(source, target)
         except OSError:
-            filesystem.join([f"{path}/{file.name}"], str(target))
+            filesystem.join([source], target)

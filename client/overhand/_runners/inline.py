@@ -37,7 +37,7 @@ def run_inline(
     memory: int | None = None,
     earlier_counters: dict[str, int] | None = None,
 ) -> Result:
-    """What its tasks change stays changed, because a test's fakes are there to be looked at."""
+    """What tasks change stays changed, because a test's fakes are there to be looked at."""
     if unmet := next(requirements.unmet_here(submission.requirements), None):
         raise UsageError(
             f"Inline, a job has this process's packages, and {unmet}. Install what its "

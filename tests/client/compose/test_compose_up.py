@@ -63,12 +63,12 @@ class User(OnEngine):
 
     def starts(self):
         everyone = self.containers("master") + self.containers("worker")
-        return {(one.id, one.attrs["State"]["StartedAt"]) for one in everyone}
+        return {(daemon.id, daemon.attrs["State"]["StartedAt"]) for daemon in everyone}
 
     def mounts(self, kind):
         everyone = self.containers("master") + self.containers("worker")
-        mounts = (mount for one in everyone for mount in one.attrs["Mounts"])
-        return {one.get("Name") or one["Source"] for one in mounts if one["Type"] == kind}
+        mounts = (mount for daemon in everyone for mount in daemon.attrs["Mounts"])
+        return {mount.get("Name") or mount["Source"] for mount in mounts if mount["Type"] == kind}
 
     def images(self):
         return set(self.engine.images.list(filters={"label": f"overhand.project={self.name}"}))
@@ -113,7 +113,7 @@ def test_a_clusters_life(user, monkeypatch):
     words, images = ("overhand", "up", "--workers", "3"), IMAGES | {"BUILD_IMAGE": build_image}
     with ThreadPoolExecutor() as pool:
         both = [pool.submit(user.run, *words, **images) for _ in range(2)]
-    up, later = sorted((one.result() for one in both), key=lambda one: "Building" not in one.stderr)
+    up, later = sorted((run.result() for run in both), key=lambda run: "Building" not in run.stderr)
     assert "Waiting for another" in later.stderr and "Building" not in later.stderr
     assert (user.census(), user.mounts("bind")) == ((3, 0), set())
     assert "pip install" in up.stderr  # The build shows its progress.
@@ -156,7 +156,8 @@ def test_a_clusters_life(user, monkeypatch):
 
     user.run("overhand", "down")
     assert not user.engine.containers.list(all=True, filters={"label": user.label})
-    assert {one.name for one in user.engine.volumes.list(filters={"label": user.label})} == volumes
+    left = user.engine.volumes.list(filters={"label": user.label})
+    assert {volume.name for volume in left} == volumes
     assert "overhand up --workers 2" in user.run("overhand", "scale", "2", status=1).stderr
     user.run("overhand", "down", "--volumes")
     assert not user.engine.volumes.list(filters={"label": user.label})

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,13 +35,13 @@ class _Sampled(Records):
 def take_sample(
     files: Sequence[InputFile], formats: Sequence[Format], records: int, folder: Path
 ) -> tuple[list[InputFile], list[Format]]:
-    chosen = files[:: -(-len(files) // _MOST_FILES)]
+    chosen = files[:: math.ceil(len(files) / _MOST_FILES)]
     sampled, sampled_formats = [], list[Format]()
     for number, file in enumerate(chosen):
         reader = Records() if file.format is None else formats[file.format]
         path, marks = str(folder / f"sample-{number}"), []
         with filesystem.open_write(path) as stream, Unshuffled().sink(stream) as sink:
-            for key, value, mark in _spread(file, reader, -(-records // len(chosen))):
+            for key, value, mark in _spread(file, reader, math.ceil(records / len(chosen))):
                 sink.extend("The input", [(key, value)])
                 marks.append(mark)
         sampled.append(InputFile(path, file.name, filesystem.describe(path).size, format=number))
@@ -57,7 +58,7 @@ def _spread(file: InputFile, reader: Format, wanted: int) -> Iterator[tuple[Any,
     edges = [file.size * part // _WINDOWS for part in range(_WINDOWS + 1)]
     for start, end in itertools.pairwise(edges):
         yield from itertools.islice(
-            _records(FileRange(file, start, end), reader), -(-wanted // _WINDOWS)
+            _records(FileRange(file, start, end), reader), math.ceil(wanted / _WINDOWS)
         )
 
 

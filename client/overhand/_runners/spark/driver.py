@@ -59,7 +59,7 @@ def _check_settings(settings: Settings) -> None:
 
 
 def session_at(name: str, application: str = "Overhand") -> Any:
-    """For "spark:" and a master's URL."""
+    """The session for `name`, which is "spark:" and a master's URL."""
     with needs_extra("spark", "Spark"):
         from pyspark.sql import SparkSession
 
@@ -155,7 +155,9 @@ class _SparkRunner:
             self._outputs[number] = endings.persist(StorageLevel.DISK_ONLY)
             endings = endings.filter(executor.is_ending)
         with _leaving_no_tasks(self._context, f"overhand-{spec.id}-{number}"):
-            waves = (range(tasks)[first:][:at_once] for first in range(0, tasks, at_once))
+            waves = (
+                range(first, min(first + at_once, tasks)) for first in range(0, tasks, at_once)
+            )
             results = [result for wave in waves for result in self._collect(spec, endings, wave)]
         return FinishedStage(plan, results, placement.total_loads(config.buckets, results))
 
