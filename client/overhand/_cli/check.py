@@ -9,7 +9,6 @@ from overhand_core.sizes import counted
 
 from . import loading, pipelines
 from .arguments import AddParser, Options, add_job_arguments
-from .run import explaining_failure
 
 _ABOUT_PIPELINES = (
     "{0} is a pipeline, and check tries only a Job's hooks. If it applies a job, check that as "
@@ -53,7 +52,7 @@ def _check(options: Options) -> None:
     from overhand._runners.checking.trials import check  # Other commands need not load it.
 
     submission, problems = _prepared(options), 0
-    with explaining_failure(submission):
+    with loading.users_code(f"{submission.name} failed.", JobFailed, passing=(UsageError,)):
         for subject, problem in check(
             submission, whole_number("--records", options.records, 1, 10**7)
         ):

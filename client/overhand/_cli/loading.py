@@ -23,7 +23,7 @@ from overhand._submit.submission import Submission, prepare
 from overhand_core.annotations import signature_of
 from overhand_core.api.job import HELPERS, HOOKS, Job
 from overhand_core.code import bundle
-from overhand_core.errors import UsageError
+from overhand_core.errors import Error, UsageError
 from overhand_core.settings import SETTINGS
 from overhand_core.task.failure import explain
 
@@ -80,13 +80,16 @@ def _assign_to_chain(chain: Chain, assignments: list[str]) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def users_code(problem: str, passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+def users_code(
+    problem: str, kind: type[Error] = UsageError, passing: tuple[type[Error], ...] = ()
+) -> Iterator[None]:
+    """Tell an error in the user's code as a cluster would, unless it is one of those `passing`."""
     try:
         yield
     except passing:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{problem}\n\n{explain(error)}") from None
+        raise kind(f"{problem}\n\n{explain(error)}") from None
 
 
 def _import(path: Path) -> types.ModuleType:

@@ -36,9 +36,10 @@ FORMATS: dict[str, Callable[[], Format]] = {
 
 # A file without -o has to be told from a script before it is run or imported. All that hangs on
 # these patterns is whether the user is asked for -o, or Python runs the file as it stands.
-_ACTS = re.compile(
-    r"^(if|for|while|with|try|match)\b.*[:(\[{]\s*(#.*)?$|^[\w.]*\(|\.write(_all)?\(", re.MULTILINE
+_DEFINITION = re.compile(  # the start of an import, a definition, a docstring or an assignment
+    r"(import|from|def|async def|class)\b|r?[\"']|(?!try:)[\w.]+(, \w+)*(\[.*\])? *[:=]"
 )
+_ASSIGNS_A_WRITE = re.compile(r"^\w[\w, ]*[:=](.|\n[ )])*?\bwrite(_all)?\(", re.MULTILINE)
 _DEFINES_A_JOB = re.compile(r"^class \w+\([^)]*Job\b", re.MULTILINE)
 _MAKES_A_DATASET = re.compile(r"\b(read|from_items)\((?!\))")  # unlike a file's read()
 
@@ -46,9 +47,13 @@ _MAKES_A_DATASET = re.compile(r"\b(read|from_items)\((?!\))")  # unlike a file's
 def is_script(target: str) -> bool:
     """Whether the file does something when it is run, and is more than a job with a main part."""
     source = read_source(target)
-    if not source or not _ACTS.search(source.text):
+    if not source:
+        return False  # Importing the file will say what is wrong.
+    if _DEFINES_A_JOB.search(source.text) and not _MAKES_A_DATASET.search(source.text):
         return False
-    return bool(_MAKES_A_DATASET.search(source.text) or not _DEFINES_A_JOB.search(source.text))
+    lines = source.text.split("\n")
+    only_defines = all(_DEFINITION.match(lines[node.lineno - 1]) for node in source.tree.body)
+    return not only_defines or bool(_ASSIGNS_A_WRITE.search(source.text))
 
 
 def find(file: loading.JobFile, options: Options) -> Pipeline | None:

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
 
 from overhand import _display as display
 from overhand._dataset import explaining
@@ -16,7 +15,6 @@ from overhand._submit.checks.jobs import RESUME_VARIABLE, REUSE_VARIABLE
 from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed, UsageError
 from overhand_core.settings import checked
-from overhand_core.task.failure import explain
 
 from . import loading, pipelines
 from .arguments import AddParser, Options, add_job_arguments, add_running_arguments
@@ -60,17 +58,6 @@ def add_to(add_parser: AddParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON, for scripts")
     parser.add_argument("--explain", action="store_true", help="print the stages, and run none")
     parser.set_defaults(command=_run)
-
-
-@contextlib.contextmanager
-def explaining_failure(submission: Submission) -> Iterator[None]:
-    """For hooks that run in this process: tell their errors as a cluster would."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise JobFailed(f"{submission.name} failed.\n\n{explain(error)}") from None
 
 
 def _run(options: Options) -> None:
@@ -158,7 +145,7 @@ def run_to_the_end(submission: Submission, options: Options) -> Result:
         elif place == "inline":
             from overhand._runners.inline import run_inline
 
-            with explaining_failure(submission):
+            with loading.users_code(f"{submission.name} failed.", JobFailed, passing=(UsageError,)):
                 result = run_inline(submission)
         elif submission.input.earlier_results:  # They are caches on the shared client's cluster.
             return shared_client().run_prepared(submission, progress)

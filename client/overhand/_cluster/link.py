@@ -31,6 +31,7 @@ from .locators import Locator, NotYet
 
 T = TypeVar("T")
 
+_NOTHING = Empty()  # the request of a call that has no parameters
 _RESTART_SECONDS = 30
 _CALL_SECONDS = 60
 _PAUSE_SECONDS = 0.1
@@ -125,15 +126,15 @@ class Link:
             self._connect()
         return True
 
-    def _call(self, method: str, request: object) -> Any:
+    def _call(self, method: str, request: object = _NOTHING) -> Any:
         return self.persist(lambda: self._invoke(method, request, _CALL_SECONDS))
 
     def describe(self, patience: float = _RESTART_SECONDS) -> ClusterInfo:
-        info = self.persist(lambda: self._invoke("Describe", Empty(), 5), patience)
+        info = self.persist(lambda: self._invoke("Describe", _NOTHING, 5), patience)
         return from_message(info, ClusterInfo)
 
     def environments(self) -> list[Environment]:
-        kinds = self._call("ListEnvironments", Empty()).environments
+        kinds = self._call("ListEnvironments").environments
         return [from_message(kind, Environment) for kind in kinds]
 
     def stored(self, job_id: str, sizes: dict[str, int]) -> set[str]:
@@ -194,20 +195,19 @@ class Link:
         return last.outcome
 
     def kept(self, is_clearing: bool) -> Kept:
-        message = self._call("ClearKept" if is_clearing else "ListKept", Empty())
-        return from_message(message, Kept)
+        return from_message(self._call("ClearKept" if is_clearing else "ListKept"), Kept)
 
     def dashboard(self) -> str:
-        answer = self._call("SignIn", Empty())
+        answer = self._call("SignIn")
         address = self.locator.dashboard_address(answer.host, answer.port)
         return f"http://{address}/?ticket={answer.ticket}"
 
     def jobs(self) -> list[JobReport]:
-        jobs = self._call("ListJobs", Empty()).jobs
+        jobs = self._call("ListJobs").jobs
         return [from_message(job, JobReport) for job in jobs]
 
     def workers(self) -> list[WorkerReport]:
-        workers = self._call("ListWorkers", Empty()).workers
+        workers = self._call("ListWorkers").workers
         return [from_message(worker, WorkerReport) for worker in workers]
 
     def watch(self, job_id: str, cursor: int, timeout: float | None) -> Iterator[Update]:

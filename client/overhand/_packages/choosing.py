@@ -142,7 +142,8 @@ class Chooser:
         in_wheels = {module for wheel in wheels for module in wheel.modules}
         for unlisted in self._imported.unlisted.values():
             if unlisted.module not in in_wheels:
-                unlisted.is_required |= unlisted.title in {need.name for need in named}
+                # An editable that `requirements` names may have been found by a late import first.
+                unlisted.is_required |= any(need.name == unlisted.title for need in named)
                 self._take_unlisted(unlisted)
         self._plan.own = [
             archive for archive in self._imported.programs if archive.title not in in_wheels

@@ -10,6 +10,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import overhand
+from overhand._cli import pipelines
 from support.tools import ROOT, command, is_gone, parts, wait_until
 
 JOBS = """
@@ -285,3 +286,26 @@ def test_a_script_runs_where_it_is_told(cluster, write, out):
     assert apart.stdout == "--day __main__ False 1\n", apart.stderr
     assert "is a script" in command("run", script, "--detach").stderr
     assert "is a pipeline" in command("check", script).stderr
+
+
+A_JOB = "class Count(overhand.Job):\n    pass\n"
+A_MAIN_PART = "if __name__ == '__main__':\n    main()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (A_MAIN_PART, True),
+        ("for day in days:\n    report(day)", True),
+        ("try:\n    main()\nfinally:\n    pass", True),
+        ("assert rows.count() == 3", True),
+        ("result = (\n    rows.map(str)\n    .write('out')\n)", True),
+        (f"{A_JOB}rows = overhand.read('in')\n{A_MAIN_PART}", True),
+        (f"{A_JOB}words = open('in').read()\n{A_MAIN_PART}", False),
+        ('"""Rows\nfor each day:\n"""\nrows: Dataset = overhand.read("in")', False),
+        ("LOG = 'log'\n@cache\ndef pipeline(rows):\n    open(LOG, 'w').write('a')", False),
+        ("def (", False),
+    ],
+)
+def test_a_script_is_told_from_a_file_that_needs_an_output(text, expected, write):
+    assert pipelines.is_script(str(write("file.py", text))) == expected
