@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
-from overhand_core.inspection import code_objects, instructions_in
-
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 _IDLE = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "COPY")
 
 
@@ -98,6 +97,42 @@ def variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
     yield from (function.__kwdefaults__ or {}).items()
     for name in sorted(names_in(code).globals & space.keys()):
         yield name, space[name]
+
+
+def assigned_in(code: CodeType) -> set[str]:
+    """The globals and the captured variables that the code assigns."""
+    return {step.argval for step in instructions_in(code) if step.opname in _STORES}
+
+
+@functools.lru_cache(256)
+def assigned_in_loops(code: CodeType, offset: int) -> frozenset[str]:
+    """As `assigned_in`, for the loops around the instruction at `offset`, and no inner code."""
+    steps = list(dis.get_instructions(code))
+    jumps = (step for step in steps if step.opcode in dis.hasjrel)
+    loops = [
+        range(jump.argval, jump.offset) for jump in jumps if jump.argval <= offset < jump.offset
+    ]
+    stores = (step for step in steps if step.opname in _STORES)
+    return frozenset(step.argval for step in stores if any(step.offset in loop for loop in loops))
+
+
+def is_entry(code: CodeType, offset: int) -> bool:
+    """Whether a frame at this offset has only just been entered, or resumed."""
+    return code.co_code[offset] == dis.opmap["RESUME"]
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """The code of every function and class within `code`."""
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from code_objects(constant)
+
+
+def instructions_in(code: CodeType) -> Iterator[dis.Instruction]:
+    """The code's own instructions, and then those of each of its `code_objects`."""
+    for part in (code, *code_objects(code)):
+        yield from dis.get_instructions(part)
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:

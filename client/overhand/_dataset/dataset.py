@@ -87,7 +87,7 @@ class Dataset(Generic[T]):
         return self._with(nodes.Narrow(call, (self._node,), step))
 
     def _calling(
-        self, method: str, kind: type[items.Calling], f: Any, concurrency: int | None
+        self, method: str, kind: type[items.FunctionStep], f: Any, concurrency: int | None
     ) -> "Dataset[Any]":
         """For the steps that call a function on each item, which all take the same options."""
         limit = (

@@ -168,7 +168,7 @@ def _described(steps: Sequence[PreparedStep]) -> Iterator[StepSpec]:
 def _origin_of(step: Step) -> StepOrigin:
     if step.job is not None:
         return StepOrigin.JOB
-    return StepOrigin.COMPILER if step.is_plumbing else StepOrigin.CALL
+    return StepOrigin.COMPILER if step.is_implicit else StepOrigin.CALL
 
 
 def prepare(

@@ -1,25 +1,21 @@
 """The fields and functions that a pipeline is given."""
 
 import builtins
-import dis
 import functools
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from types import CellType, CodeType, FrameType, FunctionType
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from overhand_core.errors import UsageError, short
-from overhand_core.inspection import code_objects, instructions_in
 from overhand_core.kernel.keys import Descending
-from overhand_core.names import names_in, variables_of
+from overhand_core.names import assigned_in, assigned_in_loops, code_objects, names_in, variables_of
 from overhand_core.origins import is_local
-
-_STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
 def checked_field(name: str, field: Any, may_descend: bool = False) -> Any:
-    """With any tuple made a list."""
+    """Refuse what is not a field. Return the field, with any tuple made a list."""
     if isinstance(field, list | tuple) and field:
         return [checked_field(name, part, may_descend) for part in field]
     if isinstance(field, Descending):
@@ -64,7 +60,7 @@ class _Round:
         self._copies: dict[FunctionType, FunctionType] = {}
 
     def copy_of(self, value: Any) -> Any:
-        if self._affected.isdisjoint(_functions_in(value)):
+        if not self._leads_to_a_loop(value):
             return value
         if type(value) is functools.partial:
             keywords = {name: self.copy_of(given) for name, given in value.keywords.items()}
@@ -107,14 +103,15 @@ def _functions_in(value: Any) -> Iterator[FunctionType]:
 
 
 def _loop_variables_of(function: FunctionType) -> set[str]:
-    """Not those that it assigns itself, which are its own state."""
-    frames = _definers(function)
-    assigned = {name for frame in frames for name in _assigned_in_loop(frame.f_code, frame.f_lasti)}
+    """The variables that the function reads, and that a running loop assigns.
+
+    Those that the function assigns itself are its own state, and are left out.
+    """
+    code, frames = function.__code__, _definers(function)
+    assigned = {name for frame in frames for name in assigned_in_loops(frame.f_code, frame.f_lasti)}
     if not assigned:
         return set()
-    code = function.__code__
-    assigned -= {step.argval for step in instructions_in(code) if step.opname in _STORES}
-    return assigned & {*code.co_freevars, *names_in(code).globals}
+    return (assigned - assigned_in(code)) & {*code.co_freevars, *names_in(code).globals}
 
 
 def _can_be_copied(function: FunctionType) -> bool:
@@ -143,15 +140,3 @@ def _definers(function: FunctionType) -> Iterator[FrameType]:
         if is_top_level or (is_same_file and code in (frame.f_code, *code_objects(frame.f_code))):
             yield frame
         frame = frame.f_back
-
-
-@functools.lru_cache(256)
-def _assigned_in_loop(code: CodeType, offset: int) -> frozenset[str]:
-    """In any of the loops around the instruction at `offset`."""
-    steps = list(dis.get_instructions(code))
-    jumps = (step for step in steps if step.opcode in dis.hasjrel)
-    loops = [
-        range(jump.argval, jump.offset) for jump in jumps if jump.argval <= offset < jump.offset
-    ]
-    stores = (step for step in steps if step.opname in _STORES)
-    return frozenset(step.argval for step in stores if any(step.offset in loop for loop in loops))

@@ -4,8 +4,8 @@
 kernel can stand in for them. A hook counts only if it compiles to the very same instructions as one
 of the models here.
 
-The other functions tune the check on a combiner: whether its trials need a sandbox, which cases are
-worth trying, and how strictly their results are compared.
+The other functions tune the check on a combiner: whether its trials need a sandbox, and which cases
+are worth trying. No answer from here can excuse a difference that a trial has found.
 """
 
 import builtins
@@ -16,18 +16,13 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from overhand_core.inspection import instructions_in
+from overhand_core.names import instructions_in
 
-_HARMLESS_BUILTINS = frozenset(
-    vars(builtins)[name]
-    for names in (
-        "abs all any bool bytes dict divmod enumerate filter float frozenset int isinstance iter",
-        "len list map max min next pow range reversed round set sorted str sum tuple zip",
-    )
-    for name in names.split()
+_HARMLESS_BUILTINS = (
+    "abs all any bool bytes dict divmod enumerate filter float frozenset int isinstance iter "
+    "len list map max min next pow range reversed round set sorted str sum tuple zip"
 )
 _HARMLESS_MODULES = {"collections", "functools", "heapq", "itertools", "math", "operator"}
-_BLIND_TO_ORDER = ("len", "max", "min", "sorted", "sum")
 _REACHING_OUT = {"IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "LOAD_NAME"}
 
 
@@ -88,29 +83,7 @@ def is_self_contained(hook: object) -> bool:
     if not function or function.__closure__ or function.__defaults__ or function.__kwdefaults__:
         return False
     names = _globals_used(function.__code__, isinstance(hook, MethodType))
-    scope = function.__globals__
-    return names is not None and all(
-        _is_harmless(scope.get(name, getattr(builtins, name, None))) for name in names
-    )
-
-
-def may_list_a_set(hook: object) -> bool:
-    """Whether the order of a set may show in the hook's result.
-
-    It cannot in `len(set(values))`, or where a set only answers `value in seen`.
-    """
-    steps = list(_steps_of(hook))
-    if any(step.opname == "CONTAINS_OP" for step in steps):
-        return False
-    return any(
-        _makes_a_set(step) and before.argval not in _BLIND_TO_ORDER
-        for before, step in itertools.pairwise(steps)
-    )
-
-
-def _makes_a_set(step: dis.Instruction) -> bool:
-    names_the_type = step.opname == "LOAD_GLOBAL" and step.argval in ("set", "frozenset")
-    return names_the_type or step.opname == "BUILD_SET"
+    return names is not None and all(_is_harmless(name, function.__globals__) for name in names)
 
 
 def counts_its_values(hook: object) -> bool:
@@ -119,18 +92,13 @@ def counts_its_values(hook: object) -> bool:
     if not function or not function.__code__.co_argcount:
         return False
     values = function.__code__.co_varnames[function.__code__.co_argcount - 1]
-    names = (step.argval for step in _steps_of(hook))
+    names = (step.argval for step in instructions_in(function.__code__))
     return ("len", values) in itertools.pairwise(names)
 
 
 def _function_of(hook: object) -> FunctionType | None:
     function = hook.__func__ if isinstance(hook, MethodType) else hook
     return function if isinstance(function, FunctionType) else None
-
-
-def _steps_of(hook: object) -> Iterator[dis.Instruction]:
-    function = _function_of(hook)
-    return instructions_in(function.__code__) if function else iter(())
 
 
 @functools.lru_cache(64)
@@ -150,7 +118,10 @@ def _globals_used(code: CodeType, is_method: bool) -> frozenset[str] | None:
     return frozenset(names)
 
 
-def _is_harmless(value: object) -> bool:
+def _is_harmless(name: str, scope: dict[str, Any]) -> bool:
+    if name not in scope:
+        return name in _HARMLESS_BUILTINS.split()
+    value = scope[name]
     if isinstance(value, ModuleType):
         return value.__name__ in _HARMLESS_MODULES
-    return type(value) in (int, float, str) or any(value is known for known in _HARMLESS_BUILTINS)
+    return type(value) in (int, float, str)

@@ -178,7 +178,7 @@ class CombinerCheck:
     def _trials(self, reduce: Hook, finish: Hook | None = None) -> CombinerTrials:
         combine = self._hooks["combine"]
         # When combine is compared with itself, the order of its results is for reduce to settle.
-        any_order = reduce is combine or bytecode.may_list_a_set(self._hooks["reduce"])
+        any_order = reduce is combine
         is_first_task = self._context.index == 0
         return CombinerTrials(
             combine, reduce, finish, self._context, self._needs_sandbox, any_order, is_first_task

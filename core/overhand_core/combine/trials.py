@@ -5,11 +5,12 @@ from the same state. So a reducer that keeps state, as a top ten does, ends both
 unless the combiner has misled it.
 """
 
+import builtins
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from overhand_core.api.job import Context
@@ -48,6 +49,18 @@ class PassResult(NamedTuple):
     effects: list[str]
 
 
+class _SortedSet(set[Any]):
+    """Stands in for `set` in a sandbox, to show whether a difference comes from a set's order."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(sorted(super().__iter__(), key=repr))
+
+    def union(self, *others: Iterable[Any]) -> "_SortedSet":
+        return _SortedSet(itertools.chain(self, *others))
+
+    __or__ = union
+
+
 @dataclass(frozen=True)
 class CombinerTrials:
     combine: Hook
@@ -57,17 +70,20 @@ class CombinerTrials:
     needs_sandbox: bool
     any_order: bool
     inflates_always: bool  # Otherwise inflated cases are tried only if reduce gave nothing.
+    sorts_sets: bool = False
 
-    def counterexample(self, cases: Sequence[Case]) -> str | None:
+    def counterexample(self, cases: Sequence[Case], numbers: list[int] | None = None) -> str | None:
         """Describe a case in which combining changes the result.
 
-        Return "" if the combiner has passed, and None if nothing could be tried.
+        Return "" if the combiner has passed, and None if nothing could be tried. `numbers` are as
+        for `_run_pass`.
         """
-        raw = self._run_pass(cases, None, combines=False)
+        raw = self._run_pass(cases, numbers, combines=False)
         if not raw:
             return None
         numbers = [number for number in raw.conclusions if number < len(cases)]
-        if not any(isinstance(raw.conclusions[number], bytes) for number in numbers):
+        have_run = [isinstance(raw.conclusions[number], bytes) for number in numbers]
+        if not (all(have_run) if self.sorts_sets else any(have_run)):
             return None
         combined = self._run_pass(cases, numbers, combines=True)
         if not combined:
@@ -82,23 +98,20 @@ class CombinerTrials:
             others = [result.conclusions[number] if result else None for result in repeats]
             is_finish = number == len(cases)
             case = cases[0 if is_finish else number]
-            if self._differ(case, expected, found, others):
-                return _described(None if is_finish else case, expected, found)
+            if not _differ(case, expected, found, others, self.any_order):
+                continue
+            if not self.sorts_sets and not _differ(case, expected, found, others, any_order=True):
+                # Only an order differs. If it was a set's, it goes once all sets are sorted.
+                sorting = replace(self, needs_sandbox=True, sorts_sets=True)
+                if sorting.counterexample(cases, numbers) == "":
+                    break
+            return _described(None if is_finish else case, expected, found)
         return ""
 
     def effects_of(self, case: Case) -> list[str]:
         """What `reduce` would do outside the process, given this case's raw values."""
         result = self._run_pass([case], [0], combines=False)
         return result.effects if result else []
-
-    def _differ(
-        self, case: Case, expected: bytes, found: Conclusion, repeats: list[Conclusion]
-    ) -> bool:
-        if not isinstance(found, bytes):
-            return True
-        comparison = Comparison(_decoded(case.segments[:1])[:100], self.any_order)
-        again = [decode_values(repeat) for repeat in repeats if isinstance(repeat, bytes)]
-        return comparison.differ(decode_values(expected), decode_values(found), again)
 
     def _run_pass(
         self, cases: Sequence[Case], numbers: list[int] | None, combines: bool, nudge: int = 0
@@ -110,6 +123,8 @@ class CombinerTrials:
         """
 
         def work(sandbox: Sandbox | None) -> PassResult:
+            if sandbox and self.sorts_sets:
+                vars(builtins)["set"] = _SortedSet
             conclusions: dict[int, Conclusion] = {}
             for number in numbers or self._affordable(cases, conclusions):
                 if sandbox:
@@ -188,6 +203,16 @@ class CombinerTrials:
             return None
         except (Exception, SystemExit) as error:
             return f"it fails with {short(error)}"
+
+
+def _differ(
+    case: Case, expected: bytes, found: Conclusion, repeats: list[Conclusion], any_order: bool
+) -> bool:
+    if not isinstance(found, bytes):
+        return True
+    comparison = Comparison(_decoded(case.segments[:1])[:100], any_order)
+    again = [decode_values(repeat) for repeat in repeats if isinstance(repeat, bytes)]
+    return comparison.differ(decode_values(expected), decode_values(found), again)
 
 
 def _decoded(segments: Iterable[Segment]) -> Values:

@@ -60,8 +60,13 @@ def total_seconds(stages: Iterable[ProfileSummary]) -> float:
 
 def hot_lines(stages: Sequence[ProfileSummary]) -> list[HotLine]:
     """Over the whole job, the hottest first."""
+    return summed_lines(line for stage in stages for line in stage.hot_lines)
+
+
+def summed_lines(lines: Iterable[HotLine]) -> list[HotLine]:
+    """Each distinct line with all its time, the hottest first."""
     seconds, waiting = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for line in (line for stage in stages for line in stage.hot_lines):
+    for line in lines:
         seconds.update({(line.place, line.source): line.seconds})
         waiting.update({(line.place, line.source): line.waiting})
     return [HotLine(*key, total, waiting[key]) for key, total in seconds.most_common()]

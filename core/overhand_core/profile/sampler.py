@@ -18,6 +18,8 @@ from time import monotonic, thread_time
 from types import FrameType
 from typing import Any, Protocol
 
+from overhand_core.names import is_entry
+
 from . import stacks, threads
 from .meters import BusyClock, MemoryGauge
 from .model import Frame, Profile
@@ -117,7 +119,7 @@ class Sampler:
                 cost += (thread_time() - used - cost) / 8
 
     def _sample(self, frames: list[FrameCopy]) -> None:
-        if stacks.has_just_been_entered(frames[-1]):
+        if is_entry(frames[-1].code, frames[-1].offset):
             frames.pop()
         self._latest = self._paths_of(frames)
         self.stack = self._latest[0].frames

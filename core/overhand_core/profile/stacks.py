@@ -4,7 +4,6 @@ The user's own code is shown by line, and the libraries that it calls by functio
 frames are left out. A stack that has no others gets the name of the engine's part, as "reading".
 """
 
-import dis
 import functools
 import inspect
 import linecache
@@ -52,7 +51,6 @@ _LIBRARIES = (
     os.path.dirname(os.__file__),
     "<",  # as in <frozen importlib._bootstrap>
 )
-_RESUME = dis.opmap["RESUME"]
 _MOST_FRAMES, _LONGEST_TEXT = 24, 120
 
 
@@ -101,10 +99,6 @@ class StackLabeller:
         return not filename.startswith(_LIBRARIES) or self.is_program(frame.module)
 
 
-def has_just_been_entered(frame: FrameCopy) -> bool:
-    return frame.code.co_code[frame.offset] == _RESUME
-
-
 def is_a_call(frames: Sequence[FrameCopy]) -> bool:
     """Whether this is the stack of one of the calls that `concurrency` makes."""
     return "task.concurrent_calls" in map(_engine_module, frames)
@@ -126,7 +120,7 @@ def _line_of(code: CodeType, offset: int) -> int:
 
 
 def _code_of(function: Any) -> CodeType | None:
-    """The code that a call of it starts in, or None for a builtin."""
+    """The code that a call of the function starts in, or None for a builtin."""
     while isinstance(function, functools.partial):
         function = function.func
     function = getattr(function, "__func__", function)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .model import Frame, HotLine, Profile, ProfileSummary, Stack
+from .model import Frame, HotLine, Profile, ProfileSummary, Stack, summed_lines
 
 MOST_STACKS = 200
 _MOST_HOT_LINES = 20
@@ -63,12 +63,10 @@ class ProfileTotals:
         return ProfileSummary(name, functions, engine, waiting, self.peak_memory, self._hot_lines())
 
     def _hot_lines(self) -> tuple[HotLine, ...]:
-        lines: dict[tuple[str, str], tuple[float, float]] = {}
+        lines = []
         for path, (busy, waiting) in self._seconds.items():
             # From the inside, so that a line comes before a caller that has no other time.
             own = ((frame.place, frame.source) for frame in reversed(path.frames) if frame.is_own)
             for line in dict.fromkeys(own):  # once each, even in a recursion
-                before = lines.get(line, (0, 0))
-                lines[line] = before[0] + busy + waiting, before[1] + waiting
-        hottest = sorted(lines, key=lambda line: -lines[line][0])[:_MOST_HOT_LINES]
-        return tuple(HotLine(*line, *lines[line]) for line in hottest)
+                lines.append(HotLine(*line, busy + waiting, waiting))
+        return tuple(summed_lines(lines)[:_MOST_HOT_LINES])

@@ -16,7 +16,7 @@ from .part_style import PartStyle
 Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
 
-# These say where a step stands in its job, and not what it does.
+# These attributes say where a step stands in its job, and not what it does.
 _SURROUNDINGS = (
     "label",
     "place",
@@ -46,7 +46,7 @@ class Step:
     Every attempt gets a fresh copy, so a step may keep state for the length of one task.
     """
 
-    # Where it stands. The client sets these.
+    # Where the step stands. The client sets these.
     label = ""  # the call that added it, such as map(parse), or the name of its job
     place = ""  # the file and line of that call
     partitioner: Partitioner | None = None  # if it ends a stage with a shuffle
@@ -59,17 +59,17 @@ class Step:
     seeds: Seeds | None = None  # if it has code that could draw random numbers
     # Called for each item, batch or group. If it is a context manager, each process enters it.
     function: Any = None
-    may_be_mended: tuple[str, ...] = ()  # the attributes that may differ when its job is resumed
+    may_differ_on_resume: tuple[str, ...] = ()  # the attributes that a resumed job may alter
 
-    # What the compiler may do with it.
+    # What the compiler may do with the step.
     may_be_fused = True  # whether it may run in the tasks of the step before
     may_be_cut = True  # whether its task may stop between records, and leave the rest to others
     packs_files = True  # whether small files may share a task that it starts
     keeps_count = False  # whether it gives exactly one item for each that it takes
     shrinks_by = 1  # a guess at how many times smaller its output is
-    is_plumbing = False  # whether the compiler adds it, so that no call of the user's stands for it
+    is_implicit = False  # whether the compiler adds it, as opposed to a call of the user's
 
-    # How a task runs it.
+    # How a task runs the step.
     takes_pairs = False  # If so, a `map` hook gets them. If not, `sink` gets items.
     reads_input = False  # whether the items that it takes count as `map_input_records`
     has_key = False  # whether its sink gives each item a key, for its `reduce` hook
@@ -81,14 +81,14 @@ class Step:
     # Whether Overhand's own errors here are about the items that it takes, and so name their maker.
     refuses_its_input = True
     trusts_combiner = True  # whether its combiner needs no check
-    runs_programs = False  # which open files without Python knowing
+    runs_programs = False  # whether it starts other programs, whose reads Python cannot see
 
-    # What a task gives it before it asks for a sink.
+    # What a task gives the step before asking for its sink.
     context: Context
     table: dict[bytes, list[bytes]]  # by encoded key, if its stage has a table for it
 
     def hooks(self) -> Hooks:
-        """Those that it has, by the names of `Job`'s. The kernel does the rest without Python.
+        """The step's hooks, named as `Job`'s are. The kernel does any others without Python.
 
         A step that hands records to another program may also have these:
 
@@ -99,7 +99,7 @@ class Step:
         return {}
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        """Takes this step's items, and fills `out`."""
+        """A sink that takes this step's items, and fills `out`."""
         return out
 
     def attach(self, context: Context) -> None:
@@ -107,7 +107,7 @@ class Step:
 
     @property
     def is_concurrent(self) -> bool:
-        """Whether its function is called on other threads or on the event loop."""
+        """Whether the function is called on other threads or on the event loop."""
         return False
 
     @property
@@ -116,49 +116,49 @@ class Step:
 
     @property
     def holds_items(self) -> bool:
-        """Whether it may pass an item on after later ones have been read."""
+        """Whether the step may pass an item on after later ones have been read."""
         return self.takes_pairs or self.is_concurrent or self.batch_size > 0
 
     @property
     def uses_tables(self) -> bool:
-        """Whether it is sure to import pyarrow."""
+        """Whether the step is sure to import pyarrow."""
         return any(format.uses_tables for format in (*self.input_formats, self.output.format))
 
     @property
     def modules(self) -> Sequence[str]:
-        """Those that it imports as it runs, which the user's code need not name."""
+        """The modules that the step imports as it runs, which the user's code need not name."""
         return ()
 
     @property
     def resources(self) -> dict[str, int]:
-        """By name, how much all its attempts together may hold at once."""
+        """Of each named resource, how much all the step's attempts together may hold at once."""
         return {}
 
     def parameters(self) -> dict[str, Any]:
-        """All that it was made with."""
+        """The attributes that say what the step does."""
         return {name: value for name, value in vars(self).items() if name not in _SURROUNDINGS}
 
     def functions(self) -> Iterator[Any]:
-        """All that it was given and may call, also inside its fields and aggregates."""
+        """The functions among the parameters, also those inside fields and aggregates."""
         return callables_in(list(self.parameters().values()))
 
     def what_matters(self, only_maps: bool) -> object:
-        """For `reuse`: all that its results depend on, in a stage that may only map for it."""
+        """For `reuse`: all that the results depend on. With `only_maps`, leave out the reduce."""
         return self.parameters()
 
     def outline(self) -> object:
-        """For `resume`: what kind of step it is, which has to stay as it was."""
+        """For `resume`: what kind of step this is, which has to stay as it was."""
         parameters = self.parameters()
-        for name in self.may_be_mended:
+        for name in self.may_differ_on_resume:
             del parameters[name]
         return type(self).__name__, parameters
 
     def advice_for(self, item: Any) -> str:
-        """What to write, if Overhand itself refused this item."""
+        """What the user should write instead, if Overhand itself has refused this item."""
         return ""
 
     def note_on_key(self, hook: str, key: Any) -> str:
-        """For an error in that hook, while it had the values of this key."""
+        """The note for an error that the named hook met on the values of this key."""
         return ""
 
     def replace(self, **changes: Any) -> Self:
@@ -169,11 +169,11 @@ class Step:
 
 
 class Enough(BaseException):
-    """Ends a task's input early. It goes past every step that is before the one that raised it."""
+    """Ends a task's input early. The step that raises it catches it, past all earlier steps."""
 
 
 def callables_in(value: Any) -> Iterator[Any]:
-    """Looks into lists and Overhand's own objects, and never into the user's."""
+    """The functions in a value. This looks into lists and our own objects, not the user's."""
     if isinstance(value, list | tuple):
         for part in value:
             yield from callables_in(part)

@@ -1,4 +1,4 @@
-"""Calling a function with many items at once."""
+"""FunctionStep a function with many items at once."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from overhand_core.errors import Error, short
 from overhand_core.formats import tables
 from overhand_core.kernel import Columns
 
-from .items import Calling
+from .items import FunctionStep
 
 # How an Arrow table becomes each kind of batch other than a list.
 FROM_ARROW: dict[str, Callable[[Any], Any]] = {
@@ -23,10 +23,10 @@ def usual_size(form: str) -> int:
     return 1024 if form == "list" else 16_384
 
 
-class MapBatches(Calling):
-    """The task gathers the batches."""
+class MapBatches(FunctionStep):
+    """The step has no sink of its own: `task.batching` gathers the batches."""
 
-    may_be_mended = (*Calling.may_be_mended, "batch_size", "form")
+    may_differ_on_resume = (*FunctionStep.may_differ_on_resume, "batch_size", "form")
     makes_items = True
 
     def __init__(self, function: Callable[[Any], Any], size: int, form: str) -> None:
@@ -41,10 +41,11 @@ class MapBatches(Calling):
     def modules(self) -> Sequence[str]:
         return [self.form] if self.form in ("pandas", "numpy") else []
 
-    def made_of(self, batch: Any) -> list[Columns | list[Any]]:
+    def items_from_batch(self, batch: Any) -> list[Columns | list[Any]]:
         """The items that come of a list or, for the other forms, of an Arrow table."""
         made = self.function(batch if self.form == "list" else FROM_ARROW[self.form](batch))
-        if (pieces := tables.pieces_of(made)) is not None:
+        pieces = tables.pieces_of(made)
+        if pieces is not None:
             return list(pieces)
         if isinstance(made, str | bytes) or not isinstance(made, Iterable):
             raise Error(

@@ -1,4 +1,4 @@
-"""Copies of items that are held for a while, during which their makers go on."""
+"""Copying an item that is to be held, since the code that made it may go on to change it."""
 
 from typing import Any
 
@@ -6,17 +6,17 @@ from overhand_core.kernel import decode_values, encode_values
 
 
 def copied_lightly(item: Any) -> Any:
-    """A format or a function may use one row again for its next item."""
+    """A shallow copy, as a format or a function may use one row again for its next item."""
     return item.copy() if type(item) in (list, dict, set, bytearray) else item
 
 
 def copied_by_encoding(item: Any) -> Any:
-    """Raises if the item could not be shuffled or kept."""
+    """A deep copy. This raises if the item could not be shuffled or kept."""
     return decode_values(encode_values([item]))[0]
 
 
 def copied_wholly(item: Any) -> Any:
-    """A generator may fill one object again for each item."""
+    """A deep copy where possible, as a generator may fill one object again for each item."""
     if type(item) in (str, int, float, bytes):
         return item
     try:

@@ -91,7 +91,9 @@ class Limit(Step):
 
 
 class Reduce(Keyed):
-    may_be_mended = ("function",)
+    """Calls the user's function with each key and its values, sorted by any `order`."""
+
+    may_differ_on_resume = ("function",)
     may_reuse_objects = True
     makes_items = True
 
@@ -198,7 +200,8 @@ class Aggregating(Keyed):
             return [(key, self._merged[0].merge(values))]
         if not self._counted:
             return [(key, self._merge(values))]
-        if key[1] or not self._merged:
+        is_a_count = key[1] > 0 or not self._merged
+        if is_a_count:
             return [(key, sum(values))]
         return [(key, (0, self._merge(map(itemgetter(1), values))))]
 
@@ -212,7 +215,7 @@ class Aggregating(Keyed):
         )
 
     def _columns(self, rows: Any) -> list[Sequence[Any]]:
-        """Merged as they are read, if they are too many to hold."""
+        """The values of each aggregate. Rows that are too many to hold are merged as they come."""
         if isinstance(rows, list):
             return list(zip(*rows, strict=False))
         rows = iter(rows)
@@ -253,5 +256,6 @@ def _within(value: Any, field: Any) -> Any:
 
 
 def _counts(values: Sequence[Any], slot: int) -> Iterator[tuple[Any, int]]:
+    """The distinct values of one counted aggregate, each with its count."""
     from_slot = itertools.dropwhile(lambda value: value[0] < slot, values)
     return map(itemgetter(1, 2), itertools.takewhile(lambda value: value[0] == slot, from_slot))

@@ -60,10 +60,10 @@ def is_async(function: Any) -> bool:
 CALLS = "calls"  # the resource that `concurrency` limits: calls that are in progress
 
 
-class Calling(Step):
+class FunctionStep(Step):
     """Calls the user's function on what it takes."""
 
-    may_be_mended: tuple[str, ...] = ("function", "concurrency")
+    may_differ_on_resume: tuple[str, ...] = ("function", "concurrency")
     refuses_its_input = False  # What is refused is what the function gave.
 
     def __init__(self, function: Callable[[Any], Any], concurrency: int = 0) -> None:
@@ -78,11 +78,11 @@ class Calling(Step):
         return bool(self.concurrency) or is_async(self.function)
 
     def items_from(self, item: Any, result: Any) -> list[Any]:
-        """What to pass on after a call that was made apart. It is held for a while."""
+        """The items to pass on after a concurrent call. They are copies, as they may wait."""
         return [copied_lightly(result)]
 
 
-class Map(Calling):
+class Map(FunctionStep):
     keeps_count = True
     makes_items = True
 
@@ -90,7 +90,7 @@ class Map(Calling):
         return Mapping(out, explain, self.function)
 
 
-class Filter(Calling):
+class Filter(FunctionStep):
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Filtering(out, explain, self.function)
 
@@ -98,7 +98,7 @@ class Filter(Calling):
         return [item] if result else []
 
 
-class FlatMap(Calling):
+class FlatMap(FunctionStep):
     may_reuse_objects = True
     makes_items = True
 
@@ -111,9 +111,9 @@ class FlatMap(Calling):
 
 
 class ToPairs(Step):
-    """Before a job."""
+    """Comes before a job, and turns items into pairs."""
 
-    is_plumbing = True
+    is_implicit = True
     may_skip_items = False
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
@@ -121,9 +121,9 @@ class ToPairs(Step):
 
 
 class FromPairs(Step):
-    """After a job."""
+    """Comes after a job, and turns its pairs into items."""
 
-    is_plumbing = True
+    is_implicit = True
     may_reuse_objects = True
     may_skip_items = False
 
@@ -144,16 +144,18 @@ class Keep(Step):
 
 
 class KeepMarked(Keep):
-    """For a later stage, which can then say where in the input an item came from."""
+    """Keeps each item with its record's mark, so that a later stage can name the item's line."""
 
-    is_plumbing = True
+    is_implicit = True
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Marking(out, explain)
 
 
 class Write(ToPairs):
-    is_plumbing = False
+    """The last step before the user's output. With `partition_by`, it names each item's folder."""
+
+    is_implicit = False
 
     def __init__(self, partition_by: Sequence[str]) -> None:
         self._names = partition_by
@@ -165,13 +167,15 @@ class Write(ToPairs):
         return _ANY_ENDING
 
     def _folder(self, key: Any, value: Any) -> str:
-        is_usual = key is None and type(value) is dict and len(self._names) == 1
-        if is_usual and type(cell := value.get(self._names[0])) is str:
-            return _remembered_folder(self._names[0], cell)
+        if key is None and type(value) is dict and len(self._names) == 1:  # the usual case
+            cell = value.get(self._names[0])
+            if type(cell) is str:
+                return _remembered_folder(self._names[0], cell)
         folders = []
         for name in self._names:
-            is_plain = type(cell := _cell(key, value, name)) in (str, int, date)
-            folders.append((_remembered_folder if is_plain else _hive_folder)(name, cell))
+            cell = _cell(key, value, name)
+            folder_of = _remembered_folder if type(cell) in (str, int, date) else _hive_folder
+            folders.append(folder_of(name, cell))
         return "/".join(folders)
 
 
@@ -180,7 +184,8 @@ def _cell(key: Any, value: Any, name: str) -> Any:
         return value[name]
     if key is None and (name != "value" or own_columns(value) is not None):
         return fields.named(value, name)
-    if name not in (columns := columns_of(key, value)):
+    columns = columns_of(key, value)
+    if name not in columns:
         raise Error(
             f"The pair {short((key, value))} has no column {name!r}. It has {list(columns)}."
         )
@@ -192,5 +197,5 @@ def _hive_folder(name: str, cell: Any) -> str:
     return f"{quote(name, safe='')}={NO_VALUE if cell is None else quote(text, safe='')}"
 
 
-# Only for types whose equal values are written alike.
+# The cache is only for types whose equal values are written alike.
 _remembered_folder = functools.lru_cache(4096, typed=True)(_hive_folder)

@@ -22,7 +22,8 @@ class JobStep(Step):
     def hooks(self) -> Hooks:
         kind = type(self.job)
         defined = (name for name in HOOKS if getattr(kind, name) is not getattr(Job, name))
-        return {name: hook for name in defined if (hook := getattr(self.job, name)) is not None}
+        hooks = {name: getattr(self.job, name) for name in defined}
+        return {name: hook for name, hook in hooks.items() if hook is not None}
 
     def attach(self, context: Context) -> None:
         attach(self.job, context)
@@ -33,7 +34,7 @@ class JobStep(Step):
         }
 
     def functions(self) -> Iterator[Any]:
-        """A job's lists are data, and may be long."""
+        """This passes over a job's lists, which are data and may be long."""
         values = self.parameters().values()
         return callables_in([value for value in values if not isinstance(value, list | tuple)])
 

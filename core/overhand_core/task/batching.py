@@ -70,7 +70,7 @@ class Batcher:
 
         def call() -> None:
             try:
-                made.extend(self._code.made_of(self._batch_of(pieces)))
+                made.extend(self._code.items_from_batch(self._batch_of(pieces)))
             except StopIteration as error:  # It could not pass the generator that called this.
                 raise RuntimeError("the function raised StopIteration") from error
 

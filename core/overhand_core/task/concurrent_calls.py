@@ -16,7 +16,7 @@ from overhand_core.code.lasting import Lasting
 from overhand_core.kernel import CallSink, Sink
 from overhand_core.steps.base import Enough
 from overhand_core.steps.copying import copied_wholly
-from overhand_core.steps.items import CALLS, Calling, is_async
+from overhand_core.steps.items import CALLS, FunctionStep, is_async
 
 from .activity import Boundary, Where
 from .running_step import RunningStep
@@ -48,7 +48,7 @@ class ConcurrentCalls:
     _latest_boundary: Boundary | None = None
 
     def __init__(self, step: RunningStep, out: Sink, lasting: Lasting) -> None:
-        assert isinstance(step.code, Calling)
+        assert isinstance(step.code, FunctionStep)
         self._step, self._code, self._activity = step, step.code, step.activity
         self._out, self._lasting = out, lasting
         self._limit = step.shares.get(CALLS, 1)

@@ -49,7 +49,7 @@ class Shuffler:
         self.sink = self._sorter.buffer
 
     def write(self, writer: BucketWriter) -> tuple[bytes, bytes]:
-        """Return the buckets' loads and their heaviest keys, packed."""
+        """Write the buckets. Return their loads and their heaviest keys, packed."""
         loads, heavy_keys, tally = {}, [], self._step.tally
         runs_before, records_before = len(writer.runs), writer.records
         with self._step.at_work():

@@ -274,7 +274,21 @@ class VisitsAndPages(overhand.Job):
         yield key, (list(pages), len(set(pages)))
 
 
-@pytest.mark.parametrize("job", [FirstVisits, VisitsAndPages])
+class VisitsAndListedPages(VisitsAndPages):
+    def reduce(self, key, pages):
+        yield key, (list(pages), list(set(pages)))
+
+
+class NamesItsSet(VisitsAndPages):
+    def combine(self, key, pages):
+        return [(key, page) for page in reversed(pages)]
+
+    def reduce(self, key, pages):
+        distinct = set(pages)
+        yield key, (tuple(pages), len(distinct))
+
+
+@pytest.mark.parametrize("job", [FirstVisits, VisitsAndPages, VisitsAndListedPages, NamesItsSet])
 def test_a_set_whose_order_does_not_show_is_no_excuse_for_another_order(job):
     pages = [3, 1, 3, 2, 1, 0]
     result = overhand.run(job(), Pairs((0, page) for page in pages), inline=True)
@@ -335,7 +349,16 @@ class Distinct(overhand.Job):
         return [(key, part) for part in set(parts)]
 
 
-@pytest.mark.parametrize("job", [MeanPrice, Stamped, Distinct])
+def distinct(parts):
+    return list(set().union(parts))
+
+
+class DistinctInAHelper(Distinct):
+    def reduce(self, key, parts):
+        yield key, distinct(parts)
+
+
+@pytest.mark.parametrize("job", [MeanPrice, Stamped, Distinct, DistinctInAHelper])
 def test_rounding_chance_and_the_order_of_a_set_are_no_counterexamples(client, job):
     rng = random.Random(2)
     pairs = [(rng.randrange(300), (rng.randrange(40) / 100, 1)) for _ in range(9000)]

@@ -21,8 +21,7 @@ from typing import Any
 
 from overhand_core.annotations import with_plain_annotations
 from overhand_core.api.job import HOOKS, Job
-from overhand_core.inspection import code_objects
-from overhand_core.names import Names, hands_on_self, is_generated, names_in
+from overhand_core.names import Names, code_objects, hands_on_self, is_generated, names_in
 from overhand_core.settings import SETTINGS
 from overhand_core.steps.base import Step
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from types import CodeType
 
 from overhand_core.code.excerpts import Excerpt, compiled
-from overhand_core.inspection import code_objects
+from overhand_core.names import code_objects
 
 from .sources import is_rewritten, is_untouched
 

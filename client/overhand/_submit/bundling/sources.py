@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from overhand_core.code.snapshot import CACHED_FUNCTION
-from overhand_core.inspection import code_objects
+from overhand_core.names import code_objects
 from overhand_core.origins import OUR_PACKAGES, STANDARD, is_local
 
 _READS_FILES = re.compile(r"\b(__file__|__path__|resources|pkgutil|pkg_resources)\b")

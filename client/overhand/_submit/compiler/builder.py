@@ -69,7 +69,7 @@ class GraphBuilder:
 
     def step(self, code: Step, call: Call, **changes: Any) -> int:
         """Add a step of a pipeline, and return its number."""
-        seeds = None if code.is_plumbing else self.seeds
+        seeds = None if code.is_implicit else self.seeds
         code = code.replace(**call._asdict(), seeds=seeds, **changes)
         return self._add(self.defaults._replace(code=code))
 
