@@ -12,7 +12,7 @@ PYTEST := -P -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 NEWEST_PYTHON ?= 3.14
 SHORT := packages annotations protocol services
 SHORT_FOR_PYTHON := $(SHORT) bad_input fingerprints fresh_start graphs kernel_shortcuts keys \
-	loop_variables profile shipping spelling travelling_functions witness
+	loop_variables profile shipping spelling travelling_functions tracking
 SHORT_FOR_LIBRARIES := $(SHORT) cli columns docker_engine parquet remote security values_as_data
 
 # The quick suite has a few files for each layer. None needs Docker, Java, S3 or a browser.

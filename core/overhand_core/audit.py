@@ -1,4 +1,4 @@
-"""The events that Overhand raises with `sys.audit`, for the witness of a job that has `reuse`."""
+"""The events that Overhand raises with `sys.audit`, for `overhand_core.reuse.tracking` to hear."""
 
 SUBMITTING = "overhand.submit"
 FEEDING = "overhand.feed"  # with a batch of a task's input, and its file

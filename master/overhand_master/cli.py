@@ -20,7 +20,7 @@ from overhand_core.errors import ClusterError
 from overhand_core.files import store
 from overhand_core.files.filesystem import durable
 from overhand_core.plan.graph import KeptWorkConfig
-from overhand_core.reuse import shelf
+from overhand_core.reuse import cache
 from overhand_proto import channels, connection, daemon
 from overhand_proto.v1.jobs_pb2_grpc import add_JobsServicer_to_server
 from overhand_proto.v1.workers_pb2_grpc import add_WorkersServicer_to_server
@@ -86,7 +86,7 @@ def main() -> None:
         "--keep",
         metavar="SIZE",
         help="how much finished work to keep for reuse and resume, or 0 "
-        f"(default: ${shelf.LIMIT_VARIABLE}, or {shelf.USUAL_LIMIT})",
+        f"(default: ${cache.LIMIT_VARIABLE}, or {cache.USUAL_LIMIT})",
     )
     options = parser.parse_args()
     daemon.run(parser.prog, lambda: _serve(options))
@@ -104,9 +104,9 @@ async def _serve(options: argparse.Namespace) -> None:
         identity = load_or_create(state / "identity.json")
         root = options.store or str(state / "store")
         cluster_store = Store(root, identity.cluster_id, options.cache, options.temporary)
-        kept = shelf.users_folder() if options.temporary else cluster_store.path(store.KEPT)
+        kept = cache.users_folder() if options.temporary else cluster_store.path(store.KEPT)
         master = Master(
-            journal, cluster_store, KeptWorkConfig(kept, shelf.parse_limit(options.keep))
+            journal, cluster_store, KeptWorkConfig(kept, cache.parse_limit(options.keep))
         )
         server = channels.server(identity.token)
         shared = tuple(map(os.path.abspath, options.share or ["/"]))

@@ -1,48 +1,53 @@
-"""One job's use of the shelf of kept work, with all that waits for a disk done in threads."""
+"""One job's use of the cache of kept work, with all that waits for a disk done in threads."""
 
 import asyncio
-from collections.abc import Callable
 from typing import TypeVar
 
 from overhand_core.plan.graph import KeptWorkConfig
+from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import StageConfig, Task
-from overhand_core.reuse.keeper import Finished, Keeper
-from overhand_core.reuse.memo import Memo, Recall
-from overhand_core.reuse.shelf import Shelf
+from overhand_core.reuse.cache import TaskCache
+from overhand_core.reuse.folders import Drafts
+from overhand_core.reuse.lookup import CacheReader, Miss
+from overhand_core.reuse.writer import CacheWriter, FinishedTask
 
 T = TypeVar("T")
 
 
 class JobKeeping:
-    def __init__(self, keeping: KeptWorkConfig) -> None:
-        shelf = Shelf(keeping)
-        self.memo, self._keeper = Memo(shelf), Keeper(shelf)
+    def __init__(self, config: KeptWorkConfig) -> None:
+        self._cache = TaskCache(config)
+        self.reader = CacheReader(self._cache)
+        self._writer = CacheWriter(self._cache)
         self._sealing: set[asyncio.Task[None]] = set()
 
-    async def recall(self, config: StageConfig, task: Task, buckets_path: str) -> Recall:
-        return await _to_its_end(lambda: self.memo.recall(config, task, buckets_path))
+    async def look_up(
+        self, config: StageConfig, task: Task, buckets_path: str
+    ) -> TaskResult | Miss:
+        looking = asyncio.to_thread(self.reader.look_up, config, task, buckets_path)
+        return await _to_its_end(asyncio.create_task(looking))
 
-    async def keep(self, finished: Finished) -> None:
-        """The next task need not wait while its entry is synced."""
-        if due := self._keeper.due_after(finished):
-            await _to_its_end(lambda: self._keeper.write(due), then=self._seal)
+    async def keep(self, finished: FinishedTask) -> None:
+        """Wait while entries are written. The next task need not wait while they are synced."""
+        if due := self._writer.due_after(finished):
+            writing = asyncio.create_task(asyncio.to_thread(self._writer.write, due))
+            sealing = asyncio.create_task(self._seal(writing))
+            self._sealing.add(sealing)
+            sealing.add_done_callback(self._sealing.remove)
+            await _to_its_end(writing)
 
-    def _seal(self, _: object) -> None:
-        self._sealing.add(task := asyncio.create_task(asyncio.to_thread(self._keeper.seal)))
-        task.add_done_callback(self._sealing.remove)
+    async def _seal(self, writing: asyncio.Task[Drafts]) -> None:
+        await asyncio.to_thread(self._cache.seal, await writing)
 
     async def close(self, seconds_to_keep: float) -> None:
-        await asyncio.gather(*self._sealing)
+        await asyncio.gather(*self._sealing, return_exceptions=True)
         if seconds_to_keep:
-            await asyncio.to_thread(self._keeper.keep_the_rest, seconds_to_keep)
+            await asyncio.to_thread(self._writer.keep_the_rest, seconds_to_keep)
 
 
-async def _to_its_end(work: Callable[[], T], then: Callable[[object], None] | None = None) -> T:
-    """Even if the attempt is killed, since its files are deleted as soon as it has ended."""
-    thread = asyncio.ensure_future(asyncio.to_thread(work))
-    if then:
-        thread.add_done_callback(then)
+async def _to_its_end(work: asyncio.Task[T]) -> T:
+    """Wait even if the attempt is killed, since its files are deleted as soon as it has ended."""
     try:
-        return await asyncio.shield(thread)
+        return await asyncio.shield(work)
     finally:
-        await asyncio.wait([thread])
+        await asyncio.wait([work])

@@ -26,8 +26,8 @@ from overhand_core.plan.tasks import (
     Task,
 )
 from overhand_core.profile.model import LiveProfile
-from overhand_core.reuse.keeper import Basis, Finished
-from overhand_core.reuse.memo import Recall
+from overhand_core.reuse.lookup import Miss
+from overhand_core.reuse.writer import FinishedTask
 from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
@@ -74,26 +74,18 @@ class AttemptRunner:
     ) -> TaskResult | Failure:
         try:
             sites = await self._packages.sites_of(info.job)
-            recall = await self._recall(folder, info.config, task)
+            found = await _look_up(folder, info.config, task)
         except SetupError as error:
             return Failure(FailureKind.SETUP, str(error))
         except OSError as error:
             return self._disk_failure(error)
-        if recall.result:
-            return recall.result
-        ending, basis = await self._run(folder, info, recall.task, sites, on_progress, on_print)
-        return recall.completed(task, ending, basis) if isinstance(ending, TaskResult) else ending
-
-    async def _recall(self, folder: JobFolder, config: StageConfig, task: Task) -> Recall:
-        """Work that is found needs no process, and none of its input."""
-        if not (folder.keeping and folder.keeping.memo.is_worth_asking(config, task)):
-            return Recall(task)
-        scratch = folder.lend_folder()
-        recall = await folder.keeping.recall(config, task, path := f"{scratch}/buckets")
-        if recall.result and recall.result.map_output:
-            folder.keep(task.attempt, path)
-        await folder.take_back(scratch)
-        return recall
+        if isinstance(found, TaskResult):
+            return found
+        async with self._slots:
+            ending = await self._run(folder, info, found.task, sites, on_progress, on_print)
+        if isinstance(ending, Failure):
+            return _with_peer(ending, info)
+        return found.completed(task, ending)
 
     async def _run(
         self,
@@ -103,68 +95,69 @@ class AttemptRunner:
         sites: Sites,
         on_progress: Callable[[ProgressUpdate | LiveProfile], object],
         on_print: Callable[[Printed], object],
-    ) -> tuple[TaskResult | Failure, Basis | None]:
+    ) -> TaskResult | Failure:
         attempt, config = task.attempt, info.config
 
         def printed(text: str, is_stderr: bool) -> None:
             if config.phase is not Phase.SAMPLE:  # The map stage will print it all again.
                 on_print(Printed(attempt, text, is_stderr))
 
-        ending: TaskResult | Failure | None = None
-        basis = None
-        scratch = ""
-        async with self._slots:
-            preloads = Preloads(sites.libraries, config.uses_tables)
-            process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
-            try:
-                scratch = folder.lend_folder()
-                bundle = await folder.copy_of(config.bundle, "bundle")
-                side_files = {}
-                for step in config.steps:
-                    files = step.side_files
-                    side_files[step.step] = {
-                        f.name: await folder.copy_of(f.path, f.name) for f in files
-                    }
-                began = time.monotonic()
-                runs = [
-                    await self._gather(folder, info, number, task, scratch)
-                    for number in range(len(config.bucket_inputs))
-                ]
-                path, seconds = f"{scratch}/buckets", time.monotonic() - began
-                assignment = Assignment(
-                    config, task, scratch, self._slot_memory, side_files, path, runs, seconds, sites
-                )
-                outcome = await process.run(str(bundle), assignment, on_progress, printed)
-                while process.bad_records:
-                    assignment = assignment._replace(bad_records=process.bad_records)
-                    await self.pool.discard(process)
-                    process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
-                    outcome = await process.run(str(bundle), assignment, on_progress, printed)
-                if isinstance(outcome, TaskResult) and outcome.map_output:
-                    folder.keep(attempt, path)
-                ending, basis = outcome, process.basis
-                if isinstance(outcome, TaskResult) and folder.keeping:
-                    file = folder.outputs.get(attempt)
-                    buckets = (file.path, file.size) if file else None
-                    seconds = time.monotonic() - began
-                    await folder.keeping.keep(
-                        Finished(config, task, outcome, seconds, basis, buckets)
-                    )
-            except FetchFailed as error:
-                ending = error.failure
-            except LostBucket as error:
-                ending = failure_of(error, [])
-            except OSError as error:
-                ending = self._disk_failure(error)
-            finally:
-                del self._processes[attempt]
-                if isinstance(ending, TaskResult):
-                    await self.pool.give_back(process)
-                    await folder.take_back(scratch)
-                else:  # The process and the folder are in an unknown state.
-                    await self.pool.discard(process)
-                    await asyncio.to_thread(_remove_traces, scratch, config, attempt)
-        return _with_peer(ending, info) if isinstance(ending, Failure) else ending, basis
+        scratch, has_succeeded = "", False
+        preloads = Preloads(sites.libraries, config.uses_tables)
+        process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
+        try:
+            scratch = folder.lend_folder()
+            bundle = str(await folder.copy_of(config.bundle, "bundle"))
+            side_files = {}
+            for step in config.steps:
+                side_files[step.step] = {
+                    file.name: await folder.copy_of(file.path, file.name)
+                    for file in step.side_files
+                }
+            began = time.monotonic()
+            runs = [
+                await self._gather(folder, info, number, task, scratch)
+                for number in range(len(config.bucket_inputs))
+            ]
+            path, seconds = f"{scratch}/buckets", time.monotonic() - began
+            assignment = Assignment(
+                config, task, scratch, self._slot_memory, side_files, path, runs, seconds, sites
+            )
+            while True:
+                result = await process.run(bundle, assignment, on_progress, printed)
+                if not process.bad_records:
+                    break
+                assignment = assignment._replace(bad_records=process.bad_records)
+                await self.pool.discard(process)
+                process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
+            if isinstance(result, Failure):
+                return result
+            files = {}
+            if result.map_output:
+                folder.keep(attempt, path)
+                buckets = folder.outputs[attempt]
+                files[buckets.path] = buckets.size
+            files |= {file.path: file.size for file in result.files}
+            has_succeeded = True
+            if folder.keeping:
+                seconds = time.monotonic() - began
+                finished = FinishedTask(config, task, result, seconds, process.dependencies, files)
+                await folder.keeping.keep(finished)
+            return result
+        except FetchFailed as error:
+            return error.failure
+        except LostBucket as error:
+            return failure_of(error, [])
+        except OSError as error:
+            return self._disk_failure(error)
+        finally:
+            del self._processes[attempt]
+            if has_succeeded:
+                await self.pool.give_back(process)
+                await folder.take_back(scratch)
+            else:  # The process and the folder are in an unknown state.
+                await self.pool.discard(process)
+                await asyncio.to_thread(_remove_traces, scratch, config, attempt)
 
     async def adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> bool:
         """Copy a map's buckets from a worker that is leaving. Return whether that worked."""
@@ -222,6 +215,19 @@ class AttemptRunner:
             return no_space(error, [str(self._scratch)])
         advice = "It needs its scratch folder, and the cluster's store at the master's path."
         return Failure(FailureKind.ERROR, f"The worker cannot set the task up: {error}. {advice}")
+
+
+async def _look_up(folder: JobFolder, config: StageConfig, task: Task) -> TaskResult | Miss:
+    """Work that is found in the cache needs no process, and none of its input."""
+    if not (folder.keeping and folder.keeping.reader.may_have(config, task)):
+        return Miss(task)
+    scratch = folder.lend_folder()
+    path = f"{scratch}/buckets"
+    found = await folder.keeping.look_up(config, task, path)
+    if isinstance(found, TaskResult) and found.map_output:
+        folder.keep(task.attempt, path)
+    await folder.take_back(scratch)
+    return found
 
 
 def _narrowed(peer: Location, takes_map: Callable[[int], bool]) -> Location:

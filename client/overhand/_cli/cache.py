@@ -67,11 +67,10 @@ def _kept(cluster: str | None, is_clearing: bool) -> Kept:
     """List, or clear, the kept work that the next job would use."""
     from overhand._cluster import compose  # `overhand --help` need not load these.
     from overhand._cluster.client import Client
-    from overhand_core.reuse import shelf
+    from overhand_core.reuse import cache
 
     if cluster in ("local", "inline") or not (cluster or compose.find(None)):
-        return shelf.Shelf(KeptWorkConfig(shelf.users_folder(), shelf.parse_limit())).listed(
-            is_clearing
-        )
+        config = KeptWorkConfig(cache.users_folder(), cache.parse_limit())
+        return cache.TaskCache(config).listed(is_clearing)
     with Client(cluster, must_exist=True) as client:
         return client.link.kept(is_clearing)

@@ -204,7 +204,7 @@ class KeptWorkConfig(Struct, frozen=True):
     folder: str
     limit: int  # in bytes
     resumed: tuple[Resumed, ...] = ()  # the job that this one resumes, then that job's, and so on
-    is_watched: bool = False  # whether some stage has a fingerprint, and so needs a witness
+    is_watched: bool = False  # whether some stage has a fingerprint, and so its tasks are tracked
     process: ProcessStamps = ProcessStamps()
 
 

@@ -1,91 +1,97 @@
-"""An entry's file: MAGIC, the header's length, the header, a checksum, the files, a checksum."""
+"""The bytes of the cache's files.
 
-import contextlib
+    an entry         a frame that holds its header, the task's files, and a checksum of those
+    a job's record   a frame
+    a frame          a length, a checksum, and a struct in MessagePack
+
+A frame's checksum also covers the file's name in the cache and the format's version. So a file
+that has been renamed, or that another release wrote, reads as damaged.
+"""
+
 import struct
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from contextlib import AbstractContextManager
+from typing import BinaryIO, TypeVar
 
 import msgspec
 import xxhash
 
-from overhand_core.digests import Digesting
+from overhand_core.digests import digest_of
 from overhand_core.errors import DamagedData
 from overhand_core.plan.results import TaskResult
 
-from .seen import Seen
+from .dependencies import Dependencies
 
-VERSION = 1
-MAGIC = b"\x89OVHKEP" + bytes([VERSION])
-_LENGTH = struct.Struct("<I")
-_CHECKSUM_BYTES = 16
+T = TypeVar("T")
+Opening = AbstractContextManager[BinaryIO]
+
+FORMAT_VERSION = 2
+_FRAME_START = struct.Struct("<I32s")
+_LONGEST_FRAME = 256 << 20
 _CHUNK_BYTES = 1 << 20
-_LONGEST_HEADER = 256 << 20
 
 
-class Header(msgspec.Struct, frozen=True):
+class EntryHeader(msgspec.Struct, frozen=True):
     job: str
-    name: str  # the job's
+    job_name: str
     result: TaskResult
     sizes: tuple[int, ...]  # of its buckets, its parts and its skipped records, in that order
-    # These three have a digest for each thing that the work depends on, by a name that users know.
-    shape: dict[str, str]  # what has to be the same for any use of it
-    fingerprint: dict[str, str] = {}
-    circumstances: dict[str, str] = {}  # those that the task turned out to rely on
-    seen: Seen | None = None
-    filed_as: str = ""  # so that it is of no use under any other name
+    # The dicts have a digest for each thing that the work depends on, by a name that users know.
+    shape: dict[str, str]  # what has to be the same for any use of the entry
+    # The rest is only in an entry that may be reused.
+    fingerprint: dict[str, str]
+    dependencies: Dependencies | None
+    conditions: dict[str, str]  # see `keys.conditions_of`
 
 
-def size_of(header: Header) -> int:
-    """Of its whole entry, but for a few bytes."""
-    return len(msgspec.msgpack.encode(header)) + sum(header.sizes)
+def frame_of(name: str, value: msgspec.Struct) -> bytes:
+    body = msgspec.msgpack.encode(value)
+    return _FRAME_START.pack(len(body), _checksum(name, body)) + body
 
 
-def write(file: BinaryIO, header: Header, contents: Iterable[BinaryIO]) -> None:
-    out, encoded = Digesting(file), msgspec.msgpack.encode(header)
-    out.write(MAGIC + _LENGTH.pack(len(encoded)) + encoded)
-    file.write(out.hash.digest())
-    for content, size in zip(contents, header.sizes, strict=True):
-        for chunk in _chunks(content, size):
-            out.write(chunk)
-    file.write(out.hash.digest())
+def read_frame(name: str, file: BinaryIO, kind: type[T]) -> T:
+    """Raises DamagedData."""
+    length, checksum = _FRAME_START.unpack(b"".join(_chunks(file, _FRAME_START.size)))
+    body = file.read(min(length, _LONGEST_FRAME))
+    if checksum != _checksum(name, body):
+        raise DamagedData("its checksum is wrong")
+    try:
+        return msgspec.msgpack.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise DamagedData(str(error)) from None
 
 
-class Reader:
-    """Raises DamagedData. Nothing that it has copied may be used until `copy_to` has returned."""
+def write_files(entry: BinaryIO, sources: Iterable[Opening], sizes: Iterable[int]) -> None:
+    """Append a task's files. They are opened one at a time, since there may be thousands."""
+    checksum = xxhash.xxh3_128()
+    for source, size in zip(sources, sizes, strict=True):
+        with source as file:
+            for chunk in _chunks(file, size):
+                checksum.update(chunk)
+                entry.write(chunk)
+    entry.write(checksum.digest())
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._hash = file, xxhash.xxh3_128()
-        start = b"".join(self._read(len(MAGIC) + _LENGTH.size))
-        (length,) = _LENGTH.unpack_from(start, len(MAGIC))
-        if not start.startswith(MAGIC) or length > _LONGEST_HEADER:
-            raise DamagedData("it is no entry of this version")
-        encoded = b"".join(self._read(length))
-        self._check()
-        try:
-            self.header = msgspec.msgpack.decode(encoded, type=Header)
-        except msgspec.DecodeError as error:
-            raise DamagedData(str(error)) from None
 
-    def copy_to(self, targets: Iterable[contextlib.AbstractContextManager[BinaryIO]]) -> None:
-        for target, size in zip(targets, self.header.sizes, strict=True):
-            with target as file:
-                for chunk in self._read(size):
-                    file.write(chunk)
-        self._check()
+def read_files(entry: BinaryIO, targets: Iterable[Opening], sizes: Iterable[int]) -> None:
+    """Copy a task's files out. Raises DamagedData, so none may be used until this has returned."""
+    checksum = xxhash.xxh3_128()
+    for target, size in zip(targets, sizes, strict=True):
+        with target as file:
+            for chunk in _chunks(entry, size):
+                checksum.update(chunk)
+                file.write(chunk)
+    if entry.read(checksum.digest_size) != checksum.digest():
+        raise DamagedData("its checksum is wrong")
 
-    def _read(self, size: int) -> Iterator[bytes]:
-        for chunk in _chunks(self._file, size):
-            self._hash.update(chunk)
-            yield chunk
 
-    def _check(self) -> None:
-        if self._file.read(_CHECKSUM_BYTES) != self._hash.digest():
-            raise DamagedData("its checksum is wrong")
+def _checksum(name: str, body: bytes) -> bytes:
+    return digest_of(FORMAT_VERSION, name, body).encode()
 
 
 def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
     while size:
-        if not (chunk := file.read(min(size, _CHUNK_BYTES))):
+        chunk = file.read(min(size, _CHUNK_BYTES))
+        if not chunk:
             raise DamagedData("it is cut short")
         size -= len(chunk)
         yield chunk

@@ -4,49 +4,39 @@ import contextlib
 import functools
 import os
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from overhand_core.errors import Error
 from overhand_core.files import filesystem
-from overhand_core.files.filesystem import FileInfo, durable
+from overhand_core.files.filesystem import durable
 
-TROUBLE = (OSError, Error)  # all that a disk, S3 or a damaged file can raise
+STORAGE_ERRORS = (OSError, Error)  # all that a disk, S3 or a damaged file can raise
 INCOMING = "incoming"
 
-
-class Draft(NamedTuple):
-    """A file on disk that is written, and waits to be synced and named."""
-
-    path: str
-    name: str
+# Files on disk that are written, and wait to be synced and named: each one's name, by its path.
+Drafts = dict[str, str]
 
 
 class PrivateFolder:
+    """A *name* is a path within the folder."""
+
     def __init__(self, path: str) -> None:
-        self.path, self.is_remote = path, filesystem.is_remote(path)
+        self.path = path
+        self.is_remote = filesystem.is_remote(path)
 
     def is_private(self) -> bool:
         """Entries hold pickles, so those that another user could have written are never read."""
-        if self.is_remote or os.name != "posix":
+        if self.is_remote:
             return True
-        try:
-            status = os.stat(self.path)
-        except OSError:
-            return False
+        status = os.stat(self.path)
         return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
-    def files_in(self, name: str) -> list[FileInfo]:
-        with contextlib.suppress(*TROUBLE):
-            if self.is_private():
-                return list(filesystem.everything_in(f"{self.path}/{name}".rstrip("/")))
-        return []
-
-    def name_of(self, file: FileInfo) -> str:
-        return file.path[len(self.path) + 1 :].replace(os.sep, "/")
+    def open(self, name: str) -> BinaryIO:
+        return filesystem.open_read(f"{self.path}/{name}")
 
     @contextlib.contextmanager
-    def drafting(self, name: str, drafts: list[Draft]) -> Iterator[BinaryIO]:
+    def drafting(self, name: str, drafts: Drafts) -> Iterator[BinaryIO]:
         """If the block ends without an error, the file joins `drafts`, which are for `seal`."""
         if self.is_remote:
             with filesystem.open_write(f"{self.path}/{name}") as file:
@@ -63,25 +53,17 @@ class PrivateFolder:
         except BaseException:
             filesystem.remove(path)
             raise
-        drafts.append(Draft(path, name))
+        drafts[path] = name
 
-    def seal(self, drafts: Sequence[Draft]) -> None:
+    def seal(self, drafts: Drafts) -> None:
+        """Sync the drafts and give them their names. If that fails, they are dropped."""
         try:
-            durable.sync(draft.path for draft in drafts)
-            for draft in drafts:
-                self._name(draft)
+            durable.sync(drafts)
+            for path, name in drafts.items():
+                _move(path, f"{self.path}/{name}")
         except OSError:
-            for draft in drafts:
-                filesystem.remove(draft.path)
-            raise
-
-    def _name(self, draft: Draft) -> None:
-        target = f"{self.path}/{draft.name}"
-        for is_last in (False, True):  # A sweep may take the folder, which is empty, meanwhile.
-            with contextlib.suppress(*[FileNotFoundError] * (not is_last)):
-                _make_folder(os.path.dirname(target))
-                os.replace(draft.path, target)
-                return
+            for path in drafts:
+                self.remove(os.path.relpath(path, self.path))
 
     def touch(self, name: str) -> None:
         if not self.is_remote:
@@ -90,14 +72,24 @@ class PrivateFolder:
 
     def remove(self, name: str) -> None:
         """A file or a folder, and the folder above it if that is then empty."""
-        with contextlib.suppress(*TROUBLE):
-            filesystem.remove(path := f"{self.path}/{name}")
+        path = f"{self.path}/{name}"
+        with contextlib.suppress(*STORAGE_ERRORS):
+            filesystem.remove(path)
             if not self.is_remote and name.count("/") > 1:
                 os.rmdir(os.path.dirname(path))
 
 
+def _move(path: str, target: str) -> None:
+    """The second try is for when a sweep removes the new folder, which is empty, meanwhile."""
+    for _ in range(2):
+        with contextlib.suppress(FileNotFoundError):
+            _make_folder(os.path.dirname(target))
+            os.replace(path, target)
+            return
+
+
 def _make_folder(path: str) -> None:
-    """Unlike `os.makedirs`, it makes those above it private too."""
+    """Unlike `os.makedirs`, this makes the folders above private too."""
     if not os.path.isdir(path):
         _make_folder(os.path.dirname(path))
         with contextlib.suppress(FileExistsError):

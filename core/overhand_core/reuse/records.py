@@ -1,24 +1,25 @@
-"""The record of a job that is running or has failed, which lies beside its entries."""
+"""The record of a job that is running or has failed, which lies beside its entries.
+
+A master may die and leave a record that says its job is running. So on disk a job counts as running
+only while its record is also locked.
+"""
 
 import contextlib
-import os
-import sys
+import fcntl
+from collections.abc import Iterator
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
-from overhand_core.digests import digest_of
-from overhand_core.files import filesystem
 from overhand_core.plan.graph import Resumed
 
-from .folders import TROUBLE, Draft, PrivateFolder
+from .entries import frame_of, read_frame
+from .folders import STORAGE_ERRORS, Drafts, PrivateFolder
 
-if sys.platform != "win32":
-    import fcntl
-
-JOBS, RECORD = "jobs", "record"
+JOBS = "jobs"
 
 
-class Record(msgspec.Struct, frozen=True):
+class JobRecord(Struct, frozen=True):
     name: str
     started_at: float
     steps: str  # a digest of their outlines and their graph
@@ -28,46 +29,35 @@ class Record(msgspec.Struct, frozen=True):
     is_running: bool
 
 
-class Records:
-    def __init__(self, folder: PrivateFolder) -> None:
-        self._folder = folder
-        self._locks: dict[str, int] = {}  # by job
-
-    def write(self, job: str, record: Record) -> None:
-        """On disk a running job's is locked, since its process may die and leave it as it is."""
-        drafts, encoded = list[Draft](), msgspec.msgpack.encode(record)
-        with self._folder.drafting(_name(job), drafts) as file:
-            file.write(msgspec.msgpack.encode((encoded, digest_of(encoded))))
-        if record.is_running and drafts and sys.platform != "win32":
-            self._locks[job] = os.open(drafts[0].path, os.O_RDONLY)
-            fcntl.flock(self._locks[job], fcntl.LOCK_SH)
-        self._folder.seal(drafts)
-
-    def unlock(self, job: str) -> None:
-        if job in self._locks:
-            os.close(self._locks.pop(job))
-
-    def read(self, job: str) -> Record | None:
-        path = f"{self._folder.path}/{_name(job)}"
-        with contextlib.suppress(*TROUBLE, msgspec.DecodeError), filesystem.open_read(path) as file:
-            encoded, digest = msgspec.msgpack.decode(file.read(), type=tuple[bytes, str])
-            if digest == digest_of(encoded) and self._folder.is_private():
-                record = msgspec.msgpack.decode(encoded, type=Record)
-                is_running = record.is_running and (self._folder.is_remote or _is_locked(path))
-                if record.resumed[0].id == job:
-                    return msgspec.structs.replace(record, is_running=is_running)
-        return None
+def record_name(job: str) -> str:
+    return f"{JOBS}/{job}/record"
 
 
-def _name(job: str) -> str:
-    return f"{JOBS}/{job}/{RECORD}"
+def write_record(folder: PrivateFolder, job: str, record: JobRecord) -> None:
+    drafts: Drafts = {}
+    with folder.drafting(record_name(job), drafts) as file:
+        file.write(frame_of(record_name(job), record))
+    folder.seal(drafts)
 
 
-def _is_locked(path: str) -> bool:
-    if sys.platform != "win32":
-        with open(path, "rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-    return False
+@contextlib.contextmanager
+def locking_record(folder: PrivateFolder, job: str) -> Iterator[None]:
+    """Only for a folder on disk. NFS locks a file exclusively only if it is open for writing."""
+    with open(f"{folder.path}/{record_name(job)}", "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def read_record(folder: PrivateFolder, job: str) -> JobRecord | None:
+    with contextlib.suppress(*STORAGE_ERRORS), folder.open(record_name(job)) as file:
+        if not folder.is_private():
+            return None
+        record = read_frame(record_name(job), file, JobRecord)
+        if folder.is_remote:
+            return record
+        try:  # The lock is shared, so that two readers do not take each other for the master.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return record
+        return replace(record, is_running=False)
+    return None

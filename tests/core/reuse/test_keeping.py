@@ -15,7 +15,7 @@ from overhand import JobFailed, Pairs, RangePartitioner, descending
 from overhand_core.files.descriptions import InputFile
 from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.plan.splits import plan_steady_splits
-from overhand_core.reuse import shelf
+from overhand_core.reuse.cache import TaskCache
 from support.jobs import Gate
 from support.ledger import Ledger, entries_in
 from support.tools import command, contents, wait_until
@@ -305,7 +305,7 @@ def test_it_takes_less_of_the_disk_than_is_left_free(reusing, kept, monkeypatch)
     reusing(overhand.Job(), list(map(noise, range(3))), reducers=0)
     usage = shutil.disk_usage(kept)._replace(free=3_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    shelf.Shelf(KeptWorkConfig(str(kept), 1 << 30)).sweep()
+    TaskCache(KeptWorkConfig(str(kept), 1 << 30)).sweep()
     assert len(entries_in(kept)) == 2
 
 

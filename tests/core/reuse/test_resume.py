@@ -12,7 +12,6 @@ import pytest
 
 import overhand
 from overhand import JobFailed, Pairs, UsageError, agg
-from overhand_core.reuse import entries
 from overhand_core.task import shedding
 from support.edits import version
 from support.jobs import Gate
@@ -512,7 +511,7 @@ def test_a_costly_task_outlives_its_worker_and_goes_when_the_job_succeeds(
     worker, gate = daemons.worker(), Gate(tmp_path / "gate")
     job = Held(ledger, seconds=0.7, gate=gate)
     handle = daemons.client.submit(job, Pairs(enumerate(range(3))))
-    kept = daemons.folder / f"store/kept/v{entries.VERSION}/jobs"
+    kept = daemons.folder / "store/kept/v1/jobs"
     wait_until(lambda: gate.arrivals() and entries_in(kept))
     worker.kill()
     gate.open()

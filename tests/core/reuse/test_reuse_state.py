@@ -96,6 +96,18 @@ def test_the_summary_names_the_variable_and_no_entry_holds_its_value(
     assert files and not any(b" secret" in path.read_bytes() for path in files)
 
 
+def test_a_relative_path_means_another_file_in_another_folder(run, tmp_path, monkeypatch):
+    def read():
+        with open("rate") as file:
+            return file.read()
+
+    for name in ("north", "south"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "rate").write_text(name)
+        monkeypatch.chdir(tmp_path / name)
+        assert [run(read), run(read)] == [(name, True), (name, False)]
+
+
 @pytest.fixture
 def _restoring_the_generators():
     states = random.getstate(), np.random.get_state()

@@ -25,9 +25,8 @@ from overhand_core.plan.results import Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import LiveProfile
 from overhand_core.profile.sampler import Sampler
-from overhand_core.reuse import watching
-from overhand_core.reuse.keeper import Basis
-from overhand_core.reuse.witness import Witness
+from overhand_core.reuse.dependencies import Dependencies
+from overhand_core.reuse.tracking.tracker import DependencyTracker
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt, NeedsFreshProcess
 from overhand_core.task.failure import explain, failure_of
@@ -55,18 +54,18 @@ def serve(agent: socket.socket, scratch: str, slots: int) -> None:
         for fd in (1, 2)
     )
     gc.set_threshold(20_000)
-    _TaskProcess(agent).serve()
+    _AttemptServer(agent).serve()
 
 
-class _TaskProcess:
+class _AttemptServer:
     def __init__(self, agent: socket.socket) -> None:
         self._agent = agent
         self._sending = threading.Lock()
         self._program: Program | None = None
         self._watch: Watch | None = None
         self._sampler = Sampler()
-        self._witness: Witness | None = None
-        self._basis: Basis | None = None  # of the latest attempt
+        self._tracker: DependencyTracker | None = None
+        self._dependencies: Dependencies | None = None  # of the latest attempt
         self._bad_records: Mapping[int, dict[int, str]] = {}  # for another process to leave out
         self._live_profile_due = math.inf
         self._pid = os.getpid()
@@ -83,21 +82,18 @@ class _TaskProcess:
             outcome = self._run(*request)
             if os.getpid() != self._pid:
                 return  # A hook forked, and the copy came back here.
-            outcome = self._with_profile(outcome)
-            is_sound = isinstance(outcome, TaskResult) and not outcome.stopped_by
-            is_crowded = self._witness and self._witness.is_crowded
-            self._send(
-                AttemptEnded(
-                    outcome,
-                    is_sound and not is_crowded and self._restore(),
-                    self._basis,
-                    self._bad_records,
-                )
-            )
+            with self._sending:
+                self._live_profile_due = math.inf
+                profile = self._sampler.end()
+            is_fresh = False
+            if isinstance(outcome, TaskResult):
+                outcome = replace(outcome, profile=profile)
+                is_fresh = not outcome.stopped_by and self._make_fresh()
+            self._send(AttemptEnded(outcome, is_fresh, self._dependencies, self._bad_records))
             gc.collect()  # The attempt's buffers are held in cycles.
 
     def _send(self, message: object) -> None:
-        """It follows all that has been printed, and any attempt's last update."""
+        """The message follows all that has been printed, and any attempt's last update."""
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(ValueError, OSError):
                 stream.flush()
@@ -139,23 +135,16 @@ class _TaskProcess:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
+        config = assignment.config
         fetching = assignment.seconds_to_fetch if assignment.runs else 0
         self._sampler.begin(assignment.task.attempt.stage, fetching)
         self._live_profile_due = time.monotonic() + _SECONDS_BETWEEN_LIVE_PROFILES
-        attempt = self._basis = None
+        self._dependencies = None
         try:
-            if not self._program:
-                answer_probes(assignment.scratch)
-                sites.activate(assignment.sites.own)
-            self._prepare_witness(assignment)
-            if not self._program:
-                # What a killed task leaves in that folder is removed with the rest of the job.
-                self._program = load(bundle_path, os.path.dirname(assignment.scratch))
-                gc.freeze()
-            attempt = Attempt(assignment, self._program)
+            attempt = Attempt(assignment, self._prepare(bundle_path, assignment))
             self._sampler.follow(attempt)
             try:
-                if any(step.enters is not None for step in assignment.config.steps):
+                if any(step.enters is not None for step in config.steps):
                     signal.signal(signal.SIGUSR1, self._interrupt)
                     self._may_be_interrupted = True
                     self._send(ProgressUpdate(0, None, is_loading=True))
@@ -163,28 +152,33 @@ class _TaskProcess:
                     self._send(ProgressUpdate(0, None))
                 self._watch = Watch(attempt, assignment)
                 result = attempt.run()
-                if self._witness and assignment.config.fingerprint:
-                    self._basis = watching.basis_of(self._witness, attempt)
-                return result
             finally:
                 self._may_be_interrupted = False
+            if self._tracker and config.fingerprint:
+                self._dependencies = self._tracker.dependencies(attempt.relied_on)
+                return replace(result, why_run=self._tracker.doubt)
+            return result
         except BaseException as error:
             if isinstance(error, NeedsFreshProcess):
                 self._bad_records = error.bad_records
-            if attempt:
-                return attempt.failure_of(error)
-            return failure_of(error, [assignment.scratch, *assignment.config.folders])
+            return failure_of(error, [assignment.scratch, *config.folders])
 
-    def _prepare_witness(self, assignment: Assignment) -> None:
-        keeping = assignment.config.keeping
-        if keeping and keeping.is_watched:
-            self._witness = self._witness or Witness(keeping.process.folder)
-            watching.prepare(self._witness, assignment)
-
-    def _with_profile(self, outcome: TaskResult | Failure) -> TaskResult | Failure:
-        with self._sending:
-            self._live_profile_due, profile = math.inf, self._sampler.end()
-        return replace(outcome, profile=profile) if isinstance(outcome, TaskResult) else outcome
+    def _prepare(self, bundle_path: str, assignment: Assignment) -> Program:
+        """The first attempt loads the program, and what that uses is tracked too."""
+        config = assignment.config
+        # It holds the side files. What a killed task leaves there is removed with the job.
+        job_folder = os.path.dirname(assignment.scratch)
+        if not self._program:
+            answer_probes(assignment.scratch)
+            sites.activate(assignment.sites.own)
+            if config.keeping and config.keeping.is_watched:
+                self._tracker = DependencyTracker(config.keeping.process.folder, assignment.sites)
+        if self._tracker:
+            self._tracker.begin(config.paths, [job_folder, *config.folders])
+        if not self._program:
+            self._program = load(bundle_path, job_folder)
+            gc.freeze()
+        return self._program
 
     def _live_profile(self) -> LiveProfile | None:
         if (now := time.monotonic()) < self._live_profile_due:
@@ -196,7 +190,10 @@ class _TaskProcess:
         still = now - watch.moved_at
         return replace(live_profile, still_seconds=still, carries_state=watch.carries_state)
 
-    def _restore(self) -> bool:
+    def _make_fresh(self) -> bool:
+        """Put the program back as it was loaded. Return whether this process may go on."""
+        if self._tracker and self._tracker.is_crowded:
+            return False
         try:
             return self._program is not None and self._program.restore()
         except Exception:  # A key's own __hash__, say. A new process needs none of that.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from overhand_core.plan.results import Backlog, Failure, TaskResult
-from overhand_core.reuse.keeper import Basis
+from overhand_core.reuse.dependencies import Dependencies
 
 LENGTH = struct.Struct("Q")
 
@@ -35,7 +35,7 @@ class Leave(NamedTuple):
 class AttemptEnded(NamedTuple):
     outcome: TaskResult | Failure
     is_fresh: bool  # whether the process is fit for another attempt
-    basis: Basis | None = None  # if the attempt may be reused
+    dependencies: Dependencies | None = None  # if the attempt may be reused
     bad_records: Mapping[int, dict[int, str]] = {}  # if a new process should run it without them
 
 

@@ -14,7 +14,7 @@ from overhand_core import limits
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import LiveProfile
-from overhand_core.reuse.keeper import Basis
+from overhand_core.reuse.dependencies import Dependencies
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
@@ -43,7 +43,7 @@ class TaskProcess:
         self._has_loaded = self._has_assignment = self._is_in_attempt = False
         self._seconds_left = 0.0  # until its attempt times out, unless it makes progress
         self.is_fresh = True  # whether it is fit for another attempt
-        self.basis: Basis | None = None  # of its latest attempt
+        self.dependencies: Dependencies | None = None  # of its latest attempt
         self.bad_records: Mapping[int, dict[int, str]] = {}  # as in its latest `Ending`
         self.has_entered = False  # whether it may have functions to leave
         self._on_print: Callable[[str, bool], object] = lambda text, is_stderr: None
@@ -96,7 +96,7 @@ class TaskProcess:
                 watchdog.cancel()
             self._has_loaded, self._is_in_attempt = True, False
             if isinstance(message, AttemptEnded):
-                self.is_fresh, self.basis = message.is_fresh, message.basis
+                self.is_fresh, self.dependencies = message.is_fresh, message.dependencies
                 self.bad_records = message.bad_records
                 outcome = message.outcome
                 self._may_have_children = not isinstance(outcome, TaskResult) or bool(

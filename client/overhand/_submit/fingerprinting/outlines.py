@@ -21,7 +21,7 @@ from overhand_core.digests import digest_of
 from overhand_core.formats.base import Format
 from overhand_core.origins import OUR_PACKAGES
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
-from overhand_core.reuse.seen import stamp_of_files
+from overhand_core.reuse.dependencies import stamp_of_files
 from overhand_core.steps.base import Step
 
 from . import named_files

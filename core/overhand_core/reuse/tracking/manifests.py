@@ -15,7 +15,7 @@ _SEPARATORS = re.compile(r"""[\s,;|"']+""")
 
 
 def files_named_in(batch: Batch, file: InputFile) -> Iterator[str]:
-    """Other than the one that it is from, which is watched as input."""
+    """Other than the file that the batch is from, which is known as input."""
     for records in (batch.keys, batch.values):
         with contextlib.suppress(Error):  # A column that cannot be read may never be needed.
             yield from _files_in_all(records, (file.name, file.path))

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import importlib.util
 import linecache
+import multiprocessing
 import os
 import shutil
 import sqlite3
@@ -18,8 +19,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from overhand_core.reuse.seen import LARGEST_HASHED
-from overhand_core.reuse.witness import Seen, Witness, what_changed
+from overhand_core.packages.sites import Sites
+from overhand_core.reuse.dependencies import LARGEST_HASHED, Dependencies, changed_file
+from overhand_core.reuse.tracking.tracker import DependencyTracker
 
 
 @pytest.fixture(autouse=True)
@@ -29,10 +31,26 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 
 
 def watch(action, held=(), own=()):
-    with contextlib.closing(Witness()) as witness:
-        witness.expect(held, own)
+    """The action's dependencies, or why there are none. A tracker lasts as long as its process."""
+
+    def track():
+        tracker = DependencyTracker(b"", Sites())
+        tracker.begin(held, own)
         _held_open = action()
-        return witness.seen()
+        sending.send(tracker.dependencies(()) or tracker.doubt)
+
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=track)
+    process.start()
+    sending.close()
+    with receiving:
+        answer = receiving.recv()
+    process.join()
+    return answer
+
+
+def what_changed(dependencies):
+    return changed_file(dependencies, os.getcwdb()) or None
 
 
 def put_text(n):
@@ -117,13 +135,13 @@ def query():
         (put_another, lambda: None, ["data/2.txt"]),
     ],
 )
-def test_a_change_to_what_was_looked_at_is_found(put, action, held):
+def test_a_change_to_what_was_used_is_found(put, action, held):
     put(1)
-    seen = watch(action, held)
-    assert isinstance(seen, Seen)
-    assert what_changed(seen) is None
+    used = watch(action, held)
+    assert isinstance(used, Dependencies)
+    assert what_changed(used) is None
     put(2)
-    assert " data" in what_changed(seen)
+    assert " data" in what_changed(used)
 
 
 def test_what_is_only_written_does_not_count():
@@ -138,31 +156,24 @@ def test_what_is_only_written_does_not_count():
             assert Path(folder, *os.listdir(folder)).read_text() == "a"
 
     Path("side").write_text("a")
-    seen = watch(write, held=["log", "data/logs"], own=["side"])
+    used = watch(write, held=["log", "data/logs"], own=["side"])
     for name in ("log", "made", "side", "data/logs/new"):
         Path(name).write_text("other")
-    assert what_changed(seen) is None
+    assert what_changed(used) is None
 
 
 def test_what_a_job_fetches_once_counts_from_then_on():
-    seen = watch(lambda: os.path.exists("data/t.py") or put_text(1))
-    assert what_changed(seen) is None
+    used = watch(lambda: os.path.exists("data/t.py") or put_text(1))
+    assert what_changed(used) is None
     put_text(2)
-    assert what_changed(seen) == "the file data/t.py"
+    assert what_changed(used) == "the file data/t.py"
 
 
 def test_a_file_that_is_saved_again_as_it_was_has_not_changed():
     put_text(1)
-    seen = watch(read)
+    used = watch(read)
     Path("data/t.py").write_text(read())
-    assert what_changed(seen) is None
-
-
-def test_a_relative_path_means_another_file_in_another_folder():
-    put_text(1)
-    seen = watch(read)
-    os.chdir("data")
-    assert what_changed(seen) == "the current folder"
+    assert what_changed(used) is None
 
 
 def test_what_cannot_be_vouched_for_says_why():
@@ -172,22 +183,20 @@ def test_what_cannot_be_vouched_for_says_why():
 
 
 def test_an_upgraded_package_is_found(tmp_path):
+    def use():
+        sys.path.append(str(package.parent))
+        importlib.import_module("birds")
+
     (package := tmp_path / "site-packages/birds").mkdir(parents=True)
     (package / "__init__.py").write_text("from . import terns")
     (package / "terns.py").write_text("n = 1")
-    program = (
-        "import sys, pathlib; from overhand_core.reuse.witness import *\n"
-        "sys.path.append('site-packages'); witness = Witness()\n"
-        "import birds; seen = witness.seen(); print(what_changed(seen))\n"
-        "pathlib.Path('site-packages/birds/terns.py').write_text('n = 22')\n"
-        "print(what_changed(seen))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"None", b"birds"]
+    used = watch(use)
+    assert what_changed(used) is None
+    (package / "terns.py").write_text("n = 22")
+    assert what_changed(used) == "birds"
 
 
-def test_python_works_as_usual_while_it_is_watched_and_afterwards():
+def test_python_works_as_usual_while_it_is_tracked():
     put_text(1)
-    before = os.stat, os.fspath
     watch(lambda: (shutil.copytree("data", "copy"), shutil.rmtree("data"), os.stat(path="copy")))
     assert os.path.getmtime("copy/t.py") == 1
-    assert (os.stat, os.fspath) == before
