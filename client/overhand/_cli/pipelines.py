@@ -1,17 +1,19 @@
 """The pipelines that `overhand run` takes: a script, a function of datasets, or a dataset."""
 
+import ast
 import dataclasses
 import inspect
 import os
 import re
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import overhand
 from overhand._dataset import actions
 from overhand._dataset.dataset import Dataset
-from overhand._submit.bundling.sources import read_source
+from overhand._submit.bundling.source_file import read_source
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import parents_first
 from overhand._submit.submission import Submission
@@ -34,26 +36,31 @@ FORMATS: dict[str, Callable[[], Format]] = {
     "records": overhand.Records,
 }
 
-# A file without -o has to be told from a script before it is run or imported. All that hangs on
-# these patterns is whether the user is asked for -o, or Python runs the file as it stands.
-_DEFINITION = re.compile(  # the start of an import, a definition, a docstring or an assignment
-    r"(import|from|def|async def|class)\b|r?[\"']|(?!try:)[\w.]+(, \w+)*(\[.*\])? *[:=]"
-)
-_ASSIGNS_A_WRITE = re.compile(r"^\w[\w, ]*[:=](.|\n[ )])*?\bwrite(_all)?\(", re.MULTILINE)
-_DEFINES_A_JOB = re.compile(r"^class \w+\([^)]*Job\b", re.MULTILINE)
-_MAKES_A_DATASET = re.compile(r"\b(read|from_items)\((?!\))")  # unlike a file's read()
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def is_script(target: str) -> bool:
     """Whether the file does something when it is run, and is more than a job with a main part."""
-    source = read_source(target)
-    if not source:
-        return False  # Importing the file will say what is wrong.
-    if _DEFINES_A_JOB.search(source.text) and not _MAKES_A_DATASET.search(source.text):
-        return False
-    lines = source.text.split("\n")
-    only_defines = all(_DEFINITION.match(lines[node.lineno - 1]) for node in source.tree.body)
-    return not only_defines or bool(_ASSIGNS_A_WRITE.search(source.text))
+    try:
+        tree = ast.parse(Path(target).read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return False  # Importing it will say what is wrong.
+    bases = (base for node in tree.body if isinstance(node, ast.ClassDef) for base in node.bases)
+    has_job = any(ast.unparse(base).endswith("Job") for base in bases)
+    return any(map(_acts, tree.body)) and (not has_job or _calls(tree, "read", "from_items"))
+
+
+def _acts(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        return _calls(statement, "write", "write_all")
+    is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    return not (is_docstring or isinstance(statement, _DEFINITIONS))
+
+
+def _calls(tree: ast.AST, *names: str) -> bool:
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    given = (call for call in calls if call.args or call.keywords)  # unlike a file's read()
+    return any(ast.unparse(call.func).rpartition(".")[2] in names for call in given)
 
 
 def find(file: loading.JobFile, options: Options) -> Pipeline | None:

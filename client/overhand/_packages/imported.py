@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from overhand._submit.bundling.imports import Imports, file_of
-from overhand._submit.bundling.sources import locate, modules_behind, read_source
-from overhand_core.packages.environment import Environment, home
+from overhand._submit.bundling.source_file import read_source
+from overhand._submit.bundling.sources import locate, modules_behind
+from overhand_core.packages.environment import Environment, home, normal
 
 from .archives import Archive
 from .installed import Catalogue, Distribution, Origin, applies
@@ -141,7 +142,7 @@ def _imported_by(module: str, file: str) -> list[str]:
     """Compiled code has no import statements to read, but shows what it has loaded."""
     names = [module.rpartition(".")[0]]
     if file.endswith(".py") and (source := read_source(file)):
-        names += source.imports(module)
+        names += source.resolved(module, source.imports)
     if loaded := sys.modules.get(module):
         names += modules_behind(vars(loaded))
     return names

@@ -20,9 +20,7 @@ import msgspec
 from overhand_core.api.job import Job
 from overhand_core.errors import SetupError
 
-from .decimal_context import DecimalContext
-from .log_levels import LogLevels
-from .process_settings import ProcessSettings
+from .process_settings import DecimalContext, LogLevels, ProcessSettings
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -78,6 +76,7 @@ class Unsent(NamedTuple):
     name: str
     digest: str  # of its value at submit
     reason: str  # why it could not be sent
+    is_direct: bool = True  # If the steps do not spell its name, only its use is refused.
     is_definition: bool = False  # If so, `digest` is only its `outermost_code`.
 
 
@@ -93,7 +92,7 @@ class Bundle(msgspec.Struct, frozen=True):
     arguments: tuple[bytes, ...] = ()  # sys.argv, which a script may read as it is imported
     data: dict[str, dict[bytes, bytes]] = {}  # the files in each package's folder
     unsent: tuple[Unsent, ...] = ()
-    log_levels: LogLevels = LogLevels()
+    log_levels: LogLevels = msgspec.field(default_factory=LogLevels.here)
     decimal_context: DecimalContext = msgspec.field(default_factory=DecimalContext.here)
     process: ProcessSettings = ProcessSettings()
 

@@ -4,6 +4,7 @@ Objects of one kind are read together, so that a table of a million lists costs 
 """
 
 import contextlib
+import functools
 import itertools
 import operator
 from collections import OrderedDict, deque
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 MISSING = object()
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__code__")
 _MANY_PARTS = 100_000
+_BATCH = 1000  # small objects that are saved together; a large one has as many parts
 
 
 class Kind(NamedTuple):
@@ -91,7 +93,7 @@ def are_same(now: list[Any], before: list[Any]) -> bool:
         return False
 
 
-class Shelf:
+class SavedContents:
     """Some objects of one kind, with what they held when it was made."""
 
     def __init__(self, kind: Kind, objects: list[Any]) -> None:
@@ -110,17 +112,16 @@ class Shelf:
             start, end = end, end + size
             before = [column[start:end] for column in self._columns]
             if kind.size(obj) != size or not all(map(are_same, kind.read([obj]), before)):
-                yield obj, lambda obj=obj, before=before: kind.write(obj, *before)  # type: ignore[misc]
+                yield obj, functools.partial(kind.write, obj, *before)
 
 
-def shelves(kind: Kind, objects: list[Any]) -> Iterator[Shelf]:
-    """A large object has a shelf to itself, so that a change beside it costs no second look."""
+def save(kind: Kind, objects: list[Any]) -> Iterator[SavedContents]:
+    """A large object is saved alone, so that a change beside it does not have it read again."""
     small = []
     for obj, size in zip(objects, map(kind.size, objects), strict=True):
-        if size >= _MANY_PARTS // 100:
-            yield Shelf(kind, [obj])
+        if size >= _BATCH:
+            yield SavedContents(kind, [obj])
         else:
             small.append(obj)
-    step = _MANY_PARTS // 100
-    for start in range(0, len(small), step):
-        yield Shelf(kind, small[start : start + step])
+    for start in range(0, len(small), _BATCH):
+        yield SavedContents(kind, small[start : start + _BATCH])

@@ -42,7 +42,7 @@ def compiled(excerpt: Excerpt) -> CodeType:
 
 def _last_within(code: CodeType, name: str) -> CodeType:
     """Lambdas in a function's decorators and defaults come before it."""
-    last = [one for one in code.co_consts if isinstance(one, CodeType)][-1]
+    last = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
     return last if last.co_name == name else _last_within(last, name)
 
 

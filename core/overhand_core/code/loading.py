@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from importlib.readers import FileReader
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from overhand_core.errors import SetupError
 from overhand_core.packages import sites
@@ -22,7 +22,7 @@ from overhand_core.steps.base import Step
 
 from . import bundle as bundles
 from . import package_data, subprocesses
-from .bundle import PYTHON, Bundle, Module, Variable
+from .bundle import PYTHON, Bundle, Module, Unsent, Variable
 from .program import Program
 from .snapshot import Snapshot, has_code
 from .value_digests import digest_of_value, outermost_code
@@ -88,7 +88,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         # With a name to be found under, they and their instances can be pickled by name.
         vars(main).update(unpickler.load())
         loaded: Collection[Any] = unpickler.memo.copy().values()
-        functions = (one for one in loaded if type(one) is FunctionType)
+        functions = (obj for obj in loaded if type(obj) is FunctionType)
         spaces = {id(function.__globals__): function.__globals__ for function in functions}
         self._copied_globals = list(spaces.values())
         for step in self._bundle.steps:
@@ -121,7 +121,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 package_data.unpack(files, unpacked[folder])
         modules = self._bundle.modules.values()
         folders = {os.path.dirname(module.filename) for module in modules if module.reads_files}
-        package_data.refuse_looks_into(path for path in folders if not os.path.isdir(path))
+        package_data.refuse_access_to(path for path in folders if not os.path.isdir(path))
         return unpacked
 
     def _path_of(self, module: Module) -> str:
@@ -179,17 +179,17 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if unsent.module != module.__name__:
                 continue
             try:
-                value = getattr(_owner_in(module, unsent.owner), unsent.name)
+                owner = _owner_in(module, unsent.owner)
+                value = getattr(owner, unsent.name)
             except (AttributeError, TypeError, IndexError, ValueError):
                 continue  # Code that needs what is not there raises an error that names it.
             digest = outermost_code(value) if unsent.is_definition else digest_of_value(value)
-            if digest != unsent.digest:
-                name = ".".join(filter(None, unsent[:3]))
-                raise SetupError(
-                    f"{name} is not what importing its module makes, and it cannot be sent as it "
-                    f"is, because {unsent.reason}. Make it in a function that has "
-                    "@functools.cache, or pass its data as a side file."
-                )
+            if digest == unsent.digest:
+                continue
+            missing = _Missing(unsent)
+            if unsent.is_direct:
+                missing.refuse()
+            setattr(owner, unsent.name, missing)
 
     def _set_variable(self, module: ModuleType, variable: Variable) -> None:
         owner = _owner_in(module, variable.owner)
@@ -198,7 +198,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             owner.register(*variable.value)
         elif _is_same_container(imported, variable.value):
             shared = bundles.SHARED
-            shared[:] = [imported if one is variable.value else one for one in shared]
+            shared[:] = [imported if obj is variable.value else obj for obj in shared]
             for space in self._copied_globals:
                 if space.get(variable.name) is variable.value:
                     space[variable.name] = imported
@@ -208,6 +208,23 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _is_unpacked_path(self, value: Any) -> bool:
         folders = tuple(self._unpacked.values())
         return isinstance(value, str | Path) and str(value).startswith(folders)
+
+
+class _Missing:
+    """Stands for a variable that is not as the client has it, and refuses to be used."""
+
+    def __init__(self, unsent: Unsent) -> None:
+        self._unsent = unsent
+
+    def refuse(self, *arguments: object) -> NoReturn:
+        name = ".".join(filter(None, self._unsent[:3]))
+        raise SetupError(
+            f"{name} is not what importing its module makes, and it cannot be sent as it is, "
+            f"because {self._unsent.reason}. Make it in a function that has @functools.cache, or "
+            "pass its data as a side file."
+        )
+
+    __getattr__ = __getitem__ = __call__ = __iter__ = __len__ = __enter__ = __exit__ = refuse
 
 
 def _owner_in(module: ModuleType, path: str) -> Any:

@@ -5,7 +5,6 @@ Its state is what it would pickle, which leaves out most libraries' private cach
 
 import contextlib
 import contextvars
-import copyreg
 import inspect
 import io
 import itertools
@@ -16,6 +15,7 @@ from collections.abc import Iterator
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
+import cloudpickle
 import xxhash
 
 from .random_streams import generator_types
@@ -54,14 +54,20 @@ class _StatePickler(pickle.Pickler):
             return str, (id(obj),)
         if isinstance(obj, type | FunctionType | ModuleType):
             return str, (getattr(obj, "__qualname__", obj.__name__),)
-        try:
-            reduce: Any = copyreg.dispatch_table.get(type(obj))
-            reduced = reduce(obj) if reduce else obj.__reduce_ex__(5)
-        except Exception:
+        if not (parts := reduced(obj)):
             return str, (_outward_signs(obj),)
-        if isinstance(reduced, str):
-            return str, (reduced,)
-        return str, (reduced[:2], id(type(obj))), *reduced[2:5]
+        if isinstance(parts, str):
+            return str, (parts,)
+        return str, (parts[:2], id(type(obj))), *parts[2:5]
+
+
+def reduced(obj: Any) -> Any:
+    """What pickle would make it from, as `__reduce__` gives that. None if it does not pickle."""
+    reduce = cloudpickle.Pickler.dispatch_table.get(type(obj))
+    try:
+        return reduce(obj) if reduce else obj.__reduce_ex__(5)
+    except Exception:
+        return None
 
 
 def position_of(obj: Any) -> object:

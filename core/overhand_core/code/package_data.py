@@ -9,7 +9,7 @@ from typing import Any
 from overhand_core.errors import SetupError
 
 # Listing a folder that is not there finds nothing and raises nothing.
-_LOOKS = {
+_ACCESS_EVENTS = {
     *("open", "os.listdir", "os.scandir", "os.walk", "glob.glob"),
     *("pathlib.Path.glob", "pathlib.Path.rglob"),
 }
@@ -23,12 +23,12 @@ def unpack(files: dict[bytes, bytes], folder: str) -> None:
         path.write_bytes(content)
 
 
-def refuse_looks_into(folders: Iterable[str]) -> None:
+def refuse_access_to(folders: Iterable[str]) -> None:
     """From now on, looking into these folders of the client's is an error that says why."""
     prefixes = tuple(os.path.join(folder, "") for folder in folders)
 
     def check(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _LOOKS or not isinstance(arguments[0], str | os.PathLike):
+        if event not in _ACCESS_EVENTS or not isinstance(arguments[0], str | os.PathLike):
             return
         path = os.fsdecode(arguments[0])
         is_code = path.endswith(".py")  # Tracebacks look for it.

@@ -8,6 +8,7 @@ from typing import Any
 
 from overhand_core.steps.base import Seeds, Step
 
+from . import entropy
 from .lasting import Lasting, manager_in
 from .random_streams import TaskStreams
 from .snapshot import Change, Snapshot
@@ -49,6 +50,7 @@ class Program:
                 importlib.import_module("numpy.random")
         self._changes = None
         self.snapshot.rewind_generators()
+        entropy.watch(self.is_program)
         self.streams = TaskStreams(stage_seeds, task, self.snapshot.generators)
         self.streams.branch_own(seeds.own if seeds else [], setup)
 

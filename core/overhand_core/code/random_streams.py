@@ -10,11 +10,14 @@ import hashlib
 import itertools
 import pickle
 import random
+import secrets
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import xxhash
+
+from . import entropy
 
 # The names of seeds. The summary shows them, as in "the seed of random changed".
 PYTHONS, NUMPYS, OWN = "the seed of random", "the seed of numpy.random", "a generator's seed"
@@ -67,6 +70,8 @@ class TaskStreams:
 
     def digest(self) -> int:
         """Of all that has been drawn. It is 0 if nothing has."""
+        if entropy.was_taken:
+            return secrets.randbits(32) + 1
         states = sorted(state for _, state in self._moved())
         return xxhash.xxh32_intdigest(b"".join(states)) + 1 if states else 0
 

@@ -135,10 +135,10 @@ class Snapshot:
         self._spared: list[Any] = []  # what it passes over, kept so that those ids stay taken
         self._spared_globals: set[tuple[int, object]] = set()  # by namespace's id and name
         self._namespaces: dict[int, _Namespace] = {}
-        self._shelves: list[containers.Shelf] = []
+        self._saved: list[containers.SavedContents] = []
         self._watched: list[tuple[Any, int]] = []
         self._generator_states: list[Any] = []
-        self._unshelved: dict[containers.Kind, list[Any]] = defaultdict(list)
+        self._to_save: dict[containers.Kind, list[Any]] = defaultdict(list)
         self._waiting: deque[tuple[str, list[Any]]] = deque()
 
     def add(
@@ -160,9 +160,9 @@ class Snapshot:
             )
         while self._waiting:
             self._visit(*self._waiting.popleft())
-        for kind, objects in self._unshelved.items():
-            self._shelves += containers.shelves(kind, objects)
-        self._unshelved.clear()
+        for kind, objects in self._to_save.items():
+            self._saved += containers.save(kind, objects)
+        self._to_save.clear()
 
     def taken_again(self, sparing: Iterable[Any]) -> "Snapshot":
         """Without the state that `sparing` leads to, except for its random generators."""
@@ -192,8 +192,8 @@ class Snapshot:
             for change in space.changes()
             if (owner, change.mark) not in self._spared_globals
         ]
-        for shelf in self._shelves:
-            found += [Change(self._labels[id(one)], id(one), undo) for one, undo in shelf.changes()]
+        for saved in self._saved:
+            found += [Change(self._labels[id(obj)], id(obj), undo) for obj, undo in saved.changes()]
         for obj, before in self._watched:
             if state_digest(obj, []) != before:
                 found.append(Change(self._labels[id(obj)], id(obj), None))
@@ -236,8 +236,8 @@ class Snapshot:
         if self.is_program(str(cls.__module__)):
             self._follow([(cls.__name__, cls)])
         if issubclass(cls, type):
-            for one in objects:
-                self._visit_class(one)
+            for obj in objects:
+                self._visit_class(obj)
         elif issubclass(cls, enum.Enum):
             for member in objects:
                 self._add_namespace(vars(member))
@@ -245,13 +245,13 @@ class Snapshot:
         elif issubclass(cls, _CONSTANT):
             self._waiting.append((label, list(map(vars, objects))))
         elif cls is FunctionType:
-            for one in objects:
-                self._visit_function(one)
+            for function in objects:
+                self._visit_function(function)
         elif cls is CACHED_FUNCTION:
             self.caches += objects
-            self._waiting.append((label, [one.__wrapped__ for one in objects]))
+            self._waiting.append((label, [cache.__wrapped__ for cache in objects]))
         elif cls is types.CellType:
-            self._shelve(label, containers.CELL, objects)
+            self._save(label, containers.CELL, objects)
         elif issubclass(cls, random_streams.generator_types()):
             self._add_generators(objects)
         elif cls in _CARRIERS:
@@ -277,14 +277,14 @@ class Snapshot:
     def _visit_plain(self, label: str, cls: type, objects: list[Any]) -> None:
         for base, kind in containers.BY_BASE.items():
             if issubclass(cls, base):
-                self._shelve(label, kind, objects)
+                self._save(label, kind, objects)
                 break
         if issubclass(cls, defaultdict):
-            self._waiting.append((label, [one.default_factory for one in objects]))
+            self._waiting.append((label, [table.default_factory for table in objects]))
         if issubclass(cls, tuple | frozenset):
             self._waiting.append((label, gc.get_referents(*objects)))
         if slots := containers.slots_of(cls):
-            self._shelve(label, slots, objects)
+            self._save(label, slots, objects)
         if cls.__dictoffset__:
             self._waiting.append((label, list(map(vars, objects))))
 
@@ -307,7 +307,7 @@ class Snapshot:
         if not self.is_program(str(function.__globals__.get("__name__"))):
             self._follow([(name, vars(function).get("__wrapped__"))])  # A library's decorator.
             return
-        self._shelve(f"a default argument of {name}", containers.FUNCTION, [function])
+        self._save(f"a default argument of {name}", containers.FUNCTION, [function])
         self._follow([(f"an attribute of {name}", vars(function))])
         self._follow(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for space, names in globals_named(function, self.is_program):
@@ -322,10 +322,10 @@ class Snapshot:
     def _add_namespace(self, owner: dict[str, Any] | type) -> None:
         if id(owner) not in self._namespaces:
             self._namespaces[id(owner)] = _Namespace(owner)
-            self._labels.setdefault(id(owner), "")  # so that it is not shelved as a dict too
+            self._labels.setdefault(id(owner), "")  # so that it is not saved as a dict too
 
-    def _shelve(self, label: str, kind: containers.Kind, objects: list[Any]) -> None:
-        self._unshelved[kind] += objects
+    def _save(self, label: str, kind: containers.Kind, objects: list[Any]) -> None:
+        self._to_save[kind] += objects
         self._waiting += [(label, column) for column in kind.read(objects)]
 
     def _watch(self, objects: list[Any]) -> None:
@@ -338,7 +338,9 @@ class Snapshot:
     def _add_generators(self, objects: list[Any]) -> None:
         self.holds_generator |= bool(objects)
         known = set(map(id, self.generators))
-        new = [one for one in random_streams.generators_among(objects) if id(one) not in known]
+        new = [
+            found for found in random_streams.generators_among(objects) if id(found) not in known
+        ]
         self.generators += new
         self._generator_states += [generator.__getstate__() for generator in new]
 

@@ -10,7 +10,7 @@ from typing import Any
 _get_preparation_data = multiprocessing.spawn.get_preparation_data
 
 
-class _Call:
+class _CallOnUnpickling:
     """Makes a call in the process that unpickles it."""
 
     def __init__(self, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
@@ -27,7 +27,7 @@ def start_children_with(function: Callable[..., object], *arguments: Any) -> Non
         data = _get_preparation_data(name)
         data.pop("init_main_from_name", None)
         data.pop("init_main_from_path", None)
-        return {**data, "overhand": _Call(function, arguments)}
+        return {**data, "overhand": _CallOnUnpickling(function, arguments)}
 
     multiprocessing.spawn.get_preparation_data = get_preparation_data
 

@@ -21,7 +21,7 @@ import xxhash
 
 from overhand_core.origins import is_local, singleton_name
 
-from .opaque_state import position_of
+from .opaque_state import position_of, reduced
 from .random_streams import generator_types
 from .snapshot import CACHED_FUNCTION
 
@@ -144,20 +144,14 @@ class ValueDigest:
         kind = type(value)
         home = getattr(sys.modules.get(kind.__module__), "__file__", None)
         is_the_programs = kind.__module__ == "__main__" or (home and is_local(home))
-        if not is_the_programs and not self.shows_all(value):
+        parts = reduced(value) if is_the_programs or self.shows_all(value) else None
+        if not parts:
             self.add_all("opaque", (kind, _public_state(value)))
-            return
-        try:
-            reduce = cloudpickle.Pickler.dispatch_table.get(kind)
-            reduced = reduce(value) if reduce else value.__reduce_ex__(5)
-        except Exception:
-            self.add_all("opaque", (kind, _public_state(value)))
-            return
-        if isinstance(reduced, str):  # the name of a global
-            self.write("global", str(getattr(value, "__module__", "")), reduced)
-            return
-        items = [list(iterator or ()) for iterator in reduced[3:5]]
-        self.add_all("object", (kind, *reduced[1:3], *items))
+        elif isinstance(parts, str):  # the name of a global
+            self.write("global", str(getattr(value, "__module__", "")), parts)
+        else:
+            items = [list(iterator or ()) for iterator in parts[3:5]]
+            self.add_all("object", (kind, *parts[1:3], *items))
 
     def shows_all(self, value: object) -> bool:
         """Whether a library's object is plain data, as opposed to a connection or a client.

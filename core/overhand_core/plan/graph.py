@@ -6,7 +6,7 @@ An input names where it comes from, and only an earlier stage can be named, so t
 `JobSpec.stages` is an order in which they can run. The steps travel with the job's code.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct
@@ -297,14 +297,3 @@ def _reversed(edges: list[set[int]]) -> list[set[int]]:
         for end in ends:
             backwards[end].add(start)
     return backwards
-
-
-def reachable(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-    """These stages, their neighbours, and so on."""
-    found, queue = set[int](), list(starts)
-    while queue:
-        stage = queue.pop()
-        if stage not in found:
-            found.add(stage)
-            queue += neighbours(stage)
-    return found

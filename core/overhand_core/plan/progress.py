@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from overhand_core.api import counters
 from overhand_core.errors import UnsoundCombiner, step_at_fault
 from overhand_core.files import filesystem
+from overhand_core.traversal import reachable
 
 from . import outcome
-from .graph import JobSpec, Links, PartsOf, Phase, ToParts, reachable
+from .graph import JobSpec, Links, PartsOf, Phase, ToParts
 from .planner import parts_of, plan_stage
 from .results import FinishedStage
 from .tasks import StagePlan, StepConfig

@@ -10,12 +10,12 @@ from overhand_core.errors import Error
 from overhand_core.messages.status import JobReport, State
 from overhand_core.messages.workers import Install, Location, StageInfo
 from overhand_core.plan.flow import flow_of, stage_title
-from overhand_core.plan.graph import reachable
 from overhand_core.plan.outcome import stage_name
 from overhand_core.plan.progress import Progress
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import LiveProfile, Profile, ProfileSummary
+from overhand_core.traversal import reachable
 
 from .effects import Effects, Remove
 from .ending import JobEnding

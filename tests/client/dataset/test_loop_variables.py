@@ -31,6 +31,17 @@ def test_so_does_a_partial(runner):
     assert list(numbers) == [222]
 
 
+def test_so_does_a_helper_that_the_function_calls(runner):
+    datasets = []
+    for least in (1, 4, 9):
+
+        def is_large(n):
+            return n >= least  # noqa: B023
+
+        datasets.append(runner.from_items(range(10)).filter(lambda n: is_large(n)))
+    assert [dataset.count() for dataset in datasets] == [9, 6, 1]
+
+
 def test_so_does_a_function_from_an_earlier_cell(runner):
     notebook = {"__name__": "__main__", "numbers": runner.from_items([0])}
     cells = ["def shift(n): return n + step", "for step in (1, 10): numbers = numbers.map(shift)"]

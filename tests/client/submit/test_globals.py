@@ -104,3 +104,9 @@ def test_what_cannot_be_sent_is_refused_only_if_it_has_changed(launch, name):
 def test_a_function_that_is_wrapped_under_its_own_name_is_refused(launch):
     change = "texts.length = functools.wraps(texts.length)(lambda text: 9)"
     assert "texts.length is not what" in launch("", "texts.length('a')", change).stderr
+
+
+def test_one_that_only_a_computed_name_leads_to_is_refused_as_it_is_used(launch):
+    top, change = "T = {'n': 1, 'lock': threading.Lock()}\nU = {'n': 3}", "T['n'] = 2"
+    assert "job.T is not what" in launch(top, "globals()[chr(84)]['n']", change).stderr
+    assert launch(top, "globals()[chr(85)]['n']", change).stdout == "3\n"

@@ -99,7 +99,9 @@ def stages_of(*jobs):
         (Count, Swap, True),
         (Remembers, Caps, True),
         (Remembers, Recalls, False),
-        *((Count, second, False) for second in (Share, Seeds, SetsUp, Sorts, Patient, Splits)),
+        (Count, Seeds, True),
+        (Seeds, Swap, False),
+        *((Count, second, False) for second in (Share, SetsUp, Sorts, Patient, Splits)),
     ],
 )
 def test_a_reduce_runs_with_the_next_map_unless_that_could_tell(first, second, is_fused):

@@ -116,7 +116,8 @@ PROGRAMS = {
 def test_a_job_in(launch, name):
     files, arguments = PROGRAMS[name]
     finished = launch(files, *arguments)
-    assert (finished.stdout, finished.stderr) == ("right\n", "")
+    warning = "Warning: The job changed TABLE" if name == "a global that two modules share" else ""
+    assert (finished.stdout, finished.stderr.partition(".")[0]) == ("right\n", warning)
 
 
 def test_pairs_of_a_class_that_the_job_never_names(launch):

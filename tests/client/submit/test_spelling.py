@@ -70,3 +70,18 @@ def test_names_that_the_job_uses_are_its_own():
             pass
 
     assert run(Honest()) == [(0, 6)]
+
+
+def test_an_attribute_that_a_helper_module_reads_is_the_jobs_own(write, monkeypatch):
+    helper = write("waiting.py", "def patience(job):\n    return job.timeout\n")
+    monkeypatch.syspath_prepend(helper.parent)
+
+    class Patient(overhand.Job):
+        timeout = 5
+
+        def map(self, key, value):
+            import waiting
+
+            yield key, waiting.patience(self)
+
+    assert run(Patient()) == [(0, 5)]

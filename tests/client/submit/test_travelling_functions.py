@@ -203,7 +203,8 @@ def launch(cluster, write, other_path):
     ],
 )
 def test_a_script_on_another_python(launch, source):
-    assert launch(source) == "right\nright\n"
+    *printed, warning = launch(source).splitlines()
+    assert printed == ["right", "right"] and "The job changed total." in warning
 
 
 def test_a_notebooks_cell_on_workers_with_another_python(write, other_path):
@@ -298,7 +299,7 @@ def test_a_global_that_is_opened_under_the_guard_is_named(run):
     main = "lock = threading.Lock()\nlist(overhand.from_items([1]).map(locked))"
     output = run(source + guarded(main))
     assert "map(locked) at " in output and "script.py:11 " in output
-    assert "locked's variable lock" in output
+    assert "it uses the variable lock" in output and "During handling" not in output
 
 
 def test_what_cannot_travel_is_named_with_its_step_and_a_remedy(client, tmp_path):
@@ -399,18 +400,7 @@ def test_tasks_draw_streams_of_their_own_which_repeat_if_seeded(either, write):
     assert [len(set(first[column::5])) for column in range(5)] == [6] * 5
 
 
-def test_an_unseeded_generator_in_a_closure_differs_from_run_to_run(either, write):
+def test_an_unseeded_generator_differs_from_step_to_step_but_not_between_actions(either, write):
     unseeded = random.Random()
-    drawn = six_tasks(either, write).map(lambda _: unseeded.random())
-    assert len({*drawn, *drawn}) == 12
-
-
-def test_so_does_one_that_is_assigned_without_spaces(write):
-    program = """
-import random, overhand
-chance=random.Random()
-if __name__ == "__main__":
-    drawn = overhand.Client("inline").from_items([0]).map(lambda _: chance.random())
-    print(len({*drawn, *drawn}))
-"""
-    assert python(write("draws.py", program)).stdout == "2\n"
+    first, second = (six_tasks(either, write).map(lambda _: unseeded.random()) for _ in range(2))
+    assert len({*first, *first, *second}) == 12

@@ -235,7 +235,8 @@ def test_helper_modules_and_scripts_without_a_guard(cluster, write, ending, on_i
     write("late.py", LATE.format(on_import=on_import))
     script = write("job.py", JOB + ending)
     finished = python(script, cwd=script.parent, OVERHAND_CLUSTER=cluster.connection_file)
-    assert (finished.stdout.strip(), finished.stderr) == (printed, "")
+    assert finished.stdout.strip() == printed
+    assert finished.stderr.startswith("Warning: The job changed SEEN.")
 
 
 ONCE = set()
@@ -301,3 +302,31 @@ class Count(overhand.Job):
     def reduce(self, key, counts):
         yield key, sum(counts)
 """
+
+
+def test_every_runner_names_a_variable_that_a_function_changes(either, capfd):
+    met, rejects = set(), []
+
+    def is_new(word):
+        was_met = word in met
+        met.add(word)
+        return not was_met
+
+    either.from_items(list("abab")).filter(is_new).map(rejects.append).count()
+    warning = capfd.readouterr().err
+    assert "The job changed met, the function of map(" in warning and "distinct()" in warning
+
+
+def test_a_seed_sequence_that_every_task_would_spawn_from_is_named(either, capfd):
+    parent = np.random.SeedSequence(1)
+    either.from_items([0]).map(lambda _: np.random.default_rng(parent.spawn(1)[0]).random()).count()
+    assert "The job changed parent." in capfd.readouterr().err
+
+
+def test_items_whose_class_has_no_name_change_nothing(client, capfd):
+    @dataclass(frozen=True)
+    class Point:
+        x: int
+
+    assert client.from_items([1, 1]).map(Point).sort(lambda p: p.x).map(Point.__hash__).count() == 2
+    assert "Warning" not in capfd.readouterr().err

@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from overhand._submit.requirements import without_block
 from overhand_core import limits
 from overhand_core.code.bundle import PYTHON, Bundle, Module
-from overhand_core.code.log_levels import LogLevels
 from overhand_core.errors import UsageError
 from overhand_core.sizes import format_size
 from overhand_core.steps.base import Step
@@ -64,7 +63,6 @@ def build_bundle(
         arguments=tuple(map(os.fsencode, sys.argv)),
         data=package_data(modules),
         unsent=tuple(state.unsent),
-        log_levels=LogLevels.here(),
     )
     if (size := len(bundle.to_bytes())) > limits.BUNDLE_BYTES:
         raise UsageError(

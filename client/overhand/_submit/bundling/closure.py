@@ -11,7 +11,6 @@ everything. So all that is left out is what the rest never spells.
 Bundling, reuse, resume and the check on spelling all ask this one class.
 """
 
-import ast
 import functools
 import re
 from collections import defaultdict, deque
@@ -25,8 +24,9 @@ from overhand_core.names import Names, code_objects, hands_on_self, is_generated
 from overhand_core.settings import SETTINGS
 from overhand_core.steps.base import Step
 
-from .sources import imports_among, is_library, is_local_module, is_package
-from .statements import code_of, run_on_import, with_effects
+from .source_file import Import, Statement, imports_among
+from .sources import is_library, is_local_module, is_package
+from .statements import code_of, is_class_statement, with_effects
 from .user_code import UserCode
 
 _COMPUTING_BUILTINS = {"getattr", "hasattr", "vars", "dir", "globals", "eval", "exec", "__import__"}
@@ -51,7 +51,7 @@ class Closure:
         self.code = code
         self.names = Names()  # that its functions spell
         self.globals: set[Place] = set()  # whose values its functions may read
-        self.statements: dict[ast.stmt, str] = {}  # each with its module
+        self.statements: dict[Statement, str] = {}  # each with its module
         self.members: dict[tuple[int, str], list[Any]] = {}  # by the job's number and their name
         self.modules: set[str] = set()  # of all that it uses, libraries included
         self.job_classes: list[type] = []  # whose members count one by one
@@ -205,7 +205,9 @@ class Closure:
             self._once(reach, module, name)
         for word in {word for text in names.texts for word in re.findall(r"\w+", text)}:
             self._once(self._keep_statements, module, word)  # It may be in an annotation.
-        for imported in self.code.resolved(module, names.imports):
+        source = self.code.source(module)
+        imports = source.resolved(module, map(Import, names.imports)) if source else names.imports
+        for imported in imports:
             self._once(self._hold, self.code.name_of(imported.removesuffix(".*")))
             self.is_open |= imported.endswith("*") and not is_package(imported)
         for attribute in (names.attributes | in_texts) - self._attributes:
@@ -244,9 +246,13 @@ class Closure:
         self.is_open |= module.lstrip("_") in _COMPUTING
         if parent := module.rpartition(".")[0]:
             self._once(self._hold, parent)
-        if self.code.source(module):
-            for name in self.code.bindings(module).keys() | self.code.globals_of(module).keys():
-                self._when_spelled(name, functools.partial(self._once, self._read, module, name))
+        for name in self._names_of(module):
+            self._when_spelled(name, functools.partial(self._once, self._read, module, name))
+
+    def _names_of(self, module: str) -> set[str]:
+        """None if it is a library's. The client may not have imported one of the user's."""
+        source = self.code.source(module)
+        return source.bindings.keys() | self.code.globals_of(module).keys() if source else set()
 
     def _read(self, module: str, name: str) -> None:
         self._once(self._use, module)
@@ -258,31 +264,31 @@ class Closure:
             self._follow(space[name])
 
     def _read_all(self, module: str) -> None:
-        if not self.code.source(module):
-            return
-        names = self.code.bindings(module).keys() | self.code.globals_of(module).keys()
+        names = self._names_of(module)
         if self.code.script and self.code.is_script(module):
-            names -= self.code.script.missing_names  # Only the driver has these.
+            names -= self.code.script.source.missing_names  # Only the driver has these.
         for name in names:
             self._once(self._read, module, name)
 
     def _keep_statements(self, module: str, name: str) -> None:
-        for statement in self.code.bindings(module).get(name, ()):
+        source = self.code.source(module)
+        for statement in source.bindings.get(name, ()) if source else ():
             value = self.code.globals_of(module).get(name)
             is_a_job = isinstance(value, type) and value in self.job_classes
-            if not (is_a_job and isinstance(statement, ast.ClassDef)):
+            if not (is_a_job and is_class_statement(statement)):
                 self._once(self._keep, statement, module)
 
     def _run_import(self, module: str) -> None:
-        source = self.code.source(module)
-        for statement in run_on_import(source.tree) if source else ():
+        if not (source := self.code.source(module)):
+            return
+        for statement in source.statements:
             for part in with_effects(statement, self.code.globals_of(module)):
                 self._once(self._keep, part, module)
-            for imported in self.code.resolved(module, imports_among([statement])):
-                if self.code.source(imported):
-                    self._once(self._use, imported)
+        for imported in source.resolved(module, imports_among(source.statements)):
+            if self.code.source(imported):
+                self._once(self._use, imported)
 
-    def _keep(self, statement: ast.stmt, module: str) -> None:
+    def _keep(self, statement: Statement, module: str) -> None:
         """What a statement reads on import is made anew there, so those values do not count."""
         self.statements[statement] = module
         code = code_of(statement)

@@ -22,7 +22,7 @@ def data_in(packages: Iterable[str]) -> dict[str, dict[bytes, bytes]]:
     """Each package is given as the path of its __init__.py."""
     # A folder without an __init__.py that holds only other packages may hold a whole project.
     folders = sorted(map(os.path.dirname, filter(os.path.isfile, packages)))
-    outermost = [one for one in folders if os.path.dirname(one) not in folders]
+    outermost = [folder for folder in folders if os.path.dirname(folder) not in folders]
     return {folder: files for folder in outermost if (files := _files_in(folder))}
 
 

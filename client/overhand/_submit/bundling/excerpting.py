@@ -27,19 +27,19 @@ def _excerpt_of(code: CodeType, filename: str, qualname: str) -> Excerpt | None:
     """Code objects can be equal although their files and names are not."""
     flags = code.co_flags & __future__.annotations.compiler_flag
 
-    def look() -> Excerpt | None:
-        return _listing("".join(linecache.getlines(filename)), flags).excerpt_of(code)
+    def find() -> Excerpt | None:
+        return _parsed_text("".join(linecache.getlines(filename)), flags).excerpt_of(code)
 
     try:
-        if not (excerpt := look()):
+        if not (excerpt := find()):
             linecache.checkcache(filename)  # The module may have been reloaded.
-            excerpt = look()
+            excerpt = find()
         return excerpt if excerpt and compiled(excerpt) else None
     except (SyntaxError, ValueError):
         return None
 
 
-class _Listing:
+class _ParsedText:
     """The text of a file, or of a notebook's cell."""
 
     def __init__(self, text: str, flags: int) -> None:
@@ -55,16 +55,19 @@ class _Listing:
             waiting += ((child, inner) for child in ast.iter_child_nodes(node))
 
     def excerpt_of(self, code: CodeType) -> Excerpt | None:
-        there = self._definitions[code.co_firstlineno, code.co_name]
+        candidates = self._definitions[code.co_firstlineno, code.co_name]
         if not (is_rewritten(code) and is_untouched(code.co_filename)):
             parent = self._parents.get(code) or self._parents_by_statement.get(code)
             if not parent:
                 return None
-            if len(there) > 1:
-                there = [one for one in there if one[0].col_offset == _columns_in(parent)[code]]
-        if len(there) != 1:
+            if len(candidates) > 1:
+                column = _columns_in(parent)[code]
+                candidates = [
+                    (node, owner) for node, owner in candidates if node.col_offset == column
+                ]
+        if len(candidates) != 1:
             return None
-        node, owner = there[0]
+        node, owner = candidates[0]
         text, line = self._text_of(node)
         names = code.co_name, code.co_qualname, code.co_freevars, owner
         return Excerpt(text, code.co_filename, line, *names, self._flags)
@@ -101,11 +104,11 @@ class _Listing:
         return "\n".join(lines) + ")", line
 
 
-_listing = functools.lru_cache(32)(_Listing)
+_parsed_text = functools.lru_cache(32)(_ParsedText)
 
 
 def _first_line(node: Definition) -> int:
-    return min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 @functools.lru_cache(32)

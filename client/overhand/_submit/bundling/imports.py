@@ -3,17 +3,17 @@
 Every import counts, but for those under the script's guard, which only the client runs.
 """
 
-import ast
 import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
 from overhand_core.origins import STANDARD
+from overhand_core.traversal import reachable
 
 from .pickling import CodePickler
-from .sources import SourceFile, imports_among, locate, modules_behind
-from .statements import run_on_import
+from .source_file import SourceFile, imports_among
+from .sources import locate, modules_behind
 from .user_code import UserCode
 
 _IMPORTS_UNSEEN = re.compile(r"\b(import_module|__import__|entry_points|pickle|joblib)\b")
@@ -59,21 +59,17 @@ class Imports:
     def _following(
         self, starts: set[str], imports_of: Callable[[str, SourceFile], Iterable[str]]
     ) -> set[str]:
-        found, waiting = set[str](), [*starts, *self._for_steps]
-        while waiting:
-            name = self._code.name_of(waiting.pop())
-            if name not in found:
-                found.add(name)
-                waiting.append(name.rpartition(".")[0])
-                if source := self.sources.get(name):
-                    waiting += imports_of(name, source)
-        return found
+        def next_modules(name: str) -> Iterable[str]:
+            imported = imports_of(name, self.sources[name]) if name in self.sources else ()
+            return map(self._code.name_of, (name.rpartition(".")[0], *imported))
+
+        return reachable(map(self._code.name_of, starts | self._for_steps), next_modules)
 
     def _on_import(self, name: str, source: SourceFile) -> Iterable[str]:
-        return source.resolved(name, imports_among(run_on_import(source.tree)))
+        return source.resolved(name, imports_among(source.statements))
 
     def _anywhere_in(self, name: str, source: SourceFile) -> Iterator[str]:
-        yield from source.resolved(name, imports_among(_all_within(run_on_import(source.tree))))
+        yield from source.resolved(name, source.unguarded_imports)
         if not self._code.is_script(name):
             yield from modules_behind(self._code.globals_of(name))
 
@@ -85,14 +81,3 @@ def file_of(module: str) -> str | None:
         return None
     file = locate(module)[0]
     return file if isinstance(file, str) else None
-
-
-def _all_within(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
-    waiting: list[ast.AST] = list(statements)
-    while waiting:
-        node = waiting.pop()
-        yield node
-        if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
-            waiting += node.orelse
-        else:
-            waiting += ast.iter_child_nodes(node)

@@ -147,7 +147,8 @@ class CodePickler:
         """cloudpickle would give each closure its own copy of a variable that they share."""
         make, (*arguments, closure), state, *rest = reduced
         if cells := function.__closure__:
-            closure = tuple(self._cells.setdefault(id(one), (one, CellType()))[1] for one in cells)
+            pairs = (self._cells.setdefault(id(cell), (cell, CellType())) for cell in cells)
+            closure = tuple(stand_in for _, stand_in in pairs)
         if excerpt_of(function.__code__):  # Its source has no use for what pytest has added.
             for name in ("@pytest_ar", "@py_builtins"):
                 state[1]["__globals__"].pop(name, None)

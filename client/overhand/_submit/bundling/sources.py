@@ -1,14 +1,10 @@
-"""The user's own modules: where they are, and what they import."""
+"""The user's own modules: where they are, and whether their files have been edited since."""
 
-import ast
 import functools
 import importlib.machinery
 import importlib.util
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,74 +15,9 @@ from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.names import code_objects
 from overhand_core.origins import OUR_PACKAGES, STANDARD, is_local
 
-_READS_FILES = re.compile(r"\b(__file__|__path__|resources|pkgutil|pkg_resources)\b")
-_last_sent: dict[str, "SourceFile"] = {}  # by file name
+from .source_file import SourceFile, parsed, read_source
 
-
-@dataclass(frozen=True)
-class SourceFile:
-    filename: str
-    text: str
-    tree: ast.Module
-    functions: tuple[CodeType, ...]
-
-    @property
-    def is_package(self) -> bool:
-        return os.path.basename(self.filename) == "__init__.py"
-
-    @functools.cached_property
-    def reads_files(self) -> bool:
-        return bool(_READS_FILES.search(self.text))
-
-    def imports(self, name: str) -> Iterator[str]:
-        """What the module called `name` may import, even inside a function."""
-        return self.resolved(name, _imports(self.tree))
-
-    def resolved(self, name: str, imports: Iterable[str]) -> Iterator[str]:
-        package = name if self.is_package else name.rpartition(".")[0]
-        for imported in imports:
-            try:
-                yield importlib.util.resolve_name(imported, package)
-            except ImportError:
-                continue
-
-
-@functools.lru_cache(512)
-def _imports(tree: ast.Module) -> list[str]:
-    return imports_among(ast.walk(tree))
-
-
-def imports_among(nodes: Iterable[ast.AST]) -> list[str]:
-    names = []
-    for node in nodes:
-        match node:
-            case ast.Import():
-                names += [alias.name for alias in node.names]
-            case ast.ImportFrom(module=module, level=level):
-                base = "." * level + (module or "")
-                separator = "." if module else ""
-                names += [base, *(base + separator + alias.name for alias in node.names)]
-            case ast.Call(
-                func=ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
-                args=[ast.Constant(str(name)), *_],
-            ):
-                names.append(name)
-    return names
-
-
-def read_source(filename: str) -> SourceFile | None:
-    try:
-        return _parse(filename, Path(filename).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return None
-
-
-@functools.lru_cache(512)
-def _parse(filename: str, data: bytes) -> SourceFile:
-    text = importlib.util.decode_source(data)
-    tree = ast.parse(text, filename)
-    code = compile(tree, filename, "exec", dont_inherit=True)
-    return SourceFile(filename, text, tree, tuple(code_objects(code)))
+_last_sent: dict[str, SourceFile] = {}  # by file name
 
 
 def is_untouched(filename: str) -> bool:
@@ -109,11 +40,11 @@ def was_edited(module: ModuleType, source: SourceFile) -> bool:
     if not source.text or is_untouched(source.filename):
         return False
     values = list(vars(module).values())
-    values += [member for v in values if isinstance(v, type) for member in vars(v).values()]
+    values += [member for cls in values if isinstance(cls, type) for member in vars(cls).values()]
     values += [value.__wrapped__ for value in values if isinstance(value, CACHED_FUNCTION)]
-    functions = [value for value in values if isinstance(value, FunctionType)]
-    functions += (vars(one)["__wrapped__"] for one in functions[:] if "__wrapped__" in vars(one))
-    codes = (one.__code__ for one in functions if isinstance(one, FunctionType))
+    functions: list[Any] = [value for value in values if isinstance(value, FunctionType)]
+    functions += [vars(function).get("__wrapped__") for function in functions]
+    codes = (function.__code__ for function in functions if isinstance(function, FunctionType))
     others = {code for code in codes if code.co_filename == source.filename} - {*source.functions}
     return not all(map(is_rewritten, others))
 
@@ -154,7 +85,7 @@ def find_local(name: str) -> SourceFile | None:
         is_source = filename.endswith(".py") and is_local(filename) and not _is_compiled(top)
         return read_source(filename) if is_source else None
     if folders and all(map(is_local, folders)):  # a package without __init__.py
-        return _parse(os.path.join(folders[0], "__init__.py"), b"")
+        return parsed(os.path.join(folders[0], "__init__.py"), b"")
     return None
 
 

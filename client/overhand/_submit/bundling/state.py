@@ -5,10 +5,8 @@ each variable is either sent, or else described, so that the worker can tell whe
 made the same thing.
 """
 
-import ast
 import contextlib
 import enum
-import functools
 import io
 import linecache
 import pickle
@@ -27,7 +25,8 @@ from overhand_core.steps.base import Step
 from .closure import Closure, Place
 from .pickling import CodePickler
 from .refusals import cannot_travel
-from .sources import SourceFile, is_local_module
+from .source_file import SourceFile
+from .sources import is_local_module
 from .user_code import UserCode
 
 SCALARS = (type(None), int, float, str, bytes)
@@ -63,7 +62,7 @@ class ProgramState:
     """Chooses what to send of each module. The closure of the steps says how much each matters:
 
     - What the steps spell directly is sent, or else compared with what importing makes.
-    - What they may reach in some other way is sent if it can be.
+    - So is what they may reach in some other way, but a difference matters only once it is used.
     - What only other functions name is sent too if it is small, in case a library calls those.
     """
 
@@ -79,6 +78,7 @@ class ProgramState:
         self.unsent: list[Unsent] = []
 
     def variables_of(self, modules: Mapping[str, SourceFile]) -> list[Variable]:
+        self._modules = modules
         self._closure.widen(modules)
         functions = (code for source in modules.values() for code in source.functions)
         named = {name for code in functions for name in code.co_names}
@@ -93,36 +93,35 @@ class ProgramState:
 
     def _may_be_read(self, module: str, key: str, named: set[str]) -> bool:
         if self._is_late(module, key):
-            source = self._code.source(module)
-            naming = (code for code in source.functions if key in code.co_names) if source else ()
+            naming = (code for code in self._modules[module].functions if key in code.co_names)
             return any(key in names_in(code).globals for code in naming)
         return key in named and not key.startswith("__")
 
     def _is_late(self, module: str, key: str) -> bool:
-        script = self._code.script
-        return bool(script and module == script.name and key in script.late_names)
+        return self._code.is_script(module) and key in self._modules[module].late_names
 
     def _add_global(self, module: str, key: str, named: set[str]) -> None:
-        value, source = self._code.globals_of(module)[key], self._code.source(module)
+        value, source = self._code.globals_of(module)[key], self._modules[module]
         is_direct, is_late = (module, key) in self._direct, self._is_late(module, key)
         variables = [Variable(module, "", key, value)]
-        assert source
         if not is_late and _is_defined_here(key, value, self._code.globals_of(module)):
             attributes = None if self._closure.is_open else named | self._closure.names.attributes
             variables = list(_parts_of(module, key, value, attributes))
             if is_direct:
                 reason = "the program has wrapped or replaced it"
-                self.unsent.append(Unsent(module, "", key, outermost_code(value), reason, True))
+                digest = outermost_code(value)
+                self.unsent.append(Unsent(module, "", key, digest, reason, is_definition=True))
         elif not is_late and _is_a_librarys(key, value, source):
             return
-        room = _ROOM if (module, key) in self._closure.globals else _SMALL
+        is_reached = (module, key) in self._closure.globals
+        room = _ROOM if is_reached else _SMALL
         for variable in variables:
             try:
                 self._measure(variable.value, room, may_need_same_python=is_late)
                 self._variables[module].append(variable)
             except Exception as error:
-                if is_direct:
-                    self._leave_behind(variable, f"pickling it fails ({error})")
+                if is_reached:
+                    self._leave_behind(variable, f"pickling it fails ({error})", is_direct)
 
     def _measure(self, value: object, room: int, may_need_same_python: bool) -> None:
         if id(value) in self._sizes or type(value) in (type(None), bool, int, float):
@@ -135,13 +134,16 @@ class ProgramState:
         self._sizes[id(value)] = counting.size
         self._size += counting.size
 
-    def _leave_behind(self, variable: Variable, reason: str) -> None:
-        script = self._code.script
-        if script and variable.module == script.name and variable.name in script.missing_names:
-            name = variable.name
-            steps = (step for step in self._steps if self._is_read_by(step, (script.name, name)))
-            raise cannot_travel(next(steps, self._steps[0]), f"the variable {name}", variable.value)
-        self.unsent.append(Unsent(*variable[:3], digest_of_value(variable.value), reason))
+    def _leave_behind(self, variable: Variable, reason: str, is_direct: bool) -> None:
+        module, owner, name, value = variable
+        is_missing = self._code.is_script(module) and name in self._modules[module].missing_names
+        if not is_missing:
+            digest = digest_of_value(value)
+            self.unsent.append(Unsent(module, owner, name, digest, reason, is_direct))
+        elif is_direct:
+            steps = (step for step in self._steps if self._is_read_by(step, (module, name)))
+            culprit = next(steps, self._steps[0])
+            raise cannot_travel(culprit, f"the variable {name}", value) from None
 
     def _is_read_by(self, step: Step, place: Place) -> bool:
         closure = Closure(self._code)
@@ -158,7 +160,7 @@ def _is_defined_here(name: str, value: Any, space: dict[str, Any]) -> bool:
 
 def _is_a_librarys(key: str, value: Any, source: SourceFile) -> bool:
     """Whether the name still means what it was imported as. A copy would be cut off from that."""
-    for alias, home, name in _imports_in(source.tree):
+    for home, name, alias in source.imports:
         if alias == key and not name and isinstance(value, ModuleType):
             return True
         space = getattr(sys.modules.get(home), "__dict__", {})
@@ -166,20 +168,6 @@ def _is_a_librarys(key: str, value: Any, source: SourceFile) -> bool:
         if alias in (key, "*") and space.get(key if name == "*" else name, space) is value:
             return not is_local_data
     return False
-
-
-@functools.lru_cache(512)
-def _imports_in(tree: ast.Module) -> list[tuple[str, str, str]]:
-    """For each name that is imported: its alias, the module that it comes from, and its name."""
-    found = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            found += [
-                (alias.asname or alias.name.partition(".")[0], "", "") for alias in node.names
-            ]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            found += [(alias.asname or alias.name, node.module, alias.name) for alias in node.names]
-    return found
 
 
 def _parts_of(

@@ -1,4 +1,4 @@
-"""A module's source as statements, of which some do nothing but give a name a meaning.
+"""Telling which of a module's statements do nothing but give a name a meaning.
 
 Such a statement matters only to code that spells the name. Any other may do anything as the module
 is imported, and so always matters.
@@ -6,47 +6,17 @@ is imported, and so always matters.
 
 import ast
 import builtins
-import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import CodeType, ModuleType
-from typing import Any, TypeGuard
+from typing import Any
 
 from overhand_core.origins import STANDARD
 
+from .source_file import is_remark
 from .sources import is_package
 
-_GUARDS = {"__name__ == '__main__'", "'__main__' == __name__"}
 _DOING = (ast.Call, ast.NamedExpr, ast.Await, ast.comprehension)
-
-
-def is_guard(node: ast.stmt) -> TypeGuard[ast.If]:
-    return isinstance(node, ast.If) and ast.unparse(node.test) in _GUARDS
-
-
-def is_remark(node: object) -> bool:
-    """A docstring, or another statement that does nothing."""
-    is_constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_constant or isinstance(node, ast.Pass)
-
-
-@functools.lru_cache(512)
-def run_on_import(tree: ast.Module) -> list[ast.stmt]:
-    """The top-level statements, less those under the guard. Each import has just one name."""
-    statements: list[ast.stmt] = []
-    for node in tree.body:
-        if is_guard(node):
-            statements += node.orelse
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                single = copy.copy(node)
-                single.names = [alias]
-                # Fingerprints put statements in order by their places, so no two may share one.
-                single.lineno, single.col_offset = alias.lineno, alias.col_offset
-                statements.append(single)
-        elif not is_remark(node):
-            statements.append(node)
-    return statements
 
 
 @functools.lru_cache(8192)
@@ -54,17 +24,8 @@ def code_of(statement: ast.stmt) -> CodeType:
     return compile(ast.Module([statement], []), "", "exec", dont_inherit=True)
 
 
-def names_bound(node: ast.AST) -> Iterator[str]:
-    match node:
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            yield node.name
-        case ast.Name(ctx=ast.Store()):
-            yield node.id
-        case ast.alias():
-            yield node.asname or node.name.partition(".")[0]
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from names_bound(child)
+def is_class_statement(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.ClassDef)
 
 
 def with_effects(node: ast.stmt, space: Mapping[str, Any]) -> list[ast.stmt]:

@@ -1,25 +1,23 @@
 """The user's own modules and definitions, as one submission finds them."""
 
-import ast
 import contextlib
 import functools
 import pickle
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
+from overhand_core.code.opaque_state import reduced
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.code.value_digests import Nowhere
+from overhand_core.traversal import reachable
 
 from .refusals import is_the_clients_own
 from .script import Script, running_script
-from .sources import SourceFile, as_imported, find_local, modules_behind
-from .statements import names_bound, run_on_import
+from .source_file import SourceFile
+from .sources import as_imported, find_local, modules_behind
 
 _DEFINITIONS = (type, FunctionType, BuiltinFunctionType, ModuleType)
 
@@ -34,7 +32,6 @@ class UserCode:
         self.edited: set[str] = set()  # whose files no longer have the code that was imported
         self.source: Callable[[str], SourceFile | None] = functools.cache(self._source)
         self._imports_of = functools.cache(self._find_imports)
-        self.bindings = functools.cache(self._bindings)
         self._definitions: dict[int, tuple[object, list[Any]]] = {}
 
     @functools.cached_property
@@ -71,36 +68,16 @@ class UserCode:
             self.edited.add(name)
         return imported or found
 
-    def _bindings(self, name: str) -> dict[str, list[ast.stmt]]:
-        """For each of a module's globals, the statements that bind it on import."""
-        bindings = defaultdict(list)
-        source = self.source(name)
-        for statement in run_on_import(source.tree) if source else ():
-            for bound in names_bound(statement):
-                bindings[bound].append(statement)
-        return bindings
-
-    def resolved(self, name: str, imports: Iterable[str]) -> Iterable[str]:
-        """The full names of what that module imports."""
-        source = self.source(name)
-        return source.resolved(name, imports) if source else imports
-
     def with_imports(self, names: Iterable[str]) -> set[str]:
         """These modules, and all that the user's own among them may import, anywhere in them."""
-        found, waiting = set[str](), list(names)
-        while waiting:
-            name = self.name_of(waiting.pop())
-            if name in found:
-                continue
-            found.add(name)
-            waiting += self._imports_of(name)
-        return found
+        return reachable(map(self.name_of, names), self._imports_of)
 
     def _find_imports(self, name: str) -> list[str]:
         if not (source := self.source(name)):
             return []
         parent = name.rpartition(".")[0]
-        return [parent, *source.imports(name), *modules_behind(self.globals_of(name))]
+        spelled = source.resolved(name, source.imports)
+        return list(map(self.name_of, (parent, *spelled, *modules_behind(self.globals_of(name)))))
 
     def sources_of(self, names: Iterable[str]) -> dict[str, SourceFile]:
         """Of those that are the user's own."""
@@ -118,7 +95,10 @@ class UserCode:
 
 
 class _DefinitionFinder(pickle.Pickler):
-    """Pickle goes through large tables far quicker than a walk in Python could."""
+    """Pickle goes through large tables far quicker than a walk in Python could.
+
+    The pickle is never loaded, so `str` stands in for whatever would make each object.
+    """
 
     found: list[Any]
 
@@ -132,11 +112,6 @@ class _DefinitionFinder(pickle.Pickler):
             return str, (obj.__wrapped__,)
         if is_the_clients_own(obj):
             return str, ()
-        try:
-            reduce = cloudpickle.Pickler.dispatch_table.get(type(obj))
-            reduced = reduce(obj) if reduce else obj.__reduce_ex__(5)
-        except Exception:
-            reduced = ""
-        if isinstance(reduced, str):
+        if not (parts := reduced(obj)) or isinstance(parts, str):
             return str, (type(obj), getattr(obj, "__dict__", None))
-        return str, (type(obj), reduced[:2]), *reduced[2:5]
+        return str, (type(obj), parts[:2]), *parts[2:5]

@@ -101,7 +101,7 @@ def _check_shape(job: Job) -> None:
             )
     if inspect.isgeneratorfunction(job.setup):
         raise UsageError("setup cannot yield. Make such pairs in finish_map or finish_reduce.")
-    check_spelling(job, list(SETTINGS))
+    check_spelling(job)
 
 
 def _with_own_attributes(job: Job, overrides: Mapping[str, Any]) -> Job:

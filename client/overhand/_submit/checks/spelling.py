@@ -1,7 +1,7 @@
 """Refusing a near miss of a setting or hook, which would otherwise be quietly ignored."""
 
 import difflib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 
 from overhand._submit.bundling.closure import Closure
 from overhand._submit.bundling.sources import is_local_module
@@ -9,6 +9,7 @@ from overhand._submit.bundling.user_code import UserCode
 from overhand_core.api.job import HOOKS, Job
 from overhand_core.code.bundle import homes_of
 from overhand_core.errors import UsageError
+from overhand_core.settings import SETTINGS
 
 # What other frameworks call them, in lower case and without underscores.
 _OTHER_NAMES = {
@@ -32,7 +33,7 @@ _OTHER_NAMES = {
 }
 
 
-def check_spelling(job: Job, settings: Sequence[str]) -> None:
+def check_spelling(job: Job) -> None:
     homes = homes_of(job)
     classes = [cls for cls in type(job).__mro__ if cls.__module__ in homes]
     if not any(is_local_module(cls.__module__) for cls in classes):
@@ -40,10 +41,10 @@ def check_spelling(job: Job, settings: Sequence[str]) -> None:
     given = {name: value for cls in reversed(classes) for name, value in vars(cls).items()}
     given |= vars(job)
     for name, value in given.items():
-        if name.startswith("_") or name in HOOKS or name in settings:
+        if name.startswith("_") or name in HOOKS or name in SETTINGS:
             continue
         is_method = callable(value) or isinstance(value, staticmethod | classmethod)
-        meant = _near(name, HOOKS if is_method else settings)
+        meant = _near(name, HOOKS if is_method else SETTINGS)
         if meant and given.keys().isdisjoint(meant) and name not in _names_read(job, given):
             what, kind = ("a method", "hook") if is_method else ("an attribute", "setting")
             raise UsageError(
@@ -52,14 +53,15 @@ def check_spelling(job: Job, settings: Sequence[str]) -> None:
             )
 
 
-def _near(name: str, rights: Iterable[str]) -> list[str]:
+def _near(name: str, known_names: Collection[str]) -> list[str]:
+    """Those that the user may have meant by `name`."""
     plain = name.replace("_", "").lower()
-    plains = {right.replace("_", ""): right for right in rights}
-    if known := [one for one in plains.values() if plain in _OTHER_NAMES.get(one, "").split()]:
-        return known
-    alike = [one for one in plains if one[0] == plain[0] and abs(len(one) - len(plain)) <= 2]
-    jumbled = [one for one in alike if sorted(one) == sorted(plain)]
-    return [plains[one] for one in jumbled or difflib.get_close_matches(plain, alike, 1, 0.82)]
+    if synonyms := [known for known in known_names if plain in _OTHER_NAMES.get(known, "").split()]:
+        return synonyms
+    by_plain = {known.replace("_", ""): known for known in known_names}
+    alike = [word for word in by_plain if word[0] == plain[0] and abs(len(word) - len(plain)) <= 2]
+    jumbled = [word for word in alike if sorted(word) == sorted(plain)]
+    return [by_plain[word] for word in jumbled or difflib.get_close_matches(plain, alike, 1, 0.82)]
 
 
 def _names_read(job: Job, members: Collection[str]) -> set[str]:

@@ -23,6 +23,7 @@ from overhand_core.plan.graph import (
     ToParts,
     ToSample,
 )
+from overhand_core.plan.planner import ONE_TASK
 from overhand_core.settings import checked
 from overhand_core.steps.base import Seeds, Step
 from overhand_core.steps.items import KeepMarked
@@ -139,9 +140,12 @@ class GraphBuilder:
         and then draws the same numbers whatever comes after it.
         """
         steps = (self.steps[number].code for branch in branches for number in branch.stage.steps)
-        if any(step.holds_generator and not step.is_concurrent for step in steps):
-            return self.kept(branches, call)
-        return branches
+        if not any(step.holds_generator and not step.is_concurrent for step in steps):
+            return branches
+        (branch,) = self.kept(branches, call)
+        if branch.stage.split_size:  # It has cut the input already: go on with a task for each.
+            branch = branch.where(split_size=ONE_TASK, packs_files=False)
+        return [branch]
 
     def can_be_sampled(self, branches: Branches) -> bool:
         stage = branches[0].stage

@@ -43,20 +43,22 @@ def _would_notice(earlier: Sequence[Step], later: Step) -> bool:
     if "counters" in second.names:
         return True
     ours, theirs = first.objects(), second.objects()
-    functions = [one for one in (ours | theirs).values() if isinstance(one, FunctionType)]
+    functions = [obj for obj in (ours | theirs).values() if isinstance(obj, FunctionType)]
     shared = [ours[key] for key in ours.keys() & theirs.keys()]
-    owners = [one for one in shared if isinstance(one, type | FunctionType)]
+    owners = [obj for obj in shared if isinstance(obj, type | FunctionType)]
     harmless = {id(vars(owner)) for owner in owners if isinstance(owner, FunctionType)}
     harmless |= _settings_of(later.job).objects().keys()
     harmless |= {id(cell) for function in functions for cell in _class_cells(function)}
-    if any(id(one) not in harmless and not isinstance(one, _HOLDERS) for one in shared):
+    if any(id(obj) not in harmless and not isinstance(obj, _HOLDERS) for obj in shared):
         return True
     # What is left is a variable that holds a constant, and is given another.
     named_by_both = first.names & second.names
     spaces = [*map(vars, owners), *(function.__globals__ for function in functions)]
     codes = (function.__code__ for function in functions)
     for names in (names_in(code) for code in codes if not is_generated(code)):
-        attributes = (name for name in names.assigned_attributes if any(name in s for s in spaces))
+        attributes = (
+            name for name in names.assigned_attributes if any(name in space for space in spaces)
+        )
         if not named_by_both.isdisjoint((*names.assigned_globals, *attributes)):
             return True
     return False

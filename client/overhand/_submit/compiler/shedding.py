@@ -1,6 +1,6 @@
 """Which stages' tasks may shed work: those where nothing that a program relies on could tell.
 
-This goes by the graph. What shows only as a task runs is for `task.carried_state`.
+This goes by the graph. What shows only as a task runs is for `task.state`.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from overhand_core.plan.graph import (
     Placement,
     Stage,
     ToBuckets,
-    reachable,
 )
 from overhand_core.steps.base import Step
+from overhand_core.traversal import reachable
 
 
 def with_shedding(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage, ...]:
@@ -25,7 +25,7 @@ def with_shedding(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage
     def leading_to(numbers: set[int]) -> set[int]:
         return reachable(numbers, links.parents.__getitem__)
 
-    whole = {n for n, stage in enumerate(stages) if _minds_its_tasks(stage, stages, steps)}
+    whole = {n for n, stage in enumerate(stages) if _needs_whole_tasks(stage, stages, steps)}
     # With `reducers` set the output's bytes are promised, so nothing on the way to it may be placed
     # by measurements, which depend on where tasks end.
     exact = leading_to({n for n, stage in enumerate(stages) if _sets_reducers(stage)})
@@ -35,13 +35,13 @@ def with_shedding(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage
             tables = (*stage.tables, *stage.too_large)
             measured.update(source.stage for table in tables for source in table.sources)
         reads_parts = any(isinstance(source, PartsOf) for source in stage.inputs)
-        if reads_parts and _minds_its_splits(stage, steps, number in exact):
+        if reads_parts and _needs_fixed_splits(stage, steps, number in exact):
             measured.update(links.parents[number])
     whole |= leading_to(measured)
-    return tuple(replace(one, may_shed=n not in whole) for n, one in enumerate(stages))
+    return tuple(replace(stage, may_shed=n not in whole) for n, stage in enumerate(stages))
 
 
-def _minds_its_tasks(stage: Stage, stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
+def _needs_whole_tasks(stage: Stage, stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
     own = [steps[number] for number in stage.steps]
     if stage.phase is Phase.MAP:
         is_fixed, mapping = bool(stage.split_size) or not stage.packs_files, own
@@ -62,7 +62,7 @@ def _minds_its_tasks(stage: Stage, stages: Sequence[Stage], steps: Sequence[Step
     )
 
 
-def _minds_its_splits(stage: Stage, steps: Sequence[Step], is_exact: bool) -> bool:
+def _needs_fixed_splits(stage: Stage, steps: Sequence[Step], is_exact: bool) -> bool:
     """Of a stage that reads part files. Its splits follow from where the tasks before it ended."""
     if stage.phase is Phase.CONFORM:
         return False
@@ -78,4 +78,6 @@ def _sets_reducers(stage: Stage) -> bool:
 
 def _is_measured(stage: Stage) -> bool:
     by_loads = (Placement.BALANCED, Placement.FOLDED)
-    return any(isinstance(one, ToBuckets) and one.placement in by_loads for one in stage.outputs)
+    return any(
+        isinstance(target, ToBuckets) and target.placement in by_loads for target in stage.outputs
+    )

@@ -14,8 +14,8 @@ import xxhash
 
 from overhand._submit.bundling.closure import Closure, is_users_class, is_users_function, members_of
 from overhand._submit.bundling.excerpting import excerpt_of
+from overhand._submit.bundling.source_file import is_remark
 from overhand._submit.bundling.sources import is_package
-from overhand._submit.bundling.statements import is_remark
 from overhand_core.code.value_digests import ValueDigest
 from overhand_core.names import names_in
 
@@ -66,6 +66,8 @@ def _values_in(closure: Closure) -> Iterator[tuple[str, object, object]]:
     code = closure.code
     for module, name in sorted(closure.globals):
         value = code.globals_of(module)[name]
+        if isinstance(value, type) and value in closure.job_classes and value.__name__ == name:
+            continue  # Its members count one by one, so that a subclass can take its place.
         if inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value):
             yield code.title(module) or f"the definition of {name}", (module, name), value
         else:

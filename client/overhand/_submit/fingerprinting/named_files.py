@@ -58,8 +58,10 @@ def paths_among(
     absent = (name for name in names - present if os.path.realpath(name) not in outputs)
     missing = sorted(filter(_LIKE_A_PATH.fullmatch, absent))[:_MOST_MISSING]
     changing = {*outputs, *(os.path.dirname(file.path) for file in listing.files)}
-    wide = {str(one) for path in changing for one in (Path(path), *Path(path).parents)}
-    narrow = (one for one in present if os.path.isfile(one) or os.path.realpath(one) not in wide)
+    wide = {str(folder) for path in changing for folder in (Path(path), *Path(path).parents)}
+    narrow = (
+        path for path in present if os.path.isfile(path) or os.path.realpath(path) not in wide
+    )
     return (*sorted(narrow), *missing)
 
 
@@ -69,7 +71,7 @@ def matches_among(
     """The files that fit a glob, or a name that is put together, as f"rates_{year}.csv" is."""
     patterns = {pattern for text in texts for pattern in _patterns_in(text)}
     places = ("", *map(glob.escape, folders))
-    found = (glob.glob(os.path.join(place, one)) for place in places for one in patterns)
+    found = (glob.glob(os.path.join(place, pattern)) for place in places for pattern in patterns)
     matches = {os.path.realpath(path) for paths in found for path in paths if os.path.isfile(path)}
     if matches:
         matches -= {file.path for file in listing.files}
@@ -90,7 +92,8 @@ def _patterns_in(text: str) -> Iterator[str]:
 
 def _names_in(text: str) -> Iterator[str]:
     """The text itself, and the paths in it if it is a query or a command."""
-    for part in (text, *(one for one in _PART_OF_TEXT.findall(text) if "." in one or "/" in one)):
+    paths = (word for word in _PART_OF_TEXT.findall(text) if "." in word or "/" in word)
+    for part in (text, *paths):
         name = _VARYING_PART.sub("", part.removeprefix("file://")) if part != text else part
         if name and name.isprintable() and len(name) < 1000 and "://" not in name:
             yield os.path.expanduser(name)

@@ -116,9 +116,9 @@ def _described(thing: Any, depth: int = 0) -> object:
     if depth == _DEEPEST:
         return ""
     if isinstance(thing, list | tuple):
-        return [_described(one, depth + 1) for one in thing]
+        return [_described(part, depth + 1) for part in thing]
     if isinstance(thing, set | frozenset):
-        return sorted(str(_described(one, depth + 1)) for one in thing)
+        return sorted(str(_described(part, depth + 1)) for part in thing)
     if isinstance(thing, dict):
         return _described([item for item in thing.items() if item[0] not in _NO_MATTER], depth)
     if _is_ours(kind) or isinstance(thing, Format):

@@ -22,10 +22,11 @@ from overhand._submit.inputs import Listing
 from overhand._submit.prepared import PreparedStep
 from overhand_core import VERSION
 from overhand_core.api.aggregates import Merged
-from overhand_core.code.decimal_context import DecimalContext
+from overhand_core.code.process_settings import DecimalContext
 from overhand_core.origins import is_local
 from overhand_core.packages.environment import metadata_in, normal
-from overhand_core.plan.graph import Links, Phase, Stage, ToParts, reachable
+from overhand_core.plan.graph import Links, Phase, Stage, ToParts
+from overhand_core.traversal import reachable
 
 from . import named_files
 from .code_digests import Digests, digest
@@ -45,7 +46,9 @@ def with_fingerprints(
     """`outputs` are the client's paths."""
     links, digests, definitions = Links(tuple(stages)), Digests(), listing.definitions()
     side_files = {
-        path: named_files.digest_of_path(path) for one in steps for path in one.side_files.values()
+        path: named_files.digest_of_path(path)
+        for step in steps
+        for path in step.side_files.values()
     }
     # A task's process loads every step, and importing a module may change anything.
     everything = Closure(code)
@@ -59,6 +62,8 @@ def with_fingerprints(
         closure.add_definitions(definitions)
         for earlier in sorted(reachable([number], links.parents.__getitem__)):
             _add_stage(closure, values, stages[earlier], steps)
+        digests.of_closure(closure, values)
+        direct_texts = digests.texts
         closure.is_open |= packages_import
         closure.widen(imported)
         fingerprint = digests.of_closure(closure, values)
@@ -76,8 +81,13 @@ def with_fingerprints(
             matches = named_files.matches_among(digests.texts, folders, listing, outputs)
             facts["the list of files that fit a name in its code"] = matches
             # The current folder is never watched whole. It tells the task that there is such code.
-            paths += os.curdir, *named_files.paths_among(digests.texts, folders, listing, outputs)
-            paths += matches
+            paths += os.curdir, *matches
+            named = named_files.paths_among(digests.texts, folders, listing, outputs)
+            direct = named_files.paths_among(direct_texts, folders, listing, outputs)
+            # A folder that is named only as a module is imported is most likely the driver's.
+            paths += (
+                path for path in named if closure.is_open or path in direct or not os.path.isdir(path)
+            )
         fingerprint |= {title: digest(fact) for title, fact in facts.items()}
         return replace(stage, fingerprint=fingerprint, paths=tuple(paths))
 
@@ -130,7 +140,9 @@ def _surroundings(closure: Closure) -> dict[str, object]:
     if folders := named_files.folders_of(closure):
         sources = filter(None, map(closure.code.source, closure.modules))
         facts["the program's folder"] = sorted(folders)
-        facts["a package's data"] = data_in(one.filename for one in sources if one.is_package)
+        facts["a package's data"] = data_in(
+            source.filename for source in sources if source.is_package
+        )
     return facts
 
 
