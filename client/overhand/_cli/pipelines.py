@@ -4,7 +4,6 @@ import ast
 import dataclasses
 import inspect
 import os
-import re
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import Any
 import overhand
 from overhand._dataset import actions
 from overhand._dataset.dataset import Dataset
-from overhand._submit.bundling.source_file import read_source
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import parents_first
 from overhand._submit.submission import Submission

@@ -10,7 +10,7 @@ from pathlib import Path
 from overhand._submit.bundling.imports import Imports, file_of
 from overhand._submit.bundling.source_file import read_source
 from overhand._submit.bundling.sources import locate, modules_behind
-from overhand_core.packages.environment import Environment, home, normal
+from overhand_core.packages.environment import Environment, home
 
 from .archives import Archive
 from .installed import Catalogue, Distribution, Origin, applies

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
 
-from overhand_core.inspection import code_objects
+from overhand_core.names import code_objects
 
 Statement = ast.stmt
 

@@ -86,7 +86,9 @@ def with_fingerprints(
             direct = named_files.paths_among(direct_texts, folders, listing, outputs)
             # A folder that is named only as a module is imported is most likely the driver's.
             paths += (
-                path for path in named if closure.is_open or path in direct or not os.path.isdir(path)
+                path
+                for path in named
+                if closure.is_open or path in direct or not os.path.isdir(path)
             )
         fingerprint |= {title: digest(fact) for title, fact in facts.items()}
         return replace(stage, fingerprint=fingerprint, paths=tuple(paths))
