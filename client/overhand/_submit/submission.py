@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import secrets
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import Job
+from overhand_core.audit import SUBMITTING
 from overhand_core.code.bundle import Bundle, refuse_while_importing
 from overhand_core.code.lasting import manager_in
 from overhand_core.code.process_settings import ProcessSettings
@@ -58,6 +60,7 @@ class Submission:
 
     @staticmethod
     def of(builder: GraphBuilder, name: str, output: Output, *others: Output) -> "Submission":
+        sys.audit(SUBMITTING)
         graph = tuple(builder.stages), tuple(builder.published)
         return Submission(
             secrets.token_hex(6), name, builder.steps, builder.input, output, *graph, others

@@ -46,23 +46,16 @@ class TaskInfo:
     was_read = False  # whether the job has asked for something that depends on the task's place
 
 
-class _Noted:
-    """A field of a `TaskInfo` that notes when it is read."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, task: TaskInfo, owner: type) -> Any:
-        type(task).was_read = True
-        return vars(task)[self._name]
-
-    def __set__(self, task: TaskInfo, value: Any) -> None:
-        vars(task)[self._name] = value
-
-
 def noting_reads(fields: Iterable[str]) -> type[TaskInfo]:
     """A class for one task. The note is kept on the class, where it is no state of the job's."""
-    return type(TaskInfo.__name__, (TaskInfo,), {name: _Noted() for name in fields})
+    noted = {*fields, "__dict__"}
+
+    def get(task: TaskInfo, name: str) -> Any:
+        if name in noted:
+            type(task).was_read = True
+        return object.__getattribute__(task, name)
+
+    return type(TaskInfo.__name__, (TaskInfo,), {"__getattribute__": get})
 
 
 @dataclasses.dataclass

@@ -3,14 +3,12 @@
 import contextlib
 import os
 import socket
-import sys
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from overhand._submit.inputs import Listing
-from overhand_core.audit import SUBMITTING
 from overhand_core.digests import digest_of, digest_of_file
 from overhand_core.files import filesystem
 from overhand_core.files.descriptions import InputFile
@@ -22,7 +20,6 @@ _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
 
 def identified(listing: Listing, is_for_reuse: bool) -> list[InputFile]:
     """Call this before anything is read or sent. For reuse, it waits for new files to settle."""
-    sys.audit(SUBMITTING)
     digests, host = dict(_digests(listing)), socket.gethostname()
     files, seconds_to_settle = [], 0.0
     for file in listing.files:

@@ -32,7 +32,9 @@ class DependencyTracker:
     """Make one before the job's code is loaded. It tracks every thread, until the process ends."""
 
     def __init__(self, folder: bytes, sites: Sites) -> None:
-        """`folder` is the job's current one, if loading the job will change to it."""
+        """`folder` is the job's current one, if that is not the worker's."""
+        if folder:  # Loading would change to it, but the paths that `begin` takes may be relative.
+            os.chdir(folder)
         self._variables = set(_ALWAYS_READ.split())
         self._packages = ImportedPackages()
         self._files = UsedFiles()
@@ -40,11 +42,7 @@ class DependencyTracker:
         self._files.ignored.update(map(os.fsencode, filter(None, sites)))
         self._own_site = sites.own
         # Nobody would read these whole, or any folder above them.
-        self._broad_folders = {
-            folder or current_folder(),
-            os.fsencode(sys.prefix),
-            os.path.expanduser(b"~"),
-        }
+        self._broad_folders = {current_folder(), os.fsencode(sys.prefix), os.path.expanduser(b"~")}
         self._has_libraries = False  # whether the attempt's code may open files without Python
         self._lock = threading.Lock()
         self._busy_thread = 0  # the one on which the tracker is itself using files
