@@ -4,11 +4,9 @@ import asyncio
 from typing import TypeVar
 
 from overhand_core.plan.graph import KeptWorkConfig
-from overhand_core.plan.results import TaskResult
-from overhand_core.plan.tasks import StageConfig, Task
 from overhand_core.reuse.cache import TaskCache
 from overhand_core.reuse.folders import Drafts
-from overhand_core.reuse.lookup import CacheReader, Miss
+from overhand_core.reuse.lookup import CacheReader
 from overhand_core.reuse.writer import CacheWriter, FinishedTask
 
 T = TypeVar("T")
@@ -21,12 +19,6 @@ class JobKeeping:
         self._writer = CacheWriter(self._cache)
         self._sealing: set[asyncio.Task[None]] = set()
 
-    async def look_up(
-        self, config: StageConfig, task: Task, buckets_path: str
-    ) -> TaskResult | Miss:
-        looking = asyncio.to_thread(self.reader.look_up, config, task, buckets_path)
-        return await _to_its_end(asyncio.create_task(looking))
-
     async def keep(self, finished: FinishedTask) -> None:
         """Wait while entries are written. The next task need not wait while they are synced."""
         if due := self._writer.due_after(finished):
@@ -34,7 +26,7 @@ class JobKeeping:
             sealing = asyncio.create_task(self._seal(writing))
             self._sealing.add(sealing)
             sealing.add_done_callback(self._sealing.remove)
-            await _to_its_end(writing)
+            await to_its_end(writing)
 
     async def _seal(self, writing: asyncio.Task[Drafts]) -> None:
         await asyncio.to_thread(self._cache.seal, await writing)
@@ -45,7 +37,7 @@ class JobKeeping:
             await asyncio.to_thread(self._writer.keep_the_rest, seconds_to_keep)
 
 
-async def _to_its_end(work: asyncio.Task[T]) -> T:
+async def to_its_end(work: asyncio.Task[T]) -> T:
     """Wait even if the attempt is killed, since its files are deleted as soon as it has ended."""
     try:
         return await asyncio.shield(work)

@@ -32,6 +32,7 @@ from overhand_core.shuffle.buckets import LostBucket, Run, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
+from .keeping import to_its_end
 from .packages import Packages
 from .sandbox.forker import Preloads
 from .sandbox.messages import Hold, ProgressUpdate
@@ -41,6 +42,7 @@ from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
 
 _RUNS_WORTH_A_THREAD = 2000
+OnProgress = Callable[[ProgressUpdate | LiveProfile], object]
 
 
 class AttemptRunner:
@@ -69,7 +71,7 @@ class AttemptRunner:
         folder: JobFolder,
         info: StageInfo,
         task: Task,
-        on_progress: Callable[[ProgressUpdate | LiveProfile], object],
+        on_progress: OnProgress,
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         try:
@@ -93,7 +95,7 @@ class AttemptRunner:
         info: StageInfo,
         task: Task,
         sites: Sites,
-        on_progress: Callable[[ProgressUpdate | LiveProfile], object],
+        on_progress: OnProgress,
         on_print: Callable[[Printed], object],
     ) -> TaskResult | Failure:
         attempt, config = task.attempt, info.config
@@ -124,12 +126,13 @@ class AttemptRunner:
                 config, task, scratch, self._slot_memory, side_files, path, runs, seconds, sites
             )
             while True:
-                result = await process.run(bundle, assignment, on_progress, printed)
-                if not process.bad_records:
+                ending = await process.run(bundle, assignment, on_progress, printed)
+                if not ending.bad_records:
                     break
-                assignment = assignment._replace(bad_records=process.bad_records)
+                assignment = assignment._replace(bad_records=ending.bad_records)
                 await self.pool.discard(process)
                 process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
+            result = ending.outcome
             if isinstance(result, Failure):
                 return result
             files = {}
@@ -141,7 +144,7 @@ class AttemptRunner:
             has_succeeded = True
             if folder.keeping:
                 seconds = time.monotonic() - began
-                finished = FinishedTask(config, task, result, seconds, process.dependencies, files)
+                finished = FinishedTask(config, task, result, seconds, ending.dependencies, files)
                 await folder.keeping.keep(finished)
             return result
         except FetchFailed as error:
@@ -219,11 +222,13 @@ class AttemptRunner:
 
 async def _look_up(folder: JobFolder, config: StageConfig, task: Task) -> TaskResult | Miss:
     """Work that is found in the cache needs no process, and none of its input."""
-    if not (folder.keeping and folder.keeping.reader.may_have(config, task)):
+    reader = folder.keeping and folder.keeping.reader
+    if not (reader and reader.may_have(config, task)):
         return Miss(task)
     scratch = folder.lend_folder()
     path = f"{scratch}/buckets"
-    found = await folder.keeping.look_up(config, task, path)
+    looking = asyncio.create_task(asyncio.to_thread(reader.look_up, config, task, path))
+    found = await to_its_end(looking)
     if isinstance(found, TaskResult) and found.map_output:
         folder.keep(task.attempt, path)
     await folder.take_back(scratch)
@@ -232,8 +237,8 @@ async def _look_up(folder: JobFolder, config: StageConfig, task: Task) -> TaskRe
 
 def _narrowed(peer: Location, takes_map: Callable[[int], bool]) -> Location:
     kept = [at for at, index in enumerate(peer.maps) if takes_map(index)]
-    maps, serials = (tuple(column[at] for at in kept) for column in (peer.maps, peer.serials))
-    return replace(peer, maps=maps, serials=serials)
+    maps = tuple(peer.maps[at] for at in kept)
+    return replace(peer, maps=maps, serials=tuple(peer.serials[at] for at in kept))
 
 
 def _with_peer(failure: Failure, info: StageInfo) -> Failure:

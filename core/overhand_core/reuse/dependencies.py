@@ -34,13 +34,13 @@ class FileStamp(Struct, frozen=True, array_like=True):
 class PackageStamp(Struct, frozen=True, array_like=True):
     name: str
     folder: bytes  # that it is installed in
-    files: tuple[bytes, ...]  # those that were imported, within that folder
+    files: list[bytes]  # those that were imported, within that folder
     stamp: str
 
 
 class Dependencies(Struct, frozen=True):
-    files: tuple[FileStamp, ...]
-    packages: tuple[PackageStamp, ...]
+    files: list[FileStamp]
+    packages: list[PackageStamp]
     # These two are only names. `keys.conditions_of` gives their stamps.
     variables: list[str]  # of the environment
     task_facts: list[str]  # see `Attempt.relied_on`

@@ -6,7 +6,6 @@ only while its record is also locked.
 
 import contextlib
 import fcntl
-from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,13 +16,14 @@ from .entries import frame_of, read_frame
 from .folders import STORAGE_ERRORS, Drafts, PrivateFolder
 
 JOBS = "jobs"
+Inputs = list[tuple[str, str]]  # the name and the identity of each
 
 
 class JobRecord(Struct, frozen=True):
     name: str
     started_at: float
     steps: str  # a digest of their outlines and their graph
-    files: tuple[tuple[str, str], ...]  # the name and the identity of each input
+    files: Inputs
     reuse: bool
     resumed: tuple[Resumed, ...]  # the job itself, and then those that it took over
     is_running: bool
@@ -40,12 +40,11 @@ def write_record(folder: PrivateFolder, job: str, record: JobRecord) -> None:
     folder.seal(drafts)
 
 
-@contextlib.contextmanager
-def locking_record(folder: PrivateFolder, job: str) -> Iterator[None]:
-    """Only for a folder on disk. NFS locks a file exclusively only if it is open for writing."""
-    with open(f"{folder.path}/{record_name(job)}", "r+b") as file:
+def lock_record(folder: PrivateFolder, job: str, held: contextlib.ExitStack) -> None:
+    """Until `held` is closed. NFS locks a file exclusively only if it is open for writing."""
+    if not folder.is_remote:
+        file = held.enter_context(open(f"{folder.path}/{record_name(job)}", "r+b"))  # noqa: SIM115
         fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 def read_record(folder: PrivateFolder, job: str) -> JobRecord | None:

@@ -1,7 +1,5 @@
 """What is recorded of a job, and whether a later job may resume it."""
 
-import itertools
-
 from msgspec.structs import replace
 
 from overhand_core.digests import digest_of
@@ -10,9 +8,7 @@ from overhand_core.plan.graph import JobSpec, Phase, Resumed
 
 from .cache import TaskCache
 from .keys import version_of
-from .records import JobRecord, read_record
-
-Inputs = tuple[tuple[str, str], ...]  # the name and the identity of each
+from .records import Inputs, JobRecord, read_record
 
 
 def admitted(cache: TaskCache, spec: JobSpec) -> JobSpec:
@@ -45,7 +41,7 @@ def _versions_of(spec: JobSpec) -> tuple[str, ...]:
 
 
 def _inputs_of(spec: JobSpec) -> Inputs:
-    return tuple((file.name, f"{file.size} {file.identity}") for file in spec.files)
+    return [(file.name, f"{file.size} {file.identity}") for file in spec.files]
 
 
 def _steps_of(spec: JobSpec) -> str:
@@ -66,7 +62,8 @@ def _checked(spec: JobSpec, record: JobRecord | None) -> JobRecord:
         problem = f"this job's steps are not those of {record.name} when it failed"
         if record.reuse != spec.reuse:
             problem += f", perhaps because that had reuse={record.reuse}"
-    elif change := _change_of_input(record.files, _inputs_of(spec)):
+    elif record.files != _inputs_of(spec):
+        change = _change_of_input(record.files, _inputs_of(spec))
         problem = f"its input is no longer the same: {change}"
     else:
         return record
@@ -76,15 +73,9 @@ def _checked(spec: JobSpec, record: JobRecord | None) -> JobRecord:
 
 
 def _change_of_input(then: Inputs, now: Inputs) -> str:
-    for old, new in itertools.zip_longest(then, now, fillvalue=("", "")):
-        if old == new:
-            continue
-        old_name, new_name = old[0], new[0]
-        if old_name == new_name:
-            return f"{new_name} has changed"
-        if old_name and old_name not in dict(now):
-            return f"{old_name} has gone"
-        if new_name and new_name not in dict(then):
-            return f"{new_name} is new"
-        return "its files are in another order"
-    return ""
+    """The inputs are known to differ."""
+    for name, _ in sorted(set(then) ^ set(now)):
+        if name not in dict(now):
+            return f"{name} has gone"
+        return f"{name} has changed" if name in dict(then) else f"{name} is new"
+    return "its files are in another order"

@@ -69,8 +69,7 @@ class KeptWorkManager:
         with contextlib.suppress(*STORAGE_ERRORS):
             record = resuming.record_of(spec, started_at, is_running=True)
             records.write_record(self._cache, spec.id, record)
-            if not self._cache.is_remote:
-                lock.enter_context(records.locking_record(self._cache, spec.id))
+            records.lock_record(self._cache, spec.id, lock)
 
     def _end(self, spec: JobSpec, may_be_resumed: bool) -> None:
         with self._held.pop(spec.id, contextlib.ExitStack()), contextlib.suppress(*STORAGE_ERRORS):

@@ -12,7 +12,6 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,10 @@ from msgspec.structs import replace
 from overhand_core.code.loading import load
 from overhand_core.code.program import Program
 from overhand_core.packages import sites
-from overhand_core.plan.results import Failure, TaskResult
+from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import LiveProfile
 from overhand_core.profile.sampler import Sampler
-from overhand_core.reuse.dependencies import Dependencies
 from overhand_core.reuse.tracking.tracker import DependencyTracker
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.attempt import Attempt, NeedsFreshProcess
@@ -65,8 +63,6 @@ class _AttemptServer:
         self._watch: Watch | None = None
         self._sampler = Sampler()
         self._tracker: DependencyTracker | None = None
-        self._dependencies: Dependencies | None = None  # of the latest attempt
-        self._bad_records: Mapping[int, dict[int, str]] = {}  # for another process to leave out
         self._live_profile_due = math.inf
         self._pid = os.getpid()
         self._is_held = self._may_be_interrupted = False
@@ -79,17 +75,17 @@ class _AttemptServer:
             if isinstance(request, Leave):
                 self._send(Leave(self._leave()))
                 continue
-            outcome = self._run(*request)
+            ending = self._run(*request)
             if os.getpid() != self._pid:
                 return  # A hook forked, and the copy came back here.
             with self._sending:
                 self._live_profile_due = math.inf
                 profile = self._sampler.end()
-            is_fresh = False
-            if isinstance(outcome, TaskResult):
-                outcome = replace(outcome, profile=profile)
-                is_fresh = not outcome.stopped_by and self._make_fresh()
-            self._send(AttemptEnded(outcome, is_fresh, self._dependencies, self._bad_records))
+            result = ending.outcome
+            if isinstance(result, TaskResult):
+                ending.outcome = replace(result, profile=profile)
+                ending.is_fresh = not result.stopped_by and self._make_fresh()
+            self._send(ending)
             gc.collect()  # The attempt's buffers are held in cycles.
 
     def _send(self, message: object) -> None:
@@ -134,12 +130,11 @@ class _AttemptServer:
         if isinstance(message, Leave) and self._may_be_interrupted:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
-    def _run(self, bundle_path: str, assignment: Assignment) -> TaskResult | Failure:
+    def _run(self, bundle_path: str, assignment: Assignment) -> AttemptEnded:
         config = assignment.config
         fetching = assignment.seconds_to_fetch if assignment.runs else 0
         self._sampler.begin(assignment.task.attempt.stage, fetching)
         self._live_profile_due = time.monotonic() + _SECONDS_BETWEEN_LIVE_PROFILES
-        self._dependencies = None
         try:
             attempt = Attempt(assignment, self._prepare(bundle_path, assignment))
             self._sampler.follow(attempt)
@@ -154,14 +149,14 @@ class _AttemptServer:
                 result = attempt.run()
             finally:
                 self._may_be_interrupted = False
-            if self._tracker and config.fingerprint:
-                self._dependencies = self._tracker.dependencies(attempt.relied_on)
-                return replace(result, why_run=self._tracker.doubt)
-            return result
+            if not (self._tracker and config.fingerprint):
+                return AttemptEnded(result)
+            dependencies = self._tracker.dependencies(attempt.relied_on)
+            return AttemptEnded(replace(result, why_run=self._tracker.doubt), dependencies)
         except BaseException as error:
-            if isinstance(error, NeedsFreshProcess):
-                self._bad_records = error.bad_records
-            return failure_of(error, [assignment.scratch, *config.folders])
+            failure = failure_of(error, [assignment.scratch, *config.folders])
+            bad_records = error.bad_records if isinstance(error, NeedsFreshProcess) else None
+            return AttemptEnded(failure, bad_records=bad_records)
 
     def _prepare(self, bundle_path: str, assignment: Assignment) -> Program:
         """The first attempt loads the program, and what that uses is tracked too."""
@@ -181,11 +176,12 @@ class _AttemptServer:
         return self._program
 
     def _live_profile(self) -> LiveProfile | None:
-        if (now := time.monotonic()) < self._live_profile_due:
+        now, watch = time.monotonic(), self._watch
+        if now < self._live_profile_due:
             return None
         self._live_profile_due = now + _SECONDS_BETWEEN_LIVE_PROFILES
         live_profile = LiveProfile(self._sampler.so_far(), self._sampler.stack)
-        if not (watch := self._watch):
+        if not watch:
             return live_profile
         still = now - watch.moved_at
         return replace(live_profile, still_seconds=still, carries_state=watch.carries_state)

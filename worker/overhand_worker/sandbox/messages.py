@@ -3,6 +3,7 @@
 import pickle
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from overhand_core.plan.results import Backlog, Failure, TaskResult
@@ -32,11 +33,13 @@ class Leave(NamedTuple):
     problem: str = ""
 
 
-class AttemptEnded(NamedTuple):
+@dataclass
+class AttemptEnded:
     outcome: TaskResult | Failure
-    is_fresh: bool  # whether the process is fit for another attempt
     dependencies: Dependencies | None = None  # if the attempt may be reused
-    bad_records: Mapping[int, dict[int, str]] = {}  # if a new process should run it without them
+    # By step, the records that a new process should leave out as it runs the task again.
+    bad_records: Mapping[int, dict[int, str]] | None = None
+    is_fresh: bool = False  # whether the process is fit for another attempt
 
 
 def framed(message: object) -> bytes:

@@ -7,14 +7,13 @@ import os
 import pickle
 import signal
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from overhand_core import limits
-from overhand_core.plan.results import Failure, FailureKind, TaskResult
+from overhand_core.plan.results import Failure, FailureKind
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.profile.model import LiveProfile
-from overhand_core.reuse.dependencies import Dependencies
 from overhand_core.task.assignment import Assignment
 
 from . import forkserver
@@ -43,8 +42,6 @@ class TaskProcess:
         self._has_loaded = self._has_assignment = self._is_in_attempt = False
         self._seconds_left = 0.0  # until its attempt times out, unless it makes progress
         self.is_fresh = True  # whether it is fit for another attempt
-        self.dependencies: Dependencies | None = None  # of its latest attempt
-        self.bad_records: Mapping[int, dict[int, str]] = {}  # as in its latest `Ending`
         self.has_entered = False  # whether it may have functions to leave
         self._on_print: Callable[[str, bool], object] = lambda text, is_stderr: None
         self._loop = asyncio.get_running_loop()
@@ -63,7 +60,7 @@ class TaskProcess:
         assignment: Assignment,
         on_progress: Callable[[ProgressUpdate | LiveProfile], object],
         on_print: Callable[[str, bool], object],
-    ) -> TaskResult | Failure:
+    ) -> AttemptEnded:
         timeout = assignment.config.timeout
         patience = self._seconds_left = timeout + _SECONDS_OF_SLACK
         self._may_have_children, self._has_assignment, self._on_print = True, False, on_print
@@ -91,20 +88,16 @@ class TaskProcess:
                             self._seconds_left = patience
                         on_progress(message)
             except TimeoutError:
-                return await self._time_out(timeout, probe.last_location())
+                return AttemptEnded(await self._time_out(timeout, probe.last_location()))
             finally:
                 watchdog.cancel()
             self._has_loaded, self._is_in_attempt = True, False
             if isinstance(message, AttemptEnded):
-                self.is_fresh, self.dependencies = message.is_fresh, message.dependencies
-                self.bad_records = message.bad_records
-                outcome = message.outcome
-                self._may_have_children = not isinstance(outcome, TaskResult) or bool(
-                    outcome.stopped_by
-                )
-                return outcome
+                self.is_fresh, outcome = message.is_fresh, message.outcome
+                self._may_have_children = isinstance(outcome, Failure) or bool(outcome.stopped_by)
+                return message
             cause = _describe_exit(message)
-            return Failure(FailureKind.CRASH, f"{cause}{self._output.stderr_tail()}")
+            return AttemptEnded(Failure(FailureKind.CRASH, cause + self._output.stderr_tail()))
 
     async def _watch(self, deadline: asyncio.Timeout, probe: StackProbe) -> None:
         """Time the attempt in ticks, so that a pause of the machine, however long, is only one."""

@@ -19,7 +19,7 @@ _IN_MEMORY = (b"/dev/shm/", b"/run/secrets/", b"/run/media/")
 _TICK_SECONDS = 0.02  # Within one tick of the system's clock, a second write leaves no trace.
 
 
-class UsedFiles:
+class FileTracker:
     def __init__(self) -> None:
         # Each stamp, with the identity that its file had when it was taken.
         self.used: dict[tuple[bytes, Access], tuple[FileStamp, object]] = {}
@@ -47,9 +47,10 @@ class UsedFiles:
         status = status_of(path)
         if status and access is Access.READ and stat.S_ISFIFO(status.st_mode):
             self.doubt = f"it read from the pipe {os.fsdecode(path)}"
-        is_large = status and status.st_size > LARGEST_HASHED
-        if status and is_large and 0 <= time.time() - status.st_ctime < _TICK_SECONDS:
-            time.sleep(_TICK_SECONDS)
+        if status and status.st_size > LARGEST_HASHED:
+            age = time.time() - status.st_ctime
+            if 0 <= age < _TICK_SECONDS:
+                time.sleep(_TICK_SECONDS)
         self.used[key] = FileStamp(path, access, stamp_of(path, access)), identity(status)
 
     def note_writing(self, path: bytes) -> None:
@@ -83,7 +84,7 @@ class UsedFiles:
             for name in set(os.listdir(path)) - {b"__pycache__"}:
                 self.suspect(os.path.join(path, name))
 
-    def stamps(self) -> tuple[FileStamp, ...]:
+    def stamps(self) -> list[FileStamp]:
         """At the end of a task. A file that has changed since it was used gives `doubt`."""
         stamps = []
         for file, first_identity in self.used.values():
@@ -96,7 +97,7 @@ class UsedFiles:
         self._read_back = set(filter(os.path.isfile, self._read_back))
         for path in sorted(self._read_back):
             stamps.append(FileStamp(path, Access.READ, stamp_of(path, Access.READ)))
-        return tuple(stamps)
+        return stamps
 
     def _is_ignored(self, path: bytes) -> bool:
         if path.startswith(_SYSTEM) and not path.startswith(_IN_MEMORY):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from overhand_core.errors import Error
 from overhand_core.files.descriptions import InputFile
@@ -16,19 +16,18 @@ _SEPARATORS = re.compile(r"""[\s,;|"']+""")
 
 def files_named_in(batch: Batch, file: InputFile) -> Iterator[str]:
     """Other than the file that the batch is from, which is known as input."""
+
+    def files_in(records: Iterable[object]) -> Iterator[str]:
+        for record in records:
+            for text in _texts_in(record, _DEEPEST):
+                is_likely = ("." in text or "/" in text) and text not in (file.name, file.path)
+                if is_likely and os.path.isfile(text):
+                    yield text
+
     for records in (batch.keys, batch.values):
         with contextlib.suppress(Error):  # A column that cannot be read may never be needed.
-            yield from _files_in_all(records, (file.name, file.path))
-
-
-def _files_in_all(records: Sequence[object], own: Sequence[str]) -> list[str]:
-    def files_in(record: object) -> list[str]:
-        texts = (text for text in _texts_in(record, _DEEPEST) if "." in text or "/" in text)
-        return [text for text in texts if text not in own and os.path.isfile(text)]
-
-    if not any(files_in(records[at]) for at in range(min(_PROBES, len(records)))):
-        return []
-    return [path for record in records for path in files_in(record)]
+            if any(files_in(records[at] for at in range(min(_PROBES, len(records))))):
+                yield from files_in(records)
 
 
 def _texts_in(value: object, depth: int) -> Iterator[str]:

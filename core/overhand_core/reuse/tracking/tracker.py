@@ -1,8 +1,10 @@
 """Turning what the hooks hear into a task's dependencies."""
 
 import contextlib
+import glob
 import importlib.util
 import os
+import stat
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,17 +17,18 @@ from overhand_core.packages.sites import Sites
 from overhand_core.reuse.dependencies import Access, Dependencies, current_folder
 
 from .callers import CallerKind, caller_of
-from .files import MOST_FILES, UsedFiles
+from .files import MOST_FILES, FileTracker
 from .hooks import install_hooks
 from .manifests import files_named_in
-from .packages import ImportedPackages
+from .packages import PackageTracker
 
 # These variables always count, since they are read where no hook hears of it, as by C.
 _ALWAYS_READ = (
     "TZ LANG LANGUAGE LC_ALL LC_COLLATE LC_CTYPE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME "
     "HOME PYTHONPATH"
 )
-_OPEN_FILES = "/proc/self/fd"  # Only Linux has it.
+# On Linux, this has a link to each open file, whose mode says whether it is open for reading.
+_OPEN_FILES = "/proc/self/fd"
 
 
 class DependencyTracker:
@@ -36,8 +39,8 @@ class DependencyTracker:
         if folder:  # Loading would change to it, but the paths that `begin` takes may be relative.
             os.chdir(folder)
         self._variables = set(_ALWAYS_READ.split())
-        self._packages = ImportedPackages()
-        self._files = UsedFiles()
+        self._packages = PackageTracker()
+        self._files = FileTracker()
         # Fingerprints cover all that came with the job, but for its own unimported modules.
         self._files.ignored.update(map(os.fsencode, filter(None, sites)))
         self._own_site = sites.own
@@ -76,12 +79,18 @@ class DependencyTracker:
     def dependencies(self, task_facts: Iterable[str]) -> Dependencies | None:
         """After an attempt. There are none if there is `doubt`."""
         with self._untracked():
-            for path in _files_open_for_reading():
-                self._files.suspect(path)
-            files, packages = self._files.stamps(), self._packages.stamps()
+            for link in glob.glob(f"{_OPEN_FILES}/*"):
+                with contextlib.suppress(OSError):
+                    path = os.fsencode(os.readlink(link))
+                    if os.lstat(link).st_mode & stat.S_IRUSR and os.path.isfile(path):
+                        self._files.suspect(path)
+            files = self._files.stamps()
+            self._packages.stamp_new_modules()
         if self.doubt:
             return None
-        return Dependencies(files, packages, sorted(self._variables), sorted(task_facts))
+        return Dependencies(
+            files, self._packages.stamps, sorted(self._variables), sorted(task_facts)
+        )
 
     @contextlib.contextmanager
     def _untracked(self) -> Iterator[None]:
@@ -183,11 +192,3 @@ def _absolute(path: Any) -> bytes:
     """Links are left as they are, so that to point one elsewhere is a change. Hence `..` stays."""
     joined = os.path.join(current_folder(), os.fsencode(path))
     return joined if b".." in joined else os.path.normpath(joined)
-
-
-def _files_open_for_reading() -> Iterator[bytes]:
-    for entry in os.scandir(_OPEN_FILES) if os.path.isdir(_OPEN_FILES) else ():
-        with contextlib.suppress(OSError):
-            path = os.fsencode(os.readlink(entry))
-            if os.lstat(entry).st_mode & 0o400 and os.path.isfile(path):
-                yield path
