@@ -1,6 +1,8 @@
 """Pipelines over (city, amount) pairs, for test_every_runner.py. Each returns what it found."""
 
 import json
+import random
+from collections import defaultdict
 from decimal import Decimal
 
 import overhand
@@ -92,3 +94,24 @@ def doubled(client, sales):
     for _ in range(2):
         sales = sales.map(lambda sale: (sale[0], 2 * sale[1])).cache()
     return list(sales)
+
+
+def split_in_two(client, sales):
+    marked = sales.map(lambda sale: (sale, random.random() < 0.5))
+    chosen, others = marked.filter(lambda pair: pair[1]), marked.filter(lambda pair: not pair[1])
+    return sorted(sale for sale, _ in (*chosen, *others))
+
+
+WEIGHTS = defaultdict(lambda: 1)
+
+
+def weighted(client, sales):
+    WEIGHTS.update({"Faro": 8})
+    datasets = []
+    for least in (0, 50):
+
+        def is_dear(sale):
+            return sale[1] >= least  # noqa: B023
+
+        datasets.append(sales.filter(lambda sale: is_dear(sale)))
+    return [dear.aggregate(agg.sum(lambda sale: WEIGHTS.copy()[sale[0]])) for dear in datasets]

@@ -14,6 +14,7 @@ import random
 import re
 import time
 import traceback
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -376,6 +377,11 @@ PIPELINES = {  # Each is given a client and the sales, of which two more are bad
             for city, dear in for_each_city(lambda own: [n for n in own if n > 50])[::-1]
         ],
     ),
+    "a split by chance, which holds in both actions": (sales_pipelines.split_in_two, sorted(SALES)),
+    "a global that has been filled, and a loop's variable in a helper": (
+        sales_pipelines.weighted,
+        [sum(8 if city == "Faro" else 1 for city, n in SALES if n >= least) for least in (0, 50)],
+    ),
     "a loop over a cache": (
         sales_pipelines.doubled,
         [(city, 4 * amount) for city, amount in SALES],
@@ -485,6 +491,22 @@ def test_what_is_reused_is_what_was_made(name, distant_client, tmp_path, monkeyp
     assert case.is_random or (reused and outcomes[0] == outcomes[1]), result.outcome.reuse
 
 
+@pytest.mark.parametrize("runner", CLIENTS)
+def test_a_variable_that_a_function_changes_is_named(runner, request, out):
+    client, rejects = CLIENTS[runner](request.getfixturevalue), []
+    result = client.from_items(CITIES).filter(lambda city: rejects.append(city)).write(out)
+    assert [warning.partition(".")[0] for warning in result.warnings] == ["The job changed rejects"]
+
+
+@pytest.mark.parametrize("runner", CLIENTS)
+def test_an_action_that_draws_other_numbers_names_cache(runner, request, out):
+    ids = (
+        CLIENTS[runner](request.getfixturevalue).from_items(CITIES).map(lambda _: uuid.uuid4().hex)
+    )
+    first, second = (ids.write(out, overwrite=True).warnings for _ in range(2))
+    assert first == [] and "cache()" in second[0]
+
+
 class Unhurried(overhand.Job):
     def map(self, key, value):
         time.sleep(0.02)
@@ -574,7 +596,7 @@ def check_skipped(case, result):
 
 
 @pytest.mark.parametrize("runner", CLIENTS)
-def test_reuse_and_resume(runner, request, write):
+def test_reuse_and_resume(runner, request, write, capfd):
     client = CLIENTS[runner](request.getfixturevalue)
     days = [write(day, f"{number}\n") for day, number in (("mon", 1), ("tue", 2), ("wed", "3.0"))]
 
@@ -590,8 +612,12 @@ def test_reuse_and_resume(runner, request, write):
                 total(days, float, **{name: value})
         return
     assert total(days[:1], int, reuse=True) == ("True\t1\n", 0)
+    if runner == "inline":
+        assert total(days[:2], int, reuse=True) == ("True\t3\n", 0)
+        assert "reuse and resume need a cluster" in capfd.readouterr().err
+        return
     assert total(days[:2], int, reuse=True) == ("True\t3\n", 1)
-    with pytest.raises(ValueError if runner == "inline" else overhand.JobFailed) as raised:
+    with pytest.raises(overhand.JobFailed) as raised:
         total(days, int, reuse=True)
     (job_id,) = re.findall(r"--resume (\w+)", "".join(traceback.format_exception(raised.value)))
     assert total(days, float, resume=job_id) == ("True\t6.0\n", 2)

@@ -62,16 +62,19 @@ class Digests:
 
 
 def _values_in(closure: Closure) -> Iterator[tuple[str, object, object]]:
-    """Each with its title, and with what tells it from others that have that title."""
+    """Each with its title, and with what tells it from others that have that title.
+
+    A module's name is only in titles, so a script that another one imports places keys as it did.
+    """
     code = closure.code
     for module, name in sorted(closure.globals):
         value = code.globals_of(module)[name]
         if isinstance(value, type) and value in closure.job_classes and value.__name__ == name:
             continue  # Its members count one by one, so that a subclass can take its place.
         if inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value):
-            yield code.title(module) or f"the definition of {name}", (module, name), value
+            yield code.title(module) or f"the definition of {name}", name, value
         else:
-            yield f"the global {name}", module, value
+            yield f"the global {name}", name, value
     for (job, name), members in sorted(closure.members.items()):
         for member in members:
             kind = "method" if inspect.isroutine(member) else "parameter"
@@ -112,7 +115,7 @@ class _DigestWithCode(ValueDigest):
             self.add_all("library's", (home, code.co_qualname, function.__closure__))
             self.add(vars(function).get("registry"))  # of a `singledispatch` function
             return
-        self.write("function", home, _digest_of_code(code))
+        self.write("function", _digest_of_code(code))
         if _reads_docstrings(self._closure):
             self.add(function.__doc__)
         parts = function.__defaults__, function.__kwdefaults__, function.__closure__
