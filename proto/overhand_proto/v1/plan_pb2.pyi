@@ -465,7 +465,7 @@ class KeptWorkConfig(_message.Message):
     limit: _builtins.int
     """in bytes"""
     is_watched: _builtins.bool
-    """whether some stage has a fingerprint, and so needs a witness"""
+    """whether some stage has a fingerprint, and so its tasks are tracked"""
     @_builtins.property
     def resumed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Resumed]:
         """the job that it resumes, the one that that did, and so on"""
