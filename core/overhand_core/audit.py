@@ -2,3 +2,4 @@
 
 SUBMITTING = "overhand.submit"
 FEEDING = "overhand.feed"  # with a batch of a task's input, and its file
+PASSING_ENVIRONMENT = "overhand.environment"  # to a program, which may read any variable

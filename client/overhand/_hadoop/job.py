@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from overhand_core.api.job import Job, Pairs, context_of
+from overhand_core.audit import PASSING_ENVIRONMENT
 from overhand_core.errors import Error
 from overhand_core.formats.text import Text
 from overhand_core.steps.base import Hooks
@@ -215,6 +216,7 @@ class StreamingJob(Job):
 
     def _start(self, role: str, program: CommandSpec) -> Command:
         assert program.text
+        sys.audit(PASSING_ENVIRONMENT)
         environment = {
             **os.environ,
             **as_environment(self.properties | self._task_properties()),

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from overhand_core.code import entropy
 from overhand_core.code.program import Program
 from overhand_core.code.random_streams import OWN
 from overhand_core.errors import Error, StateWasCarried
@@ -39,6 +40,7 @@ from .shuffling import Shuffler, write_buckets
 from .writing import PartWriter
 
 INDEX, COUNTERS = "the task's place among the others", "an earlier step's counter"
+ENTROPY = "the chance that it took from the system"
 
 
 class NeedsFreshProcess(Error):
@@ -175,6 +177,8 @@ class Attempt:
             names.add(INDEX)
         if any(step.context.has_read_counters for step in chain.steps):
             names.add(COUNTERS)
+        if entropy.was_taken:
+            names.add(ENTROPY)
         return frozenset(names)
 
     def _open_outputs(

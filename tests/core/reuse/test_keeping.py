@@ -171,7 +171,7 @@ def test_a_task_that_can_tell_that_a_file_came_before_it_runs_again(job, rerunne
 
 def test_no_task_stands_in_for_its_twin(solo, days):
     folder = days("a")
-    tokens = solo.read([folder / "a", folder / "a"]).map(lambda _: os.urandom(8))
+    tokens = solo.read([folder / "a", folder / "a"]).map(lambda _: time.perf_counter_ns())
     assert len(set(tokens.with_settings(reuse=True))) == 4
 
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from support.tools import python
+from support.tools import command, python
 
 FILES = {
     "job.py": '''{comment}
@@ -144,11 +144,11 @@ def test_a_streaming_job_runs_what_has_changed(tmp_path, write):
     (table := tmp_path / "table").write_text("1\n")
     (script := tmp_path / "map.sh").write_text(f"cat - {table}\n")
 
-    def run(output, reducer):
+    def run(output, reducer, **variables):
         calls.write_text("")
         options = "-input", "in", "-output", output, "-file", script, "-reducer", reducer
         options += "-mapper", "sh -c 'echo >> $CALLS; sh map.sh'", "--reuse"
-        finished = python("-m", "overhand", "streaming", *options, cwd=tmp_path, CALLS=calls)
+        finished = command("streaming", *options, cwd=tmp_path, CALLS=calls, **variables)
         assert finished.returncode == 0, finished.stderr
         return (tmp_path / output / "part-00000").read_text().split(), bool(calls.read_text())
 
@@ -156,8 +156,9 @@ def test_a_streaming_job_runs_what_has_changed(tmp_path, write):
     assert run("b", "tac") == (["tern", "1"], False)
     table.write_text("2\n")
     assert run("c", "cat") == (["2", "tern"], True)
-    script.write_text("cat\n")
-    assert run("d", "cat") == (["tern"], True)
+    script.write_text("cat; printenv BIRD\n")
+    assert run("d", "cat", BIRD="auk") == (["auk", "tern"], True)
+    assert run("e", "cat", BIRD="teal") == (["teal", "tern"], True)
 
 
 NOTEBOOK = """

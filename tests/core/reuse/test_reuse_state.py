@@ -152,3 +152,14 @@ def test_a_task_that_could_draw_but_did_not_is_reused_whatever_the_seed(run):
     assert run(hardly_ever) == (0, True)
     random.seed(2)
     assert run(hardly_ever) == (0, False)
+
+
+def test_a_task_that_made_a_generator_without_a_seed_is_never_reused(run):
+    def unseeded():
+        return np.random.default_rng().random()
+
+    def seeded():
+        return np.random.default_rng(1).random()
+
+    assert run(unseeded) != run(unseeded)
+    assert [run(seeded)[1], run(seeded)[1]] == [True, False]

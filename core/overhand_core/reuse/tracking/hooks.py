@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from overhand_core.audit import FEEDING, SUBMITTING
+from overhand_core.audit import FEEDING, PASSING_ENVIRONMENT, SUBMITTING
 from overhand_core.reuse.dependencies import EVERY_VARIABLE
 
 # Takes the kind of thing that is being done, its arguments, and the frame that is doing it.
@@ -17,6 +17,7 @@ _STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.f
 _KINDS_OF_EVENT = dict.fromkeys(_STARTING, "start") | {
     SUBMITTING: "submit",
     FEEDING: "feed",
+    PASSING_ENVIRONMENT: "environment",
     "open": "open",
     "os.listdir": "list",
     "os.scandir": "list",

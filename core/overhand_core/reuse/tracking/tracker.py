@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from overhand_core.origins import is_local
 from overhand_core.packages.sites import Sites
-from overhand_core.reuse.dependencies import Access, Dependencies, current_folder
+from overhand_core.reuse.dependencies import EVERY_VARIABLE, Access, Dependencies, current_folder
 
 from .callers import CallerKind, caller_of
 from .files import MOST_FILES, FileTracker
@@ -122,6 +122,8 @@ class DependencyTracker:
                     self._suspect(_absolute(named))
             case ("submit",):
                 files.doubt = "it ran a job of its own, whose files cannot be seen"
+            case ("environment",):
+                self._variables.add(EVERY_VARIABLE)
             case _ if caller is CallerKind.IGNORED:
                 pass
             case "variable", name:
