@@ -196,7 +196,3 @@ class Job:
 
 def context_of(job: Job) -> Context:
     return job._overhand_context or Context()
-
-
-def attach(job: Job, context: Context) -> None:
-    vars(job)["_overhand_context"] = context  # vars() gets past a frozen dataclass

@@ -16,14 +16,13 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from overhand_core.names import instructions_in
+from overhand_core.names import instructions_in, names_in
 
 _HARMLESS_BUILTINS = (
     "abs all any bool bytes dict divmod enumerate filter float frozenset int isinstance iter "
     "len list map max min next pow range reversed round set sorted str sum tuple zip"
 )
 _HARMLESS_MODULES = {"collections", "functools", "heapq", "itertools", "math", "operator"}
-_REACHING_OUT = {"IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "LOAD_NAME"}
 
 
 def _yields_sum(key: Any, values: Any) -> Iterator[tuple[Any, Any]]:
@@ -82,8 +81,12 @@ def is_self_contained(hook: object) -> bool:
     function = _function_of(hook)
     if not function or function.__closure__ or function.__defaults__ or function.__kwdefaults__:
         return False
-    names = _globals_used(function.__code__, isinstance(hook, MethodType))
-    return names is not None and all(_is_harmless(name, function.__globals__) for name in names)
+    names = names_in(function.__code__)
+    if names.imports or names.assigned_globals or names.assigned_attributes:
+        return False
+    if isinstance(hook, MethodType) and _uses_self(function.__code__):
+        return False
+    return all(_is_harmless(name, function.__globals__) for name in names.globals)
 
 
 def counts_its_values(hook: object) -> bool:
@@ -102,20 +105,8 @@ def _function_of(hook: object) -> FunctionType | None:
 
 
 @functools.lru_cache(64)
-def _globals_used(code: CodeType, is_method: bool) -> frozenset[str] | None:
-    """The global names that the code reads.
-
-    None if the code uses `self`, or has some other way to change what is outside it.
-    """
-    own_name = code.co_varnames[0] if is_method else None
-    names = set()
-    for step in instructions_in(code):
-        is_variable = step.opcode in dis.haslocal or step.opcode in dis.hasfree
-        if step.opname in _REACHING_OUT or (is_variable and own_name in _operands(step)):
-            return None
-        if step.opname == "LOAD_GLOBAL":
-            names.add(step.argval)
-    return frozenset(names)
+def _uses_self(method: CodeType) -> bool:
+    return any(method.co_varnames[0] in _operands(step) for step in instructions_in(method))
 
 
 def _is_harmless(name: str, scope: dict[str, Any]) -> bool:

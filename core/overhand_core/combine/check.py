@@ -60,8 +60,7 @@ class CombinerCheck:
         self._key_gaps = _gaps(context.index)
         self._varied_key_gaps = _gaps(context.index)  # for keys whose values differ
         self._cases: list[Case] = []
-        self._largest: tuple[bytes, bytes] | None = None  # a key and its values
-        self._of_many_lengths: list[Case] = []
+        self._cases_of_the_largest: list[Case] = []  # of the largest key so far
         self._has_tried_large_values = self._has_checked_effects = False
         self._counts_its_values = bytecode.counts_its_values(hooks["reduce"])
         names = ("combine", "reduce", "group", "finish_reduce")
@@ -71,10 +70,8 @@ class CombinerCheck:
 
     def conclude(self) -> None:
         """Try the samples so far, and raise UnsoundCombiner if one is a counterexample."""
-        cases, self._cases = self._cases, []
-        if self._largest:
-            cases += self._of_many_lengths + self._size_tests(*self._largest)
-            self._largest = None
+        cases = self._cases + self._cases_of_the_largest
+        self._cases, self._cases_of_the_largest = [], []
         if cases:
             self._judge(cases)
 
@@ -100,9 +97,9 @@ class CombinerCheck:
         if is_largest:
             most = _SIZE_TEST_BYTES // max(map(len, sample))
             head = values if len(values) <= most else list(itertools.islice(values, most))
-            self._largest = encoded_key, self._encoded(head)
-            if self._counts_its_values:
-                self._of_many_lengths = _of_many_lengths(encoded_key, sample)
+            lengths = _of_many_lengths(encoded_key, sample) if self._counts_its_values else []
+            size_tests = self._size_tests(encoded_key, self._encoded(head))
+            self._cases_of_the_largest = lengths + size_tests
 
     def _sample(self, values: Sequence[Any]) -> list[bytes]:
         """Values from all along the list, in order, and with two that differ if any do."""
@@ -176,13 +173,8 @@ class CombinerCheck:
         return reduce(plain(group(key)) if group else key, values)
 
     def _trials(self, reduce: Hook, finish: Hook | None = None) -> CombinerTrials:
-        combine = self._hooks["combine"]
-        # When combine is compared with itself, the order of its results is for reduce to settle.
-        any_order = reduce is combine
-        is_first_task = self._context.index == 0
-        return CombinerTrials(
-            combine, reduce, finish, self._context, self._needs_sandbox, any_order, is_first_task
-        )
+        combine, context = self._hooks["combine"], self._context
+        return CombinerTrials(combine, reduce, finish, context, self._needs_sandbox)
 
 
 def _gaps(task: int) -> Iterator[int]:

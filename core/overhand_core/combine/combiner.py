@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 from overhand_core.errors import Error, UnsoundCombiner, short
@@ -24,12 +25,13 @@ class Combiner:
     it sets `is_useless`, and the sort stops calling it.
     """
 
+    records_in = records_out = 0
+
     def __init__(
         self, combine: Callable[[Any, Any], Any], check: CombinerCheck | None, around: Around
     ) -> None:
         self._combine, self._check, self._around = combine, check, around
         self.tripwire: Tripwire | None = check.tripwire if check else None
-        self.records_in = self.records_out = 0
         self.start_pass()
 
     def start_pass(self) -> None:
@@ -72,15 +74,16 @@ class Combiner:
         merger.spares_lone_values = self._spares_lone_values
 
 
+@dataclass
 class BulkCombiner:
     """For a step with `combine_group`, whose pairs come in any order and so are sorted again."""
 
+    _hooks: dict[str, Any]
+    _memory: int
+    _around: Around
     tripwire = None
-
-    def __init__(self, hooks: dict[str, Any], memory: int, around: Around) -> None:
-        self._hooks, self._memory, self._around = hooks, memory, around
-        self.records_in = self.records_out = 0
-        self.is_useless = False
+    records_in = records_out = 0
+    is_useless = False
 
     def start_pass(self) -> None:
         self.is_useless = True  # What it made of merged spills might not fit in memory.

@@ -18,7 +18,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -57,19 +57,12 @@ class Stopped(BaseException):
 
 
 class Sandbox:
-    """The forked process's own view of its sandbox. `effects` names what was prevented."""
+    """Making one cuts this process off from everything but the descriptor `kept`."""
 
-    def __init__(self) -> None:
-        self.effects: list[str] = []
-
-    def restart_timeout(self) -> None:
-        """Call this before each call of a hook."""
-        signal.alarm(_HOOK_SECONDS)
-
-    def _seal(self, kept: int) -> None:
-        """Cut this process off from everything but the descriptor `kept`."""
+    def __init__(self, kept: int) -> None:
         import resource
 
+        self.effects: list[str] = []  # that have been prevented
         gc.disable()  # A collection would copy every page that the two processes share.
         random.seed(0)
         sys.dont_write_bytecode = True
@@ -86,6 +79,10 @@ class Sandbox:
         builtins.open = io.open = functools.partial(self._open, builtins.open)
         builtins.__import__ = functools.partial(self._import, builtins.__import__)
         sys.addaudithook(self._audit)
+
+    def restart_timeout(self) -> None:
+        """Call this before each call of a hook."""
+        signal.alarm(_HOOK_SECONDS)
 
     @contextlib.contextmanager
     def _allowing_descriptors(self) -> Iterator[None]:
@@ -128,7 +125,11 @@ def run_sandboxed(work: Callable[[Sandbox], T]) -> T | None:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()
     if pid == 0:
-        _serve(work, writer)
+        try:
+            with open(writer, "wb") as pipe:
+                pickle.dump(work(Sandbox(kept=writer)), pipe)
+        finally:
+            os._exit(0)
     os.close(writer)
     try:
         with open(reader, "rb") as answers:
@@ -140,16 +141,6 @@ def run_sandboxed(work: Callable[[Sandbox], T]) -> T | None:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
     return answer
-
-
-def _serve(work: Callable[[Sandbox], object], writer: int) -> NoReturn:
-    try:
-        with open(writer, "wb") as answers:
-            sandbox = Sandbox()
-            sandbox._seal(kept=writer)
-            pickle.dump(work(sandbox), answers)
-    finally:
-        os._exit(0)
 
 
 def _protect_shared_memory() -> None:

@@ -26,6 +26,8 @@ Segment = tuple[bytes, ...]  # neighbouring values, encoded, in pieces that case
 # What a hook made of a case: its pairs and then its counts, encoded; or its error, in words; or
 # None if the case could not be tried.
 Conclusion = bytes | str | None
+# What a pass made of each case, by its number, and then of `finish`. Empty if the sandbox failed.
+PassResult = dict[int, Conclusion]
 
 _SECONDS_FOR_A_PASS = 0.25
 _FEWEST_CASES = 8
@@ -42,11 +44,6 @@ class Case(NamedTuple):
     twice: bool = False  # whether all that results is then combined again
     is_size_test: bool = False  # one of a series: the largest key at ever greater sizes
     is_inflated: bool = False  # a size test with more values than the task has seen
-
-
-class PassResult(NamedTuple):
-    conclusions: dict[int, Conclusion]  # by the number of the case, and then of `finish`
-    effects: list[str]
 
 
 class _SortedSet(set[Any]):
@@ -68,8 +65,6 @@ class CombinerTrials:
     finish: Hook | None
     context: Context
     needs_sandbox: bool
-    any_order: bool
-    inflates_always: bool  # Otherwise inflated cases are tried only if reduce gave nothing.
     sorts_sets: bool = False
 
     def counterexample(self, cases: Sequence[Case], numbers: list[int] | None = None) -> str | None:
@@ -79,26 +74,26 @@ class CombinerTrials:
         for `_run_pass`.
         """
         raw = self._run_pass(cases, numbers, combines=False)
-        if not raw:
-            return None
-        numbers = [number for number in raw.conclusions if number < len(cases)]
-        have_run = [isinstance(raw.conclusions[number], bytes) for number in numbers]
-        if not (all(have_run) if self.sorts_sets else any(have_run)):
+        numbers = [number for number in raw if number < len(cases)]
+        have_run = [isinstance(raw[number], bytes) for number in numbers]
+        if not any(have_run) or (self.sorts_sets and not all(have_run)):
             return None
         combined = self._run_pass(cases, numbers, combines=True)
         if not combined:
             return None
-        repeats: list[PassResult | None] = []
-        for number, expected in raw.conclusions.items():
-            found = combined.conclusions[number]
+        # When combine is compared with itself, the order of its results is for reduce to settle.
+        any_order = self.reduce is self.combine
+        repeats: list[PassResult] = []
+        for number, expected in raw.items():
+            found = combined[number]
             if not isinstance(expected, bytes) or found in (None, expected):
                 continue
             if not repeats:
                 repeats = [self._run_pass(cases, numbers, False, nudge) for nudge in (1, -1)]
-            others = [result.conclusions[number] if result else None for result in repeats]
+            others = [result.get(number) for result in repeats]
             is_finish = number == len(cases)
             case = cases[0 if is_finish else number]
-            if not _differ(case, expected, found, others, self.any_order):
+            if not _differ(case, expected, found, others, any_order):
                 continue
             if not self.sorts_sets and not _differ(case, expected, found, others, any_order=True):
                 # Only an order differs. If it was a set's, it goes once all sets are sorted.
@@ -110,33 +105,36 @@ class CombinerTrials:
 
     def effects_of(self, case: Case) -> list[str]:
         """What `reduce` would do outside the process, given this case's raw values."""
-        result = self._run_pass([case], [0], combines=False)
-        return result.effects if result else []
+
+        def work(sandbox: Sandbox) -> list[str]:
+            self._try(case, combines=False)
+            return sandbox.effects
+
+        return run_sandboxed(work) or []
 
     def _run_pass(
         self, cases: Sequence[Case], numbers: list[int] | None, combines: bool, nudge: int = 0
-    ) -> PassResult | None:
+    ) -> PassResult:
         """Try the cases with these `numbers` or, if None, as many as there is time for.
 
-        With `nudge`, floats are moved slightly up or down, to measure the effect of rounding. The
-        result is None if the sandbox crashed or hung.
+        With `nudge`, floats are moved slightly up or down, to measure the effect of rounding.
         """
 
         def work(sandbox: Sandbox | None) -> PassResult:
             if sandbox and self.sorts_sets:
                 vars(builtins)["set"] = _SortedSet
-            conclusions: dict[int, Conclusion] = {}
+            conclusions: PassResult = {}
             for number in numbers or self._affordable(cases, conclusions):
                 if sandbox:
                     sandbox.restart_timeout()
                 conclusions[number] = self._try(cases[number], combines, nudge)
             if self.finish:
                 conclusions[len(cases)] = self._conclude(self.finish)
-            return PassResult(conclusions, sandbox.effects if sandbox else [])
+            return conclusions
 
-        return run_sandboxed(work) if self.needs_sandbox else work(None)
+        return (run_sandboxed(work) or {}) if self.needs_sandbox else work(None)
 
-    def _affordable(self, cases: Sequence[Case], so_far: dict[int, Conclusion]) -> Iterator[int]:
+    def _affordable(self, cases: Sequence[Case], so_far: PassResult) -> Iterator[int]:
         """The numbers of the cases to try. The caller adds each conclusion to `so_far`."""
         deadline = time.monotonic() + _SECONDS_FOR_A_PASS
         at_each_size: set[Conclusion] = set()
@@ -146,9 +144,9 @@ class CombinerTrials:
             if not case.is_size_test and number > _FEWEST_CASES and time.monotonic() > deadline:
                 continue
             # A reducer that has said the same at every size may have a threshold further up.
-            is_undecided = at_each_size == {_NOTHING} or (
-                len(at_each_size) == 1 and self.inflates_always
-            )
+            # Only a stage's first task looks for that, unless the reducer has given nothing.
+            is_first_task = self.context.index == 0
+            is_undecided = at_each_size == {_NOTHING} or (len(at_each_size) == 1 and is_first_task)
             if case.is_inflated and not is_undecided:
                 return
             started = time.thread_time()
@@ -160,7 +158,7 @@ class CombinerTrials:
                 if seconds > _SECONDS_FOR_A_SIZE_TEST + 2 * quickest:
                     return
 
-    def _try(self, case: Case, combines: bool, nudge: int) -> Conclusion:
+    def _try(self, case: Case, combines: bool, nudge: int = 0) -> Conclusion:
         (key,) = decode_values(case.key)
         segments = case.segments
         # A combiner may change the job's state, so in a sandbox both passes call it.

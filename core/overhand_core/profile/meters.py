@@ -69,13 +69,10 @@ class MemoryGauge:
         return self._highest
 
 
-if sys.platform == "win32":
-
-    def _lifetime_peak() -> int:
+def _lifetime_peak() -> int:
+    if sys.platform == "win32":
         return 0
-else:
     import resource
 
-    def _lifetime_peak() -> int:
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

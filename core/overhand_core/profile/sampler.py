@@ -13,7 +13,8 @@ import contextlib
 import random
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from time import monotonic, thread_time
 from types import FrameType
 from typing import Any, Protocol
@@ -157,13 +158,8 @@ class Sampler:
         on_threads = threads.stacks_of(_random.sample(others, min(len(others), _MOST_THREADS)))
         coroutines = attempt.coroutines()
         suspended = map(threads.awaiting_frames, _random.sample(coroutines, len(coroutines)))
-        paths: list[CallPath] = []
-        for candidates in (on_threads, suspended):
-            for frames in filter(stacks.is_a_call, candidates):
-                if (path := self._labeller.path(frames)).is_users:
-                    paths.append(path)
-                if len(paths) == _MOST_CALLS:
-                    break
-            if paths:
-                break
-        return paths
+        return self._users_paths(on_threads) or self._users_paths(suspended)
+
+    def _users_paths(self, candidates: Iterable[list[FrameCopy]]) -> list[CallPath]:
+        paths = map(self._labeller.path, filter(stacks.is_a_call, candidates))
+        return list(islice((path for path in paths if path.is_users), _MOST_CALLS))

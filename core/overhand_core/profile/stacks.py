@@ -8,13 +8,12 @@ import functools
 import inspect
 import linecache
 import os
-import site
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
-from overhand_core.origins import OUR_PACKAGES
+from overhand_core.origins import OUR_PACKAGES, is_local
 
 from .model import Frame
 from .threads import FrameCopy
@@ -45,12 +44,7 @@ _PARTS = {  # of the engine, by module
     "combine.combiner": Frame("combining"),
     "combine.check": Frame("checking the combiner"),
 }
-_LIBRARIES = (
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    os.path.dirname(os.__file__),
-    "<",  # as in <frozen importlib._bootstrap>
-)
+_is_local = functools.cache(is_local)
 _MOST_FRAMES, _LONGEST_TEXT = 24, 120
 
 
@@ -70,9 +64,9 @@ class StackLabeller:
     def path(self, frames: Sequence[FrameCopy]) -> CallPath:
         part, shown = _OTHER, list[Frame]()
         for frame in frames:
-            if _is_engines(frame):
+            if frame.module.partition(".")[0] in OUR_PACKAGES:
                 if not shown:
-                    part = _PARTS.get(_engine_module(frame), part)
+                    part = _PARTS.get(frame.module.removeprefix("overhand_core."), part)
             elif self._is_own(frame):
                 shown.append(_own_frame(frame))
             elif shown:
@@ -96,20 +90,13 @@ class StackLabeller:
         filename = frame.code.co_filename
         if filename == "<string>":  # generated code, such as a dataclass's methods
             return False
-        return not filename.startswith(_LIBRARIES) or self.is_program(frame.module)
+        is_a_file = not filename.startswith("<")  # as opposed to <frozen importlib._bootstrap>
+        return (is_a_file and _is_local(filename)) or self.is_program(frame.module)
 
 
 def is_a_call(frames: Sequence[FrameCopy]) -> bool:
     """Whether this is the stack of one of the calls that `concurrency` makes."""
-    return "task.concurrent_calls" in map(_engine_module, frames)
-
-
-def _engine_module(frame: FrameCopy) -> str:
-    return frame.module.removeprefix("overhand_core.")
-
-
-def _is_engines(frame: FrameCopy) -> bool:
-    return frame.module.partition(".")[0] in OUR_PACKAGES
+    return any(frame.module == "overhand_core.task.concurrent_calls" for frame in frames)
 
 
 @functools.lru_cache(4096)
@@ -141,7 +128,7 @@ def _own_frame_at(function: str, place: str) -> Frame:
 
 
 def _library_frame(frame: FrameCopy) -> Frame:
-    """Without its line, since that would only scatter its time."""
+    """A library's frame is shown without its line, since that would only scatter its time."""
     return Frame(_text(frame.code.co_qualname), _text(frame.module))
 
 

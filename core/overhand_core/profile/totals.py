@@ -24,11 +24,8 @@ class ProfileTotals:
             self.include(profile)
 
     def add(self, path: CallPath, busy: float, waiting: float) -> None:
-        self._add(path, busy, waiting)
         if len(self._seconds) > 2 * MOST_STACKS:
             self._trim()
-
-    def _add(self, path: CallPath, busy: float, waiting: float) -> None:
         before = self._seconds.get(path, (0, 0))
         self._seconds[path] = before[0] + busy, before[1] + waiting
 
@@ -40,11 +37,12 @@ class ProfileTotals:
 
     def _trim(self) -> None:
         """The lightest stacks lose their innermost frames, so their time stays with the callers."""
-        while (excess := len(self._seconds) - MOST_STACKS) > 0:
+        while len(self._seconds) > MOST_STACKS:
+            excess = len(self._seconds) - MOST_STACKS
             paths = (path for path in self._seconds if path.frames)
             lightest = sorted(paths, key=lambda path: sum(self._seconds[path]))[:excess]
             for path, seconds in [(path, self._seconds.pop(path)) for path in lightest]:
-                self._add(CallPath(path.frames[:-1], path.is_users), *seconds)
+                self.add(CallPath(path.frames[:-1], path.is_users), *seconds)
 
     def profile(self) -> Profile:
         self._trim()

@@ -8,7 +8,7 @@ from typing import Any, Self
 from overhand_core.api.job import Context, Job
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.formats.base import Format
-from overhand_core.kernel import Sink
+from overhand_core.kernel import ItemSink, Sink
 from overhand_core.kernel.keys import Descending
 
 from .part_style import PartStyle
@@ -71,6 +71,8 @@ class Step:
 
     # How a task runs the step.
     takes_pairs = False  # If so, a `map` hook gets them. If not, `sink` gets items.
+    # The kernel's sink that does the step's work, given its `function` if it has one.
+    sink_type: type[ItemSink] | None = None
     reads_input = False  # whether the items that it takes count as `map_input_records`
     has_key = False  # whether its sink gives each item a key, for its `reduce` hook
     batch_size = 0  # if it takes items in batches
@@ -100,7 +102,10 @@ class Step:
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         """A sink that takes this step's items, and fills `out`."""
-        return out
+        if self.sink_type is None:
+            return out
+        arguments = [] if self.function is None else [self.function]
+        return self.sink_type(out, explain, *arguments)
 
     def attach(self, context: Context) -> None:
         self.context = context

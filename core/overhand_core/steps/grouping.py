@@ -26,7 +26,6 @@ from overhand_core.kernel.fields import Constant, Within, calls_a_function
 
 from .base import Enough, Explain, Hooks, Step
 
-NO_KEYS = itertools.repeat(None)
 _ROWS_AT_ONCE = 2_000
 
 
@@ -55,13 +54,10 @@ class Distinct(Keyed):
         super().__init__(key, Constant(None) if key is None else None)
 
     def hooks(self) -> Hooks:
-        return {"combine": self._combine, "reduce": self._reduce}
-
-    def _combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
-        return [(key, values[0])]
-
-    def _reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
-        return [(None, key if self.key is None else values[0])]
+        return {
+            "combine": lambda key, values: [(key, values[0])],
+            "reduce": lambda key, values: [(None, key if self.key is None else values[0])],
+        }
 
 
 class Limit(Step):
@@ -75,7 +71,7 @@ class Limit(Step):
         self._n = n
 
     def hooks(self) -> Hooks:
-        return {"reduce": self._reduce}
+        return {"reduce": ItemsOf(lambda key, values: itertools.islice(values, self._n))}
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         def take(_: Any, item: Any) -> None:
@@ -85,9 +81,6 @@ class Limit(Step):
                 raise Enough
 
         return CallSink(take)
-
-    def _reduce(self, key: Any, values: Sequence[Any], /) -> Pairs:
-        return zip(NO_KEYS, itertools.islice(values, self._n), strict=False)
 
 
 class Reduce(Keyed):

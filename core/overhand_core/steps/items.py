@@ -15,17 +15,17 @@ from overhand_core.formats.parquet.layout import NO_VALUE
 from overhand_core.kernel import (
     Filtering,
     Flattening,
+    ItemSink,
     Keeping,
     Mapping,
     Marking,
     Pairing,
-    Sink,
     Unpairing,
     fields,
     rules,
 )
 
-from .base import Explain, Hooks, Step
+from .base import Hooks, Step
 from .copying import copied_lightly, copied_wholly
 
 _ANY_ENDING = "the end"  # as an outline, since a pipeline may be resumed with another action
@@ -85,14 +85,11 @@ class FunctionStep(Step):
 class Map(FunctionStep):
     keeps_count = True
     makes_items = True
-
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Mapping(out, explain, self.function)
+    sink_type = Mapping
 
 
 class Filter(FunctionStep):
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Filtering(out, explain, self.function)
+    sink_type = Filtering
 
     def items_from(self, item: Any, result: Any) -> list[Any]:
         return [item] if result else []
@@ -101,9 +98,7 @@ class Filter(FunctionStep):
 class FlatMap(FunctionStep):
     may_reuse_objects = True
     makes_items = True
-
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Flattening(out, explain, self.function)
+    sink_type = Flattening
 
     def items_from(self, item: Any, result: Any) -> list[Any]:
         items = rules.items_of(result)
@@ -115,9 +110,7 @@ class ToPairs(Step):
 
     is_implicit = True
     may_skip_items = False
-
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Pairing(out, explain)
+    sink_type = Pairing
 
 
 class FromPairs(Step):
@@ -126,18 +119,14 @@ class FromPairs(Step):
     is_implicit = True
     may_reuse_objects = True
     may_skip_items = False
-
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Unpairing(out, explain)
+    sink_type = Unpairing
 
 
 class Keep(Step):
     """The last step before Records that hold items, for a later stage or for the client."""
 
     may_skip_items = False
-
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Keeping(out, explain)
+    sink_type: type[ItemSink] = Keeping
 
     def outline(self) -> object:
         return _ANY_ENDING
@@ -147,9 +136,7 @@ class KeepMarked(Keep):
     """Keeps each item with its record's mark, so that a later stage can name the item's line."""
 
     is_implicit = True
-
-    def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Marking(out, explain)
+    sink_type = Marking
 
 
 class Write(ToPairs):

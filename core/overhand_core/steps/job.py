@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from overhand_core.api.job import HOOKS, Context, Job, attach
+from overhand_core.api.job import HOOKS, Context, Job
 from overhand_core.errors import short
 
 from .base import Hooks, Step, callables_in
@@ -26,7 +26,7 @@ class JobStep(Step):
         return {name: hook for name, hook in hooks.items() if hook is not None}
 
     def attach(self, context: Context) -> None:
-        attach(self.job, context)
+        vars(self.job)["_overhand_context"] = context  # vars() gets past a frozen dataclass
 
     def parameters(self) -> dict[str, Any]:
         return {

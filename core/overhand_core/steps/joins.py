@@ -24,15 +24,15 @@ class JoinRules:
     wants_match: bool | None = None  # for semi and anti joins, which give only the probing item
 
 
-def _key_that_matches_nothing(side: str) -> tuple[str, str]:
-    return "\0no key", side
+# The keys of items that have none. They differ, so that such items match nothing.
+_NO_TABLE_KEY, _NO_PROBE_KEY = ("\0no key", "table"), ("\0no key", "probe")
 
 
 class TableSide(Keyed):
     def __init__(self, key: Any, rules: JoinRules) -> None:
         self._only_keys = rules.wants_match is not None
         value = Constant(b"") if self._only_keys else Encoded(None)
-        super().__init__(Otherwise(key, _key_that_matches_nothing("table")), value)
+        super().__init__(Otherwise(key, _NO_TABLE_KEY), value)
 
     def hooks(self) -> Hooks:
         return {"combine": lambda key, values: [(key, b"")]} if self._only_keys else {}
@@ -50,7 +50,7 @@ class ProbeSide(Keyed):
     """Each value is an item in a tuple. In the reduce, these come after the table's values."""
 
     def __init__(self, key: Any, rules: JoinRules) -> None:
-        super().__init__(Otherwise(key, _key_that_matches_nothing("probe")), [None])
+        super().__init__(Otherwise(key, _NO_PROBE_KEY), [None])
         self._rules = rules
 
     def hooks(self) -> Hooks:

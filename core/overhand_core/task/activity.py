@@ -4,11 +4,11 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from overhand_core.api.job import Context
 from overhand_core.kernel import Forking, Merger, Sink
-from overhand_core.shuffle.scratch import Scratch
 
-Part = Sink | Merger | Scratch | Context
+# The attributes that move while a Sink, a Merger, a Scratch or a Context is in use.
+_SIGNS_OF_LIFE = ("records", "position", "blocks_moved", "count_calls")
+
 Where = Callable[[], str]  # finds a record's file and line, which may take a while
 # For one step: the user's counters, the built-in ones, and the records that it has passed on.
 StepCounts = tuple[dict[str, int] | None, Counter[str], int]
@@ -30,7 +30,7 @@ class Activity:
 
     def __init__(self) -> None:
         self.origin: Callable[[], Where] = _unknown  # of the record in hand
-        self._watched: dict[object, tuple[Part, ...]] = {}
+        self._watched: dict[object, object] = {}
 
     @contextlib.contextmanager
     def reading(self, origin: Callable[[], Where] = _unknown) -> Iterator[None]:
@@ -48,30 +48,16 @@ class Activity:
         """
         return Forking([sink]) if self.boundary else sink
 
-    def watch(self, role: object, *parts: Part) -> None:
-        """Take signs of life from these parts, in place of those that had this role before."""
-        self._watched = self._watched | {role: parts}  # A copy, since another thread reads it.
+    def watch(self, role: object, part: object) -> None:
+        """Take `_SIGNS_OF_LIFE` from this part, in place of the one that had this role before."""
+        self._watched = self._watched | {role: part}  # A copy, since another thread reads it.
 
-    def _parts(self) -> Iterator[Part]:
-        return (part for parts in self._watched.values() for part in parts)
-
-    def mark(self) -> tuple[object, ...]:
+    def mark(self) -> object:
         """A value that changes whenever the attempt reads, writes, counts or merges."""
-        return self.ticks, *map(_mark_of, self._parts())
+        parts = self._watched.values()
+        return self.ticks, [getattr(part, name, 0) for part in parts for name in _SIGNS_OF_LIFE]
 
     def reading_mark(self) -> int:
         """A value that changes as a hook reads its `values`. It is slow to work out."""
-        in_hand = (part.values for part in self._parts() if isinstance(part, Merger))
+        in_hand = (part.values for part in self._watched.values() if isinstance(part, Merger))
         return sum(values.reading_mark() for values in in_hand if values is not None)
-
-
-def _mark_of(part: Part) -> object:
-    match part:
-        case Sink():
-            return part.records, part.position
-        case Merger():
-            return part.records
-        case Scratch():
-            return part.blocks_moved
-        case Context():
-            return part.count_calls

@@ -15,7 +15,7 @@ from overhand_core.files import filesystem
 from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
 from overhand_core.plan.graph import Checkpoint
-from overhand_core.plan.results import Failure, FailureKind, PartFiles, TaskResult
+from overhand_core.plan.results import FailureKind, TaskResult
 from overhand_core.plan.tasks import (
     BucketsConfig,
     Conforming,
@@ -83,8 +83,7 @@ class Attempt:
         match self._assignment.task.work, self._config.outputs[0]:
             case Split() as split, SampleConfig() as config:
                 sample = take_sample(split, config, self._new_chain, self._program)
-                drawn_from = self._program.streams.drawn_from()
-                self.relied_on = frozenset({INDEX, COUNTERS, OWN, *drawn_from})
+                self.relied_on = self._relied_on() | {INDEX, COUNTERS}
                 return TaskResult(sample=sample)
             case Conforming() as work, PartsConfig() as config:
                 return self._conform(work, config)
@@ -100,9 +99,6 @@ class Attempt:
         finally:
             profile = sampler.end()
         return replace(result, profile=profile)
-
-    def failure_of(self, error: BaseException) -> Failure:
-        return failure_of(error, [self._assignment.scratch, *self._config.folders])
 
     def step_functions(self) -> list[tuple[str, str, Any]]:
         """For the profile: each function of the pipeline, after its step's label and place."""
@@ -128,7 +124,7 @@ class Attempt:
             try:
                 chain.run(work, shedder, sink)
             except Exception as error:
-                stopped_by = self.failure_of(error)
+                stopped_by = failure_of(error, [])
                 is_a_records_fault = stopped_by.kind in (FailureKind.ERROR, FailureKind.REFUSED)
                 if not (is_a_records_fault and roll_back(chain.steps, shedder)):
                     raise
@@ -140,13 +136,19 @@ class Attempt:
                 raise StateWasCarried("The job keeps state from one record to the next.")
             if bad_records:
                 raise StateWasCarried("A bad record may have changed the job's state.")
-        elif bad_records:
-            self._start_again_without(bad_records, parts)
+        elif bad_records:  # Run once more, without them.
+            for written in parts:
+                for file in written.files:
+                    filesystem.remove(file.path)
+            every = {**self._assignment.bad_records, **bad_records}
+            if not self._program.restore():
+                raise NeedsFreshProcess(every)
+            self._assignment = self._assignment._replace(bad_records=every)
             return self._run_chain(work)
         else:
             chain.state.note_if_wasted()
         map_output = write_buckets(shufflers, self._assignment.buckets_path) if shufflers else None
-        self.relied_on = self._relied_on(chain)
+        self.relied_on = self._relied_on()
         return TaskResult(chain.tallies(), map_output, parts, None, shedder.remainder, stopped_by)
 
     def _prepare_shedder(self, chain: StepChain) -> None:
@@ -159,23 +161,12 @@ class Attempt:
         if any(step.code.is_concurrent for step in chain.steps):
             shedder.slow_seconds = SLOW_CALL_SECONDS
 
-    def _start_again_without(
-        self, bad_records: dict[int, dict[int, str]], written: tuple[PartFiles, ...]
-    ) -> None:
-        every = {**self._assignment.bad_records, **bad_records}
-        for parts in written:
-            for file in parts.files:
-                filesystem.remove(file.path)
-        if not self._program.restore():
-            raise NeedsFreshProcess(every)
-        self._assignment = self._assignment._replace(bad_records=every)
-
-    def _relied_on(self, chain: StepChain) -> frozenset[str]:
+    def _relied_on(self) -> frozenset[str]:
         drawn_from = self._program.streams.drawn_from()
         names = drawn_from | {OWN}  # What `setup` draws from the job's own generators is not seen.
-        if drawn_from or chain.state.has_read_index():
+        if drawn_from or any(step.context.task.was_read for step in self._steps):
             names.add(INDEX)
-        if any(step.context.has_read_counters for step in chain.steps):
+        if any(step.context.has_read_counters for step in self._steps):
             names.add(COUNTERS)
         if entropy.was_taken:
             names.add(ENTROPY)

@@ -19,9 +19,9 @@ from overhand_core.shuffle.scratch import Scratch
 from .activity import Activity
 from .assignment import Assignment
 from .cursor import SplitCursor
-from .file_mapper import FileMapper
 from .item_steps import grouped_here, item_sink
 from .map import pair_sink
+from .reading import FileMapper
 from .reduce import Reducer, table_of
 from .running_step import RunningStep
 from .shedding import Shedder
@@ -101,7 +101,8 @@ class StepChain:
                 before.out = stack.enter_context(pair_sink(step, origin, self._may_pace_blocks))
             else:
                 before.out = self._item_sink(step, stack)
-        self._activity.watch("sinks", *(step.out for step in self.steps))
+        for step in self.steps:
+            self._activity.watch((step, "out"), step.out)
 
     def _may_pace_blocks(self) -> bool:
         """Where blocks end decides which of two steps gets each number of a random stream."""

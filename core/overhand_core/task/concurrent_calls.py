@@ -34,9 +34,7 @@ class _PendingCall:
     context: Context  # its own, so that no other thread counts in it
     boundary: Boundary | None  # the task's latest, if no other call has been made since then
     future: Future[None] | None = None
-    made: list[Any] | None = None
-    error: BaseException | None = None
-    has_ended: bool = False
+    outcome: list[Any] | BaseException | None = None  # its items or its error, once it has ended
 
 
 class ConcurrentCalls:
@@ -97,7 +95,7 @@ class ConcurrentCalls:
     def _pass_on_until(self, is_time: Callable[[], bool]) -> None:
         while True:
             with self._ending:
-                if not (self._calls and self._calls[0].has_ended):
+                if not self._calls or self._calls[0].outcome is None:
                     if is_time():
                         return
                     if not self._ending.wait(_POLL_SECONDS):
@@ -117,22 +115,20 @@ class ConcurrentCalls:
             if place := call.where():
                 error.add_note(f"Input:  {place}")
 
-        with self._activity.reading(lambda: call.where), self._step.at_work(explain):
-            if call.error:
-                self._skip_or_raise(call, call.error)
-                return
-            for name, amount in (call.context.counts or {}).items():
-                self._step.context.count(name, amount)
-            self._out.map(None, None, call.made or [])
-
-    def _skip_or_raise(self, call: _PendingCall, error: BaseException) -> None:
         step = self._step
-        step.explain_item(error, call.item)
-        if step.skipper and isinstance(error, Exception) and is_skippable(error):
+        with self._activity.reading(lambda: call.where), step.at_work(explain):
+            if isinstance(call.outcome, list):
+                for name, amount in (call.context.counts or {}).items():
+                    step.context.count(name, amount)
+                self._out.map(None, None, call.outcome)
+                return
+            error = call.outcome
+            assert error is not None
+            step.explain_item(error, call.item)
+            if not (step.skipper and isinstance(error, Exception) and is_skippable(error)):
+                step.has_failed_call, self._activity.boundary = True, call.boundary
+                raise error
             step.skipper.skip(error, call.where, call.item)
-        else:
-            step.has_failed_call, self._activity.boundary = True, call.boundary
-            raise error
 
     # The rest runs on a thread of the pool, or on the event loop.
 
@@ -141,24 +137,22 @@ class ConcurrentCalls:
             result = self._code.function(call.item)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):  # from a lambda, say
                 result = self._lasting.loop().start(_awaited(result)).result()
-            call.made = self._code.items_from(call.item, result)
+            self._end(call, self._code.items_from(call.item, result))
         except BaseException as error:
-            call.error = error
-        self._end(call)
+            self._end(call, error)
 
     async def _await(self, call: _PendingCall) -> None:
         try:
             result = await _awaited(self._code.function(call.item))
-            call.made = self._code.items_from(call.item, result)
+            self._end(call, self._code.items_from(call.item, result))
         except BaseException as error:  # SystemExit would otherwise end the loop.
-            call.error = error
-        self._end(call)
+            self._end(call, error)
 
-    def _end(self, call: _PendingCall) -> None:
+    def _end(self, call: _PendingCall, outcome: list[Any] | BaseException) -> None:
         with self._ending:
-            call.has_ended = True
+            call.outcome = outcome
             self._running -= 1
-            if call.error and not self._step.skipper:
+            if isinstance(outcome, BaseException) and not self._step.skipper:
                 self._has_failed = True
             self._activity.ticks += 1
             self._ending.notify()

@@ -10,13 +10,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from overhand_core.files.descriptions import FileRange
 from overhand_core.formats.base import Batch, Unreadable
 from overhand_core.plan.tasks import Split, place_of
 
-from .file_mapper import FileMapper, Take
 from .map import length_of
-from .reading import RangeReader, opened
+from .reading import FileMapper, RangeReader, Take
 from .shedding import NO_LIMIT, SECONDS_TO_COUNT_THE_REST, Estimate, Shedder
 
 
@@ -25,25 +23,19 @@ class _RangeProgress:
     """How much of one range has been read."""
 
     number: int
-    part: FileRange
+    size: int  # in bytes
     records = bytes = 0
     seconds = 0.0
-    is_over = False
+    expected_records = 0  # in the whole range
     _records_when_bytes_grew = 0
 
-    def note(self, records: int, position: int) -> None:
+    def note(self, records: int, bytes_read: int) -> None:
         self.records += records
-        used = min(position, self.part.end) - self.part.start
-        if used > self.bytes:
-            self.bytes, self._records_when_bytes_grew = used, self.records
-
-    def expected_records(self) -> int:
-        if self.is_over:
-            return self.records
-        unread = self.part.end - self.part.start - self.bytes
-        by_size = self.records * unread // self.bytes if self.bytes else 0
+        if min(bytes_read, self.size) > self.bytes:
+            self.bytes, self._records_when_bytes_grew = min(bytes_read, self.size), self.records
+        by_size = self.records * self.size // self.bytes if self.bytes else 0
         # A format that is working from a buffer may have as much again as it has given from it.
-        return self.records + max(by_size, self.records - self._records_when_bytes_grew)
+        self.expected_records = max(by_size, 2 * self.records - self._records_when_bytes_grew)
 
 
 class SplitCursor:
@@ -64,8 +56,8 @@ class SplitCursor:
                 break
             if place_of(number + 1, 0) > self._start:
                 self._place = place_of(number, 0)
-                self._progress.append(_RangeProgress(number, part))
-                with opened(part, self._mapper.step) as reader:
+                self._progress.append(_RangeProgress(number, part.end - part.start))
+                with self._mapper.open(part) as reader:
                     self._map_range(reader)
         self._shedder.finish()
         self._mapper.step.finish("finish_map")
@@ -91,11 +83,11 @@ class SplitCursor:
     def _measured_batches(self, reader: RangeReader) -> Iterator[Batch | Unreadable]:
         progress, began = self._progress[-1], time.monotonic()
         for batch in reader.batches(reader.source):
-            progress.note(length_of(batch), reader.stored.tell())
+            progress.note(length_of(batch), reader.stored.tell() - reader.range.start)
             progress.seconds += time.monotonic() - began
             yield batch
             began = time.monotonic()
-        progress.is_over = True
+        progress.expected_records = progress.records
 
     def _map_batch(self, batch: Batch | Unreadable, take: Take) -> None:
         """Map those of the batch's records that are this task's."""
@@ -107,8 +99,11 @@ class SplitCursor:
                 self._has_shed = True
                 return
             stop = min(end, self._stop, self._place + allowed)
+            own = batch
+            if isinstance(batch, Batch) and (self._place, stop) != (first, end):
+                own = Batch(*(column[self._place - first : stop - first] for column in batch))
             self._is_in_a_batch = allowed > 1
-            taken = take(_sliced(batch, self._place - first, stop - first))
+            taken = take(own)
             self._is_in_a_batch = False
             self._place += taken
             self._done += taken
@@ -123,7 +118,7 @@ class SplitCursor:
         size = sum(progress.bytes for progress in begun)
         seconds = sum(progress.seconds for progress in begun)
         place = max(self._place + in_hand, self._start)
-        ahead = [range(place, place_of(current.number, current.expected_records()))]
+        ahead = [range(place, place_of(current.number, current.expected_records))]
         are_whole_files = records == len(begun)
         for number in range(current.number + 1, len(self._ranges)):
             part = self._ranges[number]
@@ -131,9 +126,3 @@ class SplitCursor:
             ahead.append(range(place_of(number, 0), place_of(number, max(expected, 1))))
         own = [range(places.start, min(places.stop, self._stop)) for places in ahead]
         return Estimate(self._done + in_hand, own, seconds / max(records, 1), current.seconds)
-
-
-def _sliced(batch: Batch | Unreadable, start: int, stop: int) -> Batch | Unreadable:
-    if isinstance(batch, Unreadable) or stop - start == len(batch.marks):
-        return batch
-    return Batch(batch.keys[start:stop], batch.values[start:stop], batch.marks[start:stop])

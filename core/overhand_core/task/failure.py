@@ -54,19 +54,16 @@ def _by_kind(error: BaseException, folders: list[str]) -> Failure:
 
 def _would_recur(error: BaseException) -> bool:
     """Overhand's own errors are verdicts on the data or the job, unless the machine caused them."""
-    if not isinstance(error, Error) or not _is_our_module(type(error).__module__):
-        return False
+    is_ours = isinstance(error, Error) and _is_our_module(type(error).__module__)
     # The last three come from a hook that is itself a client of some cluster.
-    if isinstance(error, RetryableError | ClusterError | JobFailed | WaitTimeout):
-        return False
-    return not any(map(_is_caused_by_the_machine, with_causes(error)))
+    may_pass = isinstance(error, RetryableError | ClusterError | JobFailed | WaitTimeout)
+    return is_ours and not may_pass and not any(map(_is_the_machines_fault, with_causes(error)))
 
 
-def _is_caused_by_the_machine(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | ConnectionError | TimeoutError):
-        return True
+def _is_the_machines_fault(error: BaseException) -> bool:
     # gzip, bz2 and Arrow report damaged data as an OSError too, but with no number.
-    return isinstance(error, OSError) and error.errno is not None
+    has_number = isinstance(error, OSError) and error.errno is not None
+    return has_number or isinstance(error, MemoryError | ConnectionError | TimeoutError)
 
 
 def _how_to_install(error: ModuleNotFoundError) -> str:

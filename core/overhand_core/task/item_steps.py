@@ -44,7 +44,7 @@ def _skipping_sink(step: RunningStep, skipper: Skipper, out: Sink) -> Sink:
     keep = copied_wholly if code.may_reuse_objects else lambda item: item
     # What the shuffle would refuse must fail while it can be skipped.
     held = Holding(_checked if code.has_key else keep, code.has_key)
-    step.activity.watch((step.config.step, "held"), held)
+    step.activity.watch((step, "held"), held)
     pairs_from = skipper.guarded(None, code.sink(held, step.explain_item), held)
     return CallSink(lambda _, item: out.extend("", pairs_from(None, item)))
 

@@ -58,7 +58,7 @@ def map_batch(step: RunningStep, sink: Sink, locate: Locate, batch: Batch | Unre
         else:
             sink.map(None, None, batch.values[:0])  # This loads just what the sink needs.
     step.activity.ticks += 1  # A slow task's batches have one record, so `position` stands still.
-    step.activity.watch((step.config.step, "input"), sink)
+    step.activity.watch((step, "input"), sink)
     with step.activity.reading(origin), step.at_work(explain):
         taken = sink.map(hook, keys, batch.values)
     step.tally["map_input_records"] -= size - taken

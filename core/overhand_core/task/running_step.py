@@ -62,7 +62,7 @@ class RunningStep:
         if config.checkpoint is Checkpoint.READ:
             self.hooks["map"] = self.hooks["finish_map"] = context.counts = None
         code.attach(context)
-        activity.watch((config.step, "counts"), context)
+        activity.watch((self, "counts"), context)
 
     def combiner_check(self) -> CombinerCheck | None:
         is_wanted = self.config.settings.check_combiner and not self._trusts_combiner
@@ -120,7 +120,7 @@ class RunningStep:
             elif note := self.code.note_on_key(hook_name, merger.key):
                 error.add_note(note)
 
-        self.activity.watch((self.config.step, hook_name), merger)
+        self.activity.watch((self, hook_name), merger)
         return self.at_work(explain)
 
     @contextlib.contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from overhand_core.code.program import Program
+from overhand_core.files.descriptions import FileRange
 from overhand_core.formats.base import Batch, Source, Unreadable
 from overhand_core.kernel import CallSink, encode_key, encode_values
 from overhand_core.kernel.keys import plain
@@ -16,7 +17,7 @@ from overhand_core.plan.results import KeySample
 from overhand_core.plan.tasks import SampleConfig, Split
 
 from .chain import StepChain
-from .reading import RangeReader, opened
+from .reading import FileMapper
 
 _KEY_PREFIX_BYTES = 4 << 10  # Any bytes will do as a cut, so a long key can be cut short.
 _MOST_BYTES = 16 << 20
@@ -28,50 +29,47 @@ def take_sample(
 ) -> KeySample:
     rate = config.rate
     while True:
-        with contextlib.ExitStack() as stack:
-            sampling = _SamplePass(new_chain(), stack, config.keys)
-            sampling.read(split, rate)
+        sample = _SamplePass(new_chain(), config.keys).run(split, rate)
         # A map that passes few records on, or an input of few large records, needs a higher rate.
-        if rate == 1 or len(sampling.kept) >= config.keys / _WIDENING:
-            return sampling.as_sample(rate)
+        if rate == 1 or len(sample.keys) >= config.keys / _WIDENING:
+            return sample
         rate = min(rate * _WIDENING, 1)
         program.restore()  # `map` may remember the records that it has been given.
 
 
 class _SamplePass:
-    def __init__(self, chain: StepChain, stack: contextlib.ExitStack, wanted: int) -> None:
-        for step in chain.steps:
-            step.context.counts = None
-        self._mapper = chain.file_mapper(CallSink(self._consider), stack)
-        self._group, self._wanted = chain.steps[-1].hooks["group"], wanted
+    _kept_bytes = 0
+    _keep_chance = 1.0
+
+    def __init__(self, chain: StepChain, wanted: int) -> None:
+        self._chain, self._wanted = chain, wanted
+        self._group = chain.steps[-1].hooks["group"]
         self._random = random.Random(chain.steps[0].context.index)
-        self.kept: list[tuple[bytes, int]] = []  # the start of a key, and the size of its pair
-        self._kept_bytes = 0
-        self._keep_chance = 1.0
+        self._kept: list[tuple[bytes, int]] = []  # the start of a key, and the size of its pair
 
-    def read(self, split: Split, rate: float) -> None:
-        step = self._mapper.step
-        for number, part in enumerate(split.ranges):
-            step.activity.fraction = number / len(split.ranges)
-            with opened(part, step) as reader:
-                self._read_range(reader, rate)
-        step.finish("finish_map")
-
-    def as_sample(self, rate: float) -> KeySample:
+    def run(self, split: Split, rate: float) -> KeySample:
+        for step in self._chain.steps:
+            step.context.counts = None
+        with contextlib.ExitStack() as stack:
+            mapper = self._chain.file_mapper(CallSink(self._consider), stack)
+            for number, part in enumerate(split.ranges):
+                mapper.step.activity.fraction = number / len(split.ranges)
+                self._map_range(mapper, part, rate)
+            mapper.step.finish("finish_map")
         records_per_key = 1 / (rate * self._keep_chance)
-        load = placement.load_of(len(self.kept), sum(size for _, size in self.kept))
-        keys = tuple(key for key, _ in self.kept)
+        load = placement.load_of(len(self._kept), sum(size for _, size in self._kept))
+        keys = tuple(key for key, _ in self._kept)
         return KeySample(keys, records_per_key, int(load * records_per_key))
 
-    def _read_range(self, reader: RangeReader, rate: float) -> None:
+    def _map_range(self, mapper: FileMapper, part: FileRange, rate: float) -> None:
         """Map `rate` of the records: read windows where the file allows it, and thin the rest."""
-        window = max(reader.format.granule, SAMPLE_WINDOW_BYTES)
-        is_splittable = reader.range.file.splittable
-        read_rate = min(rate * window / SAMPLE_WINDOW_BYTES, 1) if is_splittable else 1
-        for part in self._windows(reader.source, window, read_rate):
-            for batch in reader.batches(part):
-                for piece, take in self._mapper.pieces(batch, reader.range.file):
-                    take(self._thinned(piece, rate / read_rate))
+        with mapper.open(part) as reader:
+            window = max(reader.format.granule, SAMPLE_WINDOW_BYTES)
+            read_rate = min(rate * window / SAMPLE_WINDOW_BYTES, 1) if part.file.splittable else 1
+            for source in self._windows(reader.source, window, read_rate):
+                for batch in reader.batches(source):
+                    for piece, take in mapper.pieces(batch, part.file):
+                        take(self._thinned(piece, rate / read_rate))
 
     def _windows(self, source: Source, window: int, rate: float) -> Iterator[Source]:
         if rate == 1:
@@ -96,9 +94,9 @@ class _SamplePass:
         group = self._group
         encoded = encode_key(group(plain(key)) if group else key)
         prefix = encoded[:_KEY_PREFIX_BYTES]
-        self.kept.append((prefix, len(encoded) + len(encode_values([value]))))
+        self._kept.append((prefix, len(encoded) + len(encode_values([value]))))
         self._kept_bytes += len(prefix)
-        if len(self.kept) > 2 * self._wanted or self._kept_bytes > _MOST_BYTES:
+        if len(self._kept) > 2 * self._wanted or self._kept_bytes > _MOST_BYTES:
             self._keep_chance /= 2
-            self.kept = [kept for kept in self.kept if self._random.random() < 0.5]
-            self._kept_bytes = sum(len(prefix) for prefix, _ in self.kept)
+            self._kept = [kept for kept in self._kept if self._random.random() < 0.5]
+            self._kept_bytes = sum(len(prefix) for prefix, _ in self._kept)

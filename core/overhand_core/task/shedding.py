@@ -190,11 +190,13 @@ class Shedder:
 
 def _cuts(estimate: Estimate) -> tuple[int, ...]:
     """Evenly spaced places, from the first that is ahead."""
-    left, count = estimate.left, min(estimate.left, _MOST_CUTS)
-    wanted = deque(number * left // count for number in range(count))
-    cuts, passed = [], 0
-    for places in estimate.ahead:
-        while wanted and wanted[0] < passed + len(places):
-            cuts.append(places[wanted.popleft() - passed])
-        passed += len(places)
+    left = estimate.left
+    count = min(left, _MOST_CUTS)
+    ranges, passed = deque(estimate.ahead), 0
+    cuts = []
+    for number in range(count):
+        wanted = number * left // count
+        while wanted >= passed + len(ranges[0]):
+            passed += len(ranges.popleft())
+        cuts.append(ranges[0][wanted - passed])
     return tuple(cuts)

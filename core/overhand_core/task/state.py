@@ -89,12 +89,10 @@ class TaskState:
         """
         # Concurrent calls draw in no fixed order, so a cut takes nothing from them.
         is_concurrent = any(step.code.is_concurrent for step in self._steps)
-        if self.has_read_index() or (self._program.streams.drawn_from() and not is_concurrent):
+        has_read_index = any(step.context.task.was_read for step in self._steps)
+        if has_read_index or (self._program.streams.drawn_from() and not is_concurrent):
             return False
         return is_last or not (self._is_once_only or self.has_changed())
-
-    def has_read_index(self) -> bool:
-        return any(step.context.task.was_read for step in self._steps)
 
     def names_changed(self) -> tuple[str, ...]:
         """The variables to warn of, at the task's end."""

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum
 from typing import Any, BinaryIO, cast
@@ -28,25 +29,26 @@ _LONGEST_NAME, _LONGEST_PATH = 255, 900
 _OUR_NAMES = re.compile(rf"{commit.MARKER}|{commit.SKIPPED}|part-(\w-)?\d{{5,}}.*")
 
 
+@dataclass
 class PartWriter:
     """An attempt's own files for one output. Only the files of a winning attempt are used."""
 
-    def __init__(
-        self, style: PartStyle, folder: str, attempt: AttemptId, output: int, activity: Activity
-    ) -> None:
-        self._style, self._output, self._activity = style, output, activity
-        self._prefix = f"{folder}/{attempt}.{output}"
-        self._files: list[OutputFile] = []
-        self._schemas: dict[bytes, None] = {}  # as a set that keeps its order
+    style: PartStyle
+    folder: str
+    attempt: AttemptId
+    output: int  # its number among the stage's
+    activity: Activity
+    _files: list[OutputFile] = field(default_factory=list)
+    _schemas: dict[bytes, None] = field(default_factory=dict)  # as a set that keeps its order
 
     def result(self) -> PartFiles:
-        return PartFiles(self._output, tuple(self._files), tuple(filter(None, self._schemas)))
+        return PartFiles(self.output, tuple(self._files), tuple(filter(None, self._schemas)))
 
     @contextlib.contextmanager
     def one_file(self, name: str) -> Iterator[Sink]:
-        writer = self._style.format.in_folder(posixpath.dirname(name))
+        writer = self.style.format.in_folder(posixpath.dirname(name))
         with self._new_file(name) as file, writer.sink(file) as sink:
-            self._activity.watch(self._prefix, sink)
+            self.activity.watch(self.output, sink)
             yield sink
             sink.flush()
         self._schemas[writer.schema] = None
@@ -63,7 +65,7 @@ class PartWriter:
             answer = folder_of(*pair)
             folder = checked.get(answer) if isinstance(answer, str) else None
             if folder is None:
-                folder = checked[answer] = _checked_folder(answer, pair, self._style)
+                folder = checked[answer] = _checked_folder(answer, pair, self.style)
             return folder
 
         def write(folder: str, pairs: Sequence[tuple[Any, Any]]) -> None:
@@ -81,24 +83,24 @@ class PartWriter:
     def conform(self, files: Sequence[OutputFile], schemas: Sequence[bytes]) -> None:
         """Write again those of the files whose columns differ from the others'."""
         for file in files:
-            self._activity.ticks += 1
+            self.activity.ticks += 1
             rewrite = functools.partial(self._new_file, file.name)
             with (
                 filesystem.open_read(file.path) as stored,
-                compression.reading(stored, self._style.compression, file.name) as old,
+                compression.reading(stored, self.style.compression, file.name) as old,
             ):
-                if not self._style.format.conform(old, rewrite, schemas):
+                if not self.style.format.conform(old, rewrite, schemas):
                     self._files.append(file)
 
     @contextlib.contextmanager
     def _new_file(self, name: str) -> Iterator[BinaryIO]:
-        path = f"{self._prefix}.{len(self._files)}"
+        path = f"{self.folder}/{self.attempt}.{self.output}.{len(self._files)}"
         with (
-            filesystem.open_write(path, will_be_synced=self._style.has_folders) as stored,
-            compression.writing(stored, self._style.compression) as file,
+            filesystem.open_write(path, will_be_synced=self.style.has_folders) as stored,
+            compression.writing(stored, self.style.compression) as file,
         ):
             # What is not the user's output is Records, which a later stage or job knows by digest.
-            digesting = None if self._style.has_folders else Digesting(file)
+            digesting = None if self.style.has_folders else Digesting(file)
             yield cast(BinaryIO, digesting or file)
         digest = digesting.hash.hexdigest() if digesting else ""
         self._files.append(OutputFile(name, path, filesystem.describe(path).size, digest=digest))

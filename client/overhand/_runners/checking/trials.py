@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from overhand._results.result import Result
 from overhand._submit.inputs import Listing, list_input
 from overhand._submit.prepared import PreparedStep
+from overhand._submit.seeding import take_seeds
 from overhand._submit.submission import Submission, of_jobs
 from overhand_core.api import counters
 from overhand_core.api.partitioners import HashPartitioner
@@ -80,7 +81,7 @@ class _Trials:
             "A second run gives the same result",
             "A hook depends on more than its arguments: on chance, the time, or a global or class "
             "variable that it changes. Keep state on self, and set it up in setup().",
-            {"the second time": {}},
+            {"the second time": {"takes_new_seeds": True}},
         )
         yield repeated
         if repeated.problem:
@@ -149,6 +150,7 @@ class _Trials:
         maps: int = 1,
         reducers: int = 1,
         shows_placement: bool = False,
+        takes_new_seeds: bool = False,
     ) -> Result:
         job: Any = copy.copy(self._step.code.job)
         partitioner, shuffle = self._partitioner, self._step.shuffle
@@ -166,6 +168,8 @@ class _Trials:
             shuffle = ToBuckets(Placement.FIXED, 1)
         size = sum(file.size for file in self._listing.files)
         step = self._step.with_code(job=job, partitioner=partitioner)
+        if takes_new_seeds:  # as another submit of the job would
+            step = step.with_code(seeds=take_seeds([], job))
         settings = replace(step.settings, split_size=max(size // maps, 1))
         step = step._replace(shuffle=shuffle, settings=settings)
         changed = of_jobs([step], self._listing, Output(typed=True))
