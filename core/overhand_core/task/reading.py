@@ -57,6 +57,14 @@ class _ItemOrigin(msgspec.Struct, frozen=True, array_like=True):
     step: int  # that read the file, and so has its format
     file: InputFile
 
+    def packed(self) -> bytes:
+        """The file's identity is left out, because inline runs have none.
+
+        Kept items must take the same bytes on every runner, since their size decides the splits.
+        """
+        file = msgspec.structs.replace(self.file, identity="")
+        return msgspec.msgpack.encode(_ItemOrigin(self.step, file))
+
 
 @dataclass
 class FileMapper:
@@ -109,7 +117,7 @@ class FileMapper:
                 # Records have no lines to name, and may be gone when the items are read again.
                 is_records = isinstance(_format_of(file, self.step.code), Records)
                 has_no_lines = origin.file is file and is_records
-                packed = None if has_no_lines else msgspec.msgpack.encode(origin)
+                packed = None if has_no_lines else origin.packed()
                 self.marking.follow(self.sink, packed, batch.marks)
         return map_batch(self.step, self.sink, functools.partial(self._locate, origin), batch)
 
