@@ -201,8 +201,8 @@ class Marking(ItemSink):
     def follow(self, source: Sink, file: bytes | None, marks: Sequence[int]) -> None:
         """`source` is about to map the records with these marks. With no file, keys are None."""
 
-class Keeping(ItemSink):
-    """Takes each item as a value with no key."""
+class Forwarding(ItemSink):
+    """Passes each item on as it is, as a value with no key."""
 
 class JoinRules(Protocol):
     @property
@@ -238,9 +238,9 @@ def first_part(key: Any, /) -> Any:
     """`key[0]`, as a `group`."""
 
 class ItemsOf:
-    """A `reduce` whose function gives items, which become values with no key."""
+    """A `reduce` whose hook gives items, which become values with no key."""
 
-    def __init__(self, function: Callable[[Any, Any], Any]) -> None: ...
+    def __init__(self, hook: Callable[[Any, Any], Any]) -> None: ...
     def __call__(self, key: Any, values: Any, /) -> Any: ...
 
 class Joiner:

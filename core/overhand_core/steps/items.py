@@ -15,8 +15,8 @@ from overhand_core.formats.parquet.layout import NO_VALUE
 from overhand_core.kernel import (
     Filtering,
     Flattening,
+    Forwarding,
     ItemSink,
-    Keeping,
     Mapping,
     Marking,
     Pairing,
@@ -126,7 +126,7 @@ class Keep(Step):
     """The last step before Records that hold items, for a later stage or for the client."""
 
     may_skip_items = False
-    sink_type: type[ItemSink] = Keeping
+    sink_type: type[ItemSink] = Forwarding
 
     def outline(self) -> object:
         return _ANY_ENDING

@@ -357,7 +357,7 @@ cdef class Buffer(Sink):
         return low
 
     cdef int resize(self, size_t slot_count) except -1:
-        cdef Bytes table = Bytes(NULL, 0, 0)
+        cdef Bytes table = UNALLOCATED
         cdef size_t old, at
         reserve(&table, slot_count * sizeof(Slot) - SLACK)  # Nothing reads past the last slot.
         cdef Slot* slots = <Slot*>memset(table.data, 0, slot_count * sizeof(Slot))

@@ -3,13 +3,9 @@
 cdef uint64_t RECORD_LOAD = rules.RECORD_LOAD
 
 
-cdef inline Span group_of(const Entry* entry) noexcept:
-    return Span(entry.key.data, entry.group_length or entry.key.size)
-
-
 cdef uint64_t hash_of(Span span) except? 0:
-    cdef Bytes padded = Bytes(NULL, 0, 0)
-    put_bytes(&padded, span.data, span.size)
+    cdef Bytes padded = UNALLOCATED
+    put_span(&padded, span)
     cdef uint64_t hashed = hash_padded(padded.data, padded.size)
     release(&padded)
     return hashed

@@ -58,15 +58,15 @@ cdef class Column:
         cdef size_t index, end = <size_t>offset + length
         cdef bint is_disordered = False
         column.kind = <ColumnKind><int>KIND_NAMES.index(kind)
-        if len(buffers) != (3 if column.kind == TEXTS or column.kind == BINARIES else 2):
+        if len(buffers) != (3 if column.kind in (TEXTS, BINARIES) else 2):
             raise ValueError("an array has the wrong number of buffers")
         column.length, column.first_bit = length, offset
-        column.owners = views = [memoryview(one or b"").cast("B") for one in buffers]
+        column.owners = views = [memoryview(buffer or b"").cast("B") for buffer in buffers]
         if buffers[0] is not None:
             column.validity = address_of(views[0], (end + 7) // 8)
         if column.kind == BOOLS:
             column.data = address_of(views[1], (end + 7) // 8)
-        elif column.kind == INTS or column.kind == FLOATS:
+        elif column.kind in (INTS, FLOATS):
             column.data = address_of(views[1], 8 * end) + 8 * <size_t>offset
         elif length:
             column.bounds = <const uint32_t*>address_of(views[1], 4 * end + 4) + offset
@@ -113,20 +113,22 @@ cdef class Column:
 
     cdef inline int put_key_at(self, Bytes* out, size_t row) except -1:
         cdef Span text
-        if self.kind == TEXTS and not self.is_none(row):
+        if self.is_none(row):
+            return put_byte(out, KEY_NONE)
+        if self.kind == TEXTS:
             text = self.text(row)
             if text.data - self.data < 8:  # The quick way reads the bytes before the text.
                 return put_escaped_text(out, KEY_STR, text)
             return put_key_text(out, KEY_STR, text)
-        if self.kind == INTS and not self.is_none(row):
+        if self.kind == INTS:
             return put_key_floor(out, self.whole(row), False)
-        if self.kind == FLOATS and not self.is_none(row):
+        if self.kind == FLOATS:
             return put_key_float(out, self.real(row))
         return put_key(out, self.at(row), False, 0)
 
     cdef inline int put_value_at(self, Bytes* out, size_t row, int depth) except -1:
         """Append the cell as an encoded value, to the same bytes as `put_common`."""
-        if self.kind == OBJECTS or self.kind == BOOLS or self.is_none(row):
+        if self.kind in (OBJECTS, BOOLS) or self.is_none(row):
             return put_common(out, self.at(row), depth)
         if self.kind == INTS:
             put_int(out, self.whole(row))
@@ -143,7 +145,7 @@ cdef class Column:
         validity = None if self.validity == NULL else self.bits(self.validity, first, count)
         if self.kind == BOOLS:
             return [validity, self.bits(self.data, first, count)]
-        if self.kind == INTS or self.kind == FLOATS:
+        if self.kind in (INTS, FLOATS):
             return [validity, self.data[8 * first : 8 * (first + count)]]
         offsets = PyBytes_FromStringAndSize(NULL, 4 * count + 4)
         cdef uint32_t* ends = <uint32_t*>PyBytes_AS_STRING(offsets)
@@ -163,10 +165,6 @@ cdef class Column:
         for row in range(count):
             set_bit(<uint8_t*><char*>moved, row, bit_at(bits, self.first_bit + first + row))
         return moved
-
-
-cdef Column column_of_ints(bytes numbers):
-    return Column.from_buffers("int64", len(numbers) // 8, 0, [None, numbers])
 
 
 cdef Column column_of_texts(ColumnKind kind, data, bytes table, size_t number, size_t width):
@@ -191,7 +189,7 @@ cdef class Columns:
         self.length = self.unsliced_length = length
         self.names = None if names is None else tuple(names)
         self.is_bare, self.read = is_bare, read
-        self.columns = [None if one is None else self.checked(one) for one in columns]
+        self.columns = [None if column is None else self.checked(column) for column in columns]
         if len(self.columns) != (1 if is_bare else len(self.columns if names is None else names)):
             raise ValueError("there must be a column for each name")
 

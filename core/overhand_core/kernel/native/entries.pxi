@@ -29,6 +29,11 @@ cdef inline int read_entry(Reader* reader, Entry* entry) except -1:
     return 0
 
 
+cdef inline Span group_of(const Entry* entry) noexcept:
+    """With no `group` hook, a key is its own group."""
+    return Span(entry.key.data, entry.group_length or entry.key.size)
+
+
 cdef object decode_key(const Entry* entry, bint as_group):
     cdef Reader reader
     if entry.spelling.size:
@@ -49,7 +54,7 @@ cdef object decode_key(const Entry* entry, bint as_group):
 
 cdef int put_key_as_value(Bytes* out, const Entry* entry, bint as_group) except -1:
     """Append the key as an encoded value, as `put_common` would after decoding it."""
-    cdef size_t length = entry.group_length if as_group and entry.group_length else entry.key.size
+    cdef size_t length = group_of(entry).size if as_group else entry.key.size
     cdef Span text = Span(entry.key.data + 1, length - 2)
     if (
         entry.key.data[0] == KEY_STR

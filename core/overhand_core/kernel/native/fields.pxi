@@ -128,7 +128,7 @@ cdef class Field:
         if self.kind == ITSELF:
             self.number = given
             used.extend(range(len(columns.columns)) if given == WHOLE_ROW else [given])
-        elif self.kind == NAME or self.kind == INDEX:
+        elif self.kind in (NAME, INDEX):
             names = columns.names if self.kind == NAME else range(len(columns.columns))
             has_names = columns.names is not None
             if given != WHOLE_ROW or has_names != (self.kind == NAME) or self.what not in names:

@@ -31,10 +31,10 @@ cdef inline bint add_whole(State* state, int64_t number) noexcept:
     return True
 
 
-cdef inline void add_real(State* state, double number, bint compensates) noexcept:
+cdef inline void add_real(State* state, double number, FoldKind kind) noexcept:
     cdef double before = state.number.real if state.holds == REAL else <double>state.number.whole
     cdef double total = before + number
-    if compensates and state.holds == REAL:
+    if SUMS_ARE_COMPENSATED and kind == SUM and state.holds == REAL:
         if fabs(before) >= fabs(number):
             state.extra.real += (before - total) + number
         else:
@@ -80,16 +80,16 @@ cdef int fold_other(State* state, FoldKind kind, Reader* reader) except -1:
         return fold_extreme(state, kind, reader)
     if tag >= SMALL_INT or tag == VALUE_INT:
         whole = read_int(reader)
-    elif tag == VALUE_FALSE or tag == VALUE_TRUE:
+    elif tag in (VALUE_FALSE, VALUE_TRUE):
         whole = take(reader, 1)[0] == VALUE_TRUE
     elif tag == VALUE_FLOAT and kind != COUNT:
-        add_real(state, read_float(reader), SUMS_ARE_COMPENSATED and kind == SUM)
+        add_real(state, read_float(reader), kind)
         state.extra.whole += kind == MEAN
         return 1
     else:
         return fold_mean_so_far(state, reader) if tag == VALUE_LIST and kind == MEAN else 0
     if state.holds == REAL:
-        add_real(state, whole, SUMS_ARE_COMPENSATED and kind == SUM)
+        add_real(state, whole, kind)
     elif not add_whole(state, whole):
         return 0
     state.extra.whole += kind == MEAN
@@ -131,8 +131,7 @@ cdef int put_result(Bytes* out, const State* state, FoldKind kind) except -1:
 
 
 @cython.final
-cdef class Folding:
-    cdef object hook
+cdef class Folding(StandIn):
     cdef FoldKind[MOST_FOLDS] kinds
     cdef size_t count
     cdef bint in_tuples, gives_items
@@ -153,9 +152,6 @@ cdef class Folding:
         ]
         if self.names and len(self.names) != len(kinds):
             raise ValueError("there must be a name for each aggregate")
-
-    def __call__(self, key, values, /):
-        return self.hook(key, values)
 
     cdef inline size_t state_bytes(self) noexcept:
         return self.count * sizeof(State)

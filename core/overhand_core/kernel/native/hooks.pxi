@@ -32,19 +32,9 @@ cdef class Tripwire:
         return self.keys < 0 or self.varied_keys < 0 or count > self.records
 
 
-@cython.final
-cdef class ItemsOf:
-    cdef object function
+cdef class StandIn:
+    """Wraps a hook whose work the kernel can do itself. Anyone else calls it as the hook."""
 
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, key, values, /):
-        return ((None, item) for item in rules.items_of_a_group(self.function(key, values)))
-
-
-@cython.final
-cdef class Tallying:
     cdef object hook
 
     def __init__(self, hook):
@@ -52,3 +42,12 @@ cdef class Tallying:
 
     def __call__(self, key, values, /):
         return self.hook(key, values)
+
+
+cdef class Tallying(StandIn):
+    pass
+
+
+cdef class ItemsOf(StandIn):
+    def __call__(self, key, values, /):
+        return ((None, item) for item in rules.items_of_a_group(self.hook(key, values)))

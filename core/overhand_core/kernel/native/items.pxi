@@ -43,11 +43,13 @@ cdef class ItemSink(Sink):
                 self.explain(sys.exception(), columns[row])
         return 0
 
+    # A step overrides these. As they stand here, they pass the item on unchanged.
+
     cdef int take(self, object key, object item) except -1:
-        raise NotImplementedError
+        return self.out.give(None, item)
 
     cdef int take_encoded(self, Span item) except -1:
-        raise NotImplementedError
+        return self.out.give_encoded(NONE, item)
 
     cdef int take_row(self, Columns columns, size_t row) except -1:
         self.scratch.size = 0
@@ -141,16 +143,10 @@ cdef class Forking(Sink):
         return 0
 
 
-cdef class Keeping(ItemSink):
+cdef class Forwarding(ItemSink):
     def __init__(self, Sink out not None, explain):
         super().__init__(out, explain)
         self.takes_encoded = out.takes_encoded
-
-    cdef int take(self, object key, object item) except -1:
-        return self.out.give(None, item)
-
-    cdef int take_encoded(self, Span item) except -1:
-        return self.out.give_encoded(NONE, item)
 
 
 cdef class Marking(ItemSink):
@@ -174,7 +170,7 @@ cdef class Marking(ItemSink):
         return self.out.give((self.file, mark), item)
 
 
-cdef class Pairing(Keeping):
+cdef class Pairing(Forwarding):
     cdef int take(self, object key, object item) except -1:
         if type(item) is tuple and PyTuple_GET_SIZE(item) == 2:
             return self.out.give(

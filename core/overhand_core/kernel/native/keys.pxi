@@ -140,16 +140,22 @@ cdef inline void invert_from(Bytes* out, size_t start) noexcept:
         out.data[index] ^= 0xFF
 
 
-cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except -1:
+cdef inline int put_key_parts(Bytes* out, object parts, bint portable, int depth) except -1:
+    """Append the parts of a key whose tag has been written, and return their flags."""
     cdef int flags = 0
+    check_depth(depth)
+    for part in parts:
+        flags |= put_key(out, part, portable, depth + 1)
+    put_byte(out, KEY_END)
+    return flags
+
+
+cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except -1:
+    cdef int flags
     cdef size_t start
     if type(key) is tuple:
-        check_depth(depth)
         put_byte(out, KEY_TUPLE)
-        for item in <tuple>key:
-            flags |= put_key(out, item, portable, depth + 1)
-        put_byte(out, KEY_END)
-        return flags
+        return put_key_parts(out, key, portable, depth)
     if type(key) is float:
         return put_key_float(out, PyFloat_AS_DOUBLE(key))
     if type(key) is bytes:
@@ -189,7 +195,6 @@ cdef int put_key_datetime(Bytes* out, object key) except -1:
 
 cdef int put_rare_key(Bytes* out, object key, bint portable, int depth) except -1:
     cdef int flags = 0
-    cdef Span start
     kind = type(key)
     if kind is DateType:
         put_byte(out, KEY_DATE)
@@ -202,18 +207,14 @@ cdef int put_rare_key(Bytes* out, object key, bint portable, int depth) except -
         rare_keys.check_equality(kind)
         layouts[kind] = rare_keys.dataclass_layout(kind, encode_key)
     if isinstance(key, (tuple, list)):
-        check_depth(depth)
         put_byte(out, KEY_TUPLE if isinstance(key, tuple) else KEY_LIST)
-        for item in key:
-            flags |= put_key(out, item, portable, depth + 1)
-        put_byte(out, KEY_END)
+        flags = put_key_parts(out, key, portable, depth)
         return flags | MUTABLE | (0 if kind is list else SPELLED)
-    layout = layouts[kind]
+    cdef tuple layout = layouts[kind]
     if layout is not None:
         check_depth(depth)
-        start = span_of((<tuple>layout)[portable])
-        put_bytes(out, start.data, start.size)
-        for name in <tuple>(<tuple>layout)[2]:
+        put_span(out, span_of(layout[portable]))
+        for name in <tuple>layout[2]:
             flags |= put_key(out, getattr(key, name), portable, depth + 1)
         put_byte(out, KEY_END)
         return flags | SPELLED | WRAPPED | MUTABLE
@@ -222,8 +223,7 @@ cdef int put_rare_key(Bytes* out, object key, bint portable, int depth) except -
     cdef PartEncoder parts = PartEncoder.__new__(PartEncoder)
     parts.portable, parts.depth = portable, depth + 1
     encoded, flags = rare_keys.encode_rare(key, portable, parts)
-    start = span_of(encoded)
-    put_bytes(out, start.data, start.size)
+    put_span(out, span_of(encoded))
     return flags | parts.flags | MUTABLE
 
 
@@ -235,7 +235,7 @@ cdef class PartEncoder:
     cdef int depth, flags
 
     def __call__(self, part):
-        cdef Bytes out = Bytes(NULL, 0, 0)
+        cdef Bytes out = UNALLOCATED
         try:
             self.flags |= put_key(&out, part, self.portable, self.depth)
             return take_bytes(&out)
@@ -275,7 +275,7 @@ cdef object read_key(Reader* reader, int depth):
     cdef Reader inner
     cdef Py_ssize_t index
     cdef list items
-    if tag == KEY_STR or tag == KEY_BYTES_TAG:
+    if tag in (KEY_STR, KEY_BYTES_TAG):
         return read_key_text(reader, tag)
     if KEY_VERY_NEGATIVE <= tag <= KEY_VERY_POSITIVE:
         return read_key_number(reader, tag)
@@ -321,7 +321,7 @@ cdef inline uint64_t hash_padded(const uint8_t* data, size_t size) noexcept:
 
 
 def encode_key(key):
-    cdef Bytes out = Bytes(NULL, 0, 0)
+    cdef Bytes out = UNALLOCATED
     try:
         put_key(&out, key, False, 0)
         return take_bytes(&out)
@@ -331,7 +331,7 @@ def encode_key(key):
 
 cpdef uint64_t stable_hash(key) except? 0:
     """A 64-bit hash that is the same for equal keys, in every process, job and release."""
-    cdef Bytes out = Bytes(NULL, 0, 0)
+    cdef Bytes out = UNALLOCATED
     try:
         put_key(&out, key, True, 0)
         return hash_padded(out.data, out.size)

@@ -51,8 +51,8 @@ cdef class LineSink(BlockSink):
     cdef int put(self, object key, object value) except -1:
         cdef Bytes* pair = &self.scratch
         cdef size_t middle
-        if type(value) is SpooledType and self.write_spooled is not None:
-            return self.put_spooled(key, value)
+        if self.wrote_spooled(key, value):
+            return 0
         pair.size = 0
         if type(value) is not list and put_common(pair, key, 0):
             middle = pair.size
@@ -78,7 +78,7 @@ cdef class LineSink(BlockSink):
     @cython.final
     cdef int put_unusual(self, object key, object value) except -1:
         line = self.line_of(key, value)
-        put_bytes(&self.block, span_of(line).data, len(line))
+        put_span(&self.block, span_of(line))
         return self.flush_if_full()
 
     cdef int put_cells(self, Reader key, Reader value) except -1:
@@ -89,10 +89,8 @@ cdef class LineSink(BlockSink):
     cdef inline int put_scalar(self, Reader* reader) except -1:
         """Append a str, a number or None, and return 1; or leave it unread and return 0."""
         cdef uint8_t tag = peek(reader)
-        cdef Span text
         if tag == VALUE_STR:
-            text = read_sized(reader)
-            put_bytes(&self.block, text.data, text.size)
+            put_span(&self.block, read_sized(reader))
         elif tag >= SMALL_INT or tag == VALUE_INT:
             put_digits(&self.block, read_int(reader))
         elif tag == VALUE_FLOAT:
@@ -127,12 +125,12 @@ cdef class TextSink(LineSink):
     cdef inline int put_fields(self, Reader* reader) except -1:
         cdef size_t start, mark_count = 4 if peek(reader) == VALUE_TUPLE else 3
         cdef uint64_t index
-        cdef Span marks, text
+        cdef Span marks
         for index in range(count_fields(reader)):
             start, marks = self.block.size, Span(NOT_IN_A_FIELD, mark_count)
             if peek(reader) == VALUE_BYTES:
-                text, marks = read_sized(reader), Span(NOT_IN_A_FIELD + 1, mark_count - 1)
-                put_bytes(&self.block, text.data, text.size)
+                marks = Span(NOT_IN_A_FIELD + 1, mark_count - 1)
+                put_span(&self.block, read_sized(reader))
             elif not self.put_scalar(reader):
                 return 0
             if has_any(self.block.data + start, self.block.size - start, marks):
@@ -215,6 +213,6 @@ cdef class CsvSink(LineSink):
             spelled = self.spell(read_value(reader, 0), is_first)
             if spelled is None:
                 return 0
-            put_bytes(block, span_of(spelled).data, len(spelled))
+            put_span(block, span_of(spelled))
         put_byte(block, self.delimiter)
         return 1

@@ -38,6 +38,8 @@ cdef struct Reader:
     const uint8_t* at
     const uint8_t* end
 
+cdef Bytes UNALLOCATED = Bytes(NULL, 0, 0)  # what a Bytes starts as, and is after `release`
+
 
 cdef int grow(Bytes* out, size_t extra) except -1:
     cdef size_t wanted = max(out.size + extra + SLACK, out.capacity * 3 // 2, <size_t>256)
@@ -57,7 +59,7 @@ cdef inline int reserve(Bytes* out, size_t extra) except -1:
 
 cdef inline void release(Bytes* out) noexcept:
     deallocate(out.data, out.capacity)
-    out.data, out.size, out.capacity = NULL, 0, 0
+    out[0] = UNALLOCATED
 
 
 cdef inline int put_byte(Bytes* out, uint8_t byte) except -1:
@@ -178,15 +180,15 @@ cdef inline bint same(Span left, Span right) noexcept:
 
 cdef inline int compare(Span left, Span right) noexcept:
     cdef size_t common = min(left.size, right.size), at = 0
-    cdef uint64_t one, other
+    cdef uint64_t left_word, right_word
     cdef int order
     if 8 <= common <= 48:  # For most keys, a call would cost more than the comparison.
         while at + 8 < common and load_word(left.data + at, 8) == load_word(right.data + at, 8):
             at += 8
         at = min(at, common - 8)
-        one = swap_bytes(load_word(left.data + at, 8))
-        other = swap_bytes(load_word(right.data + at, 8))
-        order = (one > other) - (one < other)
+        left_word = swap_bytes(load_word(left.data + at, 8))
+        right_word = swap_bytes(load_word(right.data + at, 8))
+        order = (left_word > right_word) - (left_word < right_word)
     else:
         order = memcmp(left.data, right.data, common)
     return order if order else (left.size > right.size) - (left.size < right.size)

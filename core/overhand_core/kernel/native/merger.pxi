@@ -99,7 +99,7 @@ cdef class Merger(Tournament):
         cdef bint more = True
         spooled = SpooledValues(head, self.spool_folder, decode_values)
         while more:
-            put_bytes(&self.chunk, self.top().values.data, self.top().values.size)
+            put_span(&self.chunk, self.top().values)
             records += self.top().records
             more = self.advance_within_key()
             if self.chunk.size >= BLOCK_BYTES or not more:
@@ -216,7 +216,7 @@ cdef class Merger(Tournament):
     cdef inline int give_reduced(self, object reduce, Sink sink) except -1:
         if type(reduce) is not ItemsOf:
             return sink.take_pairs("reduce", reduce(self.decoded_key, self.values))
-        items = (<ItemsOf>reduce).function(self.decoded_key, self.values)
+        items = (<ItemsOf>reduce).hook(self.decoded_key, self.values)
         if type(items) is not list and not PyGen_CheckExact(items):
             items = rules.items_of_a_group(items)
         for item in items:
@@ -298,30 +298,32 @@ cdef class Merger(Tournament):
         cdef Reader reader = reader_of(self.top().values)
         cdef Span value
         cdef size_t size = 0, held = 0
-        cdef bint is_probed = False
+        cdef bint is_entry, is_probed = False
         self.values, entries = NO_VALUES, []
         while reader.at < reader.end or self.read_on(&reader):
             value = next_value(&reader)
-            if value.data[0] == VALUE_BYTES and size < VALUES_IN_MEMORY_BYTES:
+            is_entry = value.data[0] == VALUE_BYTES
+            if is_entry and size < VALUES_IN_MEMORY_BYTES:
                 entries.append(decoded(value))
                 size += value.size
-            elif value.data[0] == VALUE_BYTES:
+            elif is_entry:
                 if type(entries) is list:
                     entries = SpooledValues(entries, self.spool_folder, decode_values)
                 put_span(&self.chunk, value)
                 held += 1
-            if held and (self.chunk.size >= BLOCK_BYTES or value.data[0] != VALUE_BYTES):
+            if held and (self.chunk.size >= BLOCK_BYTES or not is_entry):
                 entries.add_chunk(take_bytes(&self.chunk), held)
                 held = 0
-            if value.data[0] != VALUE_BYTES:
-                is_probed = True
-                if joiner.drops(entries):
-                    continue
-                if is_pickled(value) or value.size < 3:
-                    (item,) = decoded(value)
-                    joiner.give(sink, item, entries)
-                else:
-                    joiner.give_encoded(sink, Span(value.data + 2, value.size - 2), entries)
+            if is_entry:
+                continue
+            is_probed = True
+            if joiner.drops(entries):
+                continue
+            if is_pickled(value) or value.size < 3:
+                (item,) = decoded(value)
+                joiner.give(sink, item, entries)
+            else:
+                joiner.give_encoded(sink, Span(value.data + 2, value.size - 2), entries)
         if held:
             entries.add_chunk(take_bytes(&self.chunk), held)
         if joiner.keeps_lone_entries and not is_probed:

@@ -162,10 +162,14 @@ cdef class BlockSink(Sink):
             self.flush()
         return 0
 
-    cdef int put_spooled(self, object key, object values) except -1:
+    @cython.final
+    cdef inline bint wrote_spooled(self, object key, object value) except -1:
+        """Hand the pair to `write_spooled` if its value is on disk, and return whether it was."""
+        if type(value) is not SpooledType or self.write_spooled is None:
+            return False
         self.flush()
-        self.write_spooled(key, values)
-        return 0
+        self.write_spooled(key, value)
+        return True
 
 
 cdef class PairSink(BlockSink):
@@ -177,8 +181,8 @@ cdef class PairSink(BlockSink):
 
     cdef int put(self, object key, object value) except -1:
         cdef size_t start = self.block.size
-        if type(value) is SpooledType and self.write_spooled is not None:
-            return self.put_spooled(key, value)
+        if self.wrote_spooled(key, value):
+            return 0
         put_value(&self.block, key, self.dump_key)
         put_value(&self.block, value, self.dump_value)
         return self.end_pair(start)

@@ -22,6 +22,12 @@ cdef list columns_of_texts(bytes block, data, bytes table, size_t width, encodin
     return [Column([cell.decode(encoding) for cell in bare(column)]) for column in columns]
 
 
+cdef Columns take_offsets(Bytes* offsets):
+    """The int64s that `offsets` holds, as one column. `offsets` is left empty."""
+    cdef size_t length = offsets.size // 8
+    return bare(Column.from_buffers("int64", length, 0, [None, take_bytes(offsets)]))
+
+
 def split_lines(bytes block not None, int64_t offset, encoding, size_t skipped=0):
     cdef Span whole = span_of(block)
     cdef const uint8_t* at = whole.data + min(skipped, whole.size)
@@ -30,7 +36,7 @@ def split_lines(bytes block not None, int64_t offset, encoding, size_t skipped=0
     # Each line end is searched for again only once it is passed, so CR files stay linear.
     cdef const uint8_t* feed = find_byte(at, end, b"\n")
     cdef const uint8_t* carriage = find_byte(at, end, b"\r")
-    cdef Bytes table = Bytes(NULL, 0, 0), offsets = Bytes(NULL, 0, 0)
+    cdef Bytes table = UNALLOCATED, offsets = UNALLOCATED
     cdef Bounds bounds
     cdef int64_t line_offset = offset
     try:
@@ -46,7 +52,7 @@ def split_lines(bytes block not None, int64_t offset, encoding, size_t skipped=0
             at = stop + (2 if feed == stop + 1 and feed < end else 1)
             line_offset = offset + (at - whole.data)
         (lines,) = columns_of_texts(block, block, take_bytes(&table), 1, encoding)
-        return bare(column_of_ints(take_bytes(&offsets))), bare(lines)
+        return take_offsets(&offsets), bare(lines)
     finally:
         release(&table)
         release(&offsets)
@@ -92,7 +98,7 @@ cdef class CellSplitter:
         self.mended = None
         if not self.find_cells(block, offset):
             return None
-        offsets = bare(column_of_ints(take_bytes(&self.offsets)))
+        offsets = take_offsets(&self.offsets)
         data, table = self.mended or block, take_bytes(&self.table)
         columns = columns_of_texts(block, data, table, self.width, self.encoding)
         return offsets, Columns(len(offsets), columns, names)
@@ -153,7 +159,7 @@ cdef class CellSplitter:
         cdef uint8_t* mended = NULL
         cell[0] = Bounds(at, at)
         while data[at] != self.quote or data[at + 1] == self.quote:
-            if data[at] == b"\n" or data[at] == b"\r":
+            if data[at] in b"\n\r":
                 return 0
             if data[at] == self.quote:
                 if self.mended is None:
@@ -163,9 +169,9 @@ cdef class CellSplitter:
                 mended[cell.end] = data[at]
             cell.end, at = cell.end + 1, at + 1
         at += 1
-        return at if data[at] == self.delimiter or data[at] == b"\n" or data[at] == b"\r" else 0
+        return at if data[at] == self.delimiter or data[at] in b"\n\r" else 0
 
     cdef inline bint is_blank(self, const uint8_t* line) noexcept:
-        while line[0] == self.delimiter or line[0] == b" " or line[0] == b"\t":
+        while line[0] == self.delimiter or line[0] in b" \t":
             line += 1
-        return line[0] == b"\n" or line[0] == b"\r"
+        return line[0] in b"\n\r"

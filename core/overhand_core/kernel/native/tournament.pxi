@@ -15,13 +15,14 @@ cdef struct Player:
 cdef uint64_t EXHAUSTED = ~<uint64_t>0  # No key starts with 0xFF.
 
 
-cdef inline void swap_if(bint condition, Player* one, Player* other) noexcept:
+cdef inline void swap_if(bint condition, Player* left, Player* right) noexcept:
     """Swap without a branch, because the processor cannot predict who wins."""
     cdef uint64_t mask = -<uint64_t>condition
-    cdef uint64_t high = (one.high ^ other.high) & mask, low = (one.low ^ other.low) & mask
-    cdef uint32_t run = (one.run ^ other.run) & mask, more = (one.has_more ^ other.has_more) & mask
-    one[0] = Player(one.high ^ high, one.low ^ low, one.run ^ run, one.has_more ^ more)
-    other[0] = Player(other.high ^ high, other.low ^ low, other.run ^ run, other.has_more ^ more)
+    cdef uint64_t high = (left.high ^ right.high) & mask, low = (left.low ^ right.low) & mask
+    cdef uint32_t run = (left.run ^ right.run) & mask
+    cdef uint32_t more = (left.has_more ^ right.has_more) & mask
+    left[0] = Player(left.high ^ high, left.low ^ low, left.run ^ run, left.has_more ^ more)
+    right[0] = Player(right.high ^ high, right.low ^ low, right.run ^ run, right.has_more ^ more)
 
 
 cdef class Tournament:
@@ -91,15 +92,15 @@ cdef class Tournament:
         return 0
 
     @cython.final
-    cdef inline bint beats(self, Player one, Player other) noexcept:
+    cdef inline bint beats(self, Player left, Player right) noexcept:
         cdef int order
-        cdef bint is_high_tied = one.high == other.high, is_low_tied = one.low == other.low
-        if is_high_tied & is_low_tied & one.has_more:
-            order = compare(self.cursors[one.run].entry.key, self.cursors[other.run].entry.key)
+        cdef bint is_high_tied = left.high == right.high, is_low_tied = left.low == right.low
+        if is_high_tied & is_low_tied & left.has_more:
+            order = compare(self.cursors[left.run].entry.key, self.cursors[right.run].entry.key)
             if order:
                 return order < 0
-        return (one.high < other.high) | (
-            is_high_tied & ((one.low < other.low) | (is_low_tied & (one.run < other.run)))
+        return (left.high < right.high) | (
+            is_high_tied & ((left.low < right.low) | (is_low_tied & (left.run < right.run)))
         )
 
     @cython.final
@@ -172,7 +173,7 @@ cdef class Tournament:
         self.first.key.data = self.first_bytes.data
         self.first.spelling.data = self.first_bytes.data + entry.key.size
         self.has_decoded_key, self.key_is_group = False, as_group
-        self.key_length = entry.group_length if as_group and entry.group_length else entry.key.size
+        self.key_length = group_of(entry).size if as_group else entry.key.size
         return 0
 
     @cython.final

@@ -29,7 +29,7 @@ cdef int put_merged(Bytes* out, Reader key, Reader value) except -1:
 
 cdef bytes with_pairs_merged(bytes block):
     cdef Reader reader = reader_of(span_of(block)), key
-    cdef Bytes merged = Bytes(NULL, 0, 0)
+    cdef Bytes merged = UNALLOCATED
     try:
         while reader.at < reader.end:
             put_span(&merged, NONE)
@@ -46,8 +46,8 @@ def columns_in(bytes block not None, bint has_keys):
         block = with_pairs_merged(block)
     cdef Span whole = span_of(block)
     cdef Reader reader = reader_of(whole)
-    cdef Bytes table = Bytes(NULL, 0, 0)
-    cdef list names = [], encoded_names = []
+    cdef Bytes table = UNALLOCATED
+    cdef list names, encoded_names = []
     cdef size_t rows = 0
     if not 0 < whole.size < 1 << 31:
         return None
@@ -116,7 +116,7 @@ cdef inline int note_cell(Reader* reader, const uint8_t* start, Bytes* table) ex
 cdef inline ColumnKind kind_of(uint8_t tag) noexcept:
     if tag >= SMALL_INT or tag == VALUE_INT:
         return INTS
-    if tag == VALUE_FALSE or tag == VALUE_TRUE:
+    if tag in (VALUE_FALSE, VALUE_TRUE):
         return BOOLS
     if tag == VALUE_STR:
         return TEXTS
@@ -155,7 +155,7 @@ cdef Column typed_column(bytes block, bytes table, size_t number, size_t width):
         else:
             text = read_sized(&reader)
             (<Bounds*>out)[row] = Bounds(text.data - cells.data, reader.at - cells.data)
-    if kind != TEXTS and kind != BINARIES:
+    if kind not in (TEXTS, BINARIES):
         buffers = [validity if has_none else None, data]
         return Column.from_buffers(KIND_NAMES[kind], length, 0, buffers)
     cdef Column column = column_of_texts(kind, block, data, 0, 1)

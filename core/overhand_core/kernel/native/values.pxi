@@ -36,7 +36,7 @@ cdef Span NONE = Span(<const uint8_t*>b"\0", 1)
 
 cdef inline int put_sized(Bytes* out, uint8_t tag, Span payload) except -1:
     put_tagged(out, tag, payload.size)
-    return put_bytes(out, payload.data, payload.size)
+    return put_span(out, payload)
 
 
 cdef inline int put_int(Bytes* out, int64_t number) except -1:
@@ -267,7 +267,7 @@ def list_header(uint64_t length):
 
 
 def encode_values(values, dump=_dump):
-    cdef Bytes out = Bytes(NULL, 0, 0)
+    cdef Bytes out = UNALLOCATED
     try:
         for value in values:
             put_value(&out, value, dump)
