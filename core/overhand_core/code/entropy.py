@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+NAME = "the chance that it took from the system"  # in the summary, as the names of seeds are
 _PASSING_IT_ON = ("random", "secrets", "uuid", "numpy")
 _pythons_urandom, _pythons_seed = os.urandom, random.Random.seed
 _is_program: Callable[[str], bool] | None = None

@@ -21,7 +21,7 @@ from overhand_core.packages import sites
 from overhand_core.steps.base import Step
 
 from . import bundle as bundles
-from . import package_data, subprocesses
+from . import entropy, package_data, subprocesses
 from .bundle import PYTHON, Bundle, Module, Unsent, Variable
 from .program import Program
 from .snapshot import Snapshot, has_code
@@ -52,6 +52,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             _remember_source(filename, source)
         self._unpacked = self._unpack_data(sent)
         subprocesses.start_children_with(_Loader, bundle_path, folder, sent)
+        entropy.watch(self._is_program)  # before any `from os import urandom`
         sys.meta_path.insert(0, self)
         with bundles.importing():
             self._import_everything()

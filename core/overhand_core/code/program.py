@@ -26,6 +26,7 @@ class Program:
         self._changes: list[Change] | None = None  # if they have been found since the last attempt
         self._cached: Snapshot | None = None
         self._is_spoilt = False
+        self._cache_misses, self._cached_draws = 0, set[str]()
         self.lasting = Lasting()
         self._entered_classes: list[type] = []
         self._tables: tuple[object, dict[int, Any]] = None, {}
@@ -53,6 +54,15 @@ class Program:
         entropy.watch(self.is_program)
         self.streams = TaskStreams(stage_seeds, task, self.snapshot.generators)
         self.streams.branch_own(seeds.own if seeds else [], setup)
+
+    def chance_relied_on(self) -> set[str]:
+        """At a task's end: what it drew from, with what the tasks that filled a cache drew from."""
+        drawn = self.streams.drawn_from() | ({entropy.NAME} if entropy.was_taken else set())
+        misses = sum(cache.cache_info().misses for cache in self.snapshot.caches)
+        if misses != self._cache_misses:
+            self._cache_misses = misses
+            self._cached_draws |= drawn
+        return drawn | self._cached_draws
 
     def tables_for(self, stage: object) -> dict[int, Any]:
         """Room for what a stage's tasks can share, which lasts until another stage needs it."""

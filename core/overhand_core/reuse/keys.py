@@ -13,12 +13,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from overhand_core import VERSION
+from overhand_core.code import entropy
 from overhand_core.code.random_streams import NUMPYS, OWN, PYTHONS
 from overhand_core.digests import digest_of
 from overhand_core.files.descriptions import FileRange
 from overhand_core.plan.graph import ProcessStamps
 from overhand_core.plan.tasks import PartsConfig, Split, StageConfig, Task
-from overhand_core.task.attempt import COUNTERS, ENTROPY, INDEX
+from overhand_core.task.attempt import COUNTERS, INDEX
 
 from .dependencies import EVERY_VARIABLE, Dependencies, current_folder
 from .entries import FORMAT_VERSION
@@ -73,7 +74,7 @@ def conditions_of(
         PYTHONS: (seeds.get(PYTHONS), config.stream),
         NUMPYS: (seeds.get(NUMPYS) or seeds.get(PYTHONS), config.stream),
         OWN: (seeds.get(OWN), config.stream),
-        ENTROPY: os.urandom(16),  # It is never the same.
+        entropy.NAME: os.urandom(16),  # It is never the same.
         INDEX: (task.attempt.index, [part.file.name for part in _ranges_of(task)]),
         COUNTERS: [step.earlier_counters for step in config.steps],
     }

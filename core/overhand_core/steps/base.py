@@ -151,6 +151,10 @@ class Step:
         """For `reuse`: all that the results depend on. With `only_maps`, leave out the reduce."""
         return self.parameters()
 
+    def key_makers(self) -> object:
+        """For `resume`: the fields that go into its keys. A change restarts its stage."""
+        return self.key
+
     def outline(self) -> object:
         """For `resume`: what kind of step this is, which has to stay as it was."""
         parameters = self.parameters()

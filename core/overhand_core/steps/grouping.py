@@ -137,6 +137,9 @@ class Aggregating(Keyed):
         self.trusts_combiner = all(aggregate.is_trusted for aggregate in self._merged)
         super().__init__(key, value)
 
+    def key_makers(self) -> object:
+        return self.key, self._order, self._counted and (self.value, self._counted)
+
     def hooks(self) -> Hooks:
         if self._counted:
             hooks: Hooks = {

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from overhand_core.code import entropy
 from overhand_core.code.program import Program
 from overhand_core.code.random_streams import OWN
 from overhand_core.errors import Error, StateWasCarried
@@ -40,7 +39,6 @@ from .shuffling import Shuffler, write_buckets
 from .writing import PartWriter
 
 INDEX, COUNTERS = "the task's place among the others", "an earlier step's counter"
-ENTROPY = "the chance that it took from the system"
 
 
 class NeedsFreshProcess(Error):
@@ -162,14 +160,12 @@ class Attempt:
             shedder.slow_seconds = SLOW_CALL_SECONDS
 
     def _relied_on(self) -> frozenset[str]:
-        drawn_from = self._program.streams.drawn_from()
+        drawn_from = self._program.chance_relied_on()
         names = drawn_from | {OWN}  # What `setup` draws from the job's own generators is not seen.
         if drawn_from or any(step.context.task.was_read for step in self._steps):
             names.add(INDEX)
         if any(step.context.has_read_counters for step in self._steps):
             names.add(COUNTERS)
-        if entropy.was_taken:
-            names.add(ENTROPY)
         return frozenset(names)
 
     def _open_outputs(

@@ -83,9 +83,9 @@ class Skipper:
         """Skip a record whose call has raised, and so may have changed the state."""
         if self.known_bad is not None:
             error.add_note(
-                "This record cannot be skipped: it fails only once an earlier bad one is left out, "
-                "so the fault lies in state that the function keeps. Check each record before it "
-                "changes that state."
+                "This record cannot be skipped: the function keeps state, and it failed only when "
+                "the task ran again without an earlier bad one. Check each record before it "
+                "changes that state, or catch an error that comes and goes."
             )
             raise error
         if not self.failed:

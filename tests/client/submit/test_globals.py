@@ -18,6 +18,9 @@ def length(text):
 class Rules:
     def limit(self):
         return 1
+    @staticmethod
+    def case(text):
+        return text
 """
 
 
@@ -51,6 +54,20 @@ SEEN = {
         3,
     ),
     "a replaced method": ("", "texts.Rules().limit()", "texts.Rules.limit = lambda self: 2", 2),
+    "a replaced static method": (
+        "",
+        "texts.Rules.case('a')",
+        "texts.Rules.case = staticmethod(lambda text: text.upper())",
+        "A",
+    ),
+    "a special method": ("", "str(texts.Rules())", "texts.Rules.__str__ = lambda self: 'r'", "r"),
+    "a default": ("def f(n=1): return n", "f()", "f.__defaults__ = (2,)", 2),
+    "an object with a lock, that importing makes anew each time": (
+        "class Own: pass\nT = Own()\nT.lock, T.pid, T.n = threading.Lock(), os.getpid(), 1",
+        "T.lock.locked(), T.n",
+        "T.n = 2",
+        (False, 2),
+    ),
     "a replaced import": ("from os.path import basename", "basename('a/b')", "basename = len", 3),
     "a lambda that shares its module's globals": (
         "N = 0\nT = {'n': lambda: N}\ndef bump():\n    global N\n    N += 1",
@@ -70,8 +87,8 @@ SEEN = {
 }
 REFUSED = {
     "a table with a lock": ("T = {'n': 1, 'lock': threading.Lock()}", "T['n']", "T['n'] = 2"),
-    "an object with a lock": (
-        "class Own: pass\nT = Own()\nT.lock, T._n = threading.Lock(), 1",
+    "an object with a queue": (
+        "class Own: pass\nT = Own()\nT.queue, T._n = queue.Queue(), 1",
         "T._n",
         "T._n = 2",
     ),

@@ -85,3 +85,13 @@ def test_an_attribute_that_a_helper_module_reads_is_the_jobs_own(write, monkeypa
             yield key, waiting.patience(self)
 
     assert run(Patient()) == [(0, 5)]
+
+
+def test_so_is_one_that_a_text_names():
+    class Formats(overhand.Job):
+        timeout = 5
+
+        def map(self, key, value):
+            yield key, "{0.timeout}".format(self)  # noqa: UP030, UP032
+
+    assert run(Formats()) == [(0, "5")]

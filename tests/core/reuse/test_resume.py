@@ -446,6 +446,9 @@ def by_length(word):
 KEYED = {
     "group_by": lambda words, key: words.group_by(key).aggregate(agg.count()),
     "distinct": lambda words, key: words.distinct(key),
+    "a counted aggregate": lambda words, key: words.group_by(bool).aggregate(
+        agg.most_common(9, key)
+    ),
     "sort": lambda words, key: words.sort(key),
     "join": lambda words, key: words.join(words, key),
 }

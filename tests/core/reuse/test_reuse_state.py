@@ -1,5 +1,6 @@
 """The environment and the random numbers that a task turns out to have used."""
 
+import functools
 import locale
 import os
 import random
@@ -163,3 +164,19 @@ def test_a_task_that_made_a_generator_without_a_seed_is_never_reused(run):
 
     assert run(unseeded) != run(unseeded)
     assert [run(seeded)[1], run(seeded)[1]] == [True, False]
+
+
+@functools.cache
+def salt():
+    return random.random()
+
+
+@pytest.mark.usefixtures("_restoring_the_generators")
+def test_a_draw_that_a_cache_holds_counts_for_the_later_tasks_too(solo, write):
+    paths = [write(name, "once\n") for name in "abc"]
+
+    def salts(seed):
+        random.seed(seed)
+        return set(solo.read(paths).map(lambda _: salt()).with_settings(reuse=True))
+
+    assert salts(1).isdisjoint(salts(2))

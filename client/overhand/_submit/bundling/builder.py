@@ -18,7 +18,8 @@ from .data import package_data
 from .imports import Imports
 from .pickling import CodePickler
 from .refusals import refusal
-from .state import SCALARS, ProgramState
+from .source_file import SourceFile
+from .state import ProgramState
 from .user_code import UserCode
 
 
@@ -78,7 +79,7 @@ def _pickle_step(step: Step, pickler: CodePickler) -> bytes:
     job = copy.copy(step.job)
     for name, value in vars(step.job).items():
         is_the_classes = inspect.getattr_static(type(job), name, None) is value
-        if is_the_classes and not isinstance(value, SCALARS):
+        if is_the_classes and not isinstance(value, None | int | float | str | bytes):
             vars(job)[name] = pickler.share(value)
     return pickler.dumps_sharing_code(step.replace(job=job))
 
@@ -86,10 +87,16 @@ def _pickle_step(step: Step, pickler: CodePickler) -> bytes:
 def _pickle_state(state: ProgramState, pickler: CodePickler, code: UserCode) -> bytes:
     """What is pickled may lead to more modules, which have globals of their own."""
     while True:
-        modules = code.sources_of(code.with_imports(pickler.modules))
+        modules = _modules_with_state(pickler, code)
         pickled = pickler.dumps_state(state.variables_of(modules))
-        if code.sources_of(code.with_imports(pickler.modules)) == modules:
+        if _modules_with_state(pickler, code) == modules:
             return pickled
+
+
+def _modules_with_state(pickler: CodePickler, code: UserCode) -> dict[str, SourceFile]:
+    """Code that goes by value has its globals with it, so its own module need not be imported."""
+    names = code.with_imports(pickler.homes) - pickler.homes
+    return code.sources_of(names | code.with_imports(pickler.modules))
 
 
 def _refusal(steps: Sequence[Step], code: UserCode, error: Exception) -> UsageError:

@@ -25,7 +25,7 @@ class Imports:
     def __init__(self, code: UserCode, pickler: CodePickler, for_steps: Iterable[str]) -> None:
         """`for_steps` are the modules that the steps themselves import."""
         self._code, self._pickler, self._for_steps = code, pickler, set(for_steps)
-        self._named = code.with_imports(pickler.modules) | self._for_steps
+        self._named = code.with_imports(pickler.modules | pickler.homes) | self._for_steps
         self.sources = code.sources_of(self._named)
 
     @functools.cached_property
@@ -43,7 +43,7 @@ class Imports:
 
     @functools.cached_property
     def wanted(self) -> set[str]:
-        return self._following(self._pickler.modules, self._anywhere_in)
+        return self._following(self._pickler.modules | self._pickler.homes, self._anywhere_in)
 
     @functools.cached_property
     def required(self) -> set[str]:

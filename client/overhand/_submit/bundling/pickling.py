@@ -6,6 +6,7 @@ import linecache
 import marshal
 import pickle
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -13,7 +14,15 @@ from typing import Any
 
 from overhand_core import by_value
 from overhand_core.code import random_streams
-from overhand_core.code.bundle import Variable, cached, function_in, global_of, path_of, shared
+from overhand_core.code.bundle import (
+    Variable,
+    cached,
+    function_in,
+    global_of,
+    new_lock,
+    path_of,
+    shared,
+)
 from overhand_core.code.excerpts import compiled
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.kernel.values import PICKLE_PROTOCOL
@@ -24,6 +33,9 @@ from . import classes, structures
 from .excerpting import excerpt_of
 from .refusals import is_the_clients_own
 from .script import Script
+from .sources import is_local_module
+
+_LOCKS: dict[type, str] = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 
 class _Reference:
@@ -39,7 +51,8 @@ class CodePickler:
 
     def __init__(self, script: Script | None) -> None:
         self._script = script
-        self.modules: set[str] = set()
+        self.modules: set[str] = set()  # that a worker will import
+        self.homes: set[str] = set()  # of what goes by value, whose source is sent all the same
         self.imported_late: set[str] = set()  # of those, the ones that only a function imports
         self.by_value: list[Any] = []  # classes and functions
         self.shared: list[Any] = []
@@ -48,6 +61,7 @@ class CodePickler:
         self._references: dict[int, _Reference] = {}  # by the id of what is shared
         self._cells: dict[int, tuple[CellType, CellType]] = {}  # each with its empty stand-in
         self._files: set[str] = set()
+        self._attribute_ids: set[int] = set()
 
     def dumps(self, value: Any) -> bytes:
         _pickler(file := io.BytesIO(), self._reduce).dump(value)
@@ -94,6 +108,11 @@ class CodePickler:
         is_open_file = isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr)
         if is_open_file or _is_a_marker(obj) or type(obj).__module__ == "unittest.mock":
             raise pickle.PicklingError(f"a copy of a {type(obj).__name__} would not be the same")
+        # An object of the user's gets new locks, so that its other attributes can be sent.
+        if id(obj) in self._attribute_ids and type(obj) in _LOCKS:
+            return new_lock, (_LOCKS[type(obj)],)
+        if is_local_module(type(obj).__module__):
+            self._attribute_ids.update(map(id, getattr(obj, "__dict__", {}).values()))
         reduced = self._reduce(obj, cloudpickle_reduce)
         if not isinstance(obj, FunctionType) or reduced is NotImplemented:
             return reduced
@@ -132,10 +151,13 @@ class CodePickler:
             self.modules.add("__main__")
             return NotImplemented
         reduced = cloudpickle_reduce(obj)
+        goes_by_name = (
+            reduced is NotImplemented or obj.__module__ == "builtins" or len(reduced) == 2
+        )
         if obj.__module__ != "__main__":
-            self.modules.add(obj.__module__ or "builtins")
-        if reduced is NotImplemented or obj.__module__ == "builtins" or len(reduced) == 2:
-            return reduced  # It goes by name.
+            (self.modules if goes_by_name else self.homes).add(obj.__module__ or "builtins")
+        if goes_by_name:
+            return reduced
         self.by_value.append(obj)
         if isinstance(obj, FunctionType):
             return self._mend_function(obj, reduced)

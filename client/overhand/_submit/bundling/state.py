@@ -16,20 +16,20 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from overhand_core import limits
+from overhand_core.annotations import DEFERRING
 from overhand_core.code.bundle import REGISTRATION, Unsent, Variable
 from overhand_core.code.value_digests import digest_of_value, outermost_code
 from overhand_core.names import names_in
 from overhand_core.sizes import format_size
 from overhand_core.steps.base import Step
 
-from .closure import Closure, Place
+from .closure import Closure, Place, is_users_function
 from .pickling import CodePickler
 from .refusals import cannot_travel
 from .source_file import SourceFile
 from .sources import is_local_module
 from .user_code import UserCode
 
-SCALARS = (type(None), int, float, str, bytes)
 _ROOM = limits.BUNDLE_BYTES * 7 // 8  # The rest is for code, and for the steps' own values.
 _SMALL = 1 << 20
 _LARGEST_COPIED_ATTRIBUTE = 32 << 20
@@ -181,8 +181,19 @@ def _parts_of(
         for name, member in vars(value).items():
             if getattr(member, "__qualname__", None) == f"{path}.{name}":
                 yield from _parts_of(module, f"{path}.{name}", member, attributes)
-            elif (attributes is None or name in attributes) and _is_state(name, member):
+            elif _is_a_late_method(f"{path}.{name}", member) or (
+                (attributes is None or name in attributes) and _is_state(name, member)
+            ):
                 yield Variable(module, path, name, member)
+
+
+def _is_a_late_method(qualname: str, member: Any) -> bool:
+    """Whether it is a function of the user's that was defined under another name than this."""
+    if isinstance(member, staticmethod | classmethod | property):
+        member = member.fget if isinstance(member, property) else member.__func__
+    if not isinstance(member, FunctionType) or qualname.endswith(DEFERRING):
+        return False
+    return member.__qualname__ != qualname and is_users_function(member)
 
 
 def _is_state(name: str, value: Any) -> bool:
@@ -207,14 +218,11 @@ def _is_decorated_at_top_level(function: Any) -> bool:
 def _function_state(module: str, owner: str, function: FunctionType) -> Iterator[Variable]:
     if not is_local_module(str(function.__globals__.get("__name__"))):
         return  # It is a library's wrapper, whose state is the library's.
-    for name, defaults in (
-        ("__defaults__", function.__defaults__ or ()),
-        ("__kwdefaults__", (function.__kwdefaults__ or {}).values()),
-    ):
-        if not all(isinstance(default, SCALARS) for default in defaults):
-            yield Variable(module, owner, name, getattr(function, name))
+    for name in ("__defaults__", "__kwdefaults__"):
+        if defaults := getattr(function, name):
+            yield Variable(module, owner, name, defaults)
     for name, value in vars(function).items():
-        if _is_state(name, value) and not callable(value):
+        if _is_state(name, value):
             yield Variable(module, owner, name, value)
     for number, cell in enumerate(function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # The cell is empty.

@@ -1,6 +1,7 @@
 """Refusing a near miss of a setting or hook, which would otherwise be quietly ignored."""
 
 import difflib
+import re
 from collections.abc import Collection
 
 from overhand._submit.bundling.closure import Closure
@@ -68,6 +69,7 @@ def _names_read(job: Job, members: Collection[str]) -> set[str]:
     """The attributes that the job's methods may read, themselves or through any helper."""
     closure = Closure(UserCode())
     closure.add_job(job, members)
-    names = closure.names.attributes | (closure.names.texts if closure.is_open else set())
+    texts = closure.names.texts  # such as "timeout" for getattr, or "{0.timeout}" for format
+    names = closure.names.attributes | texts | set(re.findall(r"[{.](\w+)", " ".join(texts)))
     # A method that serves under another name too, as in `combine = add`, is used.
     return names | {getattr(getattr(job, hook), "__name__", "") for hook in HOOKS}

@@ -74,7 +74,8 @@ def _placing(step: PreparedStep, code: UserCode) -> object:
     """What makes the step's keys and sends them on. Old and new keys must not meet in a shuffle."""
     own = step.code.hooks() if step.code.job else {}
     hooks = [name for name in ("partition", "group") if name in own]
-    return hooks, _digest_with_code(step, hooks, (step.code.partitioner, step.code.key), code)
+    makers = step.code.partitioner, step.code.key_makers()
+    return hooks, _digest_with_code(step, hooks, makers, code)
 
 
 def _digest_with_code(
