@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from overhand_core.api import aggregates
 from overhand_core.api.aggregates import Aggregate
-from overhand_core.api.arguments import as_in_this_round, checked_field
+from overhand_core.api.arguments import checked_field
+from overhand_core.api.loop_variables import record_loop_variables
 from overhand_core.errors import UsageError, short
 from overhand_core.kernel import fields
 
@@ -133,7 +134,7 @@ def fold(
         if not callable(function):
             advice = f" Write lambda: {short(function)}." if name == "start" else ""
             raise UsageError(f"{name} must be a function, not {short(function)}.{advice}")
-    return aggregates.Fold(*map(as_in_this_round, (start, add, merge)))
+    return aggregates.Fold(*record_loop_variables([start, add, merge]))
 
 
 def _size(name: str, n: Any) -> int:

@@ -99,21 +99,29 @@ def variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
         yield name, space[name]
 
 
+@functools.lru_cache(8192)
 def assigned_in(code: CodeType) -> set[str]:
     """The globals and the captured variables that the code assigns."""
     return {step.argval for step in instructions_in(code) if step.opname in _STORES}
 
 
 @functools.lru_cache(256)
-def assigned_in_loops(code: CodeType, offset: int) -> frozenset[str]:
-    """As `assigned_in`, for the loops around the instruction at `offset`, and no inner code."""
+def assigned_in_loops(code: CodeType, offset: int) -> frozenset[tuple[str, bool]]:
+    """As `assigned_in`, for the loops around the instruction at `offset`, and no inner code.
+
+    Each name comes with whether it is a captured variable, as opposed to a global.
+    """
     steps = list(dis.get_instructions(code))
     jumps = (step for step in steps if step.opcode in dis.hasjrel)
     loops = [
         range(jump.argval, jump.offset) for jump in jumps if jump.argval <= offset < jump.offset
     ]
     stores = (step for step in steps if step.opname in _STORES)
-    return frozenset(step.argval for step in stores if any(step.offset in loop for loop in loops))
+    return frozenset(
+        (step.argval, step.opname == "STORE_DEREF")
+        for step in stores
+        if any(step.offset in loop for loop in loops)
+    )
 
 
 def is_entry(code: CodeType, offset: int) -> bool:

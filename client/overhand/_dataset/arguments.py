@@ -7,7 +7,7 @@ from typing import Any
 from overhand import agg
 from overhand_core.annotations import signature_of
 from overhand_core.api.aggregates import Aggregate
-from overhand_core.api.arguments import as_in_this_round
+from overhand_core.api.loop_variables import record_loop_variables
 from overhand_core.errors import UsageError, short
 from overhand_core.kernel import fields
 from overhand_core.steps import items
@@ -53,7 +53,7 @@ def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) ->
                 f"{step} calls its function with ({', '.join(arguments)}), but "
                 f"{fields.label(f)} takes ({', '.join(signature.parameters)}).{advice}"
             ) from None
-    return as_in_this_round(f)
+    return record_loop_variables(f)
 
 
 def checked_partition_by(

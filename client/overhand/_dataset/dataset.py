@@ -27,6 +27,7 @@ from overhand_core import limits
 from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.arguments import checked_field
 from overhand_core.api.job import Job
+from overhand_core.api.loop_variables import record_loop_variables
 from overhand_core.api.partitioners import HashPartitioner, Partitioner, RangePartitioner
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.formats import tables
@@ -351,7 +352,9 @@ class Dataset(Generic[T]):
         for given in chain(job).jobs:
             copy = resolve(given, {}).code.job
             assert copy is not None
-            node = nodes.Apply(Call.to("apply", type(given)), (node,), copy)
+            node = nodes.Apply(
+                Call.to("apply", type(given)), (node,), copy, record_loop_variables(copy)
+            )
         return self._with(node)
 
     def with_settings(self, **overrides: Any) -> "Dataset[T]":

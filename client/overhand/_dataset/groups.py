@@ -9,6 +9,7 @@ from overhand._submit.compiler import nodes
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import Node
 from overhand_core.api.aggregates import Aggregate
+from overhand_core.api.loop_variables import record_loop_variables
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.errors import UsageError
 from overhand_core.steps import grouping
@@ -44,6 +45,7 @@ class Groups(Generic[K, V]):
         self, call: Call, step: grouping.Keyed, key_in_result: Any
     ) -> "overhand.Dataset[Any]":
         call = Call(f"{self._call.label}.{call.label}", self._call.place)
+        step = record_loop_variables(step)  # Its fields may have been made before the loop.
         node = nodes.Grouping(
             call, (self._parent,), step, self._key, key_in_result, self._reducers, self._partitioner
         )

@@ -9,6 +9,7 @@ from overhand._submit.checks.jobs import resolve
 from overhand._submit.inputs import Listing
 from overhand._submit.prepared import PreparedStep
 from overhand_core.api.job import Job
+from overhand_core.api.loop_variables import restore_loop_variables
 from overhand_core.plan.graph import (
     BucketsOf,
     Checkpoint,
@@ -71,6 +72,7 @@ class GraphBuilder:
     def step(self, code: Step, call: Call, **changes: Any) -> int:
         """Add a step of a pipeline, and return its number."""
         seeds = None if code.is_implicit else self.seeds
+        code = restore_loop_variables(code, call.title)
         code = code.replace(**call._asdict(), seeds=seeds, **changes)
         return self._add(self.defaults._replace(code=code))
 

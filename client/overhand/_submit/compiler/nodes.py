@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from overhand._submit.checks.jobs import resolve, shuffle_of
 from overhand._submit.inputs import ByName, list_input
 from overhand_core.api.job import Job
+from overhand_core.api.loop_variables import restore_loop_variables
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
@@ -160,8 +161,10 @@ class First(Node):
 @dataclass(eq=False)
 class Apply(Node):
     job: Job
+    recorded: Any  # what `record_loop_variables` made of the job
 
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
+        restore_loop_variables(self.recorded, self.call.title)  # For a job, this can only refuse.
         overrides = {
             name: value
             for name, value in builder.overrides.items()
