@@ -10,7 +10,7 @@ from typing import NoReturn
 from overhand._hadoop import shipping, translation
 from overhand._hadoop.job import StreamingJob
 from overhand._hadoop.lines import Deflated
-from overhand._results.failures import RUN_AGAIN_WITH, how_to_resume
+from overhand._results.status import RUN_AGAIN_WITH, how_to_resume
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import Error, JobCancelled, JobFailed, UsageError
 

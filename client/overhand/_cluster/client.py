@@ -13,9 +13,8 @@ from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display, for_library, say_on_terminal
 from overhand._packages import plan_packages
-from overhand._results.failures import how_to_resume
 from overhand._results.result import Result
-from overhand._results.status import JobStatus, WorkerStatus, public
+from overhand._results.status import JobStatus, WorkerStatus, how_to_resume, public
 from overhand._submit.chains import Chain
 from overhand._submit.submission import PathLike, Submission, prepare
 from overhand_core import machine

@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Iterator
 
 from overhand._display import Display, say, warn
-from overhand._results.failures import how_to_resume
 from overhand._results.result import Result, result_of
-from overhand._results.status import JobStatus, public
+from overhand._results.status import JobStatus, how_to_resume, public
 from overhand_core.errors import Error, JobCancelled, JobFailed, WaitTimeout
 from overhand_core.formats.base import Format
 from overhand_core.messages.status import State

@@ -20,8 +20,8 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.text import Text
 from overhand_core.plan.graph import Phase
 from overhand_core.settings import SETTINGS, Scope
+from overhand_core.steps.base import PartStyle
 from overhand_core.steps.items import Keep, Write
-from overhand_core.steps.part_style import PartStyle
 
 
 class JobRunner(Protocol):

@@ -10,9 +10,8 @@ from overhand._results.summary import last_partitions
 from overhand_core.messages.status import JobReport
 from overhand_core.plan.outcome import Outcome
 
-from .base import Display, say, warn
+from .base import Display, PlainDisplay, say, warn
 from .notebook import NotebookDisplay, is_notebook
-from .plain import PlainDisplay
 
 __all__ = [
     "Display",

@@ -12,6 +12,7 @@ from overhand_core.messages.status import State, WorkerState
 from overhand_core.plan.graph import Phase
 
 T = TypeVar("T")
+RUN_AGAIN_WITH = "Its finished tasks are kept for a day. To go on from them, run it again with"
 
 
 class StageStatus(Struct, frozen=True):
@@ -71,3 +72,10 @@ class Partition(Struct, frozen=True):
 def public(message: object, kind: type[T]) -> T:
     """Copy the fields that `kind` has."""
     return msgspec.convert(message, kind, from_attributes=True)
+
+
+def how_to_resume(job_id: str, is_pipeline: bool) -> str:
+    """Tell how a job that has stopped can go on."""
+    setting = f'resume="{job_id}"'
+    where = f".with_settings({setting}) before its action" if is_pipeline else setting
+    return f"{RUN_AGAIN_WITH} {where}, or give overhand run the option --resume {job_id}"

@@ -22,8 +22,7 @@ from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.formats.base import Format
 from overhand_core.plan.graph import JobSpec, PartsOf, ProcessStamps, Stage, StepOrigin, StepSpec
 from overhand_core.plan.splits import plan_splits
-from overhand_core.steps.base import Step
-from overhand_core.steps.part_style import PartStyle
+from overhand_core.steps.base import PartStyle, Step
 
 from .bundling import build_bundle
 from .bundling.imports import Imports

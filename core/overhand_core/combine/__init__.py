@@ -7,6 +7,6 @@ A combiner is *sound* if `reduce` gives the same result with and without it.
 - `trials` calls `reduce` on each case twice: with the raw values, and with some combined.
 - `comparing` tells a real difference between the two results from rounding and chance.
 - `sandbox` is a forked process in which those extra calls leave no trace.
-- `folds` lets the kernel stand in for the commonest hooks.
-- `bytecode` answers all of this package's questions about a hook's code.
+- `bytecode` answers all of this package's questions about a hook's code, and lets the kernel stand
+  in for the commonest hooks.
 """

@@ -1,8 +1,8 @@
 """What a hook's bytecode shows about it, without running it.
 
-`adds_up` and `takes_first_part` recognise the hooks that nearly every job writes alike, so that the
-kernel can stand in for them. A hook counts only if it compiles to the very same instructions as one
-of the models here.
+`adds_up` and `takes_first_part` recognise the hooks that nearly every job writes alike, so that
+`fold_in_kernel` can put the kernel in their place. A hook counts only if it compiles to the very
+same instructions as one of the models here.
 
 The other functions tune the check on a combiner: whether its trials need a sandbox, and which cases
 are worth trying. No answer from here can excuse a difference that a trial has found.
@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from overhand_core.api.aggregates import Merged
+from overhand_core.kernel import Folding, first_part
 from overhand_core.names import instructions_in, names_in
 
 _HARMLESS_BUILTINS = (
@@ -116,3 +118,24 @@ def _is_harmless(name: str, scope: dict[str, Any]) -> bool:
     if isinstance(value, ModuleType):
         return value.__name__ in _HARMLESS_MODULES
     return type(value) in (int, float, str)
+
+
+def fold_in_kernel(hooks: dict[str, Any]) -> bool:
+    """Replace those of `hooks` that the kernel can stand in for.
+
+    Return whether `combine` and `reduce` are both the plain sum, which needs no check.
+    """
+    combine, reduce = hooks["combine"], hooks["reduce"]
+    if takes_first_part(hooks["group"]):
+        hooks["group"] = first_part
+    if isinstance(reduce, Merged) and reduce.merges_items and reduce.fold:
+        hooks["reduce"] = Folding(reduce, [reduce.fold])
+        if combine == reduce.combine:
+            hooks["combine"] = Folding(combine, [reduce.fold])
+    elif adds_up(reduce):
+        # A count takes only ints, and so leaves it to Python to refuse a None.
+        hooks["reduce"] = Folding(reduce, ["count"])
+        if adds_up(combine):
+            hooks["combine"] = Folding(combine, ["count"])
+            return True
+    return False

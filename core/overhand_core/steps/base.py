@@ -2,16 +2,16 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from overhand_core.api.job import Context, Job
 from overhand_core.api.partitioners import Partitioner
+from overhand_core.files import compression
 from overhand_core.formats.base import Format
+from overhand_core.formats.records import Records
 from overhand_core.kernel import ItemSink, Sink
 from overhand_core.kernel.keys import Descending
-
-from .part_style import PartStyle
 
 Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
@@ -27,6 +27,21 @@ _SURROUNDINGS = (
     "table",
     "seeds",
 )
+
+
+@dataclass(frozen=True)
+class PartStyle:
+    """How part files are written and named. The default is for those that a later stage reads."""
+
+    format: Format = field(default_factory=Records)
+    compression: str = ""
+    has_folders: bool = False  # whether they are the user's output, and so go by `folder`
+    stem: str = "part-{:05}"
+    needs_folders: bool = False  # whether `folder` may not leave a pair in the output's top one
+
+    def name_of(self, index: int) -> str:
+        suffixes = self.format.suffix + compression.SUFFIXES.get(self.compression, "")
+        return self.stem.format(index) + suffixes
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""FunctionStep a function with many items at once."""
+"""Calling a function with many items at once."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

@@ -25,7 +25,7 @@ from overhand_core.plan.tasks import (
     Split,
 )
 from overhand_core.profile.sampler import Sampler
-from overhand_core.steps.part_style import PartStyle
+from overhand_core.steps.base import PartStyle
 
 from .activity import Activity
 from .assignment import Assignment

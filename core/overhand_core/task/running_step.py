@@ -8,8 +8,8 @@ from typing import Any
 from overhand_core.api import helpers
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import HOOKS, Context
+from overhand_core.combine.bytecode import fold_in_kernel
 from overhand_core.combine.check import CombinerCheck
-from overhand_core.combine.folds import fold_in_kernel
 from overhand_core.errors import Error, ask_for_origin, blame, short, step_at_fault, takes_origin
 from overhand_core.kernel import Merger, Sink
 from overhand_core.plan.graph import Checkpoint

@@ -21,7 +21,7 @@ from overhand_core.plan.results import PartFiles
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
-from overhand_core.steps.part_style import PartStyle
+from overhand_core.steps.base import PartStyle
 
 from .activity import Activity
 

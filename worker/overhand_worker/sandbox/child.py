@@ -33,12 +33,51 @@ from .killing import kill_descendants
 from .messages import LENGTH, AttemptEnded, Hold, Leave, ProgressUpdate, framed
 from .probing import answer_probes
 from .threads import fit_threads
-from .watch import Watch
 
 _UPDATE_SECONDS = 0.1
 _SECONDS_BETWEEN_LIVE_PROFILES = 1
 # Python's own C functions would crowd the job's lines out of a crash's report.
 _NO_C_STACK: dict[str, Any] = {"c_stack": False} if sys.version_info >= (3, 14) else {}
+
+
+class Watch:
+    """Watches an attempt from another thread of its process, for the agent's sake."""
+
+    def __init__(self, attempt: Attempt, assignment: Assignment) -> None:
+        self._activity, self._shedder = attempt.activity, attempt.shedder
+        self._id, self._timeout = assignment.task.attempt, assignment.config.timeout
+        self.moved_at = time.monotonic()
+        self._mark: object = None
+        self._reading_mark = 0
+        self._next_reading_check = 0.0
+
+    def shed(self, attempt: AttemptId) -> None:
+        if attempt == self._id:
+            self._shedder.ask()
+
+    @property
+    def carries_state(self) -> bool:
+        return self._shedder.has_refused
+
+    def update(self, is_held: bool) -> ProgressUpdate | None:
+        self._activity.is_held = is_held
+        fraction, backlog = self._shedder.poll()
+        has_moved = self._has_moved()
+        update = ProgressUpdate(fraction or self._activity.fraction, backlog, has_moved)
+        return update if has_moved or backlog else None
+
+    def _has_moved(self) -> bool:
+        """The slow check, of whether a hook reads its values, is made only now and then."""
+        mark, now = self._activity.mark(), time.monotonic()
+        if mark == self._mark and now < self._next_reading_check:
+            return False
+        self._next_reading_check = now + self._timeout / 4
+        if mark == self._mark:
+            before, self._reading_mark = self._reading_mark, self._activity.reading_mark()
+            if before == self._reading_mark:
+                return False
+        self._mark, self.moved_at = mark, now
+        return True
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:

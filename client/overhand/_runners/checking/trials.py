@@ -25,7 +25,7 @@ from overhand_core.files.descriptions import Output
 from overhand_core.formats.records import Records
 from overhand_core.kernel import encode_key
 from overhand_core.plan.graph import Placement, ToBuckets
-from overhand_core.steps.part_style import PartStyle
+from overhand_core.steps.base import PartStyle
 from overhand_core.task.failure import explain
 
 from ..inline import run_inline

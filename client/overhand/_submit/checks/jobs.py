@@ -22,9 +22,8 @@ from overhand_core.api.partitioners import (
 from overhand_core.errors import UsageError, short
 from overhand_core.plan.graph import Placement, ToBuckets
 from overhand_core.settings import SETTINGS, Settings, checked, whole_number
-from overhand_core.steps.base import Step
+from overhand_core.steps.base import PartStyle, Step
 from overhand_core.steps.job import step_of
-from overhand_core.steps.part_style import PartStyle
 
 from .side_files import SideFiles
 from .spelling import check_spelling

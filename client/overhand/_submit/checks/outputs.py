@@ -19,7 +19,7 @@ from overhand_core.files.commit import partitions
 from overhand_core.files.descriptions import Output, Partitioning
 from overhand_core.formats.base import SETTLED
 from overhand_core.formats.records import MAGIC, Records
-from overhand_core.steps.part_style import PartStyle
+from overhand_core.steps.base import PartStyle
 
 PathLike = str | os.PathLike[str]
 
