@@ -16,19 +16,18 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
-
 from . import limits
 from .api.partitioners import Partitioner
 from .errors import UsageError, short
 from .files import compression
 from .formats.base import Format
 from .sizes import parse_size
+from .structs import FrozenStruct
 
 _LONGEST_TIMEOUT = 1e9
 
 
-class Settings(Struct, frozen=True, omit_defaults=True):
+class Settings(FrozenStruct, omit_defaults=True):
     """The checked values that are plain data. Formats and partitioners travel with the code.
 
     A field that a message or a journal lacks takes its default, so a new field changes neither.

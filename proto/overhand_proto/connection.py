@@ -9,11 +9,12 @@ import msgspec
 
 from overhand_core.errors import ClusterError
 from overhand_core.files.filesystem import durable
+from overhand_core.structs import FrozenStruct
 
 VERSION = 1
 
 
-class Connection(msgspec.Struct, frozen=True):
+class Connection(FrozenStruct):
     address: str
     token: str
     certificate: str

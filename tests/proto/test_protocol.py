@@ -15,6 +15,7 @@ from overhand_core.messages import status, workers
 from overhand_core.plan import graph, tasks
 from overhand_core.plan.outcome import Outcome
 from overhand_core.settings import Settings
+from overhand_core.structs import FrozenStruct
 from overhand_master.journal import Journal
 from overhand_master.scheduler.effects import Effects, Ended
 from overhand_proto import codec
@@ -55,7 +56,8 @@ def reachable(hints):
 
 
 ROOTS = [*vars(status).values(), *vars(workers).values(), graph.JobSpec]
-KINDS = sorted(set(reachable(ROOTS)) - {msgspec.Struct, enum.StrEnum}, key=lambda k: k.__name__)
+BASES = {msgspec.Struct, FrozenStruct, enum.StrEnum}
+KINDS = sorted(set(reachable(ROOTS)) - BASES, key=lambda k: k.__name__)
 STRUCTS = [kind for kind in KINDS if issubclass(kind, msgspec.Struct) and kind is not Settings]
 
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from overhand._cluster.compose import SETTINGS_LABEL, host_path
 from overhand_core.errors import UsageError
 from overhand_core.sizes import parse_size
+from overhand_core.structs import FrozenStruct
 
 from . import sources
 from .containers import Container, Containers
@@ -27,7 +28,7 @@ _KEYS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
 _MASTERS_MEMORY = 512 << 20
 
 
-class ClusterSettings(msgspec.Struct, frozen=True):
+class ClusterSettings(FrozenStruct):
     """A cluster's settings. They are kept in a label of its master, so they hold no secret."""
 
     variables: dict[str, str] = {}

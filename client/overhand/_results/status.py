@@ -6,16 +6,16 @@ These public structs copy some fields of the protocol's messages, which are thus
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
 from overhand_core.messages.status import State, WorkerState
 from overhand_core.plan.graph import Phase
+from overhand_core.structs import FrozenStruct
 
 T = TypeVar("T")
 RUN_AGAIN_WITH = "Its finished tasks are kept for a day. To go on from them, run it again with"
 
 
-class StageStatus(Struct, frozen=True):
+class StageStatus(FrozenStruct):
     step: int  # of a chain, from 0
     phase: Phase
     tasks: int
@@ -28,7 +28,7 @@ class StageStatus(Struct, frozen=True):
     title: str  # its steps, if the job is a pipeline
 
 
-class JobStatus(Struct, frozen=True):
+class JobStatus(FrozenStruct):
     id: str
     name: str
     state: State
@@ -41,7 +41,7 @@ class JobStatus(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
-class WorkerStatus(Struct, frozen=True):
+class WorkerStatus(FrozenStruct):
     id: str
     address: str
     slots: int
@@ -52,7 +52,7 @@ class WorkerStatus(Struct, frozen=True):
     scratch_free: int
 
 
-class StageProfile(Struct, frozen=True):
+class StageProfile(FrozenStruct):
     """Times are in seconds, summed over the stage's attempts."""
 
     name: str
@@ -62,7 +62,7 @@ class StageProfile(Struct, frozen=True):
     peak_memory: int  # in bytes, the highest of any task's process
 
 
-class Partition(Struct, frozen=True):
+class Partition(FrozenStruct):
     """The size of one reducer's input."""
 
     records: int

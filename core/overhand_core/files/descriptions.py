@@ -1,9 +1,9 @@
 """The files that a job reads and writes, as they are described to those who run it."""
 
-from msgspec import Struct
+from overhand_core.structs import FrozenStruct
 
 
-class InputFile(Struct, frozen=True):
+class InputFile(FrozenStruct):
     path: str  # where the cluster reads it
     name: str  # what the user calls it
     size: int
@@ -14,7 +14,7 @@ class InputFile(Struct, frozen=True):
     identity: str = ""  # changes whenever its contents may have; empty if that cannot be told
 
 
-class FileRange(Struct, frozen=True):
+class FileRange(FrozenStruct):
     """The records of a file that start at or after `start` and before `end`."""
 
     file: InputFile
@@ -22,12 +22,12 @@ class FileRange(Struct, frozen=True):
     end: int
 
 
-class SideFile(Struct, frozen=True):
+class SideFile(FrozenStruct):
     name: str
     path: str
 
 
-class Partitioning(Struct, frozen=True):
+class Partitioning(FrozenStruct):
     """The layout of an output of which only the folders that are written get replaced."""
 
     columns: tuple[str, ...]  # as the `name=value` folders spell them; none for a job's `folder`
@@ -36,7 +36,7 @@ class Partitioning(Struct, frozen=True):
     schemas: tuple[bytes, ...] = ()  # of the earlier parts, which the new ones have to match
 
 
-class Output(Struct, frozen=True):
+class Output(FrozenStruct):
     path: str = ""  # the folder that the cluster publishes
     staging: str = ""  # where attempts write, on the same file system
     name: str = ""  # what the user calls it; empty when the result is only iterated
@@ -50,7 +50,7 @@ class Output(Struct, frozen=True):
     holder: str = ""  # the client whose disappearance frees that cache
 
 
-class OutputFile(Struct, frozen=True):
+class OutputFile(FrozenStruct):
     name: str  # within the output folder
     path: str  # where the attempt wrote it
     size: int

@@ -2,12 +2,11 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
-
 from overhand_core.plan.flow import FlowNode
 from overhand_core.plan.graph import Phase
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import ProfileSummary
+from overhand_core.structs import FrozenStruct
 
 from .workers import Printed
 
@@ -27,7 +26,7 @@ class State(StrEnum):
         return self not in (State.PENDING, State.RUNNING)
 
 
-class StageReport(Struct, frozen=True):
+class StageReport(FrozenStruct):
     step: int
     phase: Phase
     tasks: int
@@ -41,7 +40,7 @@ class StageReport(Struct, frozen=True):
     title: str = ""  # its steps, if the job is a pipeline
 
 
-class JobReport(Struct, frozen=True):
+class JobReport(FrozenStruct):
     id: str
     name: str
     state: State
@@ -64,7 +63,7 @@ class WorkerState(StrEnum):
     LOST = "lost"
 
 
-class WorkerReport(Struct, frozen=True):
+class WorkerReport(FrozenStruct):
     id: str
     address: str
     slots: int
@@ -75,7 +74,7 @@ class WorkerReport(Struct, frozen=True):
     scratch_free: int = 0
 
 
-class ClusterInfo(Struct, frozen=True):
+class ClusterInfo(FrozenStruct):
     id: str
     version: str
     store: str
@@ -83,7 +82,7 @@ class ClusterInfo(Struct, frozen=True):
     python: str  # the workers' minor version, or the master's until one joins
 
 
-class Update(Struct, frozen=True):
+class Update(FrozenStruct):
     """One message to a client that is watching a job."""
 
     status: JobReport
@@ -92,7 +91,7 @@ class Update(Struct, frozen=True):
     outcome: Outcome | None = None
 
 
-class KeptWork(Struct, frozen=True):
+class KeptWork(FrozenStruct):
     """Finished tasks that are kept for later jobs."""
 
     name: str  # of the job that ran them
@@ -103,7 +102,7 @@ class KeptWork(Struct, frozen=True):
     is_running: bool = False
 
 
-class Kept(Struct, frozen=True):
+class Kept(FrozenStruct):
     folder: str
     limit: int
     work: tuple[KeptWork, ...] = ()

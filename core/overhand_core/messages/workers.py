@@ -1,17 +1,16 @@
 """The conversation between the master and a worker."""
 
-from msgspec import Struct
-
 from overhand_core.packages.environment import Environment
 from overhand_core.plan.graph import Shipment
 from overhand_core.plan.results import Backlog, Failure, TaskResult
 from overhand_core.plan.tasks import AttemptId, StageConfig, Task
 from overhand_core.profile.model import LiveProfile
+from overhand_core.structs import FrozenStruct
 
 # From a worker to the master.
 
 
-class Hello(Struct, frozen=True):
+class Hello(FrozenStruct):
     """Opens every connection, and says all that the master may have missed."""
 
     worker: str
@@ -25,12 +24,12 @@ class Hello(Struct, frozen=True):
     environment: Environment | None = None  # None if it is the master's own
 
 
-class Report(Struct, frozen=True):
+class Report(FrozenStruct):
     attempt: AttemptId
     ending: TaskResult | Failure
 
 
-class AttemptProgress(Struct, frozen=True):
+class AttemptProgress(FrozenStruct):
     attempt: AttemptId
     fraction: float
     backlog: Backlog | None = None  # if it has enough left to be worth shedding
@@ -38,34 +37,34 @@ class AttemptProgress(Struct, frozen=True):
     live_profile: LiveProfile | None = None  # if there is a new one
 
 
-class Heartbeat(Struct, frozen=True):
+class Heartbeat(FrozenStruct):
     progress: tuple[AttemptProgress, ...] = ()
     scratch_bytes: int = 0
     scratch_free: int = 0
 
 
-class Printed(Struct, frozen=True):
+class Printed(FrozenStruct):
     attempt: AttemptId
     text: str
     is_stderr: bool = False
 
 
-class Forgotten(Struct, frozen=True):
+class Forgotten(FrozenStruct):
     job: str
     warnings: tuple[str, ...] = ()  # about functions that failed as they were left
 
 
-class Installed(Struct, frozen=True):
+class Installed(FrozenStruct):
     """The worker can be given the job's tasks. If installing failed, each task says why."""
 
     job: str
 
 
-class Leaving(Struct, frozen=True):
+class Leaving(FrozenStruct):
     """The worker wants no more tasks, and waits for Dismiss."""
 
 
-class Adopted(Struct, frozen=True):
+class Adopted(FrozenStruct):
     attempt: AttemptId
     is_held: bool  # False if it could not be fetched
 
@@ -73,7 +72,7 @@ class Adopted(Struct, frozen=True):
 # From the master to a worker.
 
 
-class Location(Struct, frozen=True):
+class Location(FrozenStruct):
     """The map outputs of one stage that reducers should take from one worker."""
 
     stage: int
@@ -83,14 +82,14 @@ class Location(Struct, frozen=True):
     serials: tuple[int, ...]  # of the attempt that made each
 
 
-class Install(Struct, frozen=True):
+class Install(FrozenStruct):
     """Comes before all else of a job that has shipments, and is answered with Installed."""
 
     job: str
     shipments: tuple[Shipment, ...]
 
 
-class StageInfo(Struct, frozen=True):
+class StageInfo(FrozenStruct):
     """Comes before a worker's first task of a stage, and again whenever it is out of date."""
 
     job: str
@@ -99,30 +98,30 @@ class StageInfo(Struct, frozen=True):
     locations: tuple[Location, ...] = ()
 
 
-class Receipt(Struct, frozen=True):
+class Receipt(FrozenStruct):
     """The Report is in the journal. Any buckets from the attempt are wanted only if `keep`."""
 
     attempt: AttemptId
     keep: bool
 
 
-class Kill(Struct, frozen=True):
+class Kill(FrozenStruct):
     attempt: AttemptId
 
 
-class Shed(Struct, frozen=True):
+class Shed(FrozenStruct):
     """Stop at the next record if that is safe, and report the rest as a `Remainder`."""
 
     attempt: AttemptId
 
 
-class Release(Struct, frozen=True):
+class Release(FrozenStruct):
     """Delete the buckets that these attempts left."""
 
     attempts: tuple[AttemptId, ...]
 
 
-class Forget(Struct, frozen=True):
+class Forget(FrozenStruct):
     """Stop the job's tasks, delete all that it left, and answer with Forgotten."""
 
     job: str
@@ -130,7 +129,7 @@ class Forget(Struct, frozen=True):
     seconds_to_keep: float = 0  # for first keeping its finished tasks, since it may be resumed
 
 
-class Adopt(Struct, frozen=True):
+class Adopt(FrozenStruct):
     """Copy these attempts' buckets from a worker that is leaving, and answer each with Adopted."""
 
     worker: str
@@ -138,7 +137,7 @@ class Adopt(Struct, frozen=True):
     attempts: tuple[AttemptId, ...]
 
 
-class Dismiss(Struct, frozen=True):
+class Dismiss(FrozenStruct):
     """Nothing more is needed from a worker that is leaving."""
 
 
@@ -149,7 +148,7 @@ ToWorker = Install | StageInfo | Task | Receipt | Kill | Shed | Release | Forget
 # Between workers.
 
 
-class BucketRequest(Struct, frozen=True):
+class BucketRequest(FrozenStruct):
     job: str
     stage: int
     maps: tuple[int, ...]

@@ -8,14 +8,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec import Struct
-
 from overhand_core.digests import digest_of
+from overhand_core.structs import FrozenStruct
 
 _VERSION = re.compile(r"-(\d[^-]*)")  # in the name of a folder of metadata
 
 
-class Environment(Struct, frozen=True):
+class Environment(FrozenStruct):
     python: str  # such as 3.13
     abi: str  # as in a wheel's name, such as cp313
     platforms: tuple[str, ...]  # all that a wheel's name may have

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from msgspec import Struct
+from overhand_core.structs import FrozenStruct
 
 from .graph import InputFiles, JobSpec, Phase, Stage, StepOrigin
 
@@ -12,12 +12,12 @@ _LONGEST_TITLE = 64
 _Producer = tuple[int, int]  # a stage, and a step in it
 
 
-class FlowEdge(Struct, frozen=True):
+class FlowEdge(FrozenStruct):
     source: int  # an earlier node
     records: int
 
 
-class FlowNode(Struct, frozen=True):
+class FlowNode(FrozenStruct):
     """One call in a pipeline."""
 
     name: str

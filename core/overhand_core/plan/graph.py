@@ -9,10 +9,9 @@ An input names where it comes from, and only an earlier stage can be named, so t
 from collections.abc import Iterator
 from enum import StrEnum
 
-from msgspec import Struct
-
 from overhand_core.files.descriptions import InputFile, Output, SideFile
 from overhand_core.settings import Settings
+from overhand_core.structs import FrozenStruct
 
 
 class StepOrigin(StrEnum):
@@ -23,7 +22,7 @@ class StepOrigin(StrEnum):
     COMPILER = "compiler"  # which adds it between two of those
 
 
-class StepSpec(Struct, frozen=True):
+class StepSpec(FrozenStruct):
     """What the master knows of a step. The step's map and its reduce are in different stages."""
 
     name: str
@@ -61,14 +60,14 @@ class Checkpoint(StrEnum):
     READ = "read"  # shuffles those, and calls no map
 
 
-class InputFiles(Struct, frozen=True, tag=True):
+class InputFiles(FrozenStruct, tag=True):
     """A slice of `JobSpec.files`."""
 
     start: int
     stop: int
 
 
-class PartsOf(Struct, frozen=True, tag=True):
+class PartsOf(FrozenStruct, tag=True):
     """The part files of an earlier stage's output."""
 
     stage: int
@@ -82,7 +81,7 @@ class Side(StrEnum):
     RIGHT = "right"
 
 
-class BucketsOf(Struct, frozen=True, tag=True):
+class BucketsOf(FrozenStruct, tag=True):
     """The buckets of an earlier stage's output."""
 
     stage: int
@@ -102,7 +101,7 @@ class Placement(StrEnum):
     FOLDED = "folded"  # measure them only to choose n; bucket b goes to reducer b % n
 
 
-class ToBuckets(Struct, frozen=True, tag=True):
+class ToBuckets(FrozenStruct, tag=True):
     """Sorted buckets, which stay on the workers that made them."""
 
     placement: Placement
@@ -110,14 +109,14 @@ class ToBuckets(Struct, frozen=True, tag=True):
     sampled_by: int | None = None  # the stage whose sample gives the cuts
 
 
-class ToParts(Struct, frozen=True, tag=True):
+class ToParts(FrozenStruct, tag=True):
     """Part files, which every worker can read, and which no worker's loss affects."""
 
     is_output: bool = False  # whether they go beside the job's output, or into its workspace
     destination: int = 0  # which of `JobSpec.outputs` that is
 
 
-class ToSample(Struct, frozen=True, tag=True):
+class ToSample(FrozenStruct, tag=True):
     """A sample of keys, from which to cut them into ranges."""
 
     reducers: int | None = None
@@ -126,14 +125,14 @@ class ToSample(Struct, frozen=True, tag=True):
 Target = ToBuckets | ToParts | ToSample
 
 
-class Table(Struct, frozen=True):
+class Table(FrozenStruct):
     """The buckets of a join's side, which each task reads whole for `step`, if they are small."""
 
     step: int
     sources: tuple[BucketsOf, ...]
 
 
-class Stage(Struct, frozen=True):
+class Stage(FrozenStruct):
     """A stage reads files, one input after another, or buckets that are all placed alike.
 
     Every output gets all the pairs of the last step, whose partitioner, combiner and format apply.
@@ -184,21 +183,21 @@ class Stage(Struct, frozen=True):
                 yield target.sampled_by
 
 
-class Resumed(Struct, frozen=True):
+class Resumed(FrozenStruct):
     """A job whose finished tasks are taken over."""
 
     id: str
     versions: tuple[str, ...] = ()  # of each stage's fingerprint, or "" where it had none
 
 
-class ProcessStamps(Struct, frozen=True):
+class ProcessStamps(FrozenStruct):
     """How a job's tasks differ from their worker, for telling whether kept work is still good."""
 
     folder: bytes = b""  # the current one
     variables: dict[str, str] = {}  # a digest of each, since its value may be a secret
 
 
-class KeptWorkConfig(Struct, frozen=True):
+class KeptWorkConfig(FrozenStruct):
     """Where a job's finished tasks are kept, and looked for. See `overhand_core.reuse`."""
 
     folder: str
@@ -208,7 +207,7 @@ class KeptWorkConfig(Struct, frozen=True):
     process: ProcessStamps = ProcessStamps()
 
 
-class Shipment(Struct, frozen=True):
+class Shipment(FrozenStruct):
     """A job's packages, for one kind of worker. See `overhand_core.packages`."""
 
     chosen_for: tuple[str, ...]  # the ids of their environments
@@ -219,7 +218,7 @@ class Shipment(Struct, frozen=True):
     own: tuple[str, ...] = ()
 
 
-class JobSpec(Struct, frozen=True):
+class JobSpec(FrozenStruct):
     id: str
     name: str
     steps: tuple[StepSpec, ...]

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from overhand_core.api import counters
@@ -17,6 +16,7 @@ from overhand_core.files.filesystem.base import is_hidden
 from overhand_core.profile.model import ProfileSummary
 from overhand_core.profile.totals import ProfileTotals
 from overhand_core.sizes import counted
+from overhand_core.structs import FrozenStruct
 
 from .flow import FlowNode, flow_of, stage_title
 from .graph import Checkpoint, JobSpec, Phase, StepSpec
@@ -30,7 +30,7 @@ _SKEWED_RECORDS = 100_000
 _PART_NUMBER = re.compile(r"\d{5,}(?=[^/]*$)")
 
 
-class StepResult(Struct, frozen=True):
+class StepResult(FrozenStruct):
     name: str
     counters: dict[str, int]
     partitions: tuple[PartitionSize, ...] = ()
@@ -38,7 +38,7 @@ class StepResult(Struct, frozen=True):
     drawn: int = 0  # a digest of the random numbers that its tasks drew
 
 
-class Written(Struct, frozen=True):
+class Written(FrozenStruct):
     """One of a job's outputs, and its files."""
 
     files: tuple[OutputFile, ...]
@@ -46,7 +46,7 @@ class Written(Struct, frozen=True):
     schemas: tuple[bytes, ...] = ()
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(FrozenStruct):
     """What a job that succeeded has made. `files` and `schemas` are those of its first output."""
 
     steps: tuple[StepResult, ...]

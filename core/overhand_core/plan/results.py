@@ -10,23 +10,24 @@ from msgspec import Struct
 from overhand_core.api import counters
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.profile.model import Profile
+from overhand_core.structs import FrozenStruct
 
 from .tasks import Span, StagePlan
 
 
-class HotKey(Struct, frozen=True):
+class HotKey(FrozenStruct):
     text: str
     records: int
 
 
-class PartitionSize(Struct, frozen=True):
+class PartitionSize(FrozenStruct):
     """The size of one reducer's input."""
 
     records: int
     bytes: int
 
 
-class StepTally(Struct, frozen=True):
+class StepTally(FrozenStruct):
     """What one task did for one step."""
 
     step: int
@@ -40,7 +41,7 @@ class StepTally(Struct, frozen=True):
     changed: tuple[str, ...] = ()  # the variables that the task changed, on its first step's tally
 
 
-class MapOutput(Struct, frozen=True):
+class MapOutput(FrozenStruct):
     """The bucket file that a task has left on its worker."""
 
     digest: int  # tells whether a second run came out the same
@@ -48,26 +49,26 @@ class MapOutput(Struct, frozen=True):
     heavy_keys: bytes = b""  # see placement.pack_heavy_keys
 
 
-class PartFiles(Struct, frozen=True):
+class PartFiles(FrozenStruct):
     output: int  # which of the stage's outputs they belong to
     files: tuple[OutputFile, ...]
     schemas: tuple[bytes, ...] = ()  # if the format has any
 
 
-class KeySample(Struct, frozen=True):
+class KeySample(FrozenStruct):
     keys: tuple[bytes, ...]
     records_per_key: float
     load: int  # an estimate, for the whole of the task's split
 
 
-class Backlog(Struct, frozen=True):
+class Backlog(FrozenStruct):
     """The work that a running attempt could shed."""
 
     seconds: float
     pieces: int  # the most that it is worth cutting into
 
 
-class Remainder(Struct, frozen=True):
+class Remainder(FrozenStruct):
     """What an attempt that stopped early has left undone."""
 
     cuts: tuple[int, ...]  # evenly spaced places, of which the first is where it stopped
@@ -94,20 +95,20 @@ class FailureKind(StrEnum):
     CARRIED_STATE = "carried state"  # which the next piece of a task that shed has gone without
 
 
-class LostOutputs(Struct, frozen=True):
+class LostOutputs(FrozenStruct):
     stage: int
     holder: str  # the worker that should have had them
     maps: tuple[int, ...] = ()  # those at fault; none if the worker could not be reached at all
 
 
-class Failure(Struct, frozen=True, tag=True):
+class Failure(FrozenStruct, tag=True):
     kind: FailureKind
     message: str
     step: int | None = None  # whose hook was running, if that is known
     lost: LostOutputs | None = None  # with LOST_BUCKET
 
 
-class TaskResult(Struct, frozen=True, tag=True):
+class TaskResult(FrozenStruct, tag=True):
     steps: tuple[StepTally, ...] = ()
     map_output: MapOutput | None = None
     parts: tuple[PartFiles, ...] = ()

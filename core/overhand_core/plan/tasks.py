@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
 from overhand_core.settings import Settings
+from overhand_core.structs import FrozenStruct
 
 from .graph import Checkpoint, KeptWorkConfig, Phase, Side
 
 
-class AttemptId(Struct, frozen=True, order=True):
+class AttemptId(FrozenStruct, order=True):
     job: str
     stage: int
     epoch: int  # rises each time that all of the stage's work is thrown away
@@ -26,13 +25,13 @@ class AttemptId(Struct, frozen=True, order=True):
         return f"{self.stage}-{self.epoch}-{self.index}-{self.serial}"
 
 
-class Split(Struct, frozen=True, tag=True):
+class Split(FrozenStruct, tag=True):
     """The work of a map or a sample task."""
 
     ranges: tuple[FileRange, ...]
 
 
-class KeyFilter(Struct, frozen=True):
+class KeyFilter(FrozenStruct):
     """Of one bucket, only the groups with these hashes or, unless `keep`, only the others."""
 
     bucket: int
@@ -40,7 +39,7 @@ class KeyFilter(Struct, frozen=True):
     keep: bool
 
 
-class Portion(Struct, frozen=True):
+class Portion(FrozenStruct):
     """Of one side of a join, only the maps from `start` up to `stop`. See `map_ordinal`."""
 
     side: Side
@@ -53,7 +52,7 @@ def map_ordinal(input_number: int, position: int) -> int:
     return input_number << 32 | position
 
 
-class ReducePartition(Struct, frozen=True, tag=True):
+class ReducePartition(FrozenStruct, tag=True):
     """The work of a reducer: these buckets of every map of every input."""
 
     buckets: tuple[int, ...]
@@ -69,7 +68,7 @@ class ReducePartition(Struct, frozen=True, tag=True):
         return self.portion.start <= ordinal < self.portion.stop
 
 
-class Conforming(Struct, frozen=True, tag=True):
+class Conforming(FrozenStruct, tag=True):
     """Part files to rewrite where they differ from the others. With none, write an empty one."""
 
     files: tuple[OutputFile, ...]
@@ -94,14 +93,14 @@ def place_of(range_number: int, records_before: int) -> int:
     return range_number << 44 | records_before
 
 
-class Span(Struct, frozen=True):
+class Span(FrozenStruct):
     """Of a task's work, only the places from `start` up to `stop`. By default, all of it."""
 
     start: int = 0
     stop: int | None = None
 
 
-class Task(Struct, frozen=True):
+class Task(FrozenStruct):
     attempt: AttemptId
     work: Work
     span: Span = Span()
@@ -110,7 +109,7 @@ class Task(Struct, frozen=True):
     sheds_often: bool = False  # whether it also stops unasked, so that a failure loses little
 
 
-class StepConfig(Struct, frozen=True):
+class StepConfig(FrozenStruct):
     step: int
     side_files: tuple[SideFile, ...] = ()
     earlier_counters: dict[str, int] = {}
@@ -120,7 +119,7 @@ class StepConfig(Struct, frozen=True):
     checkpoint: Checkpoint | None = None
 
 
-class BucketInput(Struct, frozen=True):
+class BucketInput(FrozenStruct):
     stage: int
     first_bucket: int  # where the output that is read starts, in that stage's bucket files
     buckets: int = 0  # how many it has
@@ -139,7 +138,7 @@ class BucketInput(Struct, frozen=True):
         return range(self.first_bucket, self.first_bucket + self.buckets)
 
 
-class BucketsConfig(Struct, frozen=True, tag=True):
+class BucketsConfig(FrozenStruct, tag=True):
     """An attempt leaves one bucket file, in which each of its outputs has a range of buckets."""
 
     first_bucket: int
@@ -148,13 +147,13 @@ class BucketsConfig(Struct, frozen=True, tag=True):
     heavy_keys: int = 0  # how many a task should report
 
 
-class PartsConfig(Struct, frozen=True, tag=True):
+class PartsConfig(FrozenStruct, tag=True):
     folder: str
     is_output: bool  # If not, they are Records for a later stage.
     schemas: tuple[bytes, ...] = ()  # of all the parts, when conforming
 
 
-class SampleConfig(Struct, frozen=True, tag=True):
+class SampleConfig(FrozenStruct, tag=True):
     rate: float  # the share of the input to read
     keys: int  # about how many to keep
 
@@ -162,7 +161,7 @@ class SampleConfig(Struct, frozen=True, tag=True):
 OutputConfig = BucketsConfig | PartsConfig | SampleConfig
 
 
-class StageConfig(Struct, frozen=True):
+class StageConfig(FrozenStruct):
     """What all the tasks of a stage are told."""
 
     phase: Phase
@@ -196,7 +195,7 @@ class StageConfig(Struct, frozen=True):
         return list(dict.fromkeys([*parts, self.skipped_to]))
 
 
-class StagePlan(Struct, frozen=True):
+class StagePlan(FrozenStruct):
     config: StageConfig
     tasks: tuple[Work, ...]
 

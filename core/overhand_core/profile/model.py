@@ -3,30 +3,30 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from overhand_core.structs import FrozenStruct
 
 
-class Frame(Struct, frozen=True):
+class Frame(FrozenStruct):
     function: str  # or a part of the engine, which has no place
     place: str = ""  # such as job.py:12
     source: str = ""  # of that line, if it is the user's own
     is_own: bool = False
 
 
-class Stack(Struct, frozen=True):
+class Stack(FrozenStruct):
     frames: tuple[int, ...]  # indices into the profile's, the outermost first
     is_users: bool  # whether a function of the job was running
     busy: float  # seconds
     waiting: float
 
 
-class Profile(Struct, frozen=True):
+class Profile(FrozenStruct):
     frames: tuple[Frame, ...] = ()
     stacks: tuple[Stack, ...] = ()
     peak_memory: int = 0  # of a task's process
 
 
-class LiveProfile(Struct, frozen=True):
+class LiveProfile(FrozenStruct):
     """A running attempt, as it was last seen."""
 
     profile: Profile  # since it began
@@ -35,14 +35,14 @@ class LiveProfile(Struct, frozen=True):
     carries_state: bool = False  # whether that has kept it from shedding
 
 
-class HotLine(Struct, frozen=True):
+class HotLine(FrozenStruct):
     place: str
     source: str
     seconds: float  # with all that it called
     waiting: float  # of those
 
 
-class ProfileSummary(Struct, frozen=True):
+class ProfileSummary(FrozenStruct):
     """Times are in seconds, summed over the stage's attempts."""
 
     name: str

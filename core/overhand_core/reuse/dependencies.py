@@ -8,9 +8,8 @@ import stat
 from collections.abc import Iterable
 from enum import StrEnum
 
-from msgspec import Struct
-
 from overhand_core.digests import digest_of, digest_of_file
+from overhand_core.structs import FrozenStruct
 
 # A larger file goes by its identity, which is quicker but holds only on one machine.
 LARGEST_HASHED = 1 << 20
@@ -25,20 +24,20 @@ class Access(StrEnum):
     JOURNAL = "journal"  # SQLite's, which readers make and remove, and which is then empty
 
 
-class FileStamp(Struct, frozen=True, array_like=True):
+class FileStamp(FrozenStruct, array_like=True):
     path: bytes
     access: Access
     stamp: str
 
 
-class PackageStamp(Struct, frozen=True, array_like=True):
+class PackageStamp(FrozenStruct, array_like=True):
     name: str
     folder: bytes  # that it is installed in
     files: list[bytes]  # those that were imported, within that folder
     stamp: str
 
 
-class Dependencies(Struct, frozen=True):
+class Dependencies(FrozenStruct):
     files: list[FileStamp]
     packages: list[PackageStamp]
     # These two are only names. `keys.conditions_of` gives their stamps.

@@ -19,6 +19,7 @@ import xxhash
 from overhand_core.digests import digest_of
 from overhand_core.errors import DamagedData
 from overhand_core.plan.results import TaskResult
+from overhand_core.structs import FrozenStruct
 
 from .dependencies import Dependencies
 
@@ -31,7 +32,7 @@ _LONGEST_FRAME = 256 << 20
 _CHUNK_BYTES = 1 << 20
 
 
-class EntryHeader(msgspec.Struct, frozen=True):
+class EntryHeader(FrozenStruct):
     job: str
     job_name: str
     result: TaskResult

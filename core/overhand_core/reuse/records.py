@@ -7,10 +7,10 @@ only while its record is also locked.
 import contextlib
 import fcntl
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from overhand_core.plan.graph import Resumed
+from overhand_core.structs import FrozenStruct
 
 from .entries import frame_of, read_frame
 from .folders import STORAGE_ERRORS, Drafts, PrivateFolder
@@ -19,7 +19,7 @@ JOBS = "jobs"
 Inputs = list[tuple[str, str]]  # the name and the identity of each
 
 
-class JobRecord(Struct, frozen=True):
+class JobRecord(FrozenStruct):
     name: str
     started_at: float
     steps: str  # a digest of their outlines and their graph

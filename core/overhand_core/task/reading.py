@@ -22,6 +22,7 @@ from overhand_core.formats.base import TO_THE_END, Batch, Format, Source, Unread
 from overhand_core.formats.records import Records
 from overhand_core.kernel import Marking, Sink
 from overhand_core.steps.base import Step
+from overhand_core.structs import FrozenStruct
 
 from .map import map_batch
 from .running_step import RunningStep
@@ -53,7 +54,7 @@ class RangeReader:
         return self.format.locate(self.source, mark)
 
 
-class _ItemOrigin(msgspec.Struct, frozen=True, array_like=True):
+class _ItemOrigin(FrozenStruct, array_like=True):
     step: int  # that read the file, and so has its format
     file: InputFile
 

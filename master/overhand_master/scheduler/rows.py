@@ -10,6 +10,7 @@ from overhand_core.plan.graph import JobSpec
 from overhand_core.plan.results import TaskResult
 from overhand_core.plan.tasks import AttemptId, Span, StagePlan
 from overhand_core.profile.model import Profile
+from overhand_core.structs import FrozenStruct
 
 
 class JobRow(Struct, tag="job"):
@@ -73,7 +74,7 @@ class Held(Struct):
     since: float
 
 
-class Piece(Struct, frozen=True):
+class Piece(FrozenStruct):
     """A task that does only some of the work of one in the plan."""
 
     of: int  # the index of the task in the plan

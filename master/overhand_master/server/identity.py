@@ -7,16 +7,17 @@ from pathlib import Path
 import msgspec
 
 from overhand_core.errors import ClusterError
+from overhand_core.structs import FrozenStruct
 from overhand_proto import channels
 from overhand_proto.connection import write_private
 
 
-class KeyPair(msgspec.Struct, frozen=True):
+class KeyPair(FrozenStruct):
     certificate: str
     private_key: str
 
 
-class Identity(msgspec.Struct, frozen=True):
+class Identity(FrozenStruct):
     cluster_id: str
     token: str
     master: KeyPair

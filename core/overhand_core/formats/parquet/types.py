@@ -14,8 +14,9 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from msgspec import Struct
 from msgspec.structs import replace
+
+from overhand_core.structs import FrozenStruct
 
 from ..fields import as_data, repeated_name
 from ..nanoseconds import nanoseconds_of
@@ -29,11 +30,11 @@ _KINDS = bool, int, float, Decimal, str, bytes, datetime, date, time, timedelta,
 _READY = frozenset([*_KINDS, tuple, type(None)])
 
 
-class Simple(Struct, frozen=True, tag=True):
+class Simple(FrozenStruct, tag=True):
     kind: str  # Here and in every other type, the name of the values' Python class.
 
 
-class Number(Struct, frozen=True, tag=True):
+class Number(FrozenStruct, tag=True):
     kind: str
     digits: int = 0  # before the point, in its ints and Decimals
     scale: int = 0  # and after it
@@ -42,24 +43,24 @@ class Number(Struct, frozen=True, tag=True):
     needs_64_bits: bool = False  # besides any sign
 
 
-class Temporal(Struct, frozen=True, tag=True):
+class Temporal(FrozenStruct, tag=True):
     kind: str
     has_nanoseconds: bool
     zone: str | None = None
 
 
-class ListOf(Struct, frozen=True, tag=True):
+class ListOf(FrozenStruct, tag=True):
     item: "Type"
     kind = "list"
 
 
-class MapOf(Struct, frozen=True, tag=True):
+class MapOf(FrozenStruct, tag=True):
     key: "Type"
     value: "Type"
     kind = "dict"
 
 
-class StructOf(Struct, frozen=True, tag="Record"):  # Tags are stored with a part's result.
+class StructOf(FrozenStruct, tag="Record"):  # Tags are stored with a part's result.
     """Dicts whose keys are all str."""
 
     fields: "dict[str, Type]"
