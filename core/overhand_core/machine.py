@@ -23,7 +23,7 @@ def cores() -> int:
 
 def default_memory(slots: int) -> int:
     """At most half of what there is, since hooks and Python itself need the rest."""
-    physical: int = psutil.virtual_memory().total
+    physical = psutil.virtual_memory().total
     limits = _numbers("memory.max") + _numbers("memory/memory.limit_in_bytes")
     return min(slots * _MEMORY_PER_SLOT, min([physical, *limits]) // 2)
 

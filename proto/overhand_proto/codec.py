@@ -48,9 +48,9 @@ def unwrap(envelope: Message, union: object) -> Any:
 
 @cache
 def _struct(kind: type[Struct], descriptor: Any) -> _Converter:
-    writers: list[tuple[str, Convert]] = []
-    unions: list[tuple[str, Convert]] = []
-    readers: list[Convert] = []
+    writers = []
+    unions = []
+    readers = []
     for field in structs.fields(kind):
         name, hint = field.name, field.type
         if oneof := descriptor.oneofs_by_name.get(name):

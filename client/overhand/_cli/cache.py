@@ -1,8 +1,6 @@
 """`overhand cache`."""
 
-import argparse
 import os
-from collections.abc import Callable
 
 from overhand import _display as display
 from overhand_core.messages.status import Kept, KeptWork
@@ -10,11 +8,11 @@ from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.sizes import format_size
 from overhand_core.terminal import printable
 
-from .arguments import add_cluster_argument
+from .arguments import AddParser, Options, add_cluster_argument
 from .jobs import local_time, print_table
 
 
-def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+def add_to(add_parser: AddParser) -> None:
     parser = add_parser(
         "cache",
         help="list or clear the work that is kept for reuse and resume",
@@ -33,7 +31,7 @@ def add_to(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.set_defaults(command=_cache)
 
 
-def _cache(options: argparse.Namespace) -> None:
+def _cache(options: Options) -> None:
     kept = _kept(options.cluster or os.environ.get("OVERHAND_CLUSTER"), bool(options.action))
     if options.action:
         from overhand._packages import index

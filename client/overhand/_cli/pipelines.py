@@ -64,7 +64,7 @@ def _calls(tree: ast.AST, *names: str) -> bool:
 def find(file: loading.JobFile, options: Options) -> Pipeline | None:
     """The file's pipeline, or None if a job is meant. Beside jobs, a pipeline has to be named."""
     module, filename, name = file
-    defined: dict[str, Any] = vars(module)
+    defined = vars(module)
     if name:
         is_pipeline = isinstance(defined.get(name), Dataset | types.FunctionType)
         return defined[name] if is_pipeline else None

@@ -136,7 +136,7 @@ class Delivery:
             for name, file in self._uploads.items()
             if name.startswith(store.CACHE) or self._link_into_store(file.path, name)
         ]
-        stored: set[str] = set()
+        stored = set()
         for start in range(0, len(sizes), _NAMES_PER_CALL):
             stored |= self._link.stored(self._job_id, dict(sizes[start : start + _NAMES_PER_CALL]))
         missing = {name: file for name, file in self._uploads.items() if name not in stored}

@@ -22,7 +22,7 @@ from overhand_core.sizes import counted
 from . import joining, settings, sources
 from .containers import Containers
 from .program import Compose
-from .settings import ClusterSettings
+from .settings import ClusterSettings, Variables
 
 USUAL_NAME = "overhand"
 
@@ -178,7 +178,7 @@ class Project:
                 f"Its jobs and kept work are there for the next {self.command('up')}."
             )
 
-    def _variables(self, chosen: ClusterSettings, given: dict[str, str]) -> dict[str, str]:
+    def _variables(self, chosen: ClusterSettings, given: Variables) -> Variables:
         label = {"OVERHAND_SETTINGS": chosen.label()}
         return chosen.variables | settings.aws(self._before, given) | label
 

@@ -27,13 +27,15 @@ _REMEMBERED = {DATA, *IMAGES, _CPUS, _MEMORY, _CACHE, _KEEP, _PORT}
 _KEYS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
 _MASTERS_MEMORY = 512 << 20
 
+Variables = dict[str, str]  # values by name
+
 
 class ClusterSettings(FrozenStruct):
     """A cluster's settings. They are kept in a label of its master, so they hold no secret."""
 
-    variables: dict[str, str] = {}
+    variables: Variables = {}
     env_file: str = ""
-    in_env_file: dict[str, str] = {}  # what that file held when it was last read
+    in_env_file: Variables = {}  # what that file held when it was last read
     requirements: str = ""  # the file's path
     version: int = 1
 
@@ -46,7 +48,7 @@ def is_kept(name: str) -> bool:
     return name in _REMEMBERED or name.startswith("AWS_")
 
 
-def _in_file(path: Path) -> dict[str, str]:
+def _in_file(path: Path) -> Variables:
     try:
         values = dotenv.dotenv_values(path) if path.is_file() else {}  # .env may be a virtualenv.
     except UnicodeError:
@@ -54,7 +56,7 @@ def _in_file(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def given() -> dict[str, str]:
+def given() -> Variables:
     """Every variable that the user sets here and now."""
     return _in_file(Path.cwd() / ".env") | dict(os.environ)
 
@@ -114,7 +116,7 @@ def updated(earlier: ClusterSettings, data: str | None) -> ClusterSettings:
     return settings
 
 
-def _check(variables: dict[str, str]) -> None:
+def _check(variables: Variables) -> None:
     """Refuse a bad value before it can replace containers that work."""
     if DATA in variables and not os.path.isdir(variables[DATA]):
         raise UsageError(
@@ -133,14 +135,14 @@ def _check(variables: dict[str, str]) -> None:
                 raise UsageError(f"{name}: {error}") from None
 
 
-def _remembered(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
+def _remembered(variables: Mapping[str, str], folder: Path) -> Variables:
     chosen = {name: value for name, value in variables.items() if name in _REMEMBERED}
     if chosen.get(DATA):
         chosen[DATA] = os.path.abspath(folder / os.path.expanduser(chosen[DATA]))
     return chosen
 
 
-def aws(containers: Containers, now: Mapping[str, str]) -> dict[str, str]:
+def aws(containers: Containers, now: Mapping[str, str]) -> Variables:
     """The AWS variables, which are kept only where they are used: in the containers."""
     lines = containers.master["Config"]["Env"] if containers.master else []
     earlier = dict(line.partition("=")[::2] for line in lines)
@@ -150,7 +152,7 @@ def aws(containers: Containers, now: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in both.items() if name.startswith("AWS_") and value}
 
 
-def workers_that_fit(variables: dict[str, str], cores: int, memory: int) -> int:
+def workers_that_fit(variables: Variables, cores: int, memory: int) -> int:
     text = sources.top_file("docker-compose.yml").read_text()
     limit = variables.get(_MEMORY) or re.findall(rf"{_MEMORY}:-(\w+)", text)[0]
     by_cores = cores // max(math.ceil(float(variables.get(_CPUS, 1))), 1)

@@ -57,6 +57,8 @@ _HARMLESS = re.compile(
 _ASSIGNMENT = re.compile(r"(?:^|,)\s*([A-Za-z_]\w*)=([^,]*)")
 _REFERENCE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}")
 
+Variables = dict[str, str]  # of a command's environment
+
 
 class Configuration:
     """Remembers what has been read, so that whatever is left can be judged."""
@@ -90,7 +92,7 @@ class Configuration:
     def flag(self, name: str, default: bool) -> bool:
         return {"true": True, "false": False}.get(self.text(name).strip().lower(), default)
 
-    def variables(self, phase: str) -> dict[str, str]:
+    def variables(self, phase: str) -> Variables:
         """For the tasks of one phase. Its own list takes the place of the list for both."""
         listed = self.text(f"mapreduce.{phase}.env") or self.text("mapred.child.env")
         variables = dict(_ASSIGNMENT.findall(listed))
@@ -112,7 +114,7 @@ class Configuration:
                 raise self.refusal(name, "it would change the result, so it cannot be ignored")
 
 
-def as_environment(properties: dict[str, str]) -> dict[str, str]:
+def as_environment(properties: dict[str, str]) -> Variables:
     """Under every spelling, with an underscore for each character that a shell would not take."""
     return {
         re.sub(r"[^A-Za-z0-9]", "_", spelling): value
@@ -121,7 +123,7 @@ def as_environment(properties: dict[str, str]) -> dict[str, str]:
     }
 
 
-def expanded(variables: dict[str, str], environment: dict[str, str]) -> dict[str, str]:
+def expanded(variables: Variables, environment: Variables) -> Variables:
     """With each $NAME or ${NAME} taken from the environment, and empty if it is not there."""
     return {
         name: _REFERENCE.sub(lambda found: environment.get(found[1] or found[2], ""), value)

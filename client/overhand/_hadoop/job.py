@@ -20,7 +20,7 @@ from overhand_core.steps.job import JobStep
 
 from . import aggregate, shipping
 from .command import Command
-from .configuration import as_environment, expanded
+from .configuration import Variables, as_environment, expanded
 from .key_fields import raw_key
 from .lines import splitter
 
@@ -92,8 +92,8 @@ class StreamingJob(Job):
     sends_keys: bool  # to the mapper
     must_succeed: bool  # whether a command's exit status counts
     properties: dict[str, str]
-    variables: dict[str, str]  # from -cmdenv
-    phase_variables: dict[str, dict[str, str]]  # from -D
+    variables: Variables  # from -cmdenv
+    phase_variables: dict[str, Variables]  # from -D
     shipped: list[tuple[str, str, bool]]  # side file, name in the working folder, is an archive
     order: Callable[[bytes], Any] | None
 

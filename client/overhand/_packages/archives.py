@@ -28,6 +28,8 @@ _LEFT_BEHIND = (".pyc", "/direct_url.json", "/uv_build.json", "/uv_cache.json")
 _METADATA = re.compile(r"-info/(METADATA|PKG-INFO|requires\.txt|dependency_links\.txt)$")
 _ANY_PYTHON = b"#!/usr/bin/env python3\n"
 
+_Stamps = dict[str, tuple[int, ...]]  # of files, by name
+
 
 class Archive:
     def __init__(self, title: str, files: Mapping[str, str], is_program: bool = False) -> None:
@@ -39,7 +41,7 @@ class Archive:
         self._files = {name: path for name, path in sorted(files.items()) if _travels(name)}
 
     @functools.cached_property
-    def _stamps(self) -> dict[str, tuple[int, ...]]:
+    def _stamps(self) -> _Stamps:
         return _stamps_of(self._files)
 
     @functools.cached_property
@@ -76,8 +78,8 @@ def _travels(name: str) -> bool:
     return name.isprintable() and not (is_standard or name.endswith(_LEFT_BEHIND))
 
 
-def _stamps_of(files: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
-    stamps: dict[str, tuple[int, ...]] = {}
+def _stamps_of(files: Mapping[str, str]) -> _Stamps:
+    stamps: _Stamps = {}
     for name, path in files.items():
         with contextlib.suppress(FileNotFoundError):  # People remove tests to save room.
             stamps[name] = stamp_of(path)

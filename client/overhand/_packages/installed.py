@@ -134,7 +134,7 @@ class Distribution:
         if listed := self.text_of("top_level.txt").split():
             return listed
         usual = self.name.replace("-", "_")
-        packages: set[str] = set()
+        packages = set()
         for name in self.record:
             if name.endswith(".pth"):
                 for line in Path(self.site, name).read_text().splitlines():

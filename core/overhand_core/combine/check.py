@@ -110,7 +110,7 @@ class CombinerCheck:
         is_uniform = is_plain and all(values[place] == first for place in places)
         if is_uniform and values.count(first) < len(values):
             places.add(next(place for place, value in enumerate(values) if value != first))
-        sample: list[bytes] = []
+        sample = []
         for place in sorted(places):
             sample.append(self._encoded([values[place]]))
             if len(sample) > 1 and sum(map(len, sample)) > _LARGE_BYTES:

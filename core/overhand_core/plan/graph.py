@@ -13,6 +13,8 @@ from overhand_core.files.descriptions import InputFile, Output, SideFile
 from overhand_core.settings import Settings
 from overhand_core.structs import FrozenStruct
 
+Digests = dict[str, str]  # a digest for each of several things, by a name that users know
+
 
 class StepOrigin(StrEnum):
     """Who made a step. Its name cannot tell, since users choose some names."""
@@ -148,9 +150,9 @@ class Stage(FrozenStruct):
     tables: tuple[Table, ...] = ()  # The stage runs only if all of these are small,
     too_large: tuple[Table, ...] = ()  # and none of these is.
     may_shed: bool = False  # whether a task may stop early, and leave the rest to new ones
-    # These two give a digest for each thing that its tasks depend on, by a name that users know.
-    fingerprint: dict[str, str] = {}  # all of them, if the job has `reuse`
-    layout: dict[str, str] = {}  # those that even a resumed job must have as they were
+    # These two cover the things that its tasks depend on.
+    fingerprint: Digests = {}  # all of them, if the job has `reuse`
+    layout: Digests = {}  # those that even a resumed job must have as they were
     # Set if the map and the shuffle of its last step are in stages of their own.
     checkpoint: Checkpoint | None = None
     paths: tuple[str, ...] = ()  # that its code holds, and that a library may read unseen
@@ -261,7 +263,7 @@ class JobSpec(FrozenStruct):
             if self.stages[parts.stage].outputs[parts.output] == target
         ]
 
-    def reusable_by(self, stage: int) -> dict[str, str]:
+    def reusable_by(self, stage: int) -> Digests:
         """The stage's fingerprint, or nothing if a later job may not reuse its tasks."""
         own = self.stages[stage]
         is_wanted = all(self.steps[step].settings.reuse for step in own.steps)

@@ -6,7 +6,7 @@ from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
 from overhand_core.settings import Settings
 from overhand_core.structs import FrozenStruct
 
-from .graph import Checkpoint, KeptWorkConfig, Phase, Side
+from .graph import Checkpoint, Digests, KeptWorkConfig, Phase, Side
 
 
 class AttemptId(FrozenStruct, order=True):
@@ -174,8 +174,8 @@ class StageConfig(FrozenStruct):
     keeping: KeptWorkConfig | None = None
     name: str = ""  # the job's
     outline: str = ""  # a digest of the outlines of its steps
-    fingerprint: dict[str, str] = {}  # if later jobs may reuse its tasks
-    layout: dict[str, str] = {}
+    fingerprint: Digests = {}  # if later jobs may reuse its tasks
+    layout: Digests = {}
     paths: tuple[str, ...] = ()
     seeds: dict[str, str] = {}
     stream: int = 0

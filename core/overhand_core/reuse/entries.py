@@ -18,6 +18,7 @@ import xxhash
 
 from overhand_core.digests import digest_of
 from overhand_core.errors import DamagedData
+from overhand_core.plan.graph import Digests
 from overhand_core.plan.results import TaskResult
 from overhand_core.structs import FrozenStruct
 
@@ -38,11 +39,11 @@ class EntryHeader(FrozenStruct):
     result: TaskResult
     sizes: tuple[int, ...]  # of its buckets, its parts and its skipped records, in that order
     # The dicts have a digest for each thing that the work depends on, by a name that users know.
-    shape: dict[str, str]  # what has to be the same for any use of the entry
+    shape: Digests  # what has to be the same for any use of the entry
     # The rest is only in an entry that may be reused.
-    fingerprint: dict[str, str]
+    fingerprint: Digests
     dependencies: Dependencies | None
-    conditions: dict[str, str]  # see `keys.conditions_of`
+    conditions: Digests  # see `keys.conditions_of`
 
 
 def frame_of(name: str, value: msgspec.Struct) -> bytes:

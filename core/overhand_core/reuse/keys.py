@@ -17,7 +17,7 @@ from overhand_core.code import entropy
 from overhand_core.code.random_streams import NUMPYS, OWN, PYTHONS
 from overhand_core.digests import digest_of
 from overhand_core.files.descriptions import FileRange
-from overhand_core.plan.graph import ProcessStamps
+from overhand_core.plan.graph import Digests, ProcessStamps
 from overhand_core.plan.tasks import PartsConfig, Split, StageConfig, Task
 from overhand_core.task.attempt import COUNTERS, INDEX
 
@@ -44,7 +44,7 @@ def slot_of(config: StageConfig, task: Task) -> str:
     return digest_of(FORMAT_VERSION, stage, steps, work, sources)
 
 
-def shape_of(config: StageConfig, task: Task) -> dict[str, str]:
+def shape_of(config: StageConfig, task: Task) -> Digests:
     """All else that decides how the task's output fits with that of other tasks."""
     outputs = [out.is_output if isinstance(out, PartsConfig) else out for out in config.outputs]
     steps = [(step.uses_combiner, step.checkpoint) for step in config.steps]
@@ -57,13 +57,13 @@ def shape_of(config: StageConfig, task: Task) -> dict[str, str]:
     return shape
 
 
-def version_of(fingerprint: dict[str, str]) -> str:
+def version_of(fingerprint: Digests) -> str:
     return digest_of(fingerprint) if fingerprint else ""
 
 
 def conditions_of(
     config: StageConfig, task: Task, dependencies: Dependencies, process: ProcessStamps
-) -> dict[str, str]:
+) -> Digests:
     """A digest of each dependency that needs no disk, as it would be for this task now.
 
     The worker's agent calls this, both to write an entry and to check one. So a variable counts as

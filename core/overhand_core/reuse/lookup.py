@@ -14,7 +14,7 @@ from overhand_core.digests import digest_of
 from overhand_core.errors import DamagedData
 from overhand_core.files import filesystem
 from overhand_core.plan import outcome
-from overhand_core.plan.graph import Phase
+from overhand_core.plan.graph import Digests, Phase
 from overhand_core.plan.results import Remainder, TaskResult
 from overhand_core.plan.tasks import PartsConfig, Span, StageConfig, Task
 
@@ -112,9 +112,7 @@ class CacheReader:
             self._changed_files[key] = change and _changed([change])
         return self._changed_files[key]
 
-    def _difference(
-        self, entries: list[CacheFile], config: StageConfig, shape: dict[str, str]
-    ) -> str:
+    def _difference(self, entries: list[CacheFile], config: StageConfig, shape: Digests) -> str:
         """What has changed since the last time that the task was run."""
         if not entries:
             return outcome.NEW_INPUT if config.fingerprint else ""
@@ -180,7 +178,7 @@ def _rest_of(task: Task, place: float) -> Remainder | None:
     return Remainder((int(place),), 1, 0.5) if place < (task.span.stop or math.inf) else None
 
 
-def _differing(then: dict[str, str], now: dict[str, str]) -> list[str]:
+def _differing(then: Digests, now: Digests) -> list[str]:
     return [name for name in now | then if then.get(name) != now.get(name)]
 
 

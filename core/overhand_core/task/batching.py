@@ -65,7 +65,7 @@ class Batcher:
 
     def _call(self, pieces: Sequence[Sequence[Any]], origins: list[tuple[Where, int]]) -> None:
         """A batch that fails is halved until the bad items are found, if they may be skipped."""
-        made: list[Columns | list[Any]] = []
+        made = []
         skipper, (where, number) = self._skipper, origins[0]
 
         def call() -> None:

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from overhand_core.messages.workers import Adopt, Adopted, Dismiss
-from overhand_core.plan.tasks import AttemptId
 
 from .effects import Effects
 from .job import JobRun
@@ -37,7 +36,7 @@ def drain(leaver: Worker, jobs: Iterable[JobRun], effects: Effects, now: float) 
 
 def _ask_peers(leaver: Worker, job: JobRun, peers: list[Worker]) -> None:
     turns = itertools.cycle(peers)
-    by_peer: defaultdict[str, list[AttemptId]] = defaultdict(list)
+    by_peer = defaultdict(list)
     for attempt in job.outputs.held_by(leaver.id):
         if leaver.adoption_tries[attempt] < _MOST_TRIES:
             peer = next(turns)

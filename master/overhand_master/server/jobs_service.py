@@ -67,7 +67,7 @@ def _is_readable(file: InputFile) -> bool:
 
 def _definitions(outcome: Outcome) -> set[str]:
     """The classes that a result's pairs need, each as "module:name"."""
-    names: set[tuple[str, str]] = set()
+    names = set()
     for file in outcome.files:
         if file.name != commit.SKIPPED_FILE:
             with filesystem.open_read(f"{outcome.output.path}/{file.name}") as stream:
@@ -123,7 +123,7 @@ class JobsService(JobsServicer):
     async def Upload(self, chunks: AsyncIterator[pb.UploadChunk], context: Context) -> Empty:
         store = self._master.store
         received: dict[Path, Path] = {}
-        small: list[pb.UploadChunk] = []
+        small = []
         job = ""
         async with _explaining(context):
             try:

@@ -16,6 +16,8 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 
+OnPrint = Callable[[str, bool], object]  # takes text, and whether it went to stderr
+
 
 class _CapturedStream:
     def __init__(self, fd: int, is_stderr: bool) -> None:
@@ -28,7 +30,7 @@ class OutputCapture:
     def __init__(self, stdout: int, stderr: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._streams = _CapturedStream(stdout, False), _CapturedStream(stderr, True)
-        self._deliver: Callable[[str, bool], object] | None = None
+        self._deliver: OnPrint | None = None
         self._room = 0
         self._stderr_tail = ""
         for stream in self._streams:
@@ -36,7 +38,7 @@ class OutputCapture:
             self._loop.add_reader(stream.fd, self._read, stream)
 
     @contextlib.contextmanager
-    def to(self, deliver: Callable[[str, bool], object]) -> Iterator[None]:
+    def to(self, deliver: OnPrint) -> Iterator[None]:
         """For the length of one attempt, pass on whole lines, and whether they are stderr's."""
         self._deliver, self._room, self._stderr_tail = deliver, ATTEMPT_LOG_CHARACTERS, ""
         try:

@@ -19,7 +19,7 @@ from overhand_core.task.assignment import Assignment
 from . import forkserver
 from .killing import kill_descendants, kill_group
 from .messages import LENGTH, AttemptEnded, Hold, Leave, ProgressUpdate, framed
-from .printing import OutputCapture
+from .printing import OnPrint, OutputCapture
 from .probing import StackProbe
 
 _SECONDS_TO_LOAD = 120  # A job's imports may be slow, however short its task_timeout is.
@@ -43,7 +43,7 @@ class TaskProcess:
         self._seconds_left = 0.0  # until its attempt times out, unless it makes progress
         self.is_fresh = True  # whether it is fit for another attempt
         self.has_entered = False  # whether it may have functions to leave
-        self._on_print: Callable[[str, bool], object] = lambda text, is_stderr: None
+        self._on_print: OnPrint = lambda text, is_stderr: None
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
         control.setblocking(False)
@@ -59,7 +59,7 @@ class TaskProcess:
         bundle_path: str,
         assignment: Assignment,
         on_progress: Callable[[ProgressUpdate | LiveProfile], object],
-        on_print: Callable[[str, bool], object],
+        on_print: OnPrint,
     ) -> AttemptEnded:
         timeout = assignment.config.timeout
         patience = self._seconds_left = timeout + _SECONDS_OF_SLACK

@@ -47,8 +47,8 @@ class ShuffleService(ShuffleServicer):
 
 def _chunks(folder: JobFolder, request: BucketRequest) -> Iterator[pb.BucketChunk]:
     """Small runs share a chunk, because gRPC is several times faster with large messages."""
-    headers: list[pb.RunHeader] = []
-    parts: list[bytes] = []
+    headers = []
+    parts = []
     filled = 0
     for run in folder.runs(request):
         assert run.origin

@@ -66,7 +66,7 @@ def publish(*publications: Publication) -> None:
     """
     # S3 is the likelier to fail, so it goes first.
     ordered = sorted(publications, key=lambda pair: not filesystem.is_remote(pair[0].path))
-    switched: list[Output] = []
+    switched = []
     shared = [output.path for output, _ in ordered if output.partitioning]
     with taking_turns(shared, is_publishing=True):
         for output, files in ordered:

@@ -24,7 +24,7 @@ def sync(paths: Iterable[str | Path]) -> None:
     """Sync files and folders side by side, which lets the disk serve many with one flush."""
     distinct = list(dict.fromkeys(paths))
     waiting = iter(distinct)
-    errors: list[OSError] = []
+    errors = []
 
     def work() -> None:
         for path in waiting:

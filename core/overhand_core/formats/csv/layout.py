@@ -110,7 +110,7 @@ def _top(lines: Iterator[Line]) -> list[Line]:
 def _rows(top: list[Line], dialect: Dialect) -> list[list[str]]:
     """The cells of each row in these lines. A row that this dialect cannot parse has none."""
     dialect = _spaced_like(top[0], dialect)
-    rows: list[list[str]] = []
+    rows = []
     for row in RowJoiner(dialect).rows_of(top):
         if is_empty(row.text, dialect.delimiter):
             continue

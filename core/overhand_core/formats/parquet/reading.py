@@ -148,7 +148,7 @@ class _File:
     def _read(self, group: int, rows: range, keys: range, numbers: list[int]) -> list[Column]:
         names = [self._names[number] for number in numbers]
         wanted = set(names).intersection(self._stored)
-        columns: dict[str, Column] = {}
+        columns = {}
         with _naming_damage(self._source):
             while wanted:
                 reader = self._reader_within(wanted)
