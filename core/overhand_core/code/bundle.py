@@ -19,6 +19,7 @@ import msgspec
 
 from overhand_core.api.job import Job
 from overhand_core.errors import SetupError
+from overhand_core.structs import FrozenStruct
 
 from .process_settings import DecimalContext, LogLevels, ProcessSettings
 
@@ -49,7 +50,7 @@ def refuse_while_importing() -> None:
         )
 
 
-class Module(msgspec.Struct, frozen=True):
+class Module(FrozenStruct):
     filename: str  # on the client, which is what tracebacks should show
     source: str
     is_package: bool = False
@@ -80,7 +81,7 @@ class Unsent(NamedTuple):
     is_definition: bool = False  # If so, `digest` is only its `outermost_code`.
 
 
-class Bundle(msgspec.Struct, frozen=True):
+class Bundle(FrozenStruct):
     steps: tuple[bytes, ...]  # each a pickled Step
     # Three pickles with one memo: SHARED; a list of Variable; and a dict of the classes and
     # functions that __main__ had no source for.

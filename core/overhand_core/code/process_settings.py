@@ -7,10 +7,10 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 
-import msgspec
+from overhand_core.structs import FrozenStruct
 
 
-class ProcessSettings(msgspec.Struct, frozen=True):
+class ProcessSettings(FrozenStruct):
     """For a cluster that the program has started, whose workers are as it was at that time."""
 
     folder: bytes = b""
@@ -34,7 +34,7 @@ class ProcessSettings(msgspec.Struct, frozen=True):
             time.tzset()
 
 
-class LogLevels(msgspec.Struct, frozen=True):
+class LogLevels(FrozenStruct):
     loggers: dict[str, int] = {}
     disabled: int = logging.NOTSET  # by logging.disable
     shown: int = logging.WARNING  # the lowest that any of the client's handlers takes
@@ -64,7 +64,7 @@ class LogLevels(msgspec.Struct, frozen=True):
         logging.lastResort.setLevel(self.shown)
 
 
-class DecimalContext(msgspec.Struct, frozen=True):
+class DecimalContext(FrozenStruct):
     """How `decimal` arithmetic rounds."""
 
     precision: int
