@@ -65,7 +65,9 @@ def _program(steps: list[Step]) -> Program:
         own = [generator for generator, _ in step.seeds.own] if step.seeds else []
         snapshot.add([type(step.job), *own])
         snapshot.add(step.functions(), label=f"the function of {step.label}")
-    return Program(lambda number: _copy(steps[number], snapshot.generators), snapshot)
+    program = Program(lambda number: _copy(steps[number], snapshot.generators), snapshot)
+    program.tasks_share_globals = True
+    return program
 
 
 def _copy(step: Step, generators: list[Any]) -> Step:

@@ -18,6 +18,7 @@ class Program:
     """A job's steps and the state around them, for attempts that run one after another."""
 
     streams: TaskStreams  # of the latest attempt
+    tasks_share_globals = False  # They do inline, where nothing is undone between them.
 
     def __init__(self, copy_step: Callable[[int], Step], snapshot: Snapshot) -> None:
         self.fresh_step = copy_step  # takes the step's number

@@ -97,7 +97,8 @@ class TaskState:
     def names_changed(self) -> tuple[str, ...]:
         """The variables to warn of, at the task's end."""
         names = {change.name for change in self._program.changes_at_the_end()} - self._set_up
-        if any(step.hooks["finish_map"] or step.hooks["finish_reduce"] for step in self._steps):
+        hooks = (step.hooks["finish_map"] or step.hooks["finish_reduce"] for step in self._steps)
+        if any(hooks) and not self._program.tasks_share_globals:
             return ()  # Such a job means its state to be each task's own.
         if self._function_labels:
             names |= self._function_labels & {change.name for change in self._own.changes()}
