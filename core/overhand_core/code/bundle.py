@@ -69,6 +69,12 @@ class Variable(NamedTuple):
     value: Any
 
 
+class Deferred(NamedTuple):
+    """A variable's value that is unpickled only if its module comes to be imported."""
+
+    pickled: bytes
+
+
 class Unsent(NamedTuple):
     """A variable that importing has to make. If it makes something else, the job is refused."""
 

@@ -22,7 +22,7 @@ from overhand_core.steps.base import Step
 
 from . import bundle as bundles
 from . import entropy, package_data, subprocesses
-from .bundle import PYTHON, Bundle, Module, Unsent, Variable
+from .bundle import PYTHON, Bundle, Deferred, Module, Unsent, Variable
 from .program import Program
 from .snapshot import Snapshot, has_code
 from .value_digests import digest_of_value, outermost_code
@@ -193,6 +193,8 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             setattr(owner, unsent.name, missing)
 
     def _set_variable(self, module: ModuleType, variable: Variable) -> None:
+        if isinstance(variable.value, Deferred):
+            variable = variable._replace(value=sites.unpickler(variable.value.pickled).load())
         owner = _owner_in(module, variable.owner)
         imported = getattr(owner, variable.name, None)
         if variable.name == bundles.REGISTRATION:

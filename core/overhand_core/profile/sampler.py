@@ -29,6 +29,8 @@ from .totals import CallPath, ProfileTotals
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.015, 0.05  # The pause grows with the attempt's age.
 _LARGEST_OVERHEAD = 0.005  # the share of a core that sampling may take
+# Samples are costly while modules are imported, and a short task must not fall between two.
+_LONGEST_GAP = 0.15
 _SECONDS_BETWEEN_MEMORY_CHECKS = 0.25
 _ENGINE_THREADS = 4  # the most that the engine adds to a task's process, this one included
 _MOST_CALLS = 8  # of those in flight under `concurrency`, in one sample
@@ -107,7 +109,7 @@ class Sampler:
             while True:
                 used = thread_time()
                 pause = min(max((monotonic() - self._began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-                pause = max(pause, cost / _LARGEST_OVERHEAD)
+                pause = min(max(pause, cost / _LARGEST_OVERHEAD), _LONGEST_GAP)
                 # An even pace could fall into step with a loop in the task.
                 if self._closing.wait(pause * _random.uniform(0.8, 1.2)):
                     return

@@ -337,4 +337,4 @@ def test_a_job_and_kept_work_outlive_their_containers(project, client, write, ou
     assert handle.wait().counters["map_input_records"] == 8
     assert parts(out) == HELD_OUTPUT
     again = client.run(WordCount(), days, reuse=True)
-    assert (list(again), again.counters["reused_tasks"]) == (before, 3)
+    assert (list(again), again.counters["reused_tasks"]) == (before, 3), again.outcome.reuse

@@ -88,8 +88,11 @@ def _pickle_state(state: ProgramState, pickler: CodePickler, code: UserCode) -> 
     """What is pickled may lead to more modules, which have globals of their own."""
     while True:
         modules = _modules_with_state(pickler, code)
-        pickled = pickler.dumps_state(state.variables_of(modules))
-        if _modules_with_state(pickler, code) == modules:
+        likely = code.with_spelled_imports(pickler.modules | pickler.homes)
+        pickled = pickler.dumps_state(state.variables_of(modules, likely))
+        met = map(code.name_of, pickler.modules | pickler.homes)
+        is_complete = modules == _modules_with_state(pickler, code)
+        if is_complete and likely.issuperset(code.sources_of(met)):
             return pickled
 
 

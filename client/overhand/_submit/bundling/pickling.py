@@ -67,7 +67,7 @@ class CodePickler:
         _pickler(file := io.BytesIO(), self._reduce).dump(value)
         return file.getvalue()
 
-    def dump_variable(self, value: Any, file: io.RawIOBase) -> None:
+    def dump_variable(self, value: Any, file: io.IOBase) -> None:
         _pickler(file, self._reduce_variable).dump(value)
 
     def dumps_state(self, variables: list[Variable]) -> bytes:

@@ -17,7 +17,7 @@ from typing import Any
 
 from overhand_core import limits
 from overhand_core.annotations import DEFERRING
-from overhand_core.code.bundle import REGISTRATION, Unsent, Variable
+from overhand_core.code.bundle import REGISTRATION, Deferred, Unsent, Variable
 from overhand_core.code.value_digests import digest_of_value, outermost_code
 from overhand_core.names import names_in
 from overhand_core.sizes import format_size
@@ -77,7 +77,8 @@ class ProgramState:
         self._variables: dict[str, list[Variable]] = {}  # by module
         self.unsent: list[Unsent] = []
 
-    def variables_of(self, modules: Mapping[str, SourceFile]) -> list[Variable]:
+    def variables_of(self, modules: Mapping[str, SourceFile], likely: set[str]) -> list[Variable]:
+        """Unpickling may import anything, so for a module that is not `likely` it is put off."""
         self._modules = modules
         self._closure.widen(modules)
         functions = (code for source in modules.values() for code in source.functions)
@@ -89,7 +90,12 @@ class ProgramState:
             for key in sorted(keys, key=lambda key: ((module, key) not in self._direct, key)):
                 if (module, key) in self._closure.globals or self._may_be_read(module, key, named):
                     self._add_global(module, key, named)
-        return [variable for name in modules for variable in self._variables.get(name, ())]
+        variables = (variable for name in modules for variable in self._variables.get(name, ()))
+        return [found if found.module in likely else self._deferred(found) for found in variables]
+
+    def _deferred(self, variable: Variable) -> Variable:
+        CodePickler(self._code.script).dump_variable(variable.value, file := io.BytesIO())
+        return variable._replace(value=Deferred(file.getvalue()))
 
     def _may_be_read(self, module: str, key: str, named: set[str]) -> bool:
         if self._is_late(module, key):
@@ -113,6 +119,8 @@ class ProgramState:
                 self.unsent.append(Unsent(module, "", key, digest, reason, is_definition=True))
         elif not is_late and _is_a_librarys(key, value, source):
             return
+        elif not is_direct and type(value) is ModuleType and value.__name__ == f"{module}.{key}":
+            return  # A package gets this attribute when its module is imported, if that ever is.
         is_reached = (module, key) in self._closure.globals
         room = _ROOM if is_reached else _SMALL
         for variable in variables:

@@ -31,6 +31,7 @@ class UserCode:
     def __init__(self) -> None:
         self.edited: set[str] = set()  # whose files no longer have the code that was imported
         self.source: Callable[[str], SourceFile | None] = functools.cache(self._source)
+        self._spelled_by = functools.cache(self._spelled_imports)
         self._imports_of = functools.cache(self._find_imports)
         self._definitions: dict[int, tuple[object, list[Any]]] = {}
 
@@ -72,12 +73,19 @@ class UserCode:
         """These modules, and all that the user's own among them may import, anywhere in them."""
         return reachable(map(self.name_of, names), self._imports_of)
 
-    def _find_imports(self, name: str) -> list[str]:
+    def with_spelled_imports(self, names: Iterable[str]) -> set[str]:
+        """Likewise, but without a package's modules that only the client happens to have loaded."""
+        return reachable(map(self.name_of, names), self._spelled_by)
+
+    def _spelled_imports(self, name: str) -> list[str]:
         if not (source := self.source(name)):
             return []
         parent = name.rpartition(".")[0]
-        spelled = source.resolved(name, source.imports)
-        return list(map(self.name_of, (parent, *spelled, *modules_behind(self.globals_of(name)))))
+        return list(map(self.name_of, (parent, *source.resolved(name, source.imports))))
+
+    def _find_imports(self, name: str) -> list[str]:
+        behind = modules_behind(self.globals_of(name)) if self.source(name) else ()
+        return [*self._spelled_by(name), *map(self.name_of, behind)]
 
     def sources_of(self, names: Iterable[str]) -> dict[str, SourceFile]:
         """Of those that are the user's own."""
