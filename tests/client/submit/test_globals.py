@@ -132,9 +132,6 @@ def test_one_that_only_a_computed_name_leads_to_is_refused_as_it_is_used(launch)
 def test_a_module_that_only_the_driver_loads_is_imported_only_if_a_task_asks(launch, write):
     write("kit/__init__.py", ""), write("kit/small.py", "")
     write("kit/large.py", "class Own: pass\nOWN, N = Own(), 1\ndef n(): return N, OWN")
-    top, change = (
-        "import importlib, sys, kit.small",
-        "__import__('kit.' + 'LARGE'.lower()).large.N = 2",
-    )
-    asks = "importlib.import_module('kit.' + chr(108) + 'arge').n()[0]"
-    assert launch(top, f"'kit.large' in sys.modules, {asks}", change).stdout == "(False, 2)\n"
+    top = "import importlib, sys, kit.small\nNAME = 'KIT.LARGE'.lower()"
+    asks = "NAME in sys.modules, importlib.import_module(NAME).n()[0]"
+    assert launch(top, asks, "importlib.import_module(NAME).N = 2").stdout == "(False, 2)\n"
