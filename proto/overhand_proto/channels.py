@@ -22,13 +22,10 @@ RpcError = grpc.RpcError
 
 # A client's program may fork, and gRPC starts its threads again in the child, even in one that is
 # about to run another program. The child needs those threads if it is to make a client of its own.
-# These settings keep them from killing it.
+# Leave the event engine on: without it, a client can wait for good after its master restarts.
 _FORK_SAFE_VARIABLES = {
     # The epoll thread aborts if its descriptor is closed, as `subprocess` does before it execs.
     "GRPC_POLL_STRATEGY": "poll",
-    # The event engine's poller walks its list of sockets to shut each one down, and follows a link
-    # that the restarted threads may have freed by then. This keeps the sockets out of that list.
-    "GRPC_EXPERIMENTS": "-event_engine_client",
 }
 
 _BOTH_ENDS = [

@@ -220,9 +220,7 @@ class Link:
 
         while True:
             # Even with no time left, there is enough to learn that the job has ended.
-            left = max(deadline - time.monotonic(), 0) + 1
-            # A stream can stall without an error, so each gives way to one on a new connection.
-            left = min(left, _CALL_SECONDS)
+            left = None if timeout is None else max(deadline - time.monotonic(), 0) + 1
             request = pb.JobRequest(id=job_id, cursor=cursor)
             try:
                 for message in self._stream("Watch", request, left):

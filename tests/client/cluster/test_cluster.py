@@ -3,14 +3,12 @@
 import socket
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 import overhand
 from overhand import Pairs
-from overhand._cluster import link
 from support.jobs import Collect, Gate, Gated, WordCount
 from support.tools import is_gone, leftovers, parts, python, wait_until
 
@@ -119,18 +117,3 @@ def test_no_master(daemons, tmp_path):
     daemons.worker(wait=False)
     wait_until(lambda: "no master answers" in daemons.log)
     assert "Traceback" not in daemons.log
-
-
-def test_a_job_that_outlasts_a_stream_is_followed_on_the_next(client, tmp_path, monkeypatch, capfd):
-    gate, connect = tmp_path / "gate", link.Link._connect
-
-    def wait(n):
-        print("waiting")
-        while not gate.exists():
-            time.sleep(0.01)
-        return n
-
-    monkeypatch.setattr(link, "_CALL_SECONDS", 3)
-    monkeypatch.setattr(link.Link, "_connect", lambda self: (connect(self), gate.touch()))
-    assert list(client.from_items([7]).map(wait).with_settings(backup_attempts=False)) == [7]
-    assert capfd.readouterr().out == "waiting\n"
