@@ -22,7 +22,8 @@ RpcError = grpc.RpcError
 
 # A client's program may fork, and gRPC starts its threads again in the child, even in one that is
 # about to run another program. The child needs those threads if it is to make a client of its own.
-# Leave the event engine on: without it, a client can wait for good after its master restarts.
+# Turning the event engine off would end a rarer crash, but is suspected of making a client wait for
+# good after its master restarts.
 _FORK_SAFE_VARIABLES = {
     # The epoll thread aborts if its descriptor is closed, as `subprocess` does before it execs.
     "GRPC_POLL_STRATEGY": "poll",
