@@ -20,14 +20,8 @@ CHUNK_BYTES = 512 << 10
 PROBE_SECONDS = 4
 RpcError = grpc.RpcError
 
-# A client's program may fork, and gRPC starts its threads again in the child, even in one that is
-# about to run another program. The child needs those threads if it is to make a client of its own.
-# Turning the event engine off would end a rarer crash, but is suspected of making a client wait for
-# good after its master restarts.
-_FORK_SAFE_VARIABLES = {
-    # The epoll thread aborts if its descriptor is closed, as `subprocess` does before it execs.
-    "GRPC_POLL_STRATEGY": "poll",
-}
+_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
+_started_in = 0  # the process in which a blocking channel has started gRPC's threads
 
 _BOTH_ENDS = [
     ("grpc.max_receive_message_length", 512 << 20),  # a job of 200,000 files is one message
@@ -60,17 +54,26 @@ def _settings(certificate: str, role: str) -> tuple[grpc.ChannelCredentials, lis
     return grpc.ssl_channel_credentials(certificate.encode()), options
 
 
+def has_lost_threads() -> bool:
+    """Whether this process was forked after gRPC had started, and so cannot use it."""
+    return _started_in not in (0, os.getpid())
+
+
 def blocking_channel(connection: Connection) -> grpc.Channel:
-    # gRPC reads these variables once, as it starts. The user's own values win. None of ours stays
-    # set, so no program that is started later has them.
-    unset = _FORK_SAFE_VARIABLES.keys() - os.environ.keys()
-    for name in unset:
-        os.environ[name] = _FORK_SAFE_VARIABLES[name]
+    """For a user's program, which may fork.
+
+    With its support for forks, gRPC starts threads in each child, and they sometimes crash it. It
+    reads the variable once, as it starts. The user's own value wins, and ours does not stay set.
+    """
+    global _started_in
+    _started_in = os.getpid()
+    is_ours = _FORK_SUPPORT not in os.environ
+    os.environ.setdefault(_FORK_SUPPORT, "0")
     try:
         return grpc.secure_channel(connection.address, *_settings(connection.certificate, MASTER))
     finally:
-        for name in unset:
-            os.environ.pop(name, None)
+        if is_ours:
+            os.environ.pop(_FORK_SUPPORT, None)
 
 
 def channel(address: str, certificate: str, role: str) -> grpc.aio.Channel:

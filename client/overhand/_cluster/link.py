@@ -62,8 +62,9 @@ class Link:
 
     def _connect(self) -> None:
         self.connection = self.locator.connection()
-        self._channel = channels.blocking_channel(self.connection)
-        self._stub = JobsStub(self._channel)
+        if not channels.has_lost_threads():
+            self._channel = channels.blocking_channel(self.connection)
+            self._stub = JobsStub(self._channel)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -72,15 +73,20 @@ class Link:
 
     def close(self) -> None:
         self._is_closed = True
-        if self._channel:
+        if self._channel and not channels.has_lost_threads():  # If it has, that is the parent's.
             self._channel.close()
 
     def _bind(self, method: str, request: object, timeout: float | None) -> Callable[[], Any]:
         self._check_open()
         if not self._channel:
             self._connect()
-        call, metadata = getattr(self._stub, method), self.connection.metadata
-        return functools.partial(call, request, metadata=metadata, timeout=timeout)
+        if channels.has_lost_threads():
+            from . import relay
+
+            call = relay.method_of(self.connection, method)
+        else:
+            call = getattr(self._stub, method)
+        return functools.partial(call, request, metadata=self.connection.metadata, timeout=timeout)
 
     def _invoke(self, method: str, request: object, timeout: float | None) -> Any:
         answer = threads.call(self._bind(method, request, timeout))

@@ -1,8 +1,6 @@
 """Clients that have no cluster, and the one that pipelines share."""
 
-import ast
 import os
-import signal
 import subprocess
 import sys
 
@@ -124,17 +122,16 @@ print(endings)
 """
 
 
-def test_programs_that_a_client_starts_are_not_aborted_by_grpcs_poller(cluster):
-    """gRPC's own handler for a fork can still crash one, far more rarely: see docs/reference.md."""
+def test_programs_that_a_client_starts_are_not_killed_by_grpc(cluster):
     finished = python("-c", FORKING, OVERHAND_CLUSTER=cluster.connection_file)
-    assert ast.literal_eval(finished.stdout) - {-signal.SIGSEGV} == {0}
+    assert finished.stdout == "{0}\n"
 
 
 FORKING_CLIENTS = """
 import multiprocessing, os, threading, overhand
 
 def count(n):
-    assert "GRPC_POLL_STRATEGY" not in os.environ
+    assert "GRPC_ENABLE_FORK_SUPPORT" not in os.environ
     return overhand.from_items(range(n)).count()
 
 def keep_calling():
@@ -156,6 +153,27 @@ with overhand.Client() as client:
 def test_children_forked_during_calls_make_their_own_clients(cluster):
     finished = python("-c", FORKING_CLIENTS, OVERHAND_CLUSTER=cluster.connection_file)
     assert finished.stdout == "[0, 1, 2, 3, 4, 5] 6\n"
+
+
+USING_AN_INHERITED_CLIENT = """
+import os, sys, overhand
+
+with overhand.Client() as client:
+    held = client.from_items([1, 2]).cache()
+    if not os.fork():
+        print(len(client.workers()) > 0, client.from_items([b"x" * 3_000_000]).map(len).head())
+        try:
+            client.job("nothing")
+        except overhand.UsageError as error:
+            print("nothing" in str(error))
+        sys.exit()
+    print(os.wait()[1], list(held))
+"""
+
+
+def test_a_forked_child_can_use_and_close_its_parents_client_without_harming_it(cluster):
+    finished = python("-c", USING_AN_INHERITED_CLIENT, OVERHAND_CLUSTER=cluster.connection_file)
+    assert finished.stdout == "True [3000000]\nTrue\n0 [1, 2]\n"
 
 
 CHANGING_THE_PROCESS = """
