@@ -1,5 +1,6 @@
 """Short names for contents, which differ whenever the contents do."""
 
+from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
@@ -11,10 +12,11 @@ def digest_of(*facts: object) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(facts, order="deterministic"))
 
 
-def digest_of_file(file: BinaryIO) -> str:
+def digest_of_file(path: str | bytes | Path) -> str:
     digest = xxhash.xxh3_128()
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import zipfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class Packages:
         self._cache = FolderCache(folder, limit)
         self._shipments: dict[str, Shipment | None] = {}  # by job; None if none suits
         self._in_use: dict[str, set[str]] = {}  # the names of each job's sets
-        self._installing: dict[str, asyncio.Task[Path]] = {}  # by the name of the set
+        self._installing = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by the name of the set
         self._announced: environment.Environment | None = None
 
     def announce(self) -> environment.Environment:
@@ -71,13 +72,8 @@ class Packages:
         if not archives:
             return ""
         name = digest_of(kind, archives)
-        folder = self._cache.find(name)
-        if not folder:
-            if name not in self._installing:
-                task = asyncio.create_task(self._install(name, kind, archives))
-                self._installing[name] = task
-                task.add_done_callback(lambda _: self._installing.pop(name))
-            folder = await asyncio.shield(self._installing[name])  # Another job may be waiting too.
+        async with self._installing[name]:
+            folder = self._cache.find(name) or await self._install(name, kind, archives)
         return str(folder / kind)
 
     async def _install(self, name: str, kind: str, archives: tuple[str, ...]) -> Path:

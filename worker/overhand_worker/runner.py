@@ -227,8 +227,7 @@ async def _look_up(folder: JobFolder, config: StageConfig, task: Task) -> TaskRe
         return Miss(task)
     scratch = folder.lend_folder()
     path = f"{scratch}/buckets"
-    looking = asyncio.create_task(asyncio.to_thread(reader.look_up, config, task, path))
-    found = await to_its_end(looking)
+    found = await to_its_end(lambda: reader.look_up(config, task, path))
     if isinstance(found, TaskResult) and found.map_output:
         folder.keep(task.attempt, path)
     await folder.take_back(scratch)

@@ -74,9 +74,8 @@ def stamp_of(path: bytes, access: Access) -> str:
         if access is Access.JOURNAL and not status.st_size:
             return _MISSING
         if status.st_size > LARGEST_HASHED:
-            return repr(identity(status))
-        with open(path, "rb") as file:
-            content = digest_of_file(file)
+            return repr(identity_of(status))
+        content = digest_of_file(path)
     except (FileNotFoundError, NotADirectoryError):
         return _MISSING
     except OSError as error:
@@ -84,14 +83,14 @@ def stamp_of(path: bytes, access: Access) -> str:
     return f"{content} {status.st_mtime_ns}" if access is Access.STAT else content
 
 
-def status_of(path: bytes) -> os.stat_result | None:
+def status_of(path: str | bytes) -> os.stat_result | None:
     try:
         return os.stat(path)
     except OSError:
         return None
 
 
-def identity(status: os.stat_result | None) -> object:
+def identity_of(status: os.stat_result | None) -> object:
     """No program can put a file's ctime back."""
     return status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 

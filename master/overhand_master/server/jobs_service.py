@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
@@ -45,18 +44,6 @@ async def _explaining(context: Context) -> AsyncIterator[None]:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
     except (Error, OSError) as error:
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-
-
-@contextlib.asynccontextmanager
-async def _in_threads(manager: AbstractContextManager[BinaryIO]) -> AsyncIterator[BinaryIO]:
-    """Opening and closing a file on S3 take too long for the scheduler's thread."""
-    file = await asyncio.to_thread(manager.__enter__)
-    try:
-        yield file
-    except BaseException as error:
-        await asyncio.to_thread(manager.__exit__, type(error), error, error.__traceback__)
-        raise
-    await asyncio.to_thread(manager.__exit__, None, None, None)
 
 
 def _is_readable(file: InputFile) -> bool:
@@ -123,20 +110,17 @@ class JobsService(JobsServicer):
     async def Upload(self, chunks: AsyncIterator[pb.UploadChunk], context: Context) -> Empty:
         store = self._master.store
         received: dict[Path, Path] = {}
-        small = []
+        waiting: list[pb.UploadChunk] = []  # the first chunk of each file that is yet to be written
         job = ""
         async with _explaining(context):
             try:
                 async for first in chunks:
                     job = first.job
-                    if first.size != len(first.data):
-                        await self._receive(first, chunks, received)
-                        continue
+                    waiting.append(first)
                     # A thread for each small file would cost more than writing it.
-                    small.append(first)
-                    if len(small) == _SMALL_FILES_AT_ONCE:
-                        await self._receive_small(small, received)
-                await self._receive_small(small, received)
+                    if first.size != len(first.data) or len(waiting) == _SMALL_FILES_AT_ONCE:
+                        await self._receive(waiting, chunks, received)
+                await self._receive(waiting, chunks, received)
             except BaseException:
                 await asyncio.to_thread(store.keep, received)  # They need not be sent again.
                 store.end_lease(job)
@@ -144,34 +128,32 @@ class JobsService(JobsServicer):
             await asyncio.to_thread(store.keep, received)
         return Empty()
 
-    async def _receive_small(self, files: list[pb.UploadChunk], received: dict[Path, Path]) -> None:
-        """Write files that are each whole in one chunk, and empty the list."""
-
-        def write_all() -> None:
-            for chunk in files:
-                with self._master.store.receiving(
-                    chunk.job, chunk.name, chunk.size, received
-                ) as file:
-                    file.write(chunk.data)
-
-        await self._master.sweeper.make_room(sum(chunk.size for chunk in files))
-        await asyncio.to_thread(write_all)
-        files.clear()
-
     async def _receive(
         self,
-        first: pb.UploadChunk,
+        firsts: list[pb.UploadChunk],
         chunks: AsyncIterator[pb.UploadChunk],
         received: dict[Path, Path],
     ) -> None:
-        await self._master.sweeper.make_room(first.size)
-        receiving = self._master.store.receiving(first.job, first.name, first.size, received)
-        async with _in_threads(receiving) as file:
-            size = await asyncio.to_thread(file.write, first.data)
-            while size < first.size and (chunk := await anext(chunks, None)):
-                size += await asyncio.to_thread(file.write, chunk.data)
-            if size != first.size:
-                raise UsageError("An upload was cut short.")
+        """Write the files that start so, and empty the list. The last may go on in `chunks`."""
+        store, loop = self._master.store, asyncio.get_running_loop()
+
+        async def more() -> bytes:
+            async for chunk in chunks:
+                return chunk.data
+            raise UsageError("An upload was cut short.")
+
+        def write_all() -> None:
+            for first in firsts:
+                with store.receiving(first.job, first.name, first.size, received) as file:
+                    size = file.write(first.data)
+                    while size < first.size:
+                        size += file.write(asyncio.run_coroutine_threadsafe(more(), loop).result())
+                    if size > first.size:
+                        raise UsageError("An upload is longer than it said.")
+
+        await self._master.sweeper.make_room(sum(first.size for first in firsts))
+        await asyncio.to_thread(write_all)
+        firsts.clear()
 
     async def Submit(self, request: plan_pb2.JobSpec, context: Context) -> Empty:
         if request.id not in self._submitting:

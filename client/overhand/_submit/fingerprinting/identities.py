@@ -12,6 +12,7 @@ from overhand._submit.inputs import Listing
 from overhand_core.digests import digest_of, digest_of_file
 from overhand_core.files import filesystem
 from overhand_core.files.descriptions import InputFile
+from overhand_core.reuse.dependencies import identity_of, status_of
 
 _WITH_ETAGS = ("s3://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
 # A second write within one tick of a file system's clock leaves no trace.
@@ -27,11 +28,8 @@ def identified(listing: Listing, is_for_reuse: bool) -> list[InputFile]:
         if file.path in digests:
             identity = digests[file.path]
         elif not filesystem.is_remote(file.path):
-            with contextlib.suppress(OSError):  # The task that reads it will say so.
-                status = os.stat(file.path)
-                # No program can put a ctime back.
-                times = status.st_mtime_ns, status.st_ctime_ns
-                identity = digest_of(ascii((host, file.path, status.st_ino, status.st_size, times)))
+            if status := status_of(file.path):  # If not, the task that reads it will say so.
+                identity = digest_of(ascii((host, file.path, identity_of(status))))
                 seconds_to_settle = max(seconds_to_settle, _seconds_to_settle(status))
         elif file.path.startswith(_WITH_ETAGS) or not is_for_reuse:
             identity = digest_of(file.path, file.size, file.stamp)
@@ -44,8 +42,8 @@ def identified(listing: Listing, is_for_reuse: bool) -> list[InputFile]:
 def _digests(listing: Listing) -> Iterator[tuple[str, str]]:
     """Of the files that are made anew for each run, by path."""
     for path in listing.from_memory:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            yield path, digest_of_file(file)
+        with contextlib.suppress(OSError):
+            yield path, digest_of_file(path)
     for result in set(listing.earlier_results.values()):
         folder = filesystem.resolve(result.place)
         yield from ((os.path.join(folder, part.name), part.digest) for part in result.parts)

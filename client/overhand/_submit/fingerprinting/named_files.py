@@ -9,7 +9,6 @@ from pathlib import Path
 
 from overhand._submit.bundling.closure import Closure
 from overhand._submit.inputs import Listing
-from overhand_core.digests import digest_of_file
 
 _FINDING_DATA = ("__file__", "__path__", "resources", "pkgutil", "pkg_resources")
 _READING_ARGUMENTS = ("argv", "orig_argv", "parse_args", "parse_known_args")
@@ -20,11 +19,6 @@ _VARYING_PART = re.compile(r"[^/]*[*?{%\[].*", re.S)
 _PATTERN = re.compile(r"[^*?]*[*?].*\.[a-z]\w{0,10}|.*\w[*?]+")
 _GAP = re.compile(r"\{[^{}]*\}|%\d*[sd]")
 _END_OF_A_NAME = re.compile(r"(?:[_-][\w-]*)?(?:\.[a-z]\w{0,10})+")
-
-
-def digest_of_path(path: Path) -> str:
-    with path.open("rb") as file:
-        return digest_of_file(file)
 
 
 def arguments_read_by(closure: Closure) -> list[str]:

@@ -17,7 +17,7 @@ from overhand._submit.bundling.user_code import UserCode
 from overhand._submit.inputs import Listing
 from overhand._submit.prepared import PreparedStep
 from overhand_core.api.aggregates import Aggregate
-from overhand_core.digests import digest_of
+from overhand_core.digests import digest_of, digest_of_file
 from overhand_core.formats.base import Format
 from overhand_core.origins import OUR_PACKAGES
 from overhand_core.plan.graph import InputFiles, Phase, Stage, ToParts
@@ -99,7 +99,7 @@ def _digest_with_code(
         return facts
     facts += sorted(step.requirements), named_files.arguments_read_by(closure)
     if "file" in closure.names or "overhand_core.api.helpers" in closure.modules:
-        facts += map(named_files.digest_of_path, step.side_files.values())
+        facts += map(digest_of_file, step.side_files.values())
     facts.append(
         ascii([(name, os.environ[name]) for name in sorted(digests.texts & {*os.environ})])
     )

@@ -5,6 +5,7 @@ objects can travel to it. A worker sees nothing of the program but the bundle, s
 as long as the closure is. Files, packages, the environment and chance are for the task to note.
 """
 
+import functools
 import importlib.metadata
 import os
 import re
@@ -23,6 +24,7 @@ from overhand._submit.prepared import PreparedStep
 from overhand_core import VERSION
 from overhand_core.api.aggregates import Merged
 from overhand_core.code.process_settings import DecimalContext
+from overhand_core.digests import digest_of_file
 from overhand_core.origins import is_local
 from overhand_core.packages.environment import metadata_in, normal
 from overhand_core.plan.graph import Links, Phase, Stage, ToParts
@@ -45,11 +47,7 @@ def with_fingerprints(
 ) -> tuple[Stage, ...]:
     """`outputs` are the client's paths."""
     links, digests, definitions = Links(tuple(stages)), Digests(), listing.definitions()
-    side_files = {
-        path: named_files.digest_of_path(path)
-        for step in steps
-        for path in step.side_files.values()
-    }
+    digest_of_side_file = functools.cache(digest_of_file)
     # A task's process loads every step, and importing a module may change anything.
     everything = Closure(code)
     for step in steps:
@@ -70,10 +68,8 @@ def with_fingerprints(
         facts = _surroundings(closure)
         for step in stage.steps:
             for name, path in steps[step].side_files.items():
-                facts[f"the side file {name}"] = (
-                    facts.get(f"the side file {name}"),
-                    side_files[path],
-                )
+                title = f"the side file {name}"
+                facts[title] = facts.get(title), digest_of_side_file(path)
         paths: list[str] = []
         runs_programs = any(steps[step].code.runs_programs for step in stage.steps)
         if runs_programs or _may_open_unseen(closure):

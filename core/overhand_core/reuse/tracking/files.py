@@ -8,7 +8,7 @@ from overhand_core.reuse.dependencies import (
     LARGEST_HASHED,
     Access,
     FileStamp,
-    identity,
+    identity_of,
     stamp_of,
     status_of,
 )
@@ -51,7 +51,7 @@ class FileTracker:
             age = time.time() - status.st_ctime
             if 0 <= age < _TICK_SECONDS:
                 time.sleep(_TICK_SECONDS)
-        self.used[key] = FileStamp(path, access, stamp_of(path, access)), identity(status)
+        self.used[key] = FileStamp(path, access, stamp_of(path, access)), identity_of(status)
 
     def note_writing(self, path: bytes) -> None:
         """To ask whether a log or a marker exists, before writing it, does not count."""
@@ -89,7 +89,7 @@ class FileTracker:
         stamps = []
         for file, first_identity in self.used.values():
             stamps.append(file)
-            if identity(status_of(file.path)) == first_identity:
+            if identity_of(status_of(file.path)) == first_identity:
                 continue
             was_read = file.access is Access.READ and os.path.isfile(file.path)
             if was_read or stamp_of(file.path, file.access) != file.stamp:
