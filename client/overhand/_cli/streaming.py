@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from overhand._hadoop import shipping, translation
 from overhand._hadoop.job import StreamingJob
-from overhand._hadoop.lines import Deflated
 from overhand._results.status import RUN_AGAIN_WITH, how_to_resume
 from overhand._submit.submission import Submission, prepare
 from overhand_core.errors import Error, JobCancelled, JobFailed, UsageError
@@ -99,7 +98,8 @@ def _prepare(job: StreamingJob, inputs: list[str], options: Options) -> Submissi
         if file.name.endswith(_UNREADABLE_CODECS):
             raise UsageError(f"{file.name} cannot be read. Use gzip, bzip2, xz or zstd.")
     name = job.properties["mapreduce.job.name"].encode(errors="replace").decode()
-    stem = "part-{:05}.deflate" if isinstance(job.output_format, Deflated) else "part-{:05}"
+    stem = "part-{:05}.deflate" if job.codec == "deflate" else "part-{:05}"
     (step,) = submission.steps
-    step = step.with_code(label=name, output=dataclasses.replace(step.code.output, stem=stem))
+    style = dataclasses.replace(step.code.output, stem=stem, compression=job.codec)
+    step = step.with_code(label=name, output=style)
     return dataclasses.replace(submission, name=name, steps=[step])

@@ -96,6 +96,7 @@ class StreamingJob(Job):
     phase_variables: dict[str, Variables]  # from -D
     shipped: list[tuple[str, str, bool]]  # side file, name in the working folder, is an archive
     order: Callable[[bytes], Any] | None
+    codec: str  # of the output. It may be deflate, which the setting `compression` does not allow.
 
     _overhand_adapter = StreamingStep
     input_format = Text(encoding=None)

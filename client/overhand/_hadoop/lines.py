@@ -1,18 +1,14 @@
 """Lines on their way to and from commands, taken a block at a time."""
 
 import codecs
-import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
 
-from overhand_core.files import compression
 from overhand_core.formats.base import Batch, Source
 from overhand_core.formats.binary import refuse_archive
 from overhand_core.formats.lines import line_blocks
 from overhand_core.formats.text import Text
-from overhand_core.kernel import Sink
 
 Splitter = Callable[[bytes], Iterable[tuple[bytes, bytes]]]
 
@@ -58,13 +54,3 @@ class UnsplitLines(Text):
             count = block.count(b"\n")
             if count:
                 yield Batch([None] * count, [block[:-1]], [offset] * count)
-
-
-class Deflated(Text):
-    """What Hadoop writes when compression is on and no codec is named."""
-
-    @contextlib.contextmanager
-    def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        with compression.writing(file, "deflate") as packed, super().sink(packed) as sink:
-            yield sink
-            sink.flush()

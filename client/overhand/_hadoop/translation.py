@@ -15,11 +15,17 @@ from . import key_fields, shipping
 from .command import split_command
 from .configuration import Configuration
 from .job import AGGREGATE, CommandSpec, StreamingJob
-from .lines import Deflated, UnsplitLines
+from .lines import UnsplitLines
 
 _BLOCK_BYTES = 128 << 20
 _PHASES = ("map", "reduce")
-_CODECS = {"GzipCodec": "gzip", "BZip2Codec": "bzip2", "ZStandardCodec": "zstd"}
+_CODECS = {
+    "DefaultCodec": "deflate",
+    "DeflateCodec": "deflate",
+    "GzipCodec": "gzip",
+    "BZip2Codec": "bzip2",
+    "ZStandardCodec": "zstd",
+}
 _JAVA_CLASS = re.compile(r"([a-z_]\w*\.){2,}[A-Z]\w*(\$\w+)*")
 _COMPRESS = "mapreduce.output.fileoutputformat.compress"
 _COMPARATOR = "mapreduce.job.output.key.comparator.class"
@@ -94,6 +100,7 @@ def make_job(options: argparse.Namespace, inputs: list[str], folder: Path) -> St
         {phase: config.variables(phase) for phase in _PHASES},
         [(file.path.name, file.name, file.is_archive) for file in shipped],
         _order(config, is_text=mapper.text is not None or has_keys),
+        _codec(config),
     )
     vars(job).update(_settings(config, options, inputs), files=[file.path for file in shipped])
     if mapper.text is not None and not (job.sends_keys or has_keys):
@@ -198,7 +205,7 @@ def _settings(
     config: Configuration, options: argparse.Namespace, inputs: list[str]
 ) -> dict[str, Any]:
     attempts = [config.number(f"mapreduce.{phase}.maxattempts", 0) for phase in _PHASES]
-    settings: dict[str, Any] = {
+    return {
         "reducers": config.number("mapreduce.job.reduces", 1),
         "partitioner": _partitioner(config, options.partitioner),
         "split_size": _split_size(config, inputs),
@@ -209,14 +216,13 @@ def _settings(
         ),
         "check_combiner": False,  # The only one that could be checked is aggregate's own.
     }
-    if config.flag(_COMPRESS, False):
-        known = ("DefaultCodec", "DeflateCodec", *_CODECS)
-        codec = _class_name(f"-D {_COMPRESS}.codec with", config.text(f"{_COMPRESS}.codec"), *known)
-        if codec in _CODECS:
-            settings["compression"] = _CODECS[codec]
-        else:
-            settings["output_format"] = Deflated(None)
-    return settings
+
+
+def _codec(config: Configuration) -> str:
+    if not config.flag(_COMPRESS, False):
+        return ""
+    given = config.text(f"{_COMPRESS}.codec")
+    return _CODECS[_class_name(f"-D {_COMPRESS}.codec with", given, *_CODECS)]
 
 
 def _split_size(config: Configuration, inputs: list[str]) -> int:
