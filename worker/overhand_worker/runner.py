@@ -77,14 +77,24 @@ class AttemptRunner:
         try:
             sites = await self._packages.sites_of(info.job)
             found = await _look_up(folder, info.config, task)
+            if isinstance(found, TaskResult):
+                return found
+            async with self._slots:
+                ending = await self._run(folder, info, found.task, sites, on_progress, on_print)
         except SetupError as error:
             return Failure(FailureKind.SETUP, str(error))
+        except FetchFailed as error:
+            return error.failure
+        except LostBucket as error:
+            return _with_peer(failure_of(error, []), info)
         except OSError as error:
-            return self._disk_failure(error)
-        if isinstance(found, TaskResult):
-            return found
-        async with self._slots:
-            ending = await self._run(folder, info, found.task, sites, on_progress, on_print)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return no_space(error, [str(self._scratch)])
+            return Failure(
+                FailureKind.ERROR,
+                f"The worker cannot set the task up: {error}. "
+                "It needs its scratch folder, and the cluster's store at the master's path.",
+            )
         if isinstance(ending, Failure):
             return _with_peer(ending, info)
         return found.completed(task, ending)
@@ -147,12 +157,6 @@ class AttemptRunner:
                 finished = FinishedTask(config, task, result, seconds, ending.dependencies, files)
                 await folder.keeping.keep(finished)
             return result
-        except FetchFailed as error:
-            return error.failure
-        except LostBucket as error:
-            return failure_of(error, [])
-        except OSError as error:
-            return self._disk_failure(error)
         finally:
             del self._processes[attempt]
             if has_succeeded:
@@ -212,12 +216,6 @@ class AttemptRunner:
         return sorted(
             runs, key=lambda run: source.position_of(run.origin.task if run.origin else 0)
         )
-
-    def _disk_failure(self, error: OSError) -> Failure:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return no_space(error, [str(self._scratch)])
-        advice = "It needs its scratch folder, and the cluster's store at the master's path."
-        return Failure(FailureKind.ERROR, f"The worker cannot set the task up: {error}. {advice}")
 
 
 async def _look_up(folder: JobFolder, config: StageConfig, task: Task) -> TaskResult | Miss:
