@@ -21,7 +21,7 @@ from overhand_proto.v1.jobs_pb2_grpc import JobsStub
 from overhand_proto.v1.workers_pb2_grpc import WorkersStub
 from support.daemons import Daemons
 from support.jobs import WordCount
-from support.tools import python
+from support.tools import python, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -182,3 +182,51 @@ def test_programs_get_objects_of_the_clients_own(client, write):
     assert result.partitions[0].records == 2
     for public in (job, job.stages[0], worker, result.partitions[0]):
         assert type(public).__module__ == "overhand._results.status"
+
+
+PARTIAL_UPLOADS = "cache/." + "?" * 16
+
+
+def chunks_of(name, size, *pieces):
+    return [jobs_pb2.UploadChunk(job="job", name=name, size=size, data=data) for data in pieces]
+
+
+def test_an_upload_mixes_whole_files_with_files_in_pieces(idle):
+    contents = {f"cache/{number:08}": [b"%d" % number] for number in range(40)}
+    contents["cache/00000005"] = [b"in ", b"three ", b"pieces"]
+    contents["cache/00000006"] = [b""]
+    chunks = []
+    for name, pieces in contents.items():
+        chunks += chunks_of(name, sum(map(len, pieces)), *pieces)
+    idle.jobs.Upload(iter(chunks), **idle.options)
+    for name, pieces in contents.items():
+        assert (idle.daemons.folder / "store" / name).read_bytes() == b"".join(pieces)
+
+
+@pytest.mark.parametrize(("size", "problem"), [(9, "cut short"), (3, "longer than it said")])
+def test_a_file_of_another_size_is_refused_and_those_before_it_stay(idle, size, problem):
+    whole, wrong = f"cache/aaaaaaa{size}", f"cache/bbbbbbb{size}"
+    chunks = chunks_of(whole, 2, b"ab") + chunks_of(wrong, size, b"ab", b"cd")
+    with pytest.raises(grpc.RpcError, match=problem):
+        idle.jobs.Upload(iter(chunks), **idle.options)
+    store = idle.daemons.folder / "store"
+    assert (store / whole).read_bytes() == b"ab"
+    assert not (store / wrong).exists()
+    assert not list(store.glob(PARTIAL_UPLOADS))
+
+
+def test_an_upload_that_is_cancelled_within_a_file_leaves_nothing(idle):
+    may_end, store = threading.Event(), idle.daemons.folder / "store"
+
+    def chunks():
+        yield from chunks_of("cache/cccccccc", 9, b"ab")
+        may_end.wait()
+
+    call = idle.jobs.Upload.future(chunks(), **idle.options)
+    try:
+        wait_until(lambda: list(store.glob(PARTIAL_UPLOADS)))
+        call.cancel()
+        wait_until(lambda: not list(store.glob(PARTIAL_UPLOADS)))
+    finally:
+        may_end.set()
+    assert not (store / "cache/cccccccc").exists()
