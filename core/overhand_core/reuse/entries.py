@@ -1,35 +1,32 @@
-"""The bytes of the cache's files.
+"""The bytes of the cache's files, which are made of the shuffle's checksummed blocks.
 
-    an entry         a frame that holds its header, the task's files, and a checksum of those
+    an entry         a frame that holds its header, and then the task's files
     a job's record   a frame
-    a frame          a length, a checksum, and a struct in MessagePack
+    a frame          one block, of a label and a struct in MessagePack
 
-A frame's checksum also covers the file's name in the cache and the format's version. So a file
-that has been renamed, or that another release wrote, reads as damaged.
+The label stands for the file's name in the cache and for the format's version. So a file that has
+been renamed, or that another release wrote, reads as damaged.
 """
 
-import struct
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from typing import BinaryIO, TypeVar
 
 import msgspec
-import xxhash
 
 from overhand_core.digests import digest_of
 from overhand_core.errors import DamagedData
+from overhand_core.files import filesystem
 from overhand_core.plan.graph import Digests
 from overhand_core.plan.results import TaskResult
+from overhand_core.shuffle.blocks import BlockFileWriter, read_block
 from overhand_core.structs import FrozenStruct
 
 from .dependencies import Dependencies
 
 T = TypeVar("T")
-Opening = AbstractContextManager[BinaryIO]
 
-FORMAT_VERSION = 2
-_FRAME_START = struct.Struct("<I32s")
-_LONGEST_FRAME = 256 << 20
+FORMAT_VERSION = 3
+_LONGEST_BLOCK = 256 << 20
 _CHUNK_BYTES = 1 << 20
 
 
@@ -47,53 +44,44 @@ class EntryHeader(FrozenStruct):
 
 
 def frame_of(name: str, value: msgspec.Struct) -> bytes:
-    body = msgspec.msgpack.encode(value)
-    return _FRAME_START.pack(len(body), _checksum(name, body)) + body
+    return _label(name) + msgspec.msgpack.encode(value)
+
+
+def write_blocks(
+    file: BinaryIO, frame: bytes, sources: Iterable[tuple[BinaryIO, int]] = ()
+) -> None:
+    """Each source has its size. They should open lazily, since there may be thousands."""
+    blocks = BlockFileWriter(file)
+    blocks.write(frame)
+    for source, size in sources:
+        with source:
+            while chunk := source.read(_CHUNK_BYTES):
+                blocks.write(chunk, may_compress=False)  # The task's slot is waiting.
+                size -= len(chunk)
+        if size:
+            raise DamagedData("a file is not of the size that its task gave")
 
 
 def read_frame(name: str, file: BinaryIO, kind: type[T]) -> T:
     """Raises DamagedData."""
-    length, checksum = _FRAME_START.unpack(b"".join(_chunks(file, _FRAME_START.size)))
-    body = file.read(min(length, _LONGEST_FRAME))
-    if checksum != _checksum(name, body):
-        raise DamagedData("its checksum is wrong")
+    frame, _ = read_block(file, _LONGEST_BLOCK)
+    if not frame.startswith(label := _label(name)):
+        raise DamagedData("its label is wrong")
     try:
-        return msgspec.msgpack.decode(body, type=kind)
+        return msgspec.msgpack.decode(frame.removeprefix(label), type=kind)
     except msgspec.DecodeError as error:
         raise DamagedData(str(error)) from None
 
 
-def write_files(entry: BinaryIO, sources: Iterable[Opening], sizes: Iterable[int]) -> None:
-    """Append a task's files. They are opened one at a time, since there may be thousands."""
-    checksum = xxhash.xxh3_128()
-    for source, size in zip(sources, sizes, strict=True):
-        with source as file:
-            for chunk in _chunks(file, size):
-                checksum.update(chunk)
-                entry.write(chunk)
-    entry.write(checksum.digest())
-
-
-def read_files(entry: BinaryIO, targets: Iterable[Opening], sizes: Iterable[int]) -> None:
+def read_files(entry: BinaryIO, paths: Iterable[str], sizes: Iterable[int]) -> None:
     """Copy a task's files out. Raises DamagedData, so none may be used until this has returned."""
-    checksum = xxhash.xxh3_128()
-    for target, size in zip(targets, sizes, strict=True):
-        with target as file:
-            for chunk in _chunks(entry, size):
-                checksum.update(chunk)
-                file.write(chunk)
-    if entry.read(checksum.digest_size) != checksum.digest():
-        raise DamagedData("its checksum is wrong")
+    for path, size in zip(paths, sizes, strict=True):
+        with filesystem.open_write(path) as file:
+            while size:
+                block, _ = read_block(entry, _LONGEST_BLOCK)
+                file.write(block)
+                size -= len(block)
 
 
-def _checksum(name: str, body: bytes) -> bytes:
-    return digest_of(FORMAT_VERSION, name, body).encode()
-
-
-def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
-    while size:
-        chunk = file.read(min(size, _CHUNK_BYTES))
-        if not chunk:
-            raise DamagedData("it is cut short")
-        size -= len(chunk)
-        yield chunk
+def _label(name: str) -> bytes:
+    return digest_of(FORMAT_VERSION, name).encode()

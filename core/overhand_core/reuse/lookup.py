@@ -165,7 +165,7 @@ def _restore(
     paths = [buckets_path] if result.map_output else []
     paths += [file.path for file in result.files]
     try:
-        read_files(entry, map(filesystem.open_write, paths), header.sizes)
+        read_files(entry, paths, header.sizes)
     except BaseException:
         for path in paths:
             filesystem.remove(path)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from overhand_core.plan.graph import Resumed
 from overhand_core.structs import FrozenStruct
 
-from .entries import frame_of, read_frame
+from .entries import frame_of, read_frame, write_blocks
 from .folders import STORAGE_ERRORS, Drafts, PrivateFolder
 
 JOBS = "jobs"
@@ -36,7 +36,7 @@ def record_name(job: str) -> str:
 def write_record(folder: PrivateFolder, job: str, record: JobRecord) -> None:
     drafts: Drafts = {}
     with folder.drafting(record_name(job), drafts) as file:
-        file.write(frame_of(record_name(job), record))
+        write_blocks(file, frame_of(record_name(job), record))
     folder.seal(drafts)
 
 

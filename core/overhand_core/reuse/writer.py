@@ -23,7 +23,7 @@ from overhand_core.plan.tasks import PartsConfig, StageConfig, Task
 from . import keys
 from .cache import TASKS, TaskCache
 from .dependencies import Dependencies
-from .entries import EntryHeader, frame_of, write_files
+from .entries import EntryHeader, frame_of, write_blocks
 from .folders import STORAGE_ERRORS, Drafts
 from .records import JOBS
 
@@ -147,8 +147,7 @@ class CacheWriter:
         in_memory = map(io.BytesIO, finished.contents)
         sources = in_memory if finished.contents else map(filesystem.open_read, finished.files)
         with self._cache.drafting(name, drafts) as file:
-            file.write(frame)
-            write_files(file, sources, header.sizes)
+            write_blocks(file, frame, zip(sources, header.sizes, strict=True))
 
     def _take_room(self, size: int) -> bool:
         with self._measuring:

@@ -30,8 +30,9 @@ class BlockFileWriter:
         self._file = file
         self._blocks_until_try = 0
 
-    def write(self, block: bytes) -> None:
-        stored = self._compressed(block) if len(block) >= _SMALLEST_WORTH_TRYING else block
+    def write(self, block: bytes, may_compress: bool = True) -> None:
+        is_tried = may_compress and len(block) >= _SMALLEST_WORTH_TRYING
+        stored = self._compressed(block) if is_tried else block
         self._write_header(len(stored), len(block), xxh3_64_intdigest(stored, len(block)))
         self._file.write(stored)
 
