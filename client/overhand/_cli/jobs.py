@@ -53,6 +53,9 @@ def _connected(options: Options) -> None:
 def _jobs(client: "Client", options: Options) -> None:
     """List the unfinished jobs and the latest finished ones."""
     jobs = client.link.jobs()
+    if options.json:
+        display.print_json(jobs)
+        return
     rows = [
         (
             job.id,
@@ -64,7 +67,7 @@ def _jobs(client: "Client", options: Options) -> None:
         )
         for job in jobs
     ]
-    _print(options, jobs, ("ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "TIME"), rows)
+    print_table(("ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "TIME"), rows)
 
 
 def local_time(seconds: float) -> str:
@@ -81,6 +84,9 @@ def _progress(job: JobReport) -> str:
 def _workers(client: "Client", options: Options) -> None:
     """List the workers."""
     workers = client.workers()
+    if options.json:
+        display.print_json(workers)
+        return
     rows = [
         (
             worker.id,
@@ -92,7 +98,7 @@ def _workers(client: "Client", options: Options) -> None:
         )
         for worker in workers
     ]
-    _print(options, workers, ("ID", "ADDRESS", "STATE", "SLOTS", "MEMORY", "SCRATCH"), rows)
+    print_table(("ID", "ADDRESS", "STATE", "SLOTS", "MEMORY", "SCRATCH"), rows)
 
 
 def _status(client: "Client", options: Options) -> None:
@@ -175,15 +181,6 @@ def _dashboard(client: "Client", options: Options) -> None:
         import webbrowser
 
         webbrowser.open(address)
-
-
-def _print(
-    options: Options, data: object, headings: Sequence[str], rows: Sequence[Sequence[Any]]
-) -> None:
-    if options.json:
-        display.print_json(data)
-    else:
-        print_table(headings, rows)
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

@@ -46,8 +46,7 @@ class Link:
         self.locator = locator
         self._is_closed = False
         self._channel: grpc.Channel | None = None
-        self._has_answered = False
-        self._away_since: float | None = None
+        self._away_since: float | None = math.inf  # A master that never answered is not away.
         self._is_said_to_be_away = False
         try:
             version = self.describe(locator.seconds_to_start).version
@@ -101,12 +100,12 @@ class Link:
     def _note_answer(self) -> None:
         if self._is_said_to_be_away:
             say("The master is back.")
-        self._has_answered, self._away_since, self._is_said_to_be_away = True, None, False
+        self._away_since, self._is_said_to_be_away = None, False
 
     def _note_absence(self) -> None:
         self._away_since = self._away_since or time.monotonic()
         is_long = time.monotonic() - self._away_since > _UNREMARKED_SECONDS
-        if is_long and self._has_answered and not self._is_said_to_be_away:
+        if is_long and not self._is_said_to_be_away:
             self._is_said_to_be_away = True
             say(
                 f"The master at {self.connection.address} does not answer. Waiting for it: "

@@ -19,44 +19,35 @@ _WAKING_SECONDS = 0.25  # The system may hand a signal to another thread, which 
 
 def call(function: Callable[[], T], timeout: float = math.inf) -> T:
     """After TimeoutError or KeyboardInterrupt, `function` goes on by itself."""
-    answers: SimpleQueue[Any] = SimpleQueue()
-    _start(function, answers)
-    answer: T = _take(answers, timeout)
+    answer: T = next(stream(lambda: [function()], timeout))
     return answer
 
 
-def stream(start_call: Callable[[], Any]) -> Iterator[Any]:
+def stream(start_call: Callable[[], Any], timeout: float = math.inf) -> Iterator[Any]:
     """The messages of a streaming call, read one ahead. If they are dropped, it is cancelled."""
     messages: SimpleQueue[Any] = SimpleQueue()
     wants_more: SimpleQueue[bool] = SimpleQueue()
 
-    def read() -> object:
-        for message in start_call():
-            messages.put(message)
-            if not wants_more.get():
-                break  # A call is cancelled when it becomes garbage.
-        return _END
+    def read() -> None:
+        try:
+            for message in start_call():
+                messages.put(message)
+                if not wants_more.get():
+                    break  # A call is cancelled when it becomes garbage.
+            messages.put(_END)
+        except BaseException as error:
+            messages.put(error)
 
     try:
-        _start(read, messages)
-        while (message := _take(messages)) is not _END:
+        threading.Thread(target=read, name="overhand-call", daemon=True).start()
+        while (message := _take(messages, timeout)) is not _END:
             wants_more.put(True)
             yield message
     finally:
         wants_more.put(False)
 
 
-def _start(function: Callable[[], object], answers: SimpleQueue[Any]) -> None:
-    def run() -> None:
-        try:
-            answers.put(function())
-        except BaseException as error:
-            answers.put(error)
-
-    threading.Thread(target=run, name="overhand-call", daemon=True).start()
-
-
-def _take(answers: SimpleQueue[Any], timeout: float = math.inf) -> Any:
+def _take(answers: SimpleQueue[Any], timeout: float) -> Any:
     deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         try:

@@ -15,6 +15,7 @@ from overhand._cluster import compose
 from overhand._cluster.compose import engine
 from overhand._display import say
 from overhand_core.code.bundle import PYTHON
+from overhand_core.digests import digest_of
 from overhand_core.errors import ClusterError, UsageError
 from overhand_core.machine import users_cache
 from overhand_core.sizes import counted
@@ -189,7 +190,7 @@ class Project:
         bases = {name: value for name, value in chosen.variables.items() if name in settings.IMAGES}
         # With the ids, because the user may have built a base again under the same name.
         base_ids = {name: [image, _image(image).get("Id")] for name, image in bases.items()}
-        digest = sources.digest(files, [python, base_ids])
+        digest = digest_of(files, [python, base_ids])
         labels = _image(f"{self.name}-daemon").get("Config", {}).get("Labels") or {}
         if labels.get("overhand.digest") == digest:
             return digest

@@ -3,8 +3,6 @@
 import importlib.resources
 from pathlib import Path
 
-from overhand_core.digests import digest_of
-
 _HERE = Path(__file__).resolve().parent
 _IN_A_WHEEL = _HERE / "files"  # setup.py puts them there.
 _PACKAGES = {
@@ -38,8 +36,3 @@ def build_context(requirements: bytes) -> dict[str, bytes]:
 def _is_source(path: Path) -> bool:
     is_wanted = path.suffix in _SUFFIXES or path.parent.name == "static"
     return is_wanted and path.is_file() and path.parent != _IN_A_WHEEL
-
-
-def digest(files: dict[str, bytes], arguments: object) -> str:
-    """Builds with the same digest give the same image."""
-    return digest_of(files, arguments)

@@ -1,6 +1,7 @@
 """Hadoop's -D properties: their older names, and which of them would change a result."""
 
 import re
+from collections.abc import Iterator
 
 from overhand_core.errors import UsageError
 
@@ -67,10 +68,7 @@ class Configuration:
         self.values: dict[str, str] = {}
         self._spelling: dict[str, str] = {}
         self._read: set[str] = set()
-        for assignment in assignments:
-            name, equals, value = assignment.partition("=")
-            if not equals:
-                raise UsageError(f"-D takes NAME=VALUE, not {assignment}.")
+        for name, value in named_values("-D", assignments):
             current = _CURRENT_NAME.get(name, name)
             self.values[current], self._spelling[current] = value, name
 
@@ -129,3 +127,11 @@ def expanded(variables: Variables, environment: Variables) -> Variables:
         name: _REFERENCE.sub(lambda found: environment.get(found[1] or found[2], ""), value)
         for name, value in variables.items()
     }
+
+
+def named_values(option: str, assignments: list[str]) -> Iterator[tuple[str, str]]:
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not name or not equals:
+            raise UsageError(f"{option} takes NAME=VALUE, not {assignment}.")
+        yield name, value

@@ -49,11 +49,11 @@ def stage(files: list[str], archives: list[str], folder: Path) -> list[Shipped]:
 
 def local_path(given: str) -> str:
     scheme, found, rest = given.partition("://")
-    if found and scheme not in ("file", "s3", "s3a", "s3n"):
+    if not found:
+        return given.removeprefix("file:")
+    if scheme not in ("file", "s3", "s3a", "s3n"):
         raise UsageError(f"{scheme}:// is not supported. Use a local path or s3://.")
-    if found and scheme != "file":
-        return f"s3://{rest}"
-    return rest if found else given.removeprefix("file:")
+    return rest if scheme == "file" else f"s3://{rest}"
 
 
 def place(source: Path, target: Path, is_archive: bool) -> None:

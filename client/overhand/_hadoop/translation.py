@@ -13,7 +13,7 @@ from overhand_core.files import filesystem
 
 from . import key_fields, shipping
 from .command import split_command
-from .configuration import Configuration
+from .configuration import Configuration, named_values
 from .job import AGGREGATE, CommandSpec, StreamingJob
 from .lines import UnsplitLines
 
@@ -96,7 +96,7 @@ def make_job(options: argparse.Namespace, inputs: list[str], folder: Path) -> St
         not config.flag("stream.map.input.ignoreKey", not has_keys),
         config.flag("stream.non.zero.exit.is.failure", True),
         config.values,
-        dict(map(_variable, options.cmdenv)),
+        dict(named_values("-cmdenv", options.cmdenv)),
         {phase: config.variables(phase) for phase in _PHASES},
         [(file.path.name, file.name, file.is_archive) for file in shipped],
         _order(config, is_text=mapper.text is not None or has_keys),
@@ -116,13 +116,6 @@ def make_job(options: argparse.Namespace, inputs: list[str], folder: Path) -> St
 
 def _listed(*texts: str) -> list[str]:
     return [item.strip() for text in texts for item in text.split(",") if item.strip()]
-
-
-def _variable(assignment: str) -> tuple[str, str]:
-    name, equals, value = assignment.partition("=")
-    if not name or not equals:
-        raise UsageError(f"-cmdenv takes NAME=VALUE, not {assignment}.")
-    return name, value
 
 
 def _class_name(option: str, given: str | None, *known: str) -> str:

@@ -16,9 +16,9 @@ from overhand_core.digests import digest_of
 from overhand_core.packages import environment
 from overhand_core.packages.environment import Environment
 from overhand_core.packages.folders import FolderCache
+from overhand_core.reuse.dependencies import identity_of, status_of
 
 from .installed import Distribution
-from .own import stamp_of
 
 _FORMAT = 1
 _MOST_BYTES = 10 << 30
@@ -48,7 +48,9 @@ class Index:
     def fetch(self, request: str, url: str | None = None) -> Distribution:
         """`request` is a name with any specifier. The same one gets the same wheel next time."""
         settings = {name: value for name, value in os.environ.items() if _SETTINGS.fullmatch(name)}
-        facts = _FORMAT, request, url, _stamp_of(url), self._workers.system, sys.prefix, settings
+        # A wheel on the disk may be built again under the same name.
+        stamp = url and identity_of(status_of(unquote(urlsplit(url).path)))
+        facts = _FORMAT, request, url, stamp, self._workers.system, sys.prefix, settings
         name = digest_of(ascii(facts))
         folder = self._cache.find(name)
         if not folder:
@@ -93,14 +95,6 @@ class Index:
             if f"manylinux_2_{minor}_{processor}" in workers.platforms:
                 return f"{processor}-manylinux_2_{minor}"
         return f"{processor}-unknown-linux-musl"
-
-
-def _stamp_of(url: str | None) -> object:
-    """A wheel on the disk may be built again under the same name."""
-    with contextlib.suppress(OSError):
-        if url and url.startswith("file:"):
-            return stamp_of(unquote(urlsplit(url).path))
-    return None
 
 
 def is_same_project(ours: Distribution, fetched: Distribution) -> bool:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from overhand._compose import settings, sources
+from overhand_core.digests import digest_of
 from support.tools import command
 
 KEEP = "OVERHAND_KEEP"
@@ -57,7 +58,7 @@ def test_other_code_or_another_python_is_another_image():
     files = sources.build_context(b"")
     edited = files | {"core/overhand_core/sizes.py": files["core/overhand_core/sizes.py"] + b"\n"}
     builds = [(files, ["3.11"]), (edited, ["3.11"]), (files, ["3.12"])]
-    assert len({sources.digest(*build) for build in builds}) == 3
+    assert len({digest_of(*build) for build in builds}) == 3
 
 
 @pytest.mark.parametrize(
