@@ -15,6 +15,7 @@ from overhand import Pairs
 from overhand_core.files.descriptions import Output
 from overhand_core.messages.status import JobReport, State
 from overhand_core.messages.workers import Hello, Printed
+from overhand_core.plan.graph import KeptWorkConfig
 from overhand_core.plan.outcome import Outcome
 from overhand_core.plan.tasks import AttemptId
 from overhand_master.journal import journal
@@ -74,7 +75,8 @@ def test_a_killed_worker_is_not_waited_for(daemons):
 
 def test_a_stream_that_was_replaced_does_not_disconnect_its_worker(tmp_path):
     async def replace_a_stream():
-        master = Master(journal.Journal(":memory:"), Store(str(tmp_path), "id", cache_bytes=0))
+        store, keeping = Store(str(tmp_path), "id", 0), KeptWorkConfig(str(tmp_path / "kept"), 0)
+        master = Master(journal.Journal(":memory:"), store, keeping)
         hello = Hello("worker", "127.0.0.1:0", slots=1, memory=1)
         older, newer = master.attach(hello), master.attach(hello)
         assert older.get_nowait() is None

@@ -124,7 +124,7 @@ def test_the_loop_goes_on_while_a_job_is_converted_and_cancel_waits_for_it(monke
         calls.append(argument)
 
     async def submit_and_cancel():
-        master = SimpleNamespace(submit=note, withdraw=calls.append, store=Mock())
+        master = SimpleNamespace(submit=note, cancel=calls.append, store=Mock())
         service = jobs_service.JobsService(master, None, (), None)
         submitting = asyncio.create_task(service.Submit(spec(), None))
         cancelling = asyncio.create_task(service.Cancel(jobs_pb2.JobRequest(id=spec().id), None))

@@ -27,6 +27,7 @@ from overhand_core.messages.workers import (
     Installed,
     Kill,
     Leaving,
+    Printed,
     Receipt,
     Release,
     Report,
@@ -34,6 +35,7 @@ from overhand_core.messages.workers import (
     StageInfo,
     ToWorker,
 )
+from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import AttemptId, Task
 from overhand_core.profile.model import LiveProfile
@@ -201,8 +203,12 @@ class Agent:
                 if update.backlog and not before.backlog:  # Slots may be waiting for this.
                     self.send(self.heartbeat())
 
+        def printed(text: str, is_stderr: bool) -> None:
+            if info.config.phase is not Phase.SAMPLE:  # The map stage will print it all again.
+                self.send(Printed(attempt, text, is_stderr))
+
         try:
-            ending = await self.runner.run(folder, info, task, progressed, self.send)
+            ending = await self.runner.run(folder, info, task, progressed, printed)
             staging = info.config.skipped_to  # the output's, whichever step this is
             if isinstance(ending, TaskResult):
                 await self._sync_output(ending, staging)

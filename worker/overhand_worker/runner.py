@@ -14,9 +14,8 @@ from msgspec.structs import replace
 
 from overhand_core.errors import SetupError
 from overhand_core.files import filesystem
-from overhand_core.messages.workers import Adopt, BucketRequest, Location, Printed, StageInfo
+from overhand_core.messages.workers import Adopt, BucketRequest, Location, StageInfo
 from overhand_core.packages.sites import Sites
-from overhand_core.plan.graph import Phase
 from overhand_core.plan.results import Failure, FailureKind, TaskResult
 from overhand_core.plan.tasks import (
     AttemptId,
@@ -37,6 +36,7 @@ from .packages import Packages
 from .sandbox.forker import Preloads
 from .sandbox.messages import Hold, ProgressUpdate
 from .sandbox.pool import ProcessPool
+from .sandbox.printing import OnPrint
 from .sandbox.processes import TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
@@ -72,7 +72,7 @@ class AttemptRunner:
         info: StageInfo,
         task: Task,
         on_progress: OnProgress,
-        on_print: Callable[[Printed], object],
+        on_print: OnPrint,
     ) -> TaskResult | Failure:
         try:
             sites = await self._packages.sites_of(info.job)
@@ -106,13 +106,9 @@ class AttemptRunner:
         task: Task,
         sites: Sites,
         on_progress: OnProgress,
-        on_print: Callable[[Printed], object],
+        on_print: OnPrint,
     ) -> TaskResult | Failure:
         attempt, config = task.attempt, info.config
-
-        def printed(text: str, is_stderr: bool) -> None:
-            if config.phase is not Phase.SAMPLE:  # The map stage will print it all again.
-                on_print(Printed(attempt, text, is_stderr))
 
         scratch, has_succeeded = "", False
         preloads = Preloads(sites.libraries, config.uses_tables)
@@ -136,7 +132,7 @@ class AttemptRunner:
                 config, task, scratch, self._slot_memory, side_files, path, runs, seconds, sites
             )
             while True:
-                ending = await process.run(bundle, assignment, on_progress, printed)
+                ending = await process.run(bundle, assignment, on_progress, on_print)
                 if not ending.bad_records:
                     break
                 assignment = assignment._replace(bad_records=ending.bad_records)

@@ -105,7 +105,8 @@ class JobFolder:
         async with self._copying:
             if (source, name) not in self._copies:
                 target = Path(tempfile.mkdtemp(prefix="file-", dir=self.path), name)
-                await asyncio.to_thread(_copy, source, target)
+                await asyncio.to_thread(filesystem.join, [source], str(target))
+                target.chmod(0o500)
                 self._copies[source, name] = target
             return self._copies[source, name]
 
@@ -113,9 +114,3 @@ class JobFolder:
 def remove_all(paths: Iterable[str]) -> None:
     for path in paths:
         filesystem.remove(path)
-
-
-def _copy(source: str, target: Path) -> None:
-    with filesystem.open_read(source) as original, target.open("wb") as copy:
-        shutil.copyfileobj(original, copy, 1 << 20)
-    target.chmod(0o500)

@@ -204,7 +204,7 @@ class JobsService(JobsServicer):
         if submitting := self._submitting.get(request.id):  # Ctrl-C can overtake Submit.
             await asyncio.wait([submitting])
         async with _explaining(context):
-            self._master.withdraw(request.id)
+            self._master.cancel(request.id)
         return Empty()
 
     async def Download(self, request: pb.JobRequest, context: Context) -> AsyncIterator[pb.Chunk]:

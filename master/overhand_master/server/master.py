@@ -15,7 +15,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from overhand_core.errors import ClusterError, Error, UsageError
-from overhand_core.files import store
 from overhand_core.messages.status import JobReport, State, Update, WorkerReport
 from overhand_core.messages.workers import FromWorker, Hello, Printed, Report
 from overhand_core.plan.graph import JobSpec, KeptWorkConfig
@@ -42,9 +41,7 @@ _ABANDONMENT_CHECK_SECONDS = 1
 
 
 class Master:
-    def __init__(
-        self, journal: Journal, cluster_store: Store, keeping: KeptWorkConfig | None = None
-    ) -> None:
+    def __init__(self, journal: Journal, cluster_store: Store, keeping: KeptWorkConfig) -> None:
         self.journal, self.store = journal, cluster_store
         self._clock_offset = time.time() - time.monotonic()
         rows = list(journal.rows())
@@ -54,7 +51,7 @@ class Master:
             raise journal.damaged("the rows of an unfinished job do not fit together") from None
         # By the name of a Prometheus counter, and then its labels.
         self.metric_totals: defaultdict[tuple[str, ...], float] = defaultdict(float)
-        self.kept = KeptWorkManager(keeping or KeptWorkConfig(cluster_store.path(store.KEPT), 0))
+        self.kept = KeptWorkManager(keeping)
         self.keepalives = Keepalives()
         self.sweeper = Sweeper(cluster_store, self.scheduler, journal, self.now)
         self._connections = Connections()
@@ -115,12 +112,8 @@ class Master:
             raise
         self._settle_for_client()
 
-    def withdraw(self, job_id: str) -> None:
-        """Cancel a job that its client may be in the middle of uploading."""
-        self.store.end_lease(job_id)
-        self.cancel(job_id)
-
     def cancel(self, job_id: str) -> None:
+        self.store.end_lease(job_id)  # Its client may be in the middle of uploading it.
         self.scheduler.cancel(self.update(job_id).status.id, self.now())
         self._settle_for_client()
 

@@ -20,7 +20,16 @@ import pytest
 import overhand
 from overhand import Pairs
 from overhand_core.files.descriptions import InputFile, Output
-from overhand_core.plan.graph import InputFiles, JobSpec, PartsOf, Phase, Stage, StepSpec, ToParts
+from overhand_core.plan.graph import (
+    InputFiles,
+    JobSpec,
+    KeptWorkConfig,
+    PartsOf,
+    Phase,
+    Stage,
+    StepSpec,
+    ToParts,
+)
 from overhand_master.journal import Journal
 from overhand_master.server.master import Master
 from overhand_master.server.store import Store
@@ -221,7 +230,9 @@ def cramped(daemons, disk):
 def test_the_cache_gives_way_to_the_journal(disk):
     async def cancel_on_a_full_disk():
         store = Store(str(disk / "store"), "id", cache_bytes=1 << 30)
-        master = Master(Journal(str(disk / "journal.sqlite")), store)
+        master = Master(
+            Journal(str(disk / "journal.sqlite")), store, KeptWorkConfig(store.path("kept"), 0)
+        )
         steps, files = (StepSpec("job"),), (InputFile("in", "in", 1),)
         stages = (Stage(Phase.MAP, (0,), (InputFiles(0, 1),), (ToParts(is_output=True),)),)
         await master.submit(
