@@ -25,6 +25,7 @@ class Names:
     attributes: set[str] = field(default_factory=set)  # that it reads, of anything
     assigned_globals: set[str] = field(default_factory=set)
     assigned_attributes: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)  # local and captured ones, read or assigned
     imports: set[str] = field(default_factory=set)  # A relative one starts with dots.
     texts: set[str] = field(default_factory=set)  # its string constants
 
@@ -56,6 +57,8 @@ def names_in(code: CodeType) -> Names:
             names.imports |= {module, *(prefix + member for member in members or ())}
         elif step.opname in ("LOAD_CONST", "RETURN_CONST"):
             names.texts.update(_texts_in(step.argval))
+        elif step.opcode in dis.haslocal or step.opcode in dis.hasfree:
+            names.variables.update(_texts_in(step.argval))
     return names
 
 
@@ -74,7 +77,7 @@ def hands_on_self(method: CodeType) -> bool:
         if "LOAD_FAST" not in step.opname and step.opname != "LOAD_DEREF":
             continue
         # From Python 3.13, one instruction may load two variables.
-        *earlier, last = step.argval if isinstance(step.argval, tuple) else [step.argval]
+        *earlier, last = _texts_in(step.argval)
         is_by_name = following.opname in (*_ATTRIBUTE_LOADS, "STORE_ATTR")
         if own_name in earlier or (own_name == last and not is_by_name):
             return True

@@ -3,8 +3,8 @@
 A step runs long after it is added, and every round's lambda would see the last round's values. So
 `record_loop_variables` notes the values, and `restore_loop_variables` compares them at the action.
 If none has changed, the user's function runs untouched. Otherwise a copy runs, which has the noted
-values. Only plain functions and partials can be copied: any other route to a changed variable,
-such as a method, is refused.
+values. Only plain functions and partials can be copied. If the copy still leads to a changed
+variable, as it would through a method, the action is refused.
 """
 
 import copy
@@ -24,7 +24,6 @@ from overhand_core.kernel.fields import function_label
 from overhand_core.kernel.keys import Descending
 from overhand_core.names import assigned_in, assigned_in_loops, names_in, variables_of
 from overhand_core.origins import is_local
-from overhand_core.traversal import reachable
 
 _UNBOUND = object()
 _is_local = functools.cache(is_local)
@@ -98,23 +97,13 @@ class _RecordedFunction:
 
     def __init__(self, function: Any, in_loops: set[tuple[int, str, bool]]) -> None:
         self.function, self.__name__ = function, function_label(function)
-        direct = _copyable_functions(function, {})
-        held = [function, *(value for caller in direct for value in _held_by(caller))]
-        hidden = _functions_within(
-            [part for value in held for part in _parts_of(value) if not _is_copyable(part)]
-        )
         self.values: dict[_Variable, Any] = {}
         self._assigned: set[_Variable] = set()  # by the functions themselves
-        self._obstacles: dict[_Variable, FunctionType] = {}  # that no copy could give the value to
-        for user in direct | hidden:
-            for variable in _variables_in(user):
-                if (id(user.__globals__), variable.name, variable.is_cell) in in_loops:
-                    self.values[variable] = variable.value()
-                if variable.name in assigned_in(user.__code__):
-                    self._assigned.add(variable)
-                    self._obstacles[variable] = user
-                elif user in hidden:
-                    self._obstacles[variable] = user
+        for user, variable in _uses_within(function):
+            if (id(user.__globals__), variable.name, variable.is_cell) in in_loops:
+                self.values[variable] = variable.value()
+            if variable.name in assigned_in(user.__code__):
+                self._assigned.add(variable)
 
     # An aggregate may also be a job's `reduce`, where no action replaces its functions.
     def __call__(self, *arguments: Any) -> Any:
@@ -129,47 +118,53 @@ class _RecordedFunction:
             for variable, value in self.values.items()
             if value is not variable.value() and value is not _UNBOUND
         }
-        for variable in changed.keys() & self._obstacles:
-            raise _refusal(step, variable, self._obstacles[variable])
-        return _Copier(step, changed, self._assigned).copy_of(self.function)
+        if not changed:
+            return self.function
+        made = _Copier(changed, self._assigned).copy_of(self.function)
+        for user, variable in _uses_within(made):
+            if variable in changed:
+                raise _refusal(step, variable.name, user)
+        return made
 
 
 @dataclass
 class _Copier:
-    """Copies the functions that lead to a changed variable, and no others."""
+    """Copies the functions that lead to a changed variable, as far as that can be done."""
 
-    step: str
     changed: dict[_Variable, Any]  # with the values to put back
     assigned: set[_Variable]
     copies: dict[FunctionType, FunctionType] = field(default_factory=dict)
 
     def copy_of(self, value: Any) -> Any:
-        if not self.changed or not self._changes_behind(value):
+        if not self._needs_a_copy(value):
             return value
         if type(value) is functools.partial:
             function, *arguments = map(self.copy_of, (value.func, *value.args))
-            return functools.partial(function, *arguments, **self._copy_keywords(value.keywords))
+            return functools.partial(function, *arguments, **self._copy_values(value.keywords))
         return self.copies.get(value) or self._copy_function(value)
 
-    def _copy_keywords(self, keywords: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.copy_of(value) for name, value in keywords.items()}
+    def _needs_a_copy(self, value: Any) -> bool:
+        is_copyable = type(value) is functools.partial or _is_the_users(value)
+        return is_copyable and any(variable in self.changed for _, variable in _uses_within(value))
+
+    def _copy_values(self, by_name: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.copy_of(value) for name, value in by_name.items()}
 
     def _copy_function(self, function: FunctionType) -> FunctionType:
         space, cells, variables = function.__globals__, _cells_of(function), _variables_in(function)
         replaced = [
             variable
             for variable in variables
-            if variable in self.changed or self._changes_behind(variable.value())
+            if variable in self.changed or self._needs_a_copy(variable.value())
         ]
         for variable in replaced:
             if variable.is_cell:
                 cells[variable.name] = CellType()
-            elif any(other in self.assigned and not other.is_cell for other in variables):
-                # With globals of its own, the copy would be cut off from those assignments.
-                raise _refusal(self.step, self._changes_behind(function).pop(), function)
             else:
                 space = dict(space)
         made = FunctionType(function.__code__, space, closure=tuple(cells.values()))
+        if self.assigned.intersection(variables).difference(_variables_in(made)):
+            return function  # The copy would be cut off from what is assigned to that variable.
         self.copies[function] = made  # before its helpers, which may call it
         for variable in replaced:
             value = self.copy_of(self.changed.get(variable, variable.value()))
@@ -178,17 +173,12 @@ class _Copier:
             else:
                 space[variable.name] = value
         made.__defaults__ = tuple(map(self.copy_of, function.__defaults__ or ()))
-        made.__kwdefaults__ = self._copy_keywords(function.__kwdefaults__ or {})
+        made.__kwdefaults__ = self._copy_values(function.__kwdefaults__ or {})
         vars(made).update(vars(function))
         return made
 
-    def _changes_behind(self, value: Any) -> set[_Variable]:
-        users = _copyable_functions(value, self.changed)
-        return self.changed.keys() & {used for user in users for used in _variables_in(user)}
 
-
-def _refusal(step: str, variable: _Variable, user: FunctionType) -> UsageError:
-    name = variable.name
+def _refusal(step: str, name: str, user: FunctionType) -> UsageError:
     return UsageError(
         f"{step} was added in a loop, and {name} has changed since. {user.__qualname__} cannot "
         "be given that round's value: only a plain function can, and not if it shares a variable "
@@ -208,17 +198,25 @@ def _variables_in(function: FunctionType) -> list[_Variable]:
     return [_Variable(name, id(home), home) for name, home in (homes | _cells_of(function)).items()]
 
 
-def _is_copyable(value: Any) -> bool:
+def _is_the_users(value: Any) -> bool:
     return type(value) is FunctionType and _is_local(value.__code__.co_filename)
 
 
-def _parts_of(value: Any) -> Iterator[Any]:
-    """What a partial is made of. Anything else is its own only part."""
-    if type(value) is functools.partial:
-        for part in (value.func, *value.args, *value.keywords.values()):
-            yield from _parts_of(part)
-    else:
-        yield value
+def _uses_within(root: Any) -> Iterator[tuple[FunctionType, _Variable]]:
+    """Each of the user's functions that `root` leads to, by any route, with each of its variables.
+
+    Python does not track numbers and texts, nor most rows of them, so a plain table costs little.
+    """
+    objects, met = [root], set()
+    for obj in filter(gc.is_tracked, objects):  # which grows meanwhile
+        if id(obj) in met:
+            continue
+        met.add(id(obj))
+        if _is_the_users(obj):
+            yield from ((obj, variable) for variable in _variables_in(obj))
+            objects += _held_by(obj)
+        else:
+            objects += _referents_of(obj)
 
 
 def _held_by(function: FunctionType) -> Iterator[Any]:
@@ -227,37 +225,12 @@ def _held_by(function: FunctionType) -> Iterator[Any]:
     for _, value in variables_of(function):
         yield value
         if type(value) is ModuleType:
-            yield list(map(vars(value).get, names_in(function.__code__).attributes))
-
-
-def _copyable_functions(root: Any, changed: dict[_Variable, Any]) -> set[FunctionType]:
-    """Those reached through nothing but functions and partials, with `changed` put back."""
-
-    def among(values: Iterable[Any]) -> list[FunctionType]:
-        return [part for value in values for part in _parts_of(value) if _is_copyable(part)]
-
-    def helpers_of(function: FunctionType) -> list[FunctionType]:
-        return among([*_held_by(function), *map(changed.get, _variables_in(function))])
-
-    return reachable(among([root]), helpers_of)
-
-
-def _functions_within(objects: list[Any]) -> set[FunctionType]:
-    """The user's functions that these lead to, by any route.
-
-    Python does not track numbers and texts, nor most rows of them, so a plain table costs little.
-    """
-    met: dict[int, Any] = {}
-    for obj in filter(gc.is_tracked, objects):  # which grows meanwhile
-        if id(obj) not in met:
-            met[id(obj)] = obj
-            objects += _referents_of(obj)
-    return set(filter(_is_copyable, met.values()))
+            yield from map(vars(value).get, names_in(function.__code__).attributes)
 
 
 def _referents_of(obj: Any) -> Iterable[Any]:
     if type(obj) is FunctionType:  # A library's decorator may hold the user's code.
-        return _held_by(obj) if _is_copyable(obj) else [obj.__closure__]
+        return [obj.__closure__]
     if issubclass(type(obj), (ModuleType, FrameType, io.IOBase, _RecordedFunction)):
         return []  # All but the last lead to the whole program. That one keeps its own round.
     if issubclass(type(obj), type):

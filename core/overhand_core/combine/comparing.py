@@ -131,24 +131,21 @@ def nudged(values: list[Any], steps: int) -> list[Any]:
 
     What a hook makes of that shows how much rounding alone can change its result.
     """
-    moved: list[Any] = []
 
     class NudgingPickler(pickle.Pickler):
-        def persistent_id(self, obj: Any) -> int | None:
+        def persistent_id(self, obj: Any) -> Any:
+            """What this returns is pickled in the object's place."""
             if type(obj) is float:
                 # Equal floats stay equal, and others move by different amounts.
                 spread = 1 + hash((obj,)) % 101 / 50 if obj == obj else 1
-                moved.append(obj * (1 + steps * spread * sys.float_info.epsilon))
-            elif _is_array(obj) and obj.dtype.kind == "f":
-                epsilon = sys.modules["numpy"].finfo(obj.dtype).eps
-                moved.append(obj + abs(obj) * (steps * epsilon))
-            else:
-                return None
-            return len(moved) - 1
+                return obj * (1 + steps * spread * sys.float_info.epsilon)
+            if _is_array(obj) and obj.dtype.kind == "f":
+                return obj + abs(obj) * (steps * sys.modules["numpy"].finfo(obj.dtype).eps)
+            return None
 
     class NudgedUnpickler(pickle.Unpickler):
         def persistent_load(self, pid: Any) -> Any:
-            return moved[pid]
+            return pid
 
     file = io.BytesIO()
     try:
