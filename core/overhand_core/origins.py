@@ -35,8 +35,8 @@ def is_local(path: str) -> bool:
     return not is_installed and not real.startswith(_library_folders())
 
 
-def singleton_name(value: object) -> tuple[str, str] | None:
-    """The module and name of a library's own instance of its class, such as `os.environ`.
+def singleton_name(value: object) -> str | None:
+    """The "module:name" of a library's own instance of its class, such as `os.environ`.
 
     Each process has its own, and a copy would be cut off from the library.
     """
@@ -45,10 +45,10 @@ def singleton_name(value: object) -> tuple[str, str] | None:
 
 
 @functools.cache
-def _singletons_of(kind: type) -> dict[int, tuple[str, str]]:
+def _singletons_of(kind: type) -> dict[int, str]:
     # NumPy says that this class is in numpy.random, and keeps its instance a level further down.
     home = "numpy.random.mtrand" if kind.__name__ == "RandomState" else str(kind.__module__)
     space = getattr(sys.modules.get(home), "__dict__", {})
     if is_local(space.get("__file__") or os.curdir):
         return {}
-    return {id(value): (home, name) for name, value in list(space.items()) if type(value) is kind}
+    return {id(obj): f"{home}:{name}" for name, obj in list(space.items()) if type(obj) is kind}

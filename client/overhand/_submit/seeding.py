@@ -42,7 +42,7 @@ def take_seeds(functions: Iterable[object], job: Job | None = None) -> Seeds | N
         return None
     snapshot = Snapshot(program_of([job]))
     snapshot.add(roots)
-    own = [(generator, generator.__getstate__()) for generator in snapshot.generators]
+    own = snapshot.generator_states
     for generator in snapshot.generators:
         random_streams.branch(generator, "")
     shared = random_streams.global_generators()
@@ -84,13 +84,14 @@ def with_seeds(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage, .
 
 def note_draws(steps: Sequence[Step], draws: Sequence[int]) -> str:
     """Given what each step drew in an action, return a warning if an earlier one drew otherwise."""
-    by_call: dict[int, tuple[Step, Seeds, int]] = {}  # One call, such as a join, may be many steps.
+    by_call = Counter[int]()  # One call, such as a join, may be many steps that share their seeds.
     for step, drawn in zip(steps, draws, strict=True):
-        if step.seeds and drawn:
-            so_far = by_call.get(id(step.seeds), (step, step.seeds, 0))[2]
-            by_call[id(step.seeds)] = step, step.seeds, so_far + drawn
+        by_call[id(step.seeds)] += drawn
     warning = ""
-    for step, seeds, drawn in by_call.values():
+    for step in steps:
+        seeds, drawn = step.seeds, by_call[id(step.seeds)]
+        if not seeds or not drawn:
+            continue
         if seeds.drawn not in (0, drawn):
             warning = (
                 f"The tasks of {step.label} drew other random numbers than in an earlier action, "

@@ -144,14 +144,6 @@ def cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def global_of(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
-
-
-def new_lock(kind: str) -> Any:
-    return global_of("threading", kind)()
-
-
 def function_in(module: str, code: CodeType, closure: Any) -> FunctionType:
     """A function that was made by one of the bundle's modules, and so shares its globals."""
     return FunctionType(code, vars(importlib.import_module(module)), closure=closure)

@@ -22,6 +22,14 @@ def watch(is_program: Callable[[str], bool]) -> None:
     """Start afresh. What a library takes for its own use, as for a nonce, will not count."""
     global _is_program, was_taken
     _is_program, was_taken = is_program, False
+    _install(urandom, seed)
+
+
+def stop_watching() -> None:
+    _install(_pythons_urandom, _pythons_seed)
+
+
+def _install(urandom: Any, seed: Any) -> None:
     vars(os)["urandom"] = vars(random)["_urandom"] = urandom
     random.Random.seed = seed  # type: ignore[method-assign]
 

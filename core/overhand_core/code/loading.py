@@ -74,10 +74,11 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return is_shipped or name.partition(".")[0] in self._job_packages
 
     def _loaded_modules(self) -> list[ModuleType]:
-        names = ["__main__", *self._bundle.modules]
-        if self._job_packages:
-            names += filter(self._is_program, list(sys.modules))
-        return [module for name in names if (module := sys.modules.get(name))]
+        return [
+            module
+            for name, module in sys.modules.copy().items()
+            if module and self._is_program(name)
+        ]
 
     def _import_everything(self) -> None:
         name = self._bundle.main

@@ -16,31 +16,13 @@ from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import cloudpickle
-import xxhash
 
+from .pickle_tools import Meter
 from .random_streams import generator_types
 
 # A library's object that is larger, not counting its arrays, is more likely a model than state.
 MODEL_BYTES = 32 << 20
 _unique = itertools.count()
-
-
-class _IsModel(Exception):
-    pass
-
-
-class _Hasher:
-    def __init__(self, room: float) -> None:
-        self.hash, self._room = xxhash.xxh3_128(), room
-
-    def write(self, data: bytes) -> None:
-        self._room -= len(data)
-        if self._room < 0:
-            raise _IsModel
-        self.hash.update(data)
-
-    def take_array(self, buffer: pickle.PickleBuffer) -> None:
-        self.hash.update(buffer.raw())
 
 
 class _StatePickler(pickle.Pickler):
@@ -101,12 +83,12 @@ def _outward_signs(obj: Any) -> Any:
 def state_digest(obj: Any, generators: list[Any]) -> int | None:
     """None for what cannot be watched. The random generators within go into `generators`."""
     is_standard = type(obj).__module__.partition(".")[0] in sys.stdlib_module_names
-    hasher = _Hasher(float("inf") if is_standard else MODEL_BYTES)
-    pickler = _StatePickler(hasher, 5, buffer_callback=hasher.take_array)
+    meter = Meter() if is_standard else Meter(MODEL_BYTES)
+    pickler = _StatePickler(meter, 5, buffer_callback=lambda array: meter.hash.update(array.raw()))
     pickler.generators = generators
     try:
         with warnings.catch_warnings(action="ignore"):
             pickler.dump(obj)
     except Exception:
         return None
-    return hasher.hash.intdigest()
+    return meter.hash.intdigest()

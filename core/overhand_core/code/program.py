@@ -10,7 +10,7 @@ from overhand_core.steps.base import Seeds, Step
 
 from . import entropy
 from .lasting import Lasting, manager_in
-from .random_streams import TaskStreams
+from .random_streams import TaskStreams, rewind
 from .snapshot import Change, Snapshot
 
 
@@ -34,7 +34,7 @@ class Program:
 
     def enter(self, number: int, function: Any) -> None:
         """Between attempts. The state that its class leads to is its own from now on, and lasts."""
-        self.snapshot.rewind_generators()
+        rewind(self.snapshot.generator_states)
         self.lasting.enter(number, manager := manager_in(function))
         self._entered_classes.append(type(manager))
         self.snapshot, self._cached = self.snapshot.taken_again(self._entered_classes), None
@@ -51,7 +51,7 @@ class Program:
             with contextlib.suppress(ImportError):  # The step's own import will say so.
                 importlib.import_module("numpy.random")
         self._changes = None
-        self.snapshot.rewind_generators()
+        rewind(self.snapshot.generator_states)
         entropy.watch(self.is_program)
         self.streams = TaskStreams(stage_seeds, task, self.snapshot.generators)
         self.streams.branch_own(seeds.own if seeds else [], setup)

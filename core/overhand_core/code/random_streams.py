@@ -7,12 +7,11 @@ and the task's name. NumPy is dealt with only once something else has imported i
 
 import contextlib
 import hashlib
-import itertools
 import pickle
 import random
 import secrets
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import xxhash
@@ -21,6 +20,7 @@ from . import entropy
 
 # The names of seeds. The summary shows them, as in "the seed of random changed".
 PYTHONS, NUMPYS, OWN = "the seed of random", "the seed of numpy.random", "a generator's seed"
+States = list[tuple[Any, Any]]  # generators, each with a state that it once had
 
 
 class TaskStreams:
@@ -36,14 +36,12 @@ class TaskStreams:
             seed(generator, f"{library} {seeds.get(library) or seeds.get(PYTHONS)} {task}")
             self._at_start[id(generator)] = _state_of(generator)
 
-    def branch_own(self, states: list[tuple[Any, Any]], setup: Callable[[], object] | None) -> None:
+    def branch_own(self, states: States, setup: Callable[[], object] | None) -> None:
         """They move only after `setup`, since what that draws is often a table for all tasks."""
         seeded: set[int] = set()
-        with _noting_seeded(self._generators if setup else [], seeded):
-            for generator, state in states:
-                generator.__setstate__(state)
-            seeded.clear()
-            if setup:
+        rewind(states)
+        if setup:
+            with _noting_seeded(self._generators, seeded):
                 setup()
         listed = {id(generator) for generator, _ in states}
         for generator in self._generators:
@@ -137,15 +135,10 @@ def global_generators() -> dict[str, Any]:
     return found
 
 
-def generators_among(objects: Collection[Any]) -> list[Any]:
-    """The job's own generators, with one for each stream."""
-    types = generator_types()
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, types)}
-    if not kinds:
-        return []
-    found = itertools.compress(objects, map(kinds.__contains__, map(type, objects)))
-    sources = [getattr(generator, "bit_generator", generator) for generator in found]
-    others = [*global_generators().values()]
+def new_streams(generators: list[Any], known: list[Any]) -> list[Any]:
+    """One generator for each stream among these, unless it is `known` or is a library's."""
+    sources = [getattr(generator, "bit_generator", generator) for generator in generators]
+    others = [*known, *global_generators().values()]
     others += [getattr(generator, "_bit_generator", None) for generator in (*sources, *others)]
     excluded = set(map(id, others))
     distinct = {id(generator): generator for generator in sources if id(generator) not in excluded}
@@ -154,6 +147,15 @@ def generators_among(objects: Collection[Any]) -> list[Any]:
         for generator in distinct.values()
         if not isinstance(generator, random.SystemRandom)
     ]
+
+
+def states_of(generators: Iterable[Any]) -> States:
+    return [(generator, generator.__getstate__()) for generator in generators]
+
+
+def rewind(states: States) -> None:
+    for generator, state in states:
+        generator.__setstate__(state)
 
 
 def seed(generator: Any, text: str) -> None:
@@ -180,10 +182,11 @@ def branch(generator: Any, task: str) -> None:
 
 
 @contextlib.contextmanager
-def undisturbed(generators: Collection[Any]) -> Iterator[None]:
-    states = [generator.__getstate__() for generator in generators]
+def undisturbed(generators: Iterable[Any]) -> Iterator[None]:
+    """Around tasks in the user's own process, whose sources of chance stay as they were."""
+    states = states_of(generators)
     try:
         yield
     finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.__setstate__(state)
+        rewind(states)
+        entropy.stop_watching()

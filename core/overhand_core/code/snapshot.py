@@ -125,6 +125,7 @@ class Snapshot:
         """Unless it `is_strict`, it also follows a global that is named like an attribute."""
         self.is_program, self._is_strict = is_program, is_strict
         self.generators: list[Any] = []
+        self.generator_states: random_streams.States = []
         self.holds_generator = False  # whether its own or a library's
         self.caches: list[Any] = []
         self.names: set[str] = set()  # that its functions use, and the true ones of their modules
@@ -137,7 +138,6 @@ class Snapshot:
         self._namespaces: dict[int, _Namespace] = {}
         self._saved: list[containers.SavedContents] = []
         self._watched: list[tuple[Any, int]] = []
-        self._generator_states: list[Any] = []
         self._to_save: dict[containers.Kind, list[Any]] = defaultdict(list)
         self._waiting: deque[tuple[str, list[Any]]] = deque()
 
@@ -205,10 +205,6 @@ class Snapshot:
     def objects(self) -> dict[int, Any]:
         """All that the roots lead to, by id, but for constants."""
         return {id(obj): obj for objects in self._met for obj in objects}
-
-    def rewind_generators(self) -> None:
-        for generator, state in zip(self.generators, self._generator_states, strict=True):
-            generator.__setstate__(state)
 
     def _follow(self, variables: Iterable[tuple[str, Any]]) -> None:
         for name, value in variables:
@@ -337,12 +333,9 @@ class Snapshot:
 
     def _add_generators(self, objects: list[Any]) -> None:
         self.holds_generator |= bool(objects)
-        known = set(map(id, self.generators))
-        new = [
-            found for found in random_streams.generators_among(objects) if id(found) not in known
-        ]
+        new = random_streams.new_streams(objects, self.generators)
         self.generators += new
-        self._generator_states += [generator.__getstate__() for generator in new]
+        self.generator_states += random_streams.states_of(new)
 
 
 def _is_special(cls: type, name: str) -> bool:

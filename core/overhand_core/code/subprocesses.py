@@ -7,17 +7,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from .pickle_tools import CallOnUnpickling
+
 _get_preparation_data = multiprocessing.spawn.get_preparation_data
-
-
-class _CallOnUnpickling:
-    """Makes a call in the process that unpickles it."""
-
-    def __init__(self, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
 
 
 def start_children_with(function: Callable[..., object], *arguments: Any) -> None:
@@ -27,7 +19,7 @@ def start_children_with(function: Callable[..., object], *arguments: Any) -> Non
         data = _get_preparation_data(name)
         data.pop("init_main_from_name", None)
         data.pop("init_main_from_path", None)
-        return {**data, "overhand": _CallOnUnpickling(function, arguments)}
+        return {**data, "overhand": CallOnUnpickling(function, *arguments)}
 
     multiprocessing.spawn.get_preparation_data = get_preparation_data
 

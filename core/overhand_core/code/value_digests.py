@@ -22,6 +22,7 @@ import xxhash
 from overhand_core.origins import is_local, singleton_name
 
 from .opaque_state import position_of, reduced
+from .pickle_tools import Meter
 from .random_streams import generator_types
 from .snapshot import CACHED_FUNCTION
 
@@ -159,17 +160,10 @@ class ValueDigest:
         The private attributes of those are pools and caches, which change with every use.
         """
         try:
-            cloudpickle.Pickler(Nowhere(), 5, lambda buffer: None).dump(value)
+            cloudpickle.Pickler(Meter(), 5, lambda buffer: None).dump(value)
         except Exception:
             return False
         return not isinstance(value, io.IOBase) or isinstance(value, io.StringIO | io.BytesIO)
-
-
-class Nowhere:
-    """A file for pickles that are made only to see what they would hold."""
-
-    def write(self, data: object) -> None:
-        pass
 
 
 def _public_state(value: Any) -> object:

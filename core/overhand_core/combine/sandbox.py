@@ -13,6 +13,7 @@ import io
 import os
 import pickle
 import random
+import resource
 import signal
 import sys
 import warnings
@@ -60,8 +61,6 @@ class Sandbox:
     """Making one cuts this process off from everything but the descriptor `kept`."""
 
     def __init__(self, kept: int) -> None:
-        import resource
-
         self.effects: list[str] = []  # that have been prevented
         gc.disable()  # A collection would copy every page that the two processes share.
         random.seed(0)
@@ -86,7 +85,6 @@ class Sandbox:
 
     @contextlib.contextmanager
     def _allowing_descriptors(self) -> Iterator[None]:
-        resource = sys.modules["resource"]
         before = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, self._limits)
         try:
@@ -118,8 +116,6 @@ class Sandbox:
 
 def run_sandboxed(work: Callable[[Sandbox], T]) -> T | None:
     """Return what `work` returns in a sandbox, or None if it crashed or hung."""
-    if not hasattr(os, "fork"):
-        return None
     reader, writer = os.pipe()
     # Python warns of forking beside other threads. If the copy hangs for that, its alarm ends it.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import random
 import secrets
 import tempfile
@@ -142,6 +143,12 @@ def test_the_callers_streams_go_on_alike_whatever_the_tasks_draw(run):
         run(Draws())
         following.add((random.random(), np.random.random()))
     assert len(following) == 1
+
+
+def test_an_inline_run_leaves_pythons_own_sources_of_chance_in_place():
+    assert overhand.Client("inline").from_items([0]).map(lambda _: uuid.uuid4()).count() == 1
+    assert (os.urandom.__module__, random.Random.seed.__module__) == ("posix", "random")
+    assert random._urandom is os.urandom
 
 
 def test_a_seed_that_is_given_through_an_alias_counts(either):

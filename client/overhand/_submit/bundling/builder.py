@@ -22,6 +22,8 @@ from .source_file import SourceFile
 from .state import ProgramState
 from .user_code import UserCode
 
+Sources = dict[str, SourceFile]
+
 
 def build_bundle(
     steps: Sequence[Step], definitions: Collection[Place], code: UserCode
@@ -40,7 +42,7 @@ def build_bundle(
         raise
     except Exception as error:
         raise _refusal(steps, code, error) from None
-    imports = Imports(code, pickler, (module for step in steps for module in step.modules))
+    imports = Imports(code, pickler, {module for step in steps for module in step.modules})
     modules = {
         name: Module(
             source.filename, without_block(source.text), source.is_package, source.reads_files
@@ -87,19 +89,20 @@ def _pickle_step(step: Step, pickler: CodePickler) -> bytes:
 def _pickle_state(state: ProgramState, pickler: CodePickler, code: UserCode) -> bytes:
     """What is pickled may lead to more modules, which have globals of their own."""
     while True:
-        modules = _modules_with_state(pickler, code)
-        likely = code.with_spelled_imports(pickler.modules | pickler.homes)
-        pickled = pickler.dumps_state(state.variables_of(modules, likely))
-        met = map(code.name_of, pickler.modules | pickler.homes)
-        is_complete = modules == _modules_with_state(pickler, code)
-        if is_complete and likely.issuperset(code.sources_of(met)):
+        before = _modules_with_state(pickler, code)
+        pickled = pickler.dumps_state(state.variables_of(*before))
+        if _modules_with_state(pickler, code) == before:
             return pickled
 
 
-def _modules_with_state(pickler: CodePickler, code: UserCode) -> dict[str, SourceFile]:
-    """Code that goes by value has its globals with it, so its own module need not be imported."""
-    names = code.with_imports(pickler.homes) - pickler.homes
-    return code.sources_of(names | code.with_imports(pickler.modules))
+def _modules_with_state(pickler: CodePickler, code: UserCode) -> tuple[Sources, Sources]:
+    """Those that a worker may import, and those that it is likely to.
+
+    Code that goes by value has its globals with it, so its own module need not be imported.
+    """
+    possible = code.with_imports(pickler.homes) - pickler.homes | code.with_imports(pickler.modules)
+    likely = code.following(pickler.modules | pickler.homes, SourceFile.modules_named)
+    return code.sources_of(possible), code.sources_of(likely)
 
 
 def _refusal(steps: Sequence[Step], code: UserCode, error: Exception) -> UsageError:

@@ -24,7 +24,7 @@ from overhand_core.names import Names, code_objects, hands_on_self, is_generated
 from overhand_core.settings import SETTINGS
 from overhand_core.steps.base import Step
 
-from .source_file import Import, Statement, imports_among
+from .source_file import Import, Statement
 from .sources import is_library, is_local_module, is_package
 from .statements import code_of, is_class_statement, with_effects
 from .user_code import UserCode
@@ -50,6 +50,7 @@ class Closure:
     def __init__(self, code: UserCode) -> None:
         self.code = code
         self.names = Names()  # that its functions spell
+        self.attributes: set[str] = set()  # that they read, or have a library read by a text
         self.globals: set[Place] = set()  # whose values its functions may read
         self.statements: dict[Statement, str] = {}  # each with its module
         self.members: dict[tuple[int, str], list[Any]] = {}  # by the job's number and their name
@@ -60,7 +61,6 @@ class Closure:
         self._met: set[object] = set()
         # What to do when an attribute of that name is first spelled.
         self._on_attribute = defaultdict[str, list[Callable[[], None]]](list)
-        self._attributes: set[str] = set()
         self._jobs: list[dict[str, list[Any]]] = []
         self._is_wide = False
 
@@ -155,7 +155,7 @@ class Closure:
             self._waiting.popleft()()
 
     def _when_spelled(self, attribute: str, action: Callable[[], None]) -> None:
-        if attribute in self._attributes:
+        if attribute in self.attributes:
             action()
         else:
             self._on_attribute[attribute].append(action)
@@ -164,9 +164,8 @@ class Closure:
         for definition in self.code.definitions_in(value):
             if isinstance(definition, ModuleType):
                 self._once(self._hold, self.code.name_of(definition.__name__))
-            elif id(definition) not in self._met:
-                self._met.add(id(definition))
-                self._waiting.append(functools.partial(self._take_definition, definition))
+            else:
+                self._once(self._take_definition, definition)
 
     def _take_definition(self, definition: Any) -> None:
         home, name = str(definition.__module__), definition.__qualname__.partition(".")[0]
@@ -210,8 +209,8 @@ class Closure:
         for imported in imports:
             self._once(self._hold, self.code.name_of(imported.removesuffix(".*")))
             self.is_open |= imported.endswith("*") and not is_package(imported)
-        for attribute in (names.attributes | in_texts) - self._attributes:
-            self._attributes.add(attribute)
+        for attribute in (names.attributes | in_texts) - self.attributes:
+            self.attributes.add(attribute)
             self._waiting += self._on_attribute.pop(attribute, ())
         self.is_open |= bool(names.globals & _COMPUTING_BUILTINS or names.attributes & _COMPUTING)
 
@@ -284,7 +283,7 @@ class Closure:
         for statement in source.statements:
             for part in with_effects(statement, self.code.globals_of(module)):
                 self._once(self._keep, part, module)
-        for imported in source.resolved(module, imports_among(source.statements)):
+        for imported in source.modules_on_import(module):
             if self.code.source(imported):
                 self._once(self._use, imported)
 

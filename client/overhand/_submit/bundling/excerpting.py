@@ -3,18 +3,19 @@
 import __future__
 
 import ast
-import dis
 import functools
 import linecache
 from collections import defaultdict
 from types import CodeType
 
 from overhand_core.code.excerpts import Excerpt, compiled
-from overhand_core.names import code_objects
+from overhand_core.names import instructions_in
 
 from .sources import is_rewritten, is_untouched
 
 Definition = ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef
+# The code of each function in a text, with where it starts, which tells apart lambdas on one line.
+Columns = dict[CodeType, int | None]
 
 
 def excerpt_of(code: CodeType) -> Excerpt | None:
@@ -57,14 +58,11 @@ class _ParsedText:
     def excerpt_of(self, code: CodeType) -> Excerpt | None:
         candidates = self._definitions[code.co_firstlineno, code.co_name]
         if not (is_rewritten(code) and is_untouched(code.co_filename)):
-            parent = self._parents.get(code) or self._parents_by_statement.get(code)
-            if not parent:
+            columns = self._columns if code in self._columns else self._columns_by_statement
+            if code not in columns:
                 return None
             if len(candidates) > 1:
-                column = _columns_in(parent)[code]
-                candidates = [
-                    (node, owner) for node, owner in candidates if node.col_offset == column
-                ]
+                candidates = [pair for pair in candidates if pair[0].col_offset == columns[code]]
         if len(candidates) != 1:
             return None
         node, owner = candidates[0]
@@ -73,24 +71,22 @@ class _ParsedText:
         return Excerpt(text, code.co_filename, line, *names, self._flags)
 
     @functools.cached_property
-    def _parents(self) -> dict[CodeType, CodeType]:
-        """For the code of each function, the code that makes it."""
-        return self._parents_in(self._tree.body)
+    def _columns(self) -> Columns:
+        return self._columns_in(self._tree.body)
 
     @functools.cached_property
-    def _parents_by_statement(self) -> dict[CodeType, CodeType]:
+    def _columns_by_statement(self) -> Columns:
         """IPython compiles one statement at a time, which gives slightly other code."""
-        each = (self._parents_in([statement]) for statement in self._tree.body)
-        return {code: parent for parents in each for code, parent in parents.items()}
+        each = (self._columns_in([statement]) for statement in self._tree.body)
+        return {code: column for columns in each for code, column in columns.items()}
 
-    def _parents_in(self, statements: list[ast.stmt]) -> dict[CodeType, CodeType]:
+    def _columns_in(self, statements: list[ast.stmt]) -> Columns:
         flags = self._flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         top = compile(ast.Module(statements, []), "", "exec", flags, dont_inherit=True)
         return {
-            constant: parent
-            for parent in (top, *code_objects(top))
-            for constant in parent.co_consts
-            if isinstance(constant, CodeType)
+            step.argval: step.positions.col_offset
+            for step in instructions_in(top)
+            if isinstance(step.argval, CodeType) and step.positions
         }
 
     def _text_of(self, node: Definition) -> tuple[str, int]:
@@ -109,13 +105,3 @@ _parsed_text = functools.lru_cache(32)(_ParsedText)
 
 def _first_line(node: Definition) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-
-
-@functools.lru_cache(32)
-def _columns_in(parent: CodeType) -> dict[CodeType, int | None]:
-    """Where each function starts, which tells apart the lambdas on one line."""
-    return {
-        step.argval: step.positions.col_offset
-        for step in dis.get_instructions(parent)
-        if isinstance(step.argval, CodeType) and step.positions
-    }

@@ -6,13 +6,12 @@ Every import counts, but for those under the script's guard, which only the clie
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from overhand_core.origins import STANDARD
-from overhand_core.traversal import reachable
 
 from .pickling import CodePickler
-from .source_file import SourceFile, imports_among
+from .source_file import SourceFile
 from .sources import locate, modules_behind
 from .user_code import UserCode
 
@@ -22,10 +21,12 @@ _IMPORTS_UNSEEN = re.compile(r"\b(import_module|__import__|entry_points|pickle|j
 class Imports:
     """The work is done on demand, because a local cluster has the client's packages already."""
 
-    def __init__(self, code: UserCode, pickler: CodePickler, for_steps: Iterable[str]) -> None:
+    def __init__(self, code: UserCode, pickler: CodePickler, for_steps: set[str]) -> None:
         """`for_steps` are the modules that the steps themselves import."""
-        self._code, self._pickler, self._for_steps = code, pickler, set(for_steps)
-        self._named = code.with_imports(pickler.modules | pickler.homes) | self._for_steps
+        self._code, self._pickler = code, pickler
+        self._starts = {*pickler.modules, *pickler.homes, *for_steps}
+        self._loaded_at_once = pickler.modules - pickler.imported_late | for_steps
+        self._named = code.with_imports(self._starts)
         self.sources = code.sources_of(self._named)
 
     @functools.cached_property
@@ -43,12 +44,12 @@ class Imports:
 
     @functools.cached_property
     def wanted(self) -> set[str]:
-        return self._following(self._pickler.modules | self._pickler.homes, self._anywhere_in)
+        return self._code.following(self._starts, self._anywhere_in)
 
     @functools.cached_property
     def required(self) -> set[str]:
         """Without these the job cannot even be loaded, so it is refused if one cannot be sent."""
-        return self._following(self._pickler.modules - self._pickler.imported_late, self._on_import)
+        return self._code.following(self._loaded_at_once, SourceFile.modules_on_import)
 
     @property
     def has_unseen(self) -> bool:
@@ -56,19 +57,7 @@ class Imports:
         texts = (source.text for name, source in self.sources.items() if name in self.wanted)
         return any(map(_IMPORTS_UNSEEN.search, (*texts, *self._pickler.listings.values())))
 
-    def _following(
-        self, starts: set[str], imports_of: Callable[[str, SourceFile], Iterable[str]]
-    ) -> set[str]:
-        def next_modules(name: str) -> Iterable[str]:
-            imported = imports_of(name, self.sources[name]) if name in self.sources else ()
-            return map(self._code.name_of, (name.rpartition(".")[0], *imported))
-
-        return reachable(map(self._code.name_of, starts | self._for_steps), next_modules)
-
-    def _on_import(self, name: str, source: SourceFile) -> Iterable[str]:
-        return source.resolved(name, imports_among(source.statements))
-
-    def _anywhere_in(self, name: str, source: SourceFile) -> Iterator[str]:
+    def _anywhere_in(self, source: SourceFile, name: str) -> Iterator[str]:
         yield from source.resolved(name, source.unguarded_imports)
         if not self._code.is_script(name):
             yield from modules_behind(self._code.globals_of(name))

@@ -4,7 +4,9 @@ import functools
 import io
 import linecache
 import marshal
+import operator
 import pickle
+import pkgutil
 import sys
 import threading
 from collections.abc import Callable
@@ -14,16 +16,9 @@ from typing import Any
 
 from overhand_core import by_value
 from overhand_core.code import random_streams
-from overhand_core.code.bundle import (
-    Variable,
-    cached,
-    function_in,
-    global_of,
-    new_lock,
-    path_of,
-    shared,
-)
+from overhand_core.code.bundle import Variable, cached, function_in, path_of, shared
 from overhand_core.code.excerpts import compiled
+from overhand_core.code.pickle_tools import CallOnUnpickling
 from overhand_core.code.snapshot import CACHED_FUNCTION
 from overhand_core.kernel.values import PICKLE_PROTOCOL
 from overhand_core.names import names_in
@@ -35,15 +30,11 @@ from .refusals import is_the_clients_own
 from .script import Script
 from .sources import is_local_module
 
-_LOCKS: dict[type, str] = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
-
-
-class _Reference:
-    def __init__(self, number: int) -> None:
-        self._number = number
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return shared, (self._number,)
+_CODE: Any = type, FunctionType, CACHED_FUNCTION
+_LOCKS: dict[type, str] = {
+    type(threading.Lock()): "threading:Lock",
+    type(threading.RLock()): "threading:RLock",
+}
 
 
 class CodePickler:
@@ -58,23 +49,23 @@ class CodePickler:
         self.shared: list[Any] = []
         self.listings: dict[str, str] = {}
         self.needs_same_python = False
-        self._references: dict[int, _Reference] = {}  # by the id of what is shared
+        self._numbers: dict[int, int] = {}  # in `shared`, by id
         self._cells: dict[int, tuple[CellType, CellType]] = {}  # each with its empty stand-in
-        self._files: set[str] = set()
+        self._as_cloudpickle = by_value.Pickler(io.BytesIO(), PICKLE_PROTOCOL).reducer_override
         self._attribute_ids: set[int] = set()
 
     def dumps(self, value: Any) -> bytes:
         _pickler(file := io.BytesIO(), self._reduce).dump(value)
         return file.getvalue()
 
-    def dump_variable(self, value: Any, file: io.IOBase) -> None:
+    def dump_variable(self, value: Any, file: Any) -> None:
         _pickler(file, self._reduce_variable).dump(value)
 
     def dumps_state(self, variables: list[Variable]) -> bytes:
         """Three pickles, as `Bundle.state` has, in which two names for one object stay that way."""
         pickler = _pickler(file := io.BytesIO(), self._reduce)
         pickler.dump(self.shared)
-        pickler.reduce = self._reduce_variable
+        pickler.reducer_override = self._reduce_variable
         pickler.dump(variables)
         main = vars(sys.modules["__main__"])
         by_name = ((definition.__name__, definition) for definition in self.by_value)
@@ -83,37 +74,35 @@ class CodePickler:
 
     def dumps_sharing_code(self, value: Any) -> bytes:
         """Code that goes by value is left to `shared`, so that copies do not each remake it."""
-
-        def reduce(obj: Any, cloudpickle_reduce: Any) -> Any:
-            if isinstance(obj, FunctionType) and "<" in obj.__qualname__:  # It has no global name.
-                return self.share(obj).__reduce__()
-            if isinstance(obj, random_streams.generator_types()):  # Each attempt seeds it anew.
-                return self.share(obj).__reduce__()
-            reduced = self._reduce(obj, cloudpickle_reduce)
-            is_code = isinstance(obj, type | FunctionType | CACHED_FUNCTION)
-            is_by_value = is_code and reduced is not NotImplemented
-            return self.share(obj).__reduce__() if is_by_value else reduced
-
-        _pickler(file := io.BytesIO(), reduce).dump(value)
+        _pickler(file := io.BytesIO(), self._reduce_sharing_code).dump(value)
         return file.getvalue()
 
-    def share(self, value: Any) -> _Reference:
-        if id(value) not in self._references:
-            self._references[id(value)] = _Reference(len(self.shared))
+    def share(self, value: Any) -> CallOnUnpickling:
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self.shared)
             self.shared.append(value)
-        return self._references[id(value)]
+        return CallOnUnpickling(shared, self._numbers[id(value)])
 
-    def _reduce_variable(self, obj: Any, cloudpickle_reduce: Any) -> Any:
+    def _reduce_sharing_code(self, obj: Any) -> Any:
+        has_no_name = isinstance(obj, FunctionType) and "<" in obj.__qualname__
+        # A generator is shared too, since each attempt seeds it anew.
+        if not has_no_name and not isinstance(obj, random_streams.generator_types()):
+            reduced = self._reduce(obj)
+            if reduced is NotImplemented or not isinstance(obj, _CODE):
+                return reduced
+        return self.share(obj).__reduce__()
+
+    def _reduce_variable(self, obj: Any) -> Any:
         """For what a module holds, which has to go on working with the rest of that module."""
         is_open_file = isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr)
         if is_open_file or _is_a_marker(obj) or type(obj).__module__ == "unittest.mock":
             raise pickle.PicklingError(f"a copy of a {type(obj).__name__} would not be the same")
         # An object of the user's gets new locks, so that its other attributes can be sent.
         if id(obj) in self._attribute_ids and type(obj) in _LOCKS:
-            return new_lock, (_LOCKS[type(obj)],)
+            return operator.call, (CallOnUnpickling(pkgutil.resolve_name, _LOCKS[type(obj)]),)
         if is_local_module(type(obj).__module__):
             self._attribute_ids.update(map(id, getattr(obj, "__dict__", {}).values()))
-        reduced = self._reduce(obj, cloudpickle_reduce)
+        reduced = self._reduce(obj)
         if not isinstance(obj, FunctionType) or reduced is NotImplemented:
             return reduced
         home = obj.__globals__.get("__name__", "")
@@ -125,7 +114,7 @@ class CodePickler:
         self.modules.add(home)
         return function_in, (home, code, closure), state, *rest
 
-    def _reduce(self, obj: Any, cloudpickle_reduce: Any) -> Any:
+    def _reduce(self, obj: Any) -> Any:
         if is_the_clients_own(obj):
             raise pickle.PicklingError(f"a {type(obj).__name__} is of use only to the client")
         if isinstance(obj, ModuleType):
@@ -136,25 +125,27 @@ class CodePickler:
             return path_of, (type(obj).__name__, str(obj))
         if isinstance(obj, functools.cached_property):
             return type(obj), (obj.func,), {"attrname": obj.attrname}
+        if isinstance(obj, _CODE):
+            return self._reduce_definition(obj)
+        if name := singleton_name(obj):
+            return pkgutil.resolve_name, (name,)
+        return self._as_cloudpickle(obj)
+
+    def _reduce_definition(self, obj: Any) -> Any:
         if isinstance(obj, type) and (reduced := structures.reduce_unnamed(obj)):
             return reduced
-        if isinstance(obj, CACHED_FUNCTION) and not self._is_importable(obj):
-            self.by_value.append(obj)
-            return cached, (obj.__wrapped__, obj.cache_parameters())
-        if not isinstance(obj, type | FunctionType):
-            if isinstance(obj, CACHED_FUNCTION):
-                self.modules.add(obj.__module__)
-            if place := singleton_name(obj):
-                return global_of, place
-            return cloudpickle_reduce(obj)
-        if obj.__module__ == "__main__" and self._script and self._script.defines(obj):
+        is_the_scripts = obj.__module__ == "__main__"
+        if is_the_scripts and self._script and self._script.defines(obj):
             self.modules.add("__main__")
             return NotImplemented
-        reduced = cloudpickle_reduce(obj)
+        if isinstance(obj, CACHED_FUNCTION) and (is_the_scripts or "<locals>" in obj.__qualname__):
+            self.by_value.append(obj)
+            return cached, (obj.__wrapped__, obj.cache_parameters())
+        reduced = self._as_cloudpickle(obj)
         goes_by_name = (
             reduced is NotImplemented or obj.__module__ == "builtins" or len(reduced) == 2
         )
-        if obj.__module__ != "__main__":
+        if not is_the_scripts:
             (self.modules if goes_by_name else self.homes).add(obj.__module__ or "builtins")
         if goes_by_name:
             return reduced
@@ -176,35 +167,22 @@ class CodePickler:
                 state[1]["__globals__"].pop(name, None)
         return make, (*arguments, closure), state, *rest
 
-    def _is_importable(self, function: Any) -> bool:
-        if function.__module__ == "__main__":
-            return self._script is not None and self._script.defines(function)
-        return "<locals>" not in function.__qualname__
-
     def _reduce_code(self, code: CodeType) -> Any:
         imports = {name for name in names_in(code).imports if not name.startswith(".")}
         self.imported_late |= imports - self.modules
         self.modules |= imports
-        if (filename := code.co_filename) not in self._files:
-            self._files.add(filename)
-            if is_local(filename) and (lines := linecache.getlines(filename)):
-                self.listings[filename] = "".join(lines)
+        is_new = code.co_filename not in self.listings and is_local(code.co_filename)
+        if is_new and (lines := linecache.getlines(code.co_filename)):
+            self.listings[code.co_filename] = "".join(lines)
         if excerpt := excerpt_of(code):
             return compiled, (excerpt,)
         self.needs_same_python = True
         return marshal.loads, (marshal.dumps(code),)  # cloudpickle would drop the file's name.
 
 
-class _ReducingPickler(by_value.Pickler):
-    reduce: Callable[[Any, Any], Any]
-
-    def reducer_override(self, obj: Any) -> Any:
-        return self.reduce(obj, super().reducer_override)
-
-
-def _pickler(file: Any, reduce: Callable[[Any, Any], Any]) -> _ReducingPickler:
-    pickler = _ReducingPickler(file, PICKLE_PROTOCOL)
-    pickler.reduce = reduce
+def _pickler(file: Any, reduce: Callable[[Any], Any]) -> Any:
+    pickler: Any = by_value.Pickler(file, PICKLE_PROTOCOL)
+    pickler.reducer_override = reduce
     return pickler
 
 

@@ -92,6 +92,14 @@ class SourceFile:
         """All of them, even those inside functions and under the guard."""
         return imports_among(ast.walk(self._tree))
 
+    def modules_named(self, name: str) -> Iterator[str]:
+        """By all its imports. Here and below, `name` is this module's own."""
+        return self.resolved(name, self.imports)
+
+    def modules_on_import(self, name: str) -> Iterator[str]:
+        """Those without which it cannot be imported."""
+        return self.resolved(name, imports_among(self.statements))
+
     @functools.cached_property
     def unguarded_imports(self) -> list[Import]:
         """Those that a worker may come to run."""

@@ -7,20 +7,21 @@ made the same thing.
 
 import contextlib
 import enum
+import functools
 import io
 import linecache
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 from overhand_core import limits
 from overhand_core.annotations import DEFERRING
 from overhand_core.code.bundle import REGISTRATION, Deferred, Unsent, Variable
+from overhand_core.code.pickle_tools import Meter
 from overhand_core.code.value_digests import digest_of_value, outermost_code
 from overhand_core.names import names_in
-from overhand_core.sizes import format_size
 from overhand_core.steps.base import Step
 
 from .closure import Closure, Place, is_users_function
@@ -35,24 +36,12 @@ _SMALL = 1 << 20
 _LARGEST_COPIED_ATTRIBUTE = 32 << 20
 
 
-class _Counting(io.RawIOBase):
-    def __init__(self, room: int) -> None:
-        self.size, self._room = 0, room
-
-    def write(self, data: Any) -> int:
-        size = memoryview(data).nbytes
-        self.size += size
-        if self.size > self._room:
-            raise pickle.PicklingError(f"it is over {format_size(self._room)}")
-        return size
-
-
 def is_class_data(name: str, value: Any) -> bool:
     """Whether an attribute of a job's class is small data, of which each attempt gets a copy."""
     if name.startswith(("__", "_abc_")) or callable(value) or hasattr(value, "__get__"):
         return False
     try:
-        CodePickler(None).dump_variable(value, _Counting(_LARGEST_COPIED_ATTRIBUTE))
+        CodePickler(None).dump_variable(value, Meter(_LARGEST_COPIED_ATTRIBUTE))
     except Exception:
         return False
     return True
@@ -72,13 +61,16 @@ class ProgramState:
         for step in steps:
             self._closure.add_step(step)
         self._direct = set(self._closure.globals)
-        self._sizes: dict[int, int] = {}  # of each value that is sent, by its id
-        self._size = 0
+        self._measured: set[int] = set()  # the ids of the values that are sent
+        self._room = _ROOM  # that is left
+        self._deferred = functools.cache(self._pickled_apart)
         self._variables: dict[str, list[Variable]] = {}  # by module
         self.unsent: list[Unsent] = []
 
-    def variables_of(self, modules: Mapping[str, SourceFile], likely: set[str]) -> list[Variable]:
-        """Unpickling may import anything, so for a module that is not `likely` it is put off."""
+    def variables_of(
+        self, modules: Mapping[str, SourceFile], likely: Container[str]
+    ) -> list[Variable]:
+        """Unpickling may import anything, so it is put off for a module not in `likely`."""
         self._modules = modules
         self._closure.widen(modules)
         functions = (code for source in modules.values() for code in source.functions)
@@ -90,12 +82,17 @@ class ProgramState:
             for key in sorted(keys, key=lambda key: ((module, key) not in self._direct, key)):
                 if (module, key) in self._closure.globals or self._may_be_read(module, key, named):
                     self._add_global(module, key, named)
-        variables = (variable for name in modules for variable in self._variables.get(name, ()))
-        return [found if found.module in likely else self._deferred(found) for found in variables]
+        variables = []
+        for module in sorted(modules.keys() & self._variables):
+            variables += self._variables[module] if module in likely else self._deferred(module)
+        return variables
 
-    def _deferred(self, variable: Variable) -> Variable:
-        CodePickler(self._code.script).dump_variable(variable.value, file := io.BytesIO())
-        return variable._replace(value=Deferred(file.getvalue()))
+    def _pickled_apart(self, module: str) -> list[Variable]:
+        deferred = []
+        for variable in self._variables[module]:
+            CodePickler(self._code.script).dump_variable(variable.value, file := io.BytesIO())
+            deferred.append(variable._replace(value=Deferred(file.getvalue())))
+        return deferred
 
     def _may_be_read(self, module: str, key: str, named: set[str]) -> bool:
         if self._is_late(module, key):
@@ -132,15 +129,15 @@ class ProgramState:
                     self._leave_behind(variable, f"pickling it fails ({error})", is_direct)
 
     def _measure(self, value: object, room: int, may_need_same_python: bool) -> None:
-        if id(value) in self._sizes or type(value) in (type(None), bool, int, float):
+        if id(value) in self._measured or type(value) in (type(None), bool, int, float):
             return
         pickler = CodePickler(self._code.script)
-        counting = _Counting(min(room, _ROOM - self._size))
-        pickler.dump_variable(value, counting)
+        meter = Meter(min(room, self._room))
+        pickler.dump_variable(value, meter)
         if pickler.needs_same_python and not may_need_same_python:
             raise pickle.PicklingError("it holds code that has no source")
-        self._sizes[id(value)] = counting.size
-        self._size += counting.size
+        self._measured.add(id(value))
+        self._room -= meter.size
 
     def _leave_behind(self, variable: Variable, reason: str, is_direct: bool) -> None:
         module, owner, name, value = variable

@@ -10,8 +10,8 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from overhand_core.code.opaque_state import reduced
+from overhand_core.code.pickle_tools import Meter
 from overhand_core.code.snapshot import CACHED_FUNCTION
-from overhand_core.code.value_digests import Nowhere
 from overhand_core.traversal import reachable
 
 from .refusals import is_the_clients_own
@@ -31,8 +31,6 @@ class UserCode:
     def __init__(self) -> None:
         self.edited: set[str] = set()  # whose files no longer have the code that was imported
         self.source: Callable[[str], SourceFile | None] = functools.cache(self._source)
-        self._spelled_by = functools.cache(self._spelled_imports)
-        self._imports_of = functools.cache(self._find_imports)
         self._definitions: dict[int, tuple[object, list[Any]]] = {}
 
     @functools.cached_property
@@ -71,21 +69,21 @@ class UserCode:
 
     def with_imports(self, names: Iterable[str]) -> set[str]:
         """These modules, and all that the user's own among them may import, anywhere in them."""
-        return reachable(map(self.name_of, names), self._imports_of)
+        return self.following(names, self._imported_by)
 
-    def with_spelled_imports(self, names: Iterable[str]) -> set[str]:
-        """Likewise, but without a package's modules that only the client happens to have loaded."""
-        return reachable(map(self.name_of, names), self._spelled_by)
+    def _imported_by(self, source: SourceFile, name: str) -> Iterable[str]:
+        return *source.modules_named(name), *modules_behind(self.globals_of(name))
 
-    def _spelled_imports(self, name: str) -> list[str]:
-        if not (source := self.source(name)):
-            return []
-        parent = name.rpartition(".")[0]
-        return list(map(self.name_of, (parent, *source.resolved(name, source.imports))))
+    def following(
+        self, names: Iterable[str], imports_of: Callable[[SourceFile, str], Iterable[str]]
+    ) -> set[str]:
+        """These modules, their packages, what `imports_of` gives for the user's own, and so on."""
 
-    def _find_imports(self, name: str) -> list[str]:
-        behind = modules_behind(self.globals_of(name)) if self.source(name) else ()
-        return [*self._spelled_by(name), *map(self.name_of, behind)]
+        def next_modules(name: str) -> Iterable[str]:
+            imported = imports_of(source, name) if (source := self.source(name)) else ()
+            return map(self.name_of, (name.rpartition(".")[0], *imported))
+
+        return reachable(map(self.name_of, names), next_modules)
 
     def sources_of(self, names: Iterable[str]) -> dict[str, SourceFile]:
         """Of those that are the user's own."""
@@ -94,7 +92,7 @@ class UserCode:
     def definitions_in(self, value: object) -> list[Any]:
         """The functions, classes and modules that a value holds, without what those hold."""
         if id(value) not in self._definitions:
-            finder = _DefinitionFinder(Nowhere(), 5, buffer_callback=lambda buffer: None)
+            finder = _DefinitionFinder(Meter(), 5, buffer_callback=lambda buffer: None)
             finder.found = []
             with contextlib.suppress(Exception):  # Whoever sends the value will say what is wrong.
                 finder.dump(value)

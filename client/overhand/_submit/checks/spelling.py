@@ -1,7 +1,6 @@
 """Refusing a near miss of a setting or hook, which would otherwise be quietly ignored."""
 
 import difflib
-import re
 from collections.abc import Collection
 
 from overhand._submit.bundling.closure import Closure
@@ -69,7 +68,6 @@ def _names_read(job: Job, members: Collection[str]) -> set[str]:
     """The attributes that the job's methods may read, themselves or through any helper."""
     closure = Closure(UserCode())
     closure.add_job(job, members)
-    texts = closure.names.texts  # such as "timeout" for getattr, or "{0.timeout}" for format
-    names = closure.names.attributes | texts | set(re.findall(r"[{.](\w+)", " ".join(texts)))
+    names = closure.attributes | closure.names.texts  # A text may be for getattr.
     # A method that serves under another name too, as in `combine = add`, is used.
     return names | {getattr(getattr(job, hook), "__name__", "") for hook in HOOKS}
