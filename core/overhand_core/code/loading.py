@@ -74,11 +74,8 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return is_shipped or name.partition(".")[0] in self._job_packages
 
     def _loaded_modules(self) -> list[ModuleType]:
-        return [
-            module
-            for name, module in sys.modules.copy().items()
-            if module and self._is_program(name)
-        ]
+        modules = sys.modules.copy()
+        return [module for name, module in modules.items() if module and self._is_program(name)]
 
     def _import_everything(self) -> None:
         name = self._bundle.main

@@ -34,7 +34,7 @@ from .opaque_state import state_digest
 CACHED_FUNCTION: Any = type(functools.cache(len))
 IsProgram = Callable[[str], bool]  # by a module's name
 
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+SCALARS = {type(None), bool, int, float, complex, str, bytes}
 _CONSTANT = (
     *(re.Pattern, PurePath, range, enum.Enum, decimal.Decimal, CodeType, ModuleType),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, int, float, str, bytes),
@@ -208,12 +208,12 @@ class Snapshot:
 
     def _follow(self, variables: Iterable[tuple[str, Any]]) -> None:
         for name, value in variables:
-            if type(value) not in _SCALARS and id(value) not in self._labels:
+            if type(value) not in SCALARS and id(value) not in self._labels:
                 self._waiting.append((name, [value]))
 
     def _visit(self, label: str, objects: list[Any]) -> None:
         for cls in dict.fromkeys(map(type, objects)):
-            if cls in _SCALARS or (issubclass(cls, _CONSTANT) and not self._has_attributes(cls)):
+            if cls in SCALARS or (issubclass(cls, _CONSTANT) and not self._has_attributes(cls)):
                 continue
             of_class = itertools.compress(
                 objects, map(operator.is_, map(type, objects), itertools.repeat(cls))

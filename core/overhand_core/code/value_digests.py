@@ -24,9 +24,9 @@ from overhand_core.origins import is_local, singleton_name
 from .opaque_state import position_of, reduced
 from .pickle_tools import Meter
 from .random_streams import generator_types
-from .snapshot import CACHED_FUNCTION
+from .snapshot import CACHED_FUNCTION, SCALARS
 
-_SCALARS = {type(None), bool, int, float, complex, str, bytes, bytearray}
+_SCALARS = SCALARS | {bytearray}
 _WITHOUT_REFERENCES = 2  # the last version of marshal in which equal values are written alike
 
 

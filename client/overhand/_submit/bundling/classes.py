@@ -8,6 +8,7 @@ from typing import Any
 from overhand_core.api.job import Job
 from overhand_core.api.partitioners import Partitioner
 from overhand_core.code.classes import finish_dataclass, finish_named_tuple
+from overhand_core.names import is_generated
 
 _PORTABLE_METACLASSES = ("builtins", "abc", "enum", "typing")  # by module
 _OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
@@ -58,4 +59,4 @@ def _is_generated(name: str, value: Any) -> bool:
     if is_pythons or not inspect.isfunction(function):
         return is_pythons and name not in ("__getstate__", "__setstate__")
     is_a_named_tuples = str(function.__module__).startswith("namedtuple_")
-    return is_a_named_tuples or function.__code__.co_qualname.startswith("__create_fn__.")
+    return is_a_named_tuples or is_generated(function.__code__)

@@ -37,6 +37,12 @@ class SourceFile:
         code = compile(self._tree, filename, "exec", dont_inherit=True)
         self.functions = tuple(code_objects(code))
         self._guards = list(filter(_is_guard, self._tree.body))
+        nodes = list(ast.walk(self._tree))
+        self.imports = imports_among(nodes)  # even those inside functions and under the guard
+        guarded = {name for guard in self._guards for name in _names_bound(guard)}
+        declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+        self.late_names = guarded | declared  # that importing it may not set as running it does
+        self.missing_names = guarded - declared - self.bindings.keys()  # that only running it sets
 
     @functools.cached_property
     def statements(self) -> list[Statement]:
@@ -67,30 +73,6 @@ class SourceFile:
 
     def is_guarded(self, line: int) -> bool:
         return any(guard.lineno <= line <= (guard.end_lineno or 0) for guard in self._guards)
-
-    @functools.cached_property
-    def late_names(self) -> set[str]:
-        """The globals that importing it may not set as running it does."""
-        return self._guarded_names | self._declared_globals
-
-    @functools.cached_property
-    def missing_names(self) -> set[str]:
-        """The globals that only running it sets."""
-        return self._guarded_names - self._declared_globals - self.bindings.keys()
-
-    @property
-    def _guarded_names(self) -> set[str]:
-        return {name for guard in self._guards for name in _names_bound(guard)}
-
-    @functools.cached_property
-    def _declared_globals(self) -> set[str]:
-        declarations = (node for node in ast.walk(self._tree) if isinstance(node, ast.Global))
-        return {name for node in declarations for name in node.names}
-
-    @functools.cached_property
-    def imports(self) -> list[Import]:
-        """All of them, even those inside functions and under the guard."""
-        return imports_among(ast.walk(self._tree))
 
     def modules_named(self, name: str) -> Iterator[str]:
         """By all its imports. Here and below, `name` is this module's own."""

@@ -56,11 +56,12 @@ class ProgramState:
     """
 
     def __init__(self, steps: Sequence[Step], definitions: Iterable[Place], code: UserCode) -> None:
-        self._steps, self._code, self._closure = steps, code, Closure(code)
+        self._code, self._closure = code, Closure(code)
         self._closure.add_definitions(definitions)
+        self._direct: dict[Place, Step] = {}  # each with the first step that spells it
         for step in steps:
             self._closure.add_step(step)
-        self._direct = set(self._closure.globals)
+            self._direct = dict.fromkeys(self._closure.globals, step) | self._direct
         self._measured: set[int] = set()  # the ids of the values that are sent
         self._room = _ROOM  # that is left
         self._deferred = functools.cache(self._pickled_apart)
@@ -142,18 +143,11 @@ class ProgramState:
     def _leave_behind(self, variable: Variable, reason: str, is_direct: bool) -> None:
         module, owner, name, value = variable
         is_missing = self._code.is_script(module) and name in self._modules[module].missing_names
-        if not is_missing:
+        if owner or not is_missing:
             digest = digest_of_value(value)
             self.unsent.append(Unsent(module, owner, name, digest, reason, is_direct))
         elif is_direct:
-            steps = (step for step in self._steps if self._is_read_by(step, (module, name)))
-            culprit = next(steps, self._steps[0])
-            raise cannot_travel(culprit, f"the variable {name}", value) from None
-
-    def _is_read_by(self, step: Step, place: Place) -> bool:
-        closure = Closure(self._code)
-        closure.add_step(step)
-        return place in closure.globals
+            raise cannot_travel(self._direct[module, name], f"the variable {name}", value) from None
 
 
 def _is_defined_here(name: str, value: Any, space: dict[str, Any]) -> bool:
