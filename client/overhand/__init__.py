@@ -7,7 +7,6 @@ from overhand_core import VERSION as __version__
 from overhand_core.api.helpers import count, file
 from overhand_core.api.job import Job
 from overhand_core.api.partitioners import BalancedPartitioner, HashPartitioner, RangePartitioner
-from overhand_core.code import random_streams as _random_streams  # noqa: F401 - before any seeding
 from overhand_core.errors import ClusterError, Error, JobCancelled, JobFailed, UsageError
 from overhand_core.formats.base import Format
 from overhand_core.formats.csv import Csv
