@@ -21,7 +21,8 @@ from overhand_core.formats.text import Text
 from overhand_core.plan.graph import Phase
 from overhand_core.settings import SETTINGS, Scope
 from overhand_core.steps.base import PartStyle
-from overhand_core.steps.items import Keep, Write
+from overhand_core.steps.items import Keep
+from overhand_core.steps.writing import Write
 
 
 class JobRunner(Protocol):
@@ -66,6 +67,7 @@ def prepare(*actions: Action) -> Submission:
     ends = compile_recipe(builder, [action.node for action in actions])
     outputs: list[Output] = []
     for number, (action, branches) in enumerate(zip(actions, ends, strict=True)):
+        builder.columns_from = builder.describers[action.node]
         step, output = _ending(builder, action, branches)
         builder.write(then(branches, step), number, bool(output.name))
         for other in outputs:

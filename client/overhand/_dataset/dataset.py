@@ -21,6 +21,7 @@ from overhand._submit.chains import Chain, chain
 from overhand._submit.checks.jobs import check_names, resolve, shuffle_of
 from overhand._submit.compiler import nodes
 from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.joins import Join
 from overhand._submit.compiler.recipe import Node, parents_first
 from overhand._submit.submission import PathLike
 from overhand_core import limits
@@ -30,16 +31,16 @@ from overhand_core.api.job import Job
 from overhand_core.api.loop_variables import record_loop_variables
 from overhand_core.api.partitioners import HashPartitioner, Partitioner, RangePartitioner
 from overhand_core.errors import Error, UsageError, short
-from overhand_core.formats import tables
 from overhand_core.formats.base import Format
 from overhand_core.kernel import fields
 from overhand_core.kernel.keys import Descending
+from overhand_core.observations import KnownColumns, columns_in
 from overhand_core.settings import checked, checked_format, merged, whole_number
 from overhand_core.steps import batches, grouping, items
 from overhand_core.steps.base import Step
 from overhand_core.terminal import printable_errors
 
-from . import actions
+from . import actions, frames
 from .actions import Action, Destination, JobRunner
 from .arguments import (
     Aggregates,
@@ -298,7 +299,7 @@ class Dataset(Generic[T]):
                 "on and other_on have different numbers of fields, so nothing could match."
             )
         parents = self._node, _dataset("join", other)._node
-        return self._with(nodes.Join(Call.to("join", keys[0]), parents, keys, how), other)
+        return self._with(Join(Call.to("join", keys[0]), parents, keys, how), other)
 
     def distinct(self, key: Callable[[T], Any] | Named | None = None) -> "Dataset[T]":
         """The first item of each key.
@@ -374,11 +375,17 @@ class Dataset(Generic[T]):
             self._runner, Action(call, self._node, self._settings, is_cache=is_cache)
         )
 
-    def _items(self, call: Call) -> Iterator[T]:
+    def _computed(self, call: Call) -> tuple[Iterator[T], KnownColumns]:
+        """The items, and what is known of their columns."""
         node = self._node
         if isinstance(node, nodes.Read) and node.holds_items and isinstance(node.input, Result):
-            return map(itemgetter(1), node.input)  # a cache
-        return map(itemgetter(1), self._run(call))
+            result = node.input  # a cache
+        else:
+            result = self._run(call)
+        return map(itemgetter(1), result), columns_in(result.outcome.columns)
+
+    def _items(self, call: Call) -> Iterator[T]:
+        return self._computed(call)[0]
 
     def __iter__(self) -> Iterator[T]:
         """Runs the pipeline, and then reads its items as they are asked for."""
@@ -437,7 +444,7 @@ class Dataset(Generic[T]):
         >>> overhand.from_items([{"n": 1}, {"n": 2}]).to_arrow().to_pydict()
         {'n': [1, 2]}
         """
-        return tables.as_written(self._items(Call.to("to_arrow")))
+        return frames.to_arrow(*self._computed(Call.to("to_arrow")))
 
     def to_pandas(self) -> Any:
         """A DataFrame, with the columns that `Parquet` would write.
@@ -445,7 +452,7 @@ class Dataset(Generic[T]):
         >>> list(overhand.from_items([("a", 1)]).to_pandas().columns)
         ['key', 'value']
         """
-        return tables.frame_of(self.to_arrow())
+        return frames.to_pandas(*self._computed(Call.to("to_pandas")))
 
     @overload
     def write(
@@ -505,7 +512,9 @@ class Dataset(Generic[T]):
         (4, 14)
         """
         call = Call.to("cache")
-        return self._with(nodes.Read(call, (), self._run(call, is_cache=True), holds_items=True))
+        result = self._run(call, is_cache=True)
+        columns = columns_in(result.outcome.columns)
+        return self._with(nodes.Read(call, (), result, holds_items=True, columns=columns))
 
     def explain(self) -> str:
         """The stages that would run, as text.

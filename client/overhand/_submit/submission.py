@@ -164,6 +164,7 @@ def _described(steps: Sequence[PreparedStep]) -> Iterator[StepSpec]:
             enters=None if manager is None else first,
             outline=outline_of(code),
             origin=_origin_of(code),
+            observed_steps=(*code.columns_from, *code.observed_steps),
         )
 
 

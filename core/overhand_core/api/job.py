@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from overhand_core.files.descriptions import FileRange
 from overhand_core.formats.base import Format
 from overhand_core.formats.text import Text
 from overhand_core.kernel import stable_hash
+from overhand_core.observations import KnownColumns, Observation
 
 from . import counters
 from .partitioners import Partitioner
@@ -72,6 +73,8 @@ class Context:
     job_id: str = ""
     range: FileRange | None = None  # that is being read
     has_read_counters: bool = False
+    columns: KnownColumns = dataclasses.field(default_factory=dict)  # of the files read so far
+    observed: Callable[[], Iterable[Observation]] = tuple  # by the steps that this one names
 
     def count(self, name: str, amount: int) -> None:
         self.count_calls += 1

@@ -8,6 +8,7 @@ from overhand_core.errors import Error, short
 from overhand_core.files.descriptions import InputFile
 from overhand_core.kernel import CallSink, Sink
 from overhand_core.kernel.keys import plain
+from overhand_core.observations import KnownColumns
 
 TO_THE_END = 1 << 62
 OpenFile = Callable[[], contextlib.AbstractContextManager[BinaryIO]]
@@ -23,6 +24,7 @@ class Source(NamedTuple):
     end: int = TO_THE_END
     memo: dict[str, Any] | None = None  # for a format to keep its place between calls
     is_lazy: bool = False  # whether a batch may read its columns until the next is asked for
+    columns: KnownColumns | None = None  # for a format to add the file's to, if it knows them
 
 
 class Batch(NamedTuple):
@@ -92,6 +94,10 @@ class Format:
 
     def in_folder(self, folder: str) -> "Format":
         """The format that writes a part into this folder of the output."""
+        return self
+
+    def for_columns(self, given_columns: Callable[[], KnownColumns]) -> "Format":
+        """The format that writes a part, given a way to ask what is known of the items' columns."""
         return self
 
     def as_input(self, schemas: Sequence[bytes]) -> "Format":

@@ -35,6 +35,7 @@ class StepSpec(FrozenStruct):
     enters: int | None = None  # if its function is a context manager, the first step that has it
     outline: str = ""  # a digest of what kind of step it is, which mending its code leaves alone
     origin: StepOrigin = StepOrigin.JOB
+    observed_steps: tuple[int, ...] = ()  # whose observations it reads
 
 
 def resource_id(step: int, name: str) -> str:

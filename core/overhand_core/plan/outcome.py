@@ -13,6 +13,7 @@ from overhand_core.errors import Error
 from overhand_core.files.commit import SKIPPED_FILE
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
+from overhand_core.observations import Observation
 from overhand_core.profile.model import ProfileSummary
 from overhand_core.profile.totals import ProfileTotals
 from overhand_core.sizes import counted
@@ -59,6 +60,7 @@ class Outcome(FrozenStruct):
     flow: tuple[FlowNode, ...] = ()  # if it is a pipeline
     reuse: tuple[str, ...] = ()  # lines on what was reused, and why the rest ran
     profile: tuple[ProfileSummary, ...] = ()
+    columns: tuple[Observation, ...] = ()  # of the items in its result, as far as they are known
 
     @property
     def written(self) -> tuple[Written, ...]:
@@ -106,6 +108,7 @@ def add_up(spec: JobSpec, finished: Finished, warnings: list[str]) -> Outcome:
         flow=flow_of(spec, lambda stage, step: finished[stage].records[step]),
         reuse=tuple(_reuse_lines(spec, finished)) if spec.reuse or spec.resume else (),
         profile=tuple(_profiles(spec, finished)),
+        columns=tuple(dict.fromkeys(seen for tally in by_step[-1] for seen in tally.observations)),
     )
 
 

@@ -7,8 +7,9 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from overhand_core.api import counters
-from overhand_core.errors import UnsoundCombiner, step_at_fault
+from overhand_core.errors import Error, JobFailed, UnsoundCombiner, step_at_fault
 from overhand_core.files import filesystem
+from overhand_core.observations import DOUBT, PROOF, Observation, refuse_doubts
 from overhand_core.traversal import reachable
 
 from . import outcome
@@ -30,7 +31,11 @@ class Progress:
         self._counting: set[int] = set()  # the stages that have had counters of the user's
         self._may_skip = any(step.settings.skip_bad_records for step in spec.steps)
         self._combining: defaultdict[int, list[int]] = defaultdict(list)  # by step, its map stages
+        self._peers: defaultdict[tuple[int, bool], list[int]] = defaultdict(list)  # by `_role`
         for number, stage in enumerate(spec.stages):
+            if stage.phase in (Phase.MAP, Phase.REDUCE):
+                for step in stage.steps:
+                    self._peers[self._role(step, number)].append(number)
             if stage.makes_buckets:
                 self._combining[stage.steps[-1]].append(number)
         # Those that have not been given up for removal yet.
@@ -54,8 +59,21 @@ class Progress:
             if checkpoint := stages[number].checkpoint:
                 steps = (*steps[:-1], replace(steps[-1], checkpoint=checkpoint))
             readers = [stages[reader] for reader in self.links.consumers[number]]
-            self.plans[number] = plan_stage(self.spec, number, self.finished, steps, readers)
+            plan = plan_stage(self.spec, number, self.finished, steps, readers)
+            config = replace(plan.config, observed=self._observed_before(number))
+            self.plans[number] = replace(plan, config=config)
         return self.plans.get(number)
+
+    def _observed_before(self, number: int) -> tuple[Observation, ...]:
+        """What the stage's ancestors have observed that its steps want."""
+        steps, parents = self.spec.stages[number].steps, self.links.parents
+        wanted = {named for step in steps for named in self.spec.steps[step].observed_steps}
+        if not wanted:
+            return ()
+        ancestors = sorted(reachable(parents[number], parents.__getitem__))
+        every = (seen for stage in ancestors for seen in self.finished[stage].observations)
+        kept = (seen for seen in every if seen.step in wanted and seen.kind not in (DOUBT, PROOF))
+        return tuple(dict.fromkeys(kept))
 
     def _ancestors_that_count(self, number: int) -> list[int]:
         """The stage's ancestors that have counters of the user's, which its steps may read.
@@ -84,6 +102,18 @@ class Progress:
         self.restore(number, stage)
         if self._may_skip:
             outcome.check_skipped(self.spec, self.finished)
+        for step in self.spec.stages[number].steps:
+            self._refuse_doubts(step, self._peers[self._role(step, number)])
+
+    def _role(self, step: int, number: int) -> tuple[int, bool]:
+        """A step's map is judged as soon as it has ended everywhere, ahead of its reduce."""
+        stage = self.spec.stages[number]
+        return step, stage.phase is Phase.REDUCE and stage.steps[0] == step
+
+    def _refuse_doubts(self, step: int, peers: list[int]) -> None:
+        if all(number in self.finished for number in peers):
+            every = (seen for number in peers for seen in self.finished[number].observations)
+            refuse_doubts([seen for seen in every if seen.step == step], self.spec.steps[step].name)
 
     def restore(self, number: int, stage: FinishedStage) -> None:
         """Take a stage as finished, without checking it."""
@@ -172,7 +202,7 @@ def run_in_order(progress: Progress, runner: StageRunner) -> None:
         plan = progress.plan(number)
         assert plan
         try:
-            progress.finish(number, runner.run(number, plan, progress))
+            _finish_or_fail(progress, number, runner.run(number, plan, progress))
             if stages[number].makes_buckets:
                 held.add(number)
         except UnsoundCombiner as error:
@@ -185,3 +215,10 @@ def run_in_order(progress: Progress, runner: StageRunner) -> None:
                 runner.release(producer)
         for path in progress.unneeded_files():
             filesystem.remove(path)
+
+
+def _finish_or_fail(progress: Progress, number: int, stage: FinishedStage) -> None:
+    try:
+        progress.finish(number, stage)
+    except Error as error:
+        raise JobFailed(f"{progress.spec.name} failed: {error}") from None

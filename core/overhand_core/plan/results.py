@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from overhand_core.api import counters
 from overhand_core.files.descriptions import OutputFile
+from overhand_core.observations import Observation
 from overhand_core.profile.model import Profile
 from overhand_core.structs import FrozenStruct
 
@@ -39,6 +40,7 @@ class StepTally(FrozenStruct):
     records: int = 0  # that it passed on
     drawn: int = 0  # a digest of the random numbers that it may have drawn, if any were
     changed: tuple[str, ...] = ()  # the variables that the task changed, on its first step's tally
+    observations: tuple[Observation, ...] = ()
 
 
 class MapOutput(FrozenStruct):
@@ -149,6 +151,12 @@ class FinishedStage(Struct, dict=True):
             for tally in result.steps:
                 totals[tally.step] += tally.records
         return totals
+
+    @cached_property
+    def observations(self) -> list[Observation]:
+        """Each once, in input order."""
+        tallies = (tally for result in self.results for tally in result.steps)
+        return list(dict.fromkeys(seen for tally in tallies for seen in tally.observations))
 
     def parts(self, output: int) -> list[PartFiles]:
         """The output's part files, from each task that wrote any."""

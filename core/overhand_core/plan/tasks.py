@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from overhand_core.files.descriptions import FileRange, OutputFile, SideFile
+from overhand_core.observations import Observation
 from overhand_core.settings import Settings
 from overhand_core.structs import FrozenStruct
 
@@ -179,6 +180,7 @@ class StageConfig(FrozenStruct):
     paths: tuple[str, ...] = ()
     seeds: dict[str, str] = {}
     stream: int = 0
+    observed: tuple[Observation, ...] = ()  # in earlier stages, by the steps that these steps name
 
     @property
     def timeout(self) -> float:

@@ -49,6 +49,7 @@ def shape_of(config: StageConfig, task: Task) -> Digests:
     outputs = [out.is_output if isinstance(out, PartsConfig) else out for out in config.outputs]
     steps = [(step.uses_combiner, step.checkpoint) for step in config.steps]
     shape = config.layout | {"the division of its output": digest_of(outputs, steps)}
+    shape["the columns and keys that earlier steps saw"] = digest_of(config.observed)
     for part in _ranges_of(task):
         file = part.file
         name = "its input" if file.format is None else file.name

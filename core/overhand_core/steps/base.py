@@ -1,7 +1,7 @@
 """What every step is, and all that the rest of the engine may ask of one."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
 from overhand_core.kernel import ItemSink, Sink
 from overhand_core.kernel.keys import Descending
+from overhand_core.observations import KnownColumns, Observation, columns_in
 
 Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
@@ -26,6 +27,8 @@ _SURROUNDINGS = (
     "context",
     "table",
     "seeds",
+    "columns_from",
+    "observed_steps",
 )
 
 
@@ -67,6 +70,8 @@ class Step:
     partitioner: Partitioner | None = None  # if it ends a stage with a shuffle
     input_formats: tuple[Format, ...] = ()  # if it starts a stage that reads the user's files
     output = PartStyle()  # if it ends a stage with part files
+    columns_from: tuple[int, ...] = ()  # the steps that describe the columns of what it takes
+    observed_steps: tuple[int, ...] = ()  # any others whose observations it reads
 
     # The user's code.
     job: Job | None = None
@@ -83,6 +88,8 @@ class Step:
     keeps_count = False  # whether it gives exactly one item for each that it takes
     shrinks_by = 1  # a guess at how many times smaller its output is
     is_implicit = False  # whether the compiler adds it, as opposed to a call of the user's
+    keeps_columns = False  # whether the items that it gives are some of those that it takes
+    describes_columns = False  # whether it observes the columns of the items that it gives
 
     # How a task runs the step.
     takes_pairs = False  # If so, a `map` hook gets them. If not, `sink` gets items.
@@ -124,6 +131,21 @@ class Step:
 
     def attach(self, context: Context) -> None:
         self.context = context
+
+    def observations(self) -> Iterable[Observation]:
+        """What it has seen so far in this task. See `observations.py`."""
+        return ()
+
+    def observed(self, steps: Sequence[int]) -> list[Observation]:
+        """What these steps saw in earlier stages, and have seen so far earlier in this task.
+
+        They have to be among its `columns_from` and `observed_steps`.
+        """
+        return [seen for seen in self.context.observed() if seen.step in steps]
+
+    def given_columns(self) -> KnownColumns:
+        """Of the items that it takes, as far as they are known. More may follow in this task."""
+        return columns_in(self.observed(self.columns_from))
 
     @property
     def is_concurrent(self) -> bool:

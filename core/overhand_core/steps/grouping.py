@@ -33,6 +33,7 @@ class Keyed(Step):
     """Gives each item a key. With no hooks, this is a sort: the shuffle puts the keys in order."""
 
     has_key = True
+    keeps_columns = True
 
     def __init__(self, key: Any, value: Any = None) -> None:
         self.key, self.value = key, value
@@ -63,6 +64,7 @@ class Distinct(Keyed):
 class Limit(Step):
     """Each task stops at `n` items. A single reducer then keeps the first `n` of them all."""
 
+    keeps_columns = True
     may_be_cut = False
     stops_early = True
     may_skip_items = False
@@ -87,6 +89,7 @@ class Reduce(Keyed):
     """Calls the user's function with each key and its values, sorted by any `order`."""
 
     may_differ_on_resume = ("function",)
+    keeps_columns = False
     may_reuse_objects = True
     makes_items = True
 
@@ -118,6 +121,7 @@ class Aggregating(Keyed):
     The reducer gets the latter as (slot, value, count), once for each value.
     """
 
+    keeps_columns = False
     shrinks_by = 10
 
     def __init__(

@@ -1,17 +1,10 @@
 """The steps that need no shuffle."""
 
-import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
-from datetime import date
+from collections.abc import Callable, Collection
 from typing import Any
-from urllib.parse import quote
 
 from overhand_core.api.job import Pairs
-from overhand_core.errors import Error, short
-from overhand_core.formats.columns import columns_of, own_columns
-from overhand_core.formats.fields import field_text
-from overhand_core.formats.parquet.layout import NO_VALUE
 from overhand_core.kernel import (
     Filtering,
     Flattening,
@@ -21,25 +14,37 @@ from overhand_core.kernel import (
     Marking,
     Pairing,
     Unpairing,
-    fields,
     rules,
 )
+from overhand_core.observations import KnownColumns, Observation, of_columns
 
 from .base import Hooks, Step
 from .copying import copied_lightly, copied_wholly
 
-_ANY_ENDING = "the end"  # as an outline, since a pipeline may be resumed with another action
+ANY_ENDING = "the end"  # as an outline, since a pipeline may be resumed with another action
 
 
 class ReadItems(Step):
-    """The first step of a stage that reads files. `keyed` are the formats whose keys matter."""
+    """The first step of a stage that reads files. `keyed` are the formats whose keys matter.
+
+    `columns` are those that the client knows: of a cache, or of a table that it was given.
+    """
 
     keeps_count = True
+    describes_columns = True
     reads_input = True
     may_skip_items = False
 
-    def __init__(self, keyed: Collection[int] = (), with_path: bool = False) -> None:
-        self._keyed, self._with_path = keyed, with_path
+    def __init__(
+        self,
+        keyed: Collection[int] = (),
+        with_path: bool = False,
+        columns: KnownColumns | None = None,
+    ) -> None:
+        self._keyed, self._with_path, self._columns = keyed, with_path, columns or {}
+
+    def observations(self) -> list[Observation]:
+        return [] if self._with_path else of_columns(self._columns | self.context.columns)
 
     def hooks(self) -> Hooks:
         return {"map": self._item} if self._keyed or self._with_path else {}
@@ -89,6 +94,7 @@ class Map(FunctionStep):
 
 
 class Filter(FunctionStep):
+    keeps_columns = True
     sink_type = Filtering
 
     def items_from(self, item: Any, result: Any) -> list[Any]:
@@ -126,10 +132,14 @@ class Keep(Step):
     """The last step before Records that hold items, for a later stage or for the client."""
 
     may_skip_items = False
+    keeps_columns = True
     sink_type: type[ItemSink] = Forwarding
 
+    def observations(self) -> list[Observation]:
+        return [] if self.is_implicit else of_columns(self.given_columns())  # for the client
+
     def outline(self) -> object:
-        return _ANY_ENDING
+        return ANY_ENDING
 
 
 class KeepMarked(Keep):
@@ -137,52 +147,3 @@ class KeepMarked(Keep):
 
     is_implicit = True
     sink_type = Marking
-
-
-class Write(ToPairs):
-    """The last step before the user's output. With `partition_by`, it names each item's folder."""
-
-    is_implicit = False
-
-    def __init__(self, partition_by: Sequence[str]) -> None:
-        self._names = partition_by
-
-    def hooks(self) -> Hooks:
-        return {"folder": self._folder} if self._names else {}
-
-    def outline(self) -> object:
-        return _ANY_ENDING
-
-    def _folder(self, key: Any, value: Any) -> str:
-        if key is None and type(value) is dict and len(self._names) == 1:  # the usual case
-            cell = value.get(self._names[0])
-            if type(cell) is str:
-                return _remembered_folder(self._names[0], cell)
-        folders = []
-        for name in self._names:
-            cell = _cell(key, value, name)
-            folder_of = _remembered_folder if type(cell) in (str, int, date) else _hive_folder
-            folders.append(folder_of(name, cell))
-        return "/".join(folders)
-
-
-def _cell(key: Any, value: Any, name: str) -> Any:
-    if key is None and type(value) is dict and name in value:
-        return value[name]
-    if key is None and (name != "value" or own_columns(value) is not None):
-        return fields.named(value, name)
-    columns = columns_of(key, value)
-    if name not in columns:
-        raise Error(
-            f"The pair {short((key, value))} has no column {name!r}. It has {list(columns)}."
-        )
-    return columns[name]
-
-
-def _hive_folder(name: str, cell: Any) -> str:
-    text = str(cell).lower() if isinstance(cell, bool) else field_text(cell)
-    return f"{quote(name, safe='')}={NO_VALUE if cell is None else quote(text, safe='')}"
-
-
-# The cache is only for types whose equal values are written alike.
-_remembered_folder = functools.lru_cache(4096, typed=True)(_hive_folder)

@@ -13,6 +13,7 @@ from overhand_core.errors import Error, StateWasCarried
 from overhand_core.files import filesystem
 from overhand_core.formats.records import Unshuffled
 from overhand_core.kernel import Forking, Sink
+from overhand_core.observations import columns_in
 from overhand_core.plan.graph import Checkpoint
 from overhand_core.plan.results import FailureKind, TaskResult
 from overhand_core.plan.tasks import (
@@ -183,7 +184,9 @@ class Attempt:
                 style = last.code.output if config.is_output else PartStyle()
                 if last.config.checkpoint is Checkpoint.WRITE:
                     style = PartStyle(Unshuffled())
-                writer = PartWriter(style, config.folder, self._id, number, self.activity)
+                writer = PartWriter(
+                    style, config.folder, self._id, number, self.activity, last.code.given_columns
+                )
                 name, folder_of = style.name_of(self._id.index), last.hooks["folder"]
                 if style.has_folders and folder_of:
                     opening = writer.by_folder(name, folder_of, chain.scratch(last))
@@ -195,7 +198,14 @@ class Attempt:
 
     def _conform(self, work: Conforming, config: PartsConfig) -> TaskResult:
         style = self._program.fresh_step(self._config.steps[0].step).output
-        writer = PartWriter(style, config.folder, self._id, 0, self.activity)
+        writer = PartWriter(
+            style,
+            config.folder,
+            self._id,
+            0,
+            self.activity,
+            lambda: columns_in(self._config.observed),
+        )
         writer.conform(work.files, config.schemas)
         if not work.files:
             with writer.one_file(style.name_of(0)):

@@ -1,9 +1,11 @@
 """Joining the steps of one attempt, from its input to a sink, and adding up what they did."""
 
 import contextlib
+import functools
 import itertools
 import secrets
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -11,10 +13,12 @@ from overhand_core.api.counters import check_amounts
 from overhand_core.api.job import noting_reads
 from overhand_core.code.program import Program
 from overhand_core.kernel import Marking, Sink
+from overhand_core.observations import Observation
 from overhand_core.plan.graph import Checkpoint, Phase, resource_id
 from overhand_core.plan.results import StepTally
 from overhand_core.plan.tasks import BucketsConfig, ReducePartition, Split, StepConfig
 from overhand_core.shuffle.scratch import Scratch
+from overhand_core.steps.base import Step
 
 from .activity import Activity
 from .assignment import Assignment
@@ -63,12 +67,19 @@ class StepChain:
         code = self._program.fresh_step(config.step)
         if config.enters is not None:
             code.function = self._program.lasting.in_place_of(code.function, config.enters)
+        context.observed = functools.partial(self._observed, code, list(self.steps))
         earlier = [step.code for step in self.steps]
         step = RunningStep(config, code, context, self._activity, earlier)
         shares = self._assignment.task.shares
         for name, amount in code.resources.items():
             step.shares[name] = shares.get(resource_id(config.step, name), amount)
         return step
+
+    def _observed(self, code: Step, earlier: list[RunningStep]) -> Iterator[Observation]:
+        yield from self._config.observed
+        for step in earlier:
+            if step.config.step in (*code.columns_from, *code.observed_steps):
+                yield from step.observations()
 
     def run(self, work: Split | ReducePartition, shedder: Shedder, out: Sink) -> None:
         first = self.steps[0]
@@ -194,7 +205,13 @@ class StepChain:
             )
         counters = {**(step.context.counts or {}), **tally}
         check_amounts(counters)
-        return replace(report, counters=counters, records=records, drawn=self._drawn_by(step))
+        return replace(
+            report,
+            counters=counters,
+            records=records,
+            drawn=self._drawn_by(step),
+            observations=step.observations(),
+        )
 
     def _drawn_by(self, step: RunningStep) -> int:
         """A digest of the task's random numbers, or 0 if this step drew none.

@@ -21,6 +21,7 @@ from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import TO_THE_END, Batch, Format, Source, Unreadable
 from overhand_core.formats.records import Records
 from overhand_core.kernel import Marking, Sink
+from overhand_core.observations import KnownColumns
 from overhand_core.steps.base import Step
 from overhand_core.structs import FrozenStruct
 
@@ -33,12 +34,18 @@ Take = Callable[[Batch | Unreadable], int]  # maps records, and returns how many
 class RangeReader:
     """One range of a file, open."""
 
-    def __init__(self, part: FileRange, input_format: Format, files: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        part: FileRange,
+        input_format: Format,
+        files: contextlib.ExitStack,
+        columns: KnownColumns | None = None,
+    ) -> None:
         self.range, self.format, file = part, input_format, part.file
         self.stored = files.enter_context(filesystem.open_read(file.path))
         stream = files.enter_context(compression.reading(self.stored, file.compression, file.name))
         end = part.end if file.splittable else TO_THE_END
-        self.source = Source(stream, file.name, part.start, end, {}, is_lazy=True)
+        self.source = Source(stream, file.name, part.start, end, {}, is_lazy=True, columns=columns)
 
     def batches(self, source: Source) -> Iterator[Batch | Unreadable]:
         """`source` is this reader's own, or a window on it."""
@@ -83,7 +90,7 @@ class FileMapper:
         self._check_unchanged(file)
         with contextlib.ExitStack() as files:
             try:
-                yield RangeReader(part, _format_of(file, step.code), files)
+                yield RangeReader(part, _format_of(file, step.code), files, step.context.columns)
             finally:
                 self._check_unchanged(file)  # If it has changed, that is the cause of any error.
 

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from overhand_core.api import helpers
 from overhand_core.api.aggregates import Merged
 from overhand_core.api.job import HOOKS, Context
@@ -12,6 +14,7 @@ from overhand_core.combine.bytecode import fold_in_kernel
 from overhand_core.combine.check import CombinerCheck
 from overhand_core.errors import Error, ask_for_origin, blame, short, step_at_fault, takes_origin
 from overhand_core.kernel import Merger, Sink
+from overhand_core.observations import Observation
 from overhand_core.plan.graph import Checkpoint
 from overhand_core.plan.results import StepTally
 from overhand_core.plan.tasks import StepConfig
@@ -63,6 +66,9 @@ class RunningStep:
             self.hooks["map"] = self.hooks["finish_map"] = context.counts = None
         code.attach(context)
         activity.watch((self, "counts"), context)
+
+    def observations(self) -> tuple[Observation, ...]:
+        return tuple(replace(seen, step=self.config.step) for seen in self.code.observations())
 
     def combiner_check(self) -> CombinerCheck | None:
         is_wanted = self.config.settings.check_combiner and not self._trusts_combiner

@@ -17,6 +17,7 @@ from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import field_text
 from overhand_core.kernel import Keying, Merger, Sink, Unpairing
+from overhand_core.observations import KnownColumns
 from overhand_core.plan.results import PartFiles
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.scratch import Scratch
@@ -38,6 +39,7 @@ class PartWriter:
     attempt: AttemptId
     output: int  # its number among the stage's
     activity: Activity
+    given_columns: Callable[[], KnownColumns]
     _files: list[OutputFile] = field(default_factory=list)
     _schemas: dict[bytes, None] = field(default_factory=dict)  # as a set that keeps its order
 
@@ -46,7 +48,9 @@ class PartWriter:
 
     @contextlib.contextmanager
     def one_file(self, name: str) -> Iterator[Sink]:
-        writer = self.style.format.in_folder(posixpath.dirname(name))
+        writer = self.style.format.in_folder(posixpath.dirname(name)).for_columns(
+            self.given_columns
+        )
         with self._new_file(name) as file, writer.sink(file) as sink:
             self.activity.watch(self.output, sink)
             yield sink

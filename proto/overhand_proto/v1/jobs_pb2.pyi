@@ -584,6 +584,7 @@ class Outcome(_message.Message):
     FLOW_FIELD_NUMBER: _builtins.int
     REUSE_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     is_collected: _builtins.bool
     """whether a client has fetched it from the store"""
     @_builtins.property
@@ -610,6 +611,10 @@ class Outcome(_message.Message):
 
     @_builtins.property
     def profile(self) -> _containers.RepeatedCompositeFieldContainer[_profile_pb2.ProfileSummary]: ...
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.Observation]:
+        """of the items in its result, as far as they are known"""
+
     def __init__(
         self,
         *,
@@ -623,10 +628,11 @@ class Outcome(_message.Message):
         flow: _abc.Iterable[Global___FlowNode] | None = ...,
         reuse: _abc.Iterable[_builtins.str] | None = ...,
         profile: _abc.Iterable[_profile_pb2.ProfileSummary] | None = ...,
+        columns: _abc.Iterable[_tasks_pb2.Observation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "flow", b"flow", "is_collected", b"is_collected", "other_outputs", b"other_outputs", "output", b"output", "profile", b"profile", "reuse", b"reuse", "schemas", b"schemas", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "files", b"files", "flow", b"flow", "is_collected", b"is_collected", "other_outputs", b"other_outputs", "output", b"output", "profile", b"profile", "reuse", b"reuse", "schemas", b"schemas", "steps", b"steps", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

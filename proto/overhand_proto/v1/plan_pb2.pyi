@@ -550,6 +550,7 @@ class StepSpec(_message.Message):
     ENTERS_FIELD_NUMBER: _builtins.int
     OUTLINE_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    OBSERVED_STEPS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     settings: _builtins.str
     """a JSON object, by the names that users know. Those left out have defaults."""
@@ -565,6 +566,10 @@ class StepSpec(_message.Message):
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """how much all its attempts together may hold at once"""
 
+    @_builtins.property
+    def observed_steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """whose observations it reads"""
+
     def __init__(
         self,
         *,
@@ -576,10 +581,11 @@ class StepSpec(_message.Message):
         enters: _builtins.int | None = ...,
         outline: _builtins.str = ...,
         origin: Global___StepOrigin.ValueType = ...,
+        observed_steps: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters", "has_combiner", b"has_combiner", "name", b"name", "origin", b"origin", "outline", b"outline", "resources", b"resources", "settings", b"settings", "side_files", b"side_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enters", b"_enters", "enters", b"enters", "has_combiner", b"has_combiner", "name", b"name", "observed_steps", b"observed_steps", "origin", b"origin", "outline", b"outline", "resources", b"resources", "settings", b"settings", "side_files", b"side_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enters: _TypeAlias = _typing.Literal["enters"]  # noqa: Y015
     _WhichOneofArgType__enters: _TypeAlias = _typing.Literal["_enters", b"_enters"]  # noqa: Y015

@@ -450,6 +450,7 @@ class StageConfig(_message.Message):
     PATHS_FIELD_NUMBER: _builtins.int
     SEEDS_FIELD_NUMBER: _builtins.int
     STREAM_FIELD_NUMBER: _builtins.int
+    OBSERVED_FIELD_NUMBER: _builtins.int
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
@@ -489,6 +490,10 @@ class StageConfig(_message.Message):
     def seeds(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """as in the Stage"""
 
+    @_builtins.property
+    def observed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Observation]:
+        """in earlier stages, by the steps that these steps name"""
+
     def __init__(
         self,
         *,
@@ -507,16 +512,47 @@ class StageConfig(_message.Message):
         paths: _abc.Iterable[_builtins.str] | None = ...,
         seeds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         stream: _builtins.int = ...,
+        observed: _abc.Iterable[Global___Observation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "seeds", b"seeds", "skipped_to", b"skipped_to", "steps", b"steps", "stream", b"stream", "uses_tables", b"uses_tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "observed", b"observed", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "seeds", b"seeds", "skipped_to", b"skipped_to", "steps", b"steps", "stream", b"stream", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keeping) -> _WhichOneofReturnType__keeping | None: ...
 
 Global___StageConfig: _TypeAlias = StageConfig  # noqa: Y015
+
+@_typing.final
+class Observation(_message.Message):
+    """Something that a step has seen of the data."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    name: _builtins.str
+    value: _builtins.bytes
+    step: _builtins.int
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        value: _builtins.bytes = ...,
+        step: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "step", b"step", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Observation: _TypeAlias = Observation  # noqa: Y015
 
 @_typing.final
 class StepConfig(_message.Message):
@@ -894,6 +930,7 @@ class StepTally(_message.Message):
     RECORDS_FIELD_NUMBER: _builtins.int
     DRAWN_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
+    OBSERVATIONS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     records: _builtins.int
     """that it passed on"""
@@ -919,6 +956,8 @@ class StepTally(_message.Message):
     def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """the variables that the task changed"""
 
+    @_builtins.property
+    def observations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Observation]: ...
     def __init__(
         self,
         *,
@@ -931,10 +970,11 @@ class StepTally(_message.Message):
         records: _builtins.int = ...,
         drawn: _builtins.int = ...,
         changed: _abc.Iterable[_builtins.str] | None = ...,
+        observations: _abc.Iterable[Global___Observation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "_skipped_file", b"_skipped_file", "partition", b"partition", "skipped_file", b"skipped_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "_skipped_file", b"_skipped_file", "changed", b"changed", "counters", b"counters", "drawn", b"drawn", "hot_keys", b"hot_keys", "partition", b"partition", "records", b"records", "skipped", b"skipped", "skipped_file", b"skipped_file", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "_skipped_file", b"_skipped_file", "changed", b"changed", "counters", b"counters", "drawn", b"drawn", "hot_keys", b"hot_keys", "observations", b"observations", "partition", b"partition", "records", b"records", "skipped", b"skipped", "skipped_file", b"skipped_file", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__partition: _TypeAlias = _typing.Literal["partition"]  # noqa: Y015
     _WhichOneofArgType__partition: _TypeAlias = _typing.Literal["_partition", b"_partition"]  # noqa: Y015

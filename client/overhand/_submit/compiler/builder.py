@@ -68,13 +68,21 @@ class GraphBuilder:
         self.input = Listing()
         self.published: list[PartsOf] = []
         self.seeds: Seeds | None = None  # of the call whose steps are being added
+        # The steps that describe the columns of each node's items, and of the next step's.
+        self.describers: dict[object, tuple[int, ...]] = {}
+        self.columns_from: tuple[int, ...] = ()
 
     def step(self, code: Step, call: Call, **changes: Any) -> int:
         """Add a step of a pipeline, and return its number."""
         seeds = None if code.is_implicit else self.seeds
         code = restore_loop_variables(code, call.title)
-        code = code.replace(**call._asdict(), seeds=seeds, **changes)
-        return self._add(self.defaults._replace(code=code))
+        code = code.replace(
+            **call._asdict(), seeds=seeds, columns_from=self.columns_from, **changes
+        )
+        number = self._add(self.defaults._replace(code=code))
+        if not code.keeps_columns:
+            self.columns_from = (number,) if code.describes_columns else ()
+        return number
 
     def _add(self, step: PreparedStep) -> int:
         self.steps.append(step)

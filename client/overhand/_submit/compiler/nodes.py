@@ -6,8 +6,6 @@ A new step needs no new kind if it works within a task (`Narrow`) or on groups (
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
 from overhand._submit.checks.jobs import resolve, shuffle_of
 from overhand._submit.inputs import ByName, list_input
 from overhand_core.api.job import Job
@@ -17,18 +15,17 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
 from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.kernel.keys import Descending
-from overhand_core.plan.graph import Phase, Placement, Side, Stage, Table, ToBuckets
-from overhand_core.plan.joins import LARGEST_TABLE
+from overhand_core.observations import KnownColumns
+from overhand_core.plan.graph import Placement, ToBuckets
 from overhand_core.plan.planner import ONE_TASK
 from overhand_core.settings import SETTINGS
-from overhand_core.steps import grouping, items, joins
+from overhand_core.steps import grouping, items
 from overhand_core.steps.base import Step
 
-from .builder import Branch, Branches, GraphBuilder, size_of, then
+from .builder import Branch, Branches, GraphBuilder, then
 from .recipe import Node
 
 _FEW_ITEMS = 10_000
-_MOST_BRANCHES = 6  # before a join, which doubles them
 
 
 @dataclass(eq=False)
@@ -37,13 +34,14 @@ class Read(Node):
     format: Format | None = None
     with_path: bool = False
     holds_items: bool = False  # whether it is Records with an item for each value, and no keys
+    columns: KnownColumns | None = None  # of those items
 
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
         input_format = self.format or builder.overrides.get("input_format") or ByName()
         listing = list_input(self.input, input_format)
         formats = tuple(listing.formats)
         keyed = {n for n, format in enumerate(formats) if isinstance(format, Records | WholeFiles)}
-        code = items.ReadItems(() if self.holds_items else keyed, self.with_path)
+        code = items.ReadItems(() if self.holds_items else keyed, self.with_path, self.columns)
         return then(builder.read(listing), builder.step(code, self.call, input_formats=formats))
 
     def is_cheap_to_repeat(self, builder: GraphBuilder) -> bool:
@@ -74,7 +72,7 @@ class Grouping(Node):
 
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
         (branches,) = given
-        if _is_placed(branches, self.key) and not (self.reducers or self.partitioner):
+        if is_placed(branches, self.key) and not (self.reducers or self.partitioner):
             (branch,) = then(branches, builder.step(self.step, self.call))
         else:
             partitioner = self.partitioner or builder.partitioner
@@ -85,57 +83,6 @@ class Grouping(Node):
             (branch,) = builder.shuffled(branches, step, target)
         size = branch.size // self.step.shrinks_by
         return [Branch(branch.stage, size, _fields_in(self.key_in_result))]
-
-
-@dataclass(eq=False)
-class Join(Node):
-    keys: tuple[Any, Any]
-    how: str
-
-    def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
-        """Both ways of joining, of which the table's measured size leaves one without tasks."""
-        how, call = self.how, self.call
-        (probes, entries), (key, table_key) = given, self.keys
-        is_swapped = how == "right" or (how == "inner" and self._left_is_the_better_table(*given))
-        if is_swapped:
-            probes, entries, key, table_key = entries, probes, table_key, key
-        rules = joins.JoinRules(
-            keeps_lone_probes=how in ("left", "right", "outer"),
-            keeps_lone_entries=how == "outer",
-            is_swapped=is_swapped,
-            wants_match={"semi": True, "anti": False}.get(how),
-        )
-        code = joins.TableSide(table_key, rules)
-        target = shuffle_of(code, None, builder.reducers)
-        stored = builder.buckets(entries, builder.step(code, call), target)
-        broadcast, too_large = Branches(), tuple[Table, ...]()
-        if how != "outer":  # Only the reducer that has a key can tell that nothing matches it.
-            if len(probes) > _MOST_BRANCHES:
-                probes = builder.kept(probes, call)
-            table = Table(builder.step(joins.Lookup(key, rules), call), stored)
-            broadcast = [
-                branch.where(tables=(*branch.stage.tables, table))
-                for branch in then(probes, table.step)
-            ]
-            probes = [branch.where(too_large=(*branch.stage.too_large, table)) for branch in probes]
-            too_large = (table,)
-        step = builder.step(joins.ProbeSide(key, rules), call)
-        # To divide the keys of a semi or an anti join's table would give its items twice.
-        table_side = Side.RIGHT if rules.wants_match is None else None
-        inputs = [replace(source, side=table_side) for source in stored]
-        inputs += [
-            replace(source, side=Side.LEFT) for source in builder.buckets(probes, step, target)
-        ]
-        meeting = Stage(Phase.REDUCE, (step,), tuple(inputs), (), too_large=too_large)
-        return [*broadcast, Branch(meeting, size_of(entries if broadcast else entries + probes))]
-
-    def _left_is_the_better_table(self, left: Branches, right: Branches) -> bool:
-        """The smaller, unless that would move items which could stay where they are."""
-        if max(size_of(left), size_of(right)) <= LARGEST_TABLE:
-            is_left_placed, is_right_placed = map(_is_placed, (left, right), self.keys)
-            if is_left_placed != is_right_placed:
-                return is_right_placed
-        return size_of(left) < size_of(right)
 
 
 @dataclass(eq=False)
@@ -194,7 +141,7 @@ def _fields_in(key: Any) -> frozenset[Any] | None:
     return frozenset([key]) if key is None or isinstance(key, str | int) else None
 
 
-def _is_placed(branches: Branches, key: Any) -> bool:
+def is_placed(branches: Branches, key: Any) -> bool:
     placed_by, wanted = branches[0].placed_by, _fields_in(key)
     return len(branches) == 1 and bool(
         placed_by and wanted and (None in wanted or wanted >= placed_by)

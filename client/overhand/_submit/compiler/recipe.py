@@ -39,11 +39,14 @@ def compile_recipe(builder: GraphBuilder, ends: Sequence[Node]) -> list[Branches
     made: dict[Node, Branches] = {}
     for node in nodes:
         given = [made[parent] for parent in node.parents]
+        describers = (step for parent in node.parents for step in builder.describers[parent])
+        builder.columns_from = tuple(dict.fromkeys(describers))
         if node.seeds:
             given = [builder.without_draws(branches, node.call) for branches in given]
         builder.seeds = node.seeds
         made[node] = node.compile(builder, given)
         builder.seeds = None
+        builder.describers[node] = builder.columns_from
         if uses[node] > 1 and not node.is_cheap_to_repeat(builder):
             made[node] = builder.kept(made[node], node.call)
     return [made[end] for end in ends]
