@@ -75,6 +75,13 @@ class ByName(Format):
         return self._formats.get(suffix, self._text)
 
 
+def output_format_of(name: str) -> tuple[Format, str]:
+    """The format that an output's name stands for, and its compression or ""."""
+    name = name.rstrip("/")
+    named = ByName().of(name)
+    return named if named.can_write() else JsonLines(), compression.of_name(name)
+
+
 @dataclass
 class Listing:
     """Input files under the client's own paths."""
