@@ -488,6 +488,9 @@ class Dataset(Generic[T]):
     ) -> "Result | LazyWrite":
         """Write a folder of parts. A tuple of two is a key and a value; anything else has no key.
 
+        With no format, the output's name decides, as an input's does. `WholeFiles()` makes a file
+        of each (path, contents) pair.
+
         `partition_by` names the fields for `name=value` folders, and `overwrite="partitions"`
         replaces only those that are written. With `lazy`, nothing runs before `write_all`.
 

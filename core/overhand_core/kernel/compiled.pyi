@@ -78,6 +78,10 @@ class CellSplitter:
         self, block: bytes, offset: int, names: Sequence[str] | None
     ) -> tuple[Columns, Columns] | None:
         """As `split_lines`, for CSV. None unless each line is one good row that is not blank."""
+    def look_out_for(self, header: Iterable[bytes]) -> None:
+        """Have `split` give None for a block in which a row may be made of these cells."""
+    def column(self, number: int, kind: type | None) -> Column | None:
+        """A column of the last block. An int or a float one is None if any cell is unusual."""
 
 class Sink:
     """Takes pairs, each as it is at that moment. `records` counts them."""
@@ -100,6 +104,11 @@ class Sink:
 
 class CallSink(Sink):
     def __init__(self, put: Callable[[Any, Any], object]) -> None: ...
+
+class Routing(Sink):
+    """Gives the values of each run of equal keys, as items, to the sink for that key."""
+
+    def __init__(self, sink_for: Callable[[Any], Sink]) -> None: ...
 
 class BatchSink(CallSink):
     """Columns go to `take_columns`, which returns how many of their items it took."""
