@@ -37,10 +37,11 @@ FROM base
 USER root
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --create-home overhand \
-    && install -d -o overhand -g overhand /state /cluster /scratch
+    && install -d -o overhand -g overhand /state /cluster /scratch /work
 ENV PATH=/opt/overhand/bin:$PATH OVERHAND_IMAGE=1
 USER overhand
-WORKDIR /home/overhand
+# Where a worker's folder is empty, each task's process gets its own, and no file is left unnoticed.
+WORKDIR /work
 # With `--health-file /tmp/healthy`, a daemon touches that file while it is well. Without it, to be
 # running is all that can be asked. Starting Python to ask would cost a busy core.
 HEALTHCHECK --interval=5s --start-period=30s \

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from msgspec.structs import replace
+
 from overhand._dataset import sources
 from overhand._dataset.dataset import Dataset
 from overhand._display import Display, for_library, say_on_terminal
@@ -159,6 +161,7 @@ class Client:
         submission = self._stored_results.holding(submission.identified())
         submission = dataclasses.replace(submission, process=locator.process_settings())
         code, imports = submission.bundle()
+        code = replace(code, shared_folders=locator.path_map(info).writable_folders)
         if code.python not in ("", info.python):
             problem = bundle.other_python(code.python, info.python)
             remedy = locator.how_to_get_python(code.python)

@@ -102,6 +102,7 @@ class Bundle(FrozenStruct):
     log_levels: LogLevels = msgspec.field(default_factory=LogLevels.here)
     decimal_context: DecimalContext = msgspec.field(default_factory=DecimalContext.here)
     process: ProcessSettings = ProcessSettings()
+    shared_folders: tuple[str, ...] = ("/",)  # The client sees what tasks write there.
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -23,6 +23,7 @@ from overhand_core.steps.base import Step
 from . import bundle as bundles
 from . import entropy, package_data, subprocesses
 from .bundle import PYTHON, Bundle, Deferred, Module, Unsent, Variable
+from .left_files import LeftFiles
 from .program import Program
 from .snapshot import Snapshot, has_code
 from .value_digests import digest_of_value, outermost_code
@@ -31,11 +32,14 @@ from .value_digests import digest_of_value, outermost_code
 def load(bundle_path: str, folder: str) -> Program:
     """`folder` is for temporary files, and has to last as long as this process."""
     subprocesses.keep_sockets_in(folder)
-    return _Loader(bundle_path, folder, sites.active()).program()
+    return _Loader(bundle_path, folder, sites.active(), is_a_task=True).program()
 
 
 class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, bundle_path: str, folder: str, sent: Sequence[str]) -> None:
+    def __init__(
+        self, bundle_path: str, folder: str, sent: Sequence[str], is_a_task: bool = False
+    ) -> None:
+        """If this is not a task's process, it is one that a task has started."""
         self._bundle = bundle = Bundle.from_bytes(Path(bundle_path).read_bytes())
         if bundle.python not in ("", PYTHON):
             raise SetupError(bundles.other_python(bundle.python, PYTHON))
@@ -46,11 +50,16 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._importing_late = threading.Lock()
         self._job_packages: set[str] = set()
         bundle.process.apply()
+        is_distant = is_a_task and "/" not in bundle.shared_folders
+        self._left_files = LeftFiles(bundle.shared_folders, folder) if is_distant else None
         tempfile.tempdir = folder
         sys.argv = list(map(os.fsdecode, bundle.arguments))
         for filename, source in bundle.listings.items():
             _remember_source(filename, source)
         self._unpacked = self._unpack_data(sent)
+        if self._left_files:
+            for stand_in in self._unpacked.values():
+                self._left_files.watch(Path(stand_in))
         subprocesses.start_children_with(_Loader, bundle_path, folder, sent)
         entropy.watch(self._is_program)  # before any `from os import urandom`
         sys.meta_path.insert(0, self)
@@ -63,6 +72,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         snapshot = Snapshot(self._is_program)
         snapshot.add(bundles.SHARED, self._loaded_modules())
         self._program = Program(self._copy_step, snapshot)
+        self._program.left_files = self._left_files
         return self._program
 
     def _copy_step(self, number: int) -> Step:

@@ -10,6 +10,7 @@ from overhand_core.steps.base import Seeds, Step
 
 from . import entropy
 from .lasting import Lasting, manager_in
+from .left_files import LeftFiles
 from .random_streams import TaskStreams, rewind
 from .snapshot import Change, Snapshot
 
@@ -18,6 +19,7 @@ class Program:
     """A job's steps and the state around them, for attempts that run one after another."""
 
     streams: TaskStreams  # of the latest attempt
+    left_files: LeftFiles | None = None  # on a worker whose disk the client does not see
     tasks_share_globals = False  # They do inline, where nothing is undone between them.
 
     def __init__(self, copy_step: Callable[[int], Step], snapshot: Snapshot) -> None:

@@ -17,6 +17,11 @@ class PathMap:
         }
         self._is_writable = is_writable  # whether what the cluster writes would be the user's own
 
+    @property
+    def writable_folders(self) -> tuple[str, ...]:
+        """As the cluster names them."""
+        return tuple(self._prefixes.values()) if self._is_writable else ()
+
     def for_reading(self, path: str) -> str | None:
         if filesystem.is_remote(path):
             return path

@@ -79,6 +79,11 @@ class Attempt:
 
     def run(self) -> TaskResult:
         self.load()
+        left_files = self._program.left_files
+        with left_files.refused() if left_files else contextlib.nullcontext():
+            return self._do_work()
+
+    def _do_work(self) -> TaskResult:
         match self._assignment.task.work, self._config.outputs[0]:
             case Split() as split, SampleConfig() as config:
                 sample = take_sample(split, config, self._new_chain, self._program)

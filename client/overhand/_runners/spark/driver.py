@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from overhand._results.result import Result
 from overhand._submit.checks.jobs import RESUME_VARIABLE
 from overhand._submit.submission import PathLike, Submission
@@ -45,6 +47,8 @@ def run_prepared(spark: Any, submission: Submission, workspace: PathLike | None 
         {name: read(path) for name, path in step.side_files.items()} for step in submission.steps
     ]
     code, _ = submission.bundle()
+    if not context.master.startswith("local"):
+        code = replace(code, shared_folders=())
     payload = executor.Payload(VERSION, code.to_bytes(), side_files, submission.requirements)
     with contextlib.closing(_SparkRunner(context, payload)) as runner:
         return run_directly(submission, runner, os.fspath(workspace or ""), is_spread=True)

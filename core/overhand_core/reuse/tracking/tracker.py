@@ -12,11 +12,11 @@ from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from overhand_core.callers import CallerKind, caller_of
 from overhand_core.origins import is_local
 from overhand_core.packages.sites import Sites
 from overhand_core.reuse.dependencies import EVERY_VARIABLE, Access, Dependencies, current_folder
 
-from .callers import CallerKind, caller_of
 from .files import MOST_FILES, FileTracker
 from .hooks import install_hooks
 from .manifests import files_named_in
