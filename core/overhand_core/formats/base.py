@@ -55,6 +55,7 @@ class Format:
     splittable = False
     compresses_itself = False
     schema = b""  # of the file just written, where the files of an output should agree
+    earlier_schemas: Sequence[bytes] = ()  # of parts of that file, which `conform` has to mend
     is_table = False  # whether an input's files are one table, as in a data lake
     uses_tables = False  # whether it imports pyarrow
     granule = 0  # how far apart the places are at which a file can be entered
