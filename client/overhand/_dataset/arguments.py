@@ -7,6 +7,7 @@ from typing import Any
 from overhand import agg
 from overhand_core.annotations import signature_of
 from overhand_core.api.aggregates import Aggregate
+from overhand_core.api.arguments import checked_field
 from overhand_core.api.loop_variables import record_loop_variables
 from overhand_core.errors import UsageError, short
 from overhand_core.kernel import fields
@@ -54,6 +55,29 @@ def checked_function(step: str, f: Any, arguments: Sequence[str] = ("item",)) ->
                 f"{fields.label(f)} takes ({', '.join(signature.parameters)}).{advice}"
             ) from None
     return record_loop_variables(f)
+
+
+def checked_join_keys(on: Any, other_on: Any, how: str, hows: Sequence[str]) -> tuple[Any, Any]:
+    """The fields of the left side and of the right. A list of one is that field alone."""
+    if how not in hows:
+        raise UsageError(f"how must be one of {', '.join(hows)}, not {short(how)}.")
+    keys = checked_field("on", on), checked_field("other_on", on if other_on is None else other_on)
+    if len({len(key) for key in keys if isinstance(key, list)}) > 1:
+        raise UsageError(
+            "on and other_on have different numbers of fields, so nothing could match."
+        )
+    left, right = (key[0] if isinstance(key, list) and len(key) == 1 else key for key in keys)
+    return left, right
+
+
+def checked_names(names: Sequence[Any]) -> Sequence[str]:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f'select needs names, as in select("a", "b") or select(*names), not {short(names)}.'
+        )
+    if len(set(names)) < len(names):
+        raise UsageError(f"select names a column twice: {short(names)}.")
+    return names
 
 
 def checked_partition_by(

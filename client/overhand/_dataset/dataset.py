@@ -21,7 +21,7 @@ from overhand._submit.chains import Chain, chain
 from overhand._submit.checks.jobs import check_names, resolve, shuffle_of
 from overhand._submit.compiler import nodes
 from overhand._submit.compiler.call import Call
-from overhand._submit.compiler.joins import Join
+from overhand._submit.compiler.joins import Join, Merge
 from overhand._submit.compiler.recipe import Node, parents_first
 from overhand._submit.submission import PathLike
 from overhand_core import limits
@@ -36,7 +36,7 @@ from overhand_core.kernel import fields
 from overhand_core.kernel.keys import Descending
 from overhand_core.observations import KnownColumns, columns_in
 from overhand_core.settings import checked, checked_format, merged, whole_number
-from overhand_core.steps import batches, grouping, items
+from overhand_core.steps import batches, grouping, items, merging
 from overhand_core.steps.base import Step
 from overhand_core.terminal import printable_errors
 
@@ -46,6 +46,8 @@ from .arguments import (
     Aggregates,
     checked_aggregates,
     checked_function,
+    checked_join_keys,
+    checked_names,
     checked_partition_by,
     label_of,
 )
@@ -58,7 +60,7 @@ U = TypeVar("U")
 Named = str | int | Sequence[Any]  # a field that is not a function
 Order = Named | Descending | None
 
-_JOINS = ("inner", "left", "right", "outer", "semi", "anti")
+_MERGES = ("inner", "left", "right", "outer")
 _MOST = 10**18
 
 
@@ -279,8 +281,9 @@ class Dataset(Generic[T]):
     def join(
         self, other: "Dataset[Any]", on: Any, *, other_on: Any = None, how: str = "inner"
     ) -> "Dataset[Any]":
-        """`(left, right)` for each two items whose keys are equal. A key of None matches nothing.
+        """`(left, right)` for each two items whose keys are equal.
 
+        A key matches nothing if it is missing or has a missing part: None, NaN, NA or NaT.
         "left", "right" and "outer" also give unmatched items, beside None. "semi" and "anti" give
         the left items that have a match, and those that have none.
 
@@ -288,18 +291,39 @@ class Dataset(Generic[T]):
         >>> list(names.join(overhand.from_items([(2, "Oslo")]), 0))
         [((2, 'bo'), (2, 'Oslo'))]
         """
-        if how not in _JOINS:
-            raise UsageError(f"how must be one of {', '.join(_JOINS)}, not {short(how)}.")
-        keys = (
-            checked_field("on", on),
-            checked_field("other_on", on if other_on is None else other_on),
-        )
-        if len({len(key) for key in keys if isinstance(key, list)}) > 1:
-            raise UsageError(
-                "on and other_on have different numbers of fields, so nothing could match."
-            )
+        keys = checked_join_keys(on, other_on, how, (*_MERGES, "semi", "anti"))
         parents = self._node, _dataset("join", other)._node
         return self._with(Join(Call.to("join", keys[0]), parents, keys, how), other)
+
+    def merge(
+        self,
+        other: "Dataset[U]",
+        on: Callable[[T], Any] | Named,
+        other_on: Callable[[U], Any] | Named | None = None,
+        how: Literal["inner", "left", "right", "outer"] = "inner",
+        suffix: str = "_right",
+    ) -> "Dataset[dict[str, Any]]":
+        """A join of rows that gives one dict for each match, with the key's columns once.
+
+        A right column whose name is taken gets the suffix. A missing side gives None.
+
+        >>> names = overhand.from_items([{"id": 1, "name": "ann"}])
+        >>> list(names.merge(overhand.from_items([{"id": 1, "name": "Oslo"}]), "id"))
+        [{'id': 1, 'name': 'ann', 'name_right': 'Oslo'}]
+        """
+        keys = checked_join_keys(on, other_on, how, _MERGES)
+        if not (suffix and isinstance(suffix, str)):
+            raise UsageError(f'suffix must be a text such as "_right", not {short(suffix)}.')
+        parents = self._node, _dataset("merge", other)._node
+        return self._with(Merge(Call.to("merge", keys[0]), parents, keys, how, suffix), other)
+
+    def select(self, *names: str) -> "Dataset[dict[str, Any]]":
+        """Rows with only these columns, in this order.
+
+        >>> list(overhand.from_items([{"a": 1, "b": 2, "c": 3}]).select("c", "a"))
+        [{'c': 3, 'a': 1}]
+        """
+        return self._then(Call.to("select", *names), merging.Select(checked_names(names)))
 
     def distinct(self, key: Callable[[T], Any] | Named | None = None) -> "Dataset[T]":
         """The first item of each key.

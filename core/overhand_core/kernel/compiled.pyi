@@ -7,6 +7,8 @@ from typing import Any, Protocol, overload
 from .sequences import SpooledValues, Values
 from .values import Dump
 
+_Explain = Callable[[BaseException, Any], object]
+
 def encode_key(key: Any) -> bytes:
     """Bytes that sort and compare as the key does."""
 
@@ -181,7 +183,7 @@ class ItemSink(Sink):
     def __init__(
         self,
         out: Sink,
-        explain: Callable[[BaseException, Any], object],
+        explain: _Explain,
         function: Callable[[Any], Any] | None = None,
     ) -> None: ...
 
@@ -195,7 +197,7 @@ class Keying(ItemSink):
     def __init__(
         self,
         out: Sink,
-        explain: Callable[[BaseException, Any], object],
+        explain: _Explain,
         key: Any,
         value: Any,
         skips_none: bool = False,
@@ -223,17 +225,54 @@ class JoinRules(Protocol):
     @property
     def wants_match(self) -> bool | None: ...
 
+class JoinKey:
+    """A field that notes the `kinds` of key that it gives, but for those with a missing part.
+
+    A kind is the tags of the key's encoding, with one tag for all numbers and one for empty texts.
+    """
+
+    kinds: dict[bytes, None]
+    def __init__(self, field: Any) -> None: ...
+
+class JoinKeying(ItemSink):
+    """As `Keying`, but a key with a missing part becomes `no_key`. If that is None, no pair."""
+
+    def __init__(
+        self, out: Sink, explain: _Explain, key: JoinKey, value: Any, no_key: Any
+    ) -> None: ...
+
 class Probing(ItemSink):
     """Joins each item with the encoded items that `table` has under its encoded key."""
 
     def __init__(
         self,
         out: Sink,
-        explain: Callable[[BaseException, Any], object],
-        key: Any,
+        explain: _Explain,
+        key: JoinKey,
         rules: JoinRules,
         table: dict[bytes, list[bytes]],
     ) -> None: ...
+
+class Selecting(ItemSink):
+    def __init__(self, out: Sink, explain: _Explain, names: Sequence[str]) -> None: ...
+
+class Naming(ItemSink):
+    """Passes rows on, and adds their names to `names`. `row_of` makes a dict of any other row."""
+
+    def __init__(
+        self, out: Sink, explain: _Explain, row_of: Callable[[Any], Any], names: dict[Any, None]
+    ) -> None: ...
+
+class Merging(ItemSink):
+    """Makes a row of each pair of a join, by a `steps.merging.MergePlan` made at the first.
+
+    Unless `out` needs objects, pairs are held until `map` or `reduce` ends, and go on as Columns.
+    """
+
+    def __init__(self, out: Sink, explain: _Explain, make_plan: Callable[[], Any]) -> None: ...
+
+def gathered(columns: Columns, numbers: list[int], rows: list[int] | None = None) -> list[Column]:
+    """The columns of these numbers: whole, or with the cells of these rows, in ascending order."""
 
 class Pairing(ItemSink):
     """Takes a plain tuple of two as a pair, and any other item as a value with no key."""

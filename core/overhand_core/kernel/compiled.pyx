@@ -24,7 +24,7 @@ from datetime import date, datetime
 from decimal import Decimal
 
 from overhand_core import limits
-from overhand_core.errors import DamagedData
+from overhand_core.errors import DamagedData, takes_origin
 from overhand_core.kernel import arrays, fields, keys as plain_keys, rare_keys, rules
 from overhand_core.kernel.sequences import SpooledValues, Values
 from overhand_core.kernel.values import dump as _dump
@@ -60,6 +60,7 @@ include "native/entries.pxi"
 include "native/sorting.pxi"
 include "native/buffer.pxi"
 include "native/items.pxi"
+include "native/merging.pxi"
 include "native/joining.pxi"
 include "native/tournament.pxi"
 include "native/merger.pxi"

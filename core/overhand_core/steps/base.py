@@ -12,10 +12,13 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
 from overhand_core.kernel import ItemSink, Sink
 from overhand_core.kernel.keys import Descending
-from overhand_core.observations import KnownColumns, Observation, columns_in
+from overhand_core.observations import DOUBT, PROOF, KnownColumns, Observation, columns_in
 
 Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
+
+# A kind of observation: the step has no doubt yet, but the task's further items could raise one.
+UNSETTLED = "unsettled"
 
 # These attributes say where a step stands in its job, and not what it does.
 _SURROUNDINGS = (
@@ -90,6 +93,7 @@ class Step:
     is_implicit = False  # whether the compiler adds it, as opposed to a call of the user's
     keeps_columns = False  # whether the items that it gives are some of those that it takes
     describes_columns = False  # whether it observes the columns of the items that it gives
+    has_fixed_names = False  # whether those items all have the same names, in every task
 
     # How a task runs the step.
     takes_pairs = False  # If so, a `map` hook gets them. If not, `sink` gets items.
@@ -146,6 +150,14 @@ class Step:
     def given_columns(self) -> KnownColumns:
         """Of the items that it takes, as far as they are known. More may follow in this task."""
         return columns_in(self.observed(self.columns_from))
+
+    def may_stop_early(self) -> bool:
+        """Whether `observed_steps` have read enough to be sure that they will refuse nothing."""
+        seen = {(each.kind, each.step, each.name) for each in self.observed(self.observed_steps)}
+        return not any(
+            kind == UNSETTLED or (kind == DOUBT and (PROOF, step, name) not in seen)
+            for kind, step, name in seen
+        )
 
     @property
     def is_concurrent(self) -> bool:

@@ -3,16 +3,21 @@
 The table's side is always shuffled. If it turns out small, every task of the other side loads it
 and does a `Lookup`. If not, that side is shuffled too, and the two meet in a reduce. The kernel's
 `Joiner` makes the pairs either way.
+
+Each side observes the kinds of key that it had, and `join_keys` refuses those that cannot be meant.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from overhand_core import kernel
-from overhand_core.kernel import Joiner, Sink
-from overhand_core.kernel.fields import Constant, Encoded, Otherwise
+from overhand_core.api.job import Context
+from overhand_core.kernel import Joiner, JoinKey, JoinKeying, Probing, Sink
+from overhand_core.kernel.fields import Constant, Encoded
+from overhand_core.observations import Observation, refuse_doubts
 
-from .base import Explain, Hooks, Step
+from . import join_keys
+from .base import UNSETTLED, Explain, Hooks
 from .grouping import Keyed
 
 
@@ -24,34 +29,77 @@ class JoinRules:
     wants_match: bool | None = None  # for semi and anti joins, which give only the probing item
 
 
-# The keys of items that have none. They differ, so that such items match nothing.
+# What stands for a key with a missing part, if its item is kept. They differ, so as not to match.
 _NO_TABLE_KEY, _NO_PROBE_KEY = ("\0no key", "table"), ("\0no key", "probe")
+_KIND = "kind of key"
 
 
-class TableSide(Keyed):
-    def __init__(self, key: Any, rules: JoinRules) -> None:
-        self._only_keys = rules.wants_match is not None
-        value = Constant(b"") if self._only_keys else Encoded(None)
-        super().__init__(Otherwise(key, _NO_TABLE_KEY), value)
+class _Side(Keyed):
+    """`keys` are the fields of the left side and of the right."""
 
-    def hooks(self) -> Hooks:
-        return {"combine": lambda key, values: [(key, b"")]} if self._only_keys else {}
+    is_table = False
+
+    def __init__(self, keys: Sequence[Any], rules: JoinRules) -> None:
+        super().__init__(keys[self.is_table != rules.is_swapped])
+        self._rules = rules
+        self._spellings = [join_keys.spelling_of(key) for key in keys]
+
+    def attach(self, context: Context) -> None:
+        super().attach(context)
+        self._join_key = JoinKey(self.key)
+
+    def observations(self) -> Iterator[Observation]:
+        yield from (Observation(_KIND, "", kind) for kind in self._join_key.kinds)
+
+    def _kinds_seen_by(self, steps: Sequence[int]) -> list[bytes]:
+        return [seen.value for seen in self.observed(steps) if seen.kind == _KIND]
+
+    def _verdict(self, probing: list[bytes]) -> list[Observation]:
+        """The first of `observed_steps` is the table's side."""
+        kinds = [probing, self._kinds_seen_by(self.observed_steps[:1])]
+        return join_keys.verdict(kinds[::-1] if self._rules.is_swapped else kinds, self._spellings)
 
 
-class Lookup(Step):
-    def __init__(self, key: Any, rules: JoinRules) -> None:
-        self.key, self._rules = key, rules
+class TableSide(_Side):
+    is_table = True
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        return kernel.Probing(out, explain, self.key, self._rules, self.table)
+        value = Encoded(None) if self._rules.wants_match is None else Constant(b"")
+        no_key = _NO_TABLE_KEY if self._rules.keeps_lone_entries else None
+        return JoinKeying(out, explain, self._join_key, value, no_key)
+
+    def hooks(self) -> Hooks:
+        if self._rules.wants_match is None:
+            return {}
+        return {"combine": lambda key, values: [(key, b"")]}
 
 
-class ProbeSide(Keyed):
+class Lookup(_Side):
+    has_key = False
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        return Probing(out, explain, self._join_key, self._rules, self.table)
+
+    def observations(self) -> Iterator[Observation]:
+        verdict = self._verdict(list(self._join_key.kinds))
+        yield from verdict
+        table = self._kinds_seen_by(self.observed_steps)
+        if (table and not verdict) or any(map(join_keys.has_empty_text, table)):
+            yield Observation(UNSETTLED, "")
+
+
+class ProbeSide(_Side):
     """Each value is an item in a tuple. In the reduce, these come after the table's values."""
 
-    def __init__(self, key: Any, rules: JoinRules) -> None:
-        super().__init__(Otherwise(key, _NO_PROBE_KEY), [None])
-        self._rules = rules
+    def attach(self, context: Context) -> None:
+        super().attach(context)
+        # The sides may run at the same time, so the reduce is the first that is sure to know both.
+        if context.task.phase == "reduce":
+            refuse_doubts(self._verdict(self._kinds_seen_by(self.observed_steps[1:])), self.label)
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        is_kept = self._rules.keeps_lone_probes or self._rules.wants_match is False
+        return JoinKeying(out, explain, self._join_key, [None], _NO_PROBE_KEY if is_kept else None)
 
     def hooks(self) -> Hooks:
         return {"reduce": Joiner(self._rules)}

@@ -91,7 +91,8 @@ class First(Node):
     is_preview: bool = False  # If so, it may give more, and should read as little as it can.
 
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
-        step, branches = builder.step(grouping.Limit(self.n), self.call), []
+        before = tuple(number for branch in given[0] for number in branch.stage.steps)
+        step, branches = builder.step(grouping.Limit(self.n), self.call, observed_steps=before), []
         for branch in given[0]:
             earlier = [builder.steps[number].code for number in branch.stage.steps]
             is_quick = self.n <= _FEW_ITEMS and all(code.keeps_count for code in earlier)

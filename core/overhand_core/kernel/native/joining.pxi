@@ -1,6 +1,123 @@
 # Giving an item its matches in a join. The table's items, its *entries*, are held encoded, so each
 # pair gets objects of its own, and a function that changes one spoils no other.
 
+cdef enum:
+    KEY_NOT_A_TIME = 0x49  # These two are as in rare_keys.py.
+    KEY_NOT_AVAILABLE = 0x4A
+    EMPTY_TEXT = 0x2F  # only in a kind
+    LONGEST_KIND = 16  # so that long keys cannot have as many kinds as there are keys
+
+
+@cython.final
+cdef class JoinKey:
+    cdef readonly dict kinds
+    cdef Field field
+    cdef bint is_bound
+    # Of the key in hand:
+    cdef Bytes encoded, kind
+    cdef bint is_missing, has_empty_text
+    cdef bytes last_kind
+
+    def __init__(self, field):
+        self.field, self.kinds, self.last_kind = Field(field), {}, b""
+
+    def __dealloc__(self):
+        release(&self.encoded)
+        release(&self.kind)
+
+    cdef inline int read(self, object key) except -1:
+        self.encoded.size = self.kind.size = self.is_missing = self.has_empty_text = 0
+        self.put(key, 0)
+        return self.note_kind()
+
+    cdef inline int read_at(self, size_t row) except -1:
+        self.encoded.size = self.kind.size = self.is_missing = self.has_empty_text = 0
+        self.put_at(self.field, row)
+        return self.note_kind()
+
+    cdef int put(self, object key, int depth) except -1:
+        """To the same bytes as `put_key`, but a part at a time, so that each one's tag is seen."""
+        cdef size_t start = self.encoded.size
+        if not isinstance(key, (tuple, list)):
+            put_key(&self.encoded, key, False, depth)
+            return self.note_part(start)
+        check_depth(depth)
+        self.put_tag(KEY_TUPLE if isinstance(key, tuple) else KEY_LIST)
+        for part in key:
+            self.put(part, depth + 1)
+        return self.put_tag(KEY_END)
+
+    cdef int put_at(self, Field field, size_t row) except -1:
+        cdef size_t start = self.encoded.size
+        if field.kind == SEVERAL:
+            self.put_tag(KEY_TUPLE)
+            for part in field.parts:
+                self.put_at(<Field>part, row)
+            return self.put_tag(KEY_END)
+        if field.column is None or field.column.kind == OBJECTS:
+            return self.put(field.at(row), 0)
+        field.put_key_at(&self.encoded, row)
+        return self.note_part(start)
+
+    cdef inline int put_tag(self, uint8_t tag) except -1:
+        put_byte(&self.encoded, tag)
+        return put_byte(&self.kind, tag)
+
+    cdef inline int note_part(self, size_t start) except -1:
+        cdef uint8_t tag = self.encoded.data[start]
+        if KEY_VERY_NEGATIVE <= tag <= KEY_VERY_POSITIVE:
+            tag = KEY_ZERO
+        elif tag == KEY_STR and self.encoded.size == start + 2 and self.kind.size < LONGEST_KIND:
+            tag, self.has_empty_text = EMPTY_TEXT, True
+        elif tag in (KEY_NONE, KEY_NAN, KEY_NOT_A_TIME, KEY_NOT_AVAILABLE):
+            self.is_missing = True
+        return put_byte(&self.kind, tag)
+
+    cdef inline int note_kind(self) except -1:
+        self.kind.size = min(self.kind.size, <size_t>LONGEST_KIND)
+        if not self.is_missing and not same(span_in(&self.kind), span_of(self.last_kind)):
+            self.last_kind = take_bytes(&self.kind)
+            self.kinds[self.last_kind] = None
+        return 0
+
+
+@cython.final
+cdef class JoinKeying(ItemSink):
+    cdef JoinKey key
+    cdef Field value
+    cdef object no_key
+    cdef Buffer buffer  # `out`, if it can take a pair straight from columns
+
+    def __init__(self, Sink out not None, explain, JoinKey key not None, value, no_key):
+        super().__init__(out, explain)
+        self.key, self.value, self.no_key = key, Field(value), no_key
+        if type(out) is Buffer and (<Buffer>out).can_take_fields(key.field):
+            self.buffer = out
+
+    cdef int take(self, object key, object item) except -1:
+        key = self.key.field.of(item)
+        self.key.read(key)
+        if self.key.is_missing:
+            if self.no_key is None:
+                return 0
+            key = self.no_key
+        return self.out.give(key, self.value.of(item))
+
+    cdef int prepare(self, Columns columns) except -1:
+        self.key.is_bound = bind_all(columns, (self.key.field, self.value))
+        return 0
+
+    cdef int take_row(self, Columns columns, size_t row) except -1:
+        if not self.key.is_bound:
+            return self.take(None, columns.item(row))
+        self.key.read_at(row)
+        if self.key.is_missing:
+            return 0 if self.no_key is None else self.out.give(self.no_key, self.value.at(row))
+        if self.buffer is None:
+            return self.out.give(self.key.field.at(row), self.value.at(row))
+        self.buffer.records += 1
+        return self.buffer.put_fields(self.key.field, self.value, row)
+
 
 @cython.final
 cdef class Joiner:
@@ -54,37 +171,49 @@ cdef class Joiner:
 @cython.final
 cdef class Probing(ItemSink):
     cdef Joiner joiner
-    cdef Field key_field
+    cdef JoinKey key
     cdef dict table
-    cdef bint is_bound
+    cdef Merging merging  # `out`, if it can take a match straight from columns
 
-    def __init__(self, Sink out not None, explain, key, rules, dict table not None):
+    def __init__(self, Sink out not None, explain, JoinKey key not None, rules, dict table not None):
         super().__init__(out, explain)
-        self.joiner, self.key_field, self.table = Joiner(rules), Field(key), table
+        self.joiner, self.key, self.table = Joiner(rules), key, table
+        if type(out) is Merging and out.takes_encoded:
+            self.merging = out
+
+    cdef inline object matches(self):
+        """The entries of the key in hand, or None if the join drops its item."""
+        entries = () if self.key.is_missing else self.table.get(take_bytes(&self.key.encoded), ())
+        if entries and self.key.has_empty_text:  # The job will be refused, so spare it the pairs.
+            return None
+        return None if self.joiner.drops(entries) else entries
 
     cdef int take(self, object key, object item) except -1:
-        self.scratch.size = 0
-        put_key(&self.scratch, self.key_field.of(item), False, 0)
-        entries = self.table.get(take_bytes(&self.scratch), ())
-        return 0 if self.joiner.drops(entries) else self.joiner.give(self.out, item, entries)
+        self.key.read(self.key.field.of(item))
+        entries = self.matches()
+        return 0 if entries is None else self.joiner.give(self.out, item, entries)
 
     cdef int prepare(self, Columns columns) except -1:
-        self.is_bound = bind_all(columns, (self.key_field,))
+        self.key.is_bound = bind_all(columns, (self.key.field,))
         if self.joiner.only_filters:
             return self.out.prepare(columns)
+        if self.merging is not None:
+            return self.merging.expect(columns)
         return ItemSink.prepare(self, columns)
 
     cdef int take_row(self, Columns columns, size_t row) except -1:
-        if not self.is_bound:
+        if not self.key.is_bound:
             return self.take(None, columns.item(row))
-        self.scratch.size = 0
-        self.key_field.put_key_at(&self.scratch, row)
-        entries = self.table.get(take_bytes(&self.scratch), ())
-        if self.joiner.drops(entries):
+        self.key.read_at(row)
+        entries = self.matches()
+        if entries is None:
             return 0
         if self.joiner.only_filters:
             self.out.records += 1
             return self.out.put_row(columns, row)
+        if self.merging is not None:
+            return self.merging.take_matches(row, entries, self.joiner.is_swapped)
+        self.scratch.size = 0
         if self.out.takes_encoded and columns.put_item(&self.scratch, row, 1):
             return self.joiner.give_encoded(self.out, span_in(&self.scratch), entries)
         return self.joiner.give(self.out, columns.item(row), entries)
