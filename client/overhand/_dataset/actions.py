@@ -4,24 +4,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from overhand._display import say
 from overhand._results.result import Result
-from overhand._submit.checks.jobs import stem_of, style_of
-from overhand._submit.checks.outputs import checked_output
+from overhand._submit.checks.outputs import checked_output, stem_of, style_of
 from overhand._submit.compiler.builder import Branches, GraphBuilder, then
 from overhand._submit.compiler.call import Call
 from overhand._submit.compiler.recipe import Node, compile_recipe
 from overhand._submit.seeding import note_draws
 from overhand._submit.submission import PathLike, Submission
+from overhand_core.api.job import Job
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import UsageError, short
 from overhand_core.files.descriptions import Output
 from overhand_core.formats.base import Format
-from overhand_core.formats.text import Text
-from overhand_core.plan.graph import Phase
+from overhand_core.formats.csv import Csv
+from overhand_core.plan.graph import Phase, Placement, Side, ToBuckets
 from overhand_core.settings import SETTINGS, Scope
 from overhand_core.steps.base import PartStyle
 from overhand_core.steps.items import Keep
+from overhand_core.steps.partitioning import ByFolder, WriteFolders
 from overhand_core.steps.writing import Write
 
 
@@ -65,10 +68,12 @@ def prepare(*actions: Action) -> Submission:
     name = ", ".join(dict.fromkeys(names or (action.call.title for action in actions)))
     builder = GraphBuilder(_shared_settings(actions))
     ends = compile_recipe(builder, [action.node for action in actions])
+    # The steps that write come last, because a Result finds its own by counting from the end.
+    endings = [_arranged(builder, *pair) for pair in zip(actions, ends, strict=True)]
     outputs: list[Output] = []
-    for number, (action, branches) in enumerate(zip(actions, ends, strict=True)):
+    for number, (action, (branches, style)) in enumerate(zip(actions, endings, strict=True)):
         builder.columns_from = builder.describers[action.node]
-        step, output = _ending(builder, action, branches)
+        step, output = _ending(builder, action, style)
         builder.write(then(branches, step), number, bool(output.name))
         for other in outputs:
             _check_apart(other, output)
@@ -112,17 +117,37 @@ def _check_apart(output: Output, other: Output) -> None:
         )
 
 
-def _ending(builder: GraphBuilder, action: Action, branches: Branches) -> tuple[int, Output]:
-    """The number of the step that ends the branches, and the output that it writes."""
+def _arranged(
+    builder: GraphBuilder, action: Action, branches: Branches
+) -> tuple[Branches, PartStyle]:
+    """The branches as they are to be written, and how."""
     is_reduced = any(branch.stage.phase is Phase.REDUCE for branch in branches)
     if not (place := action.destination):
-        step = builder.step(Keep(), action.call, output=PartStyle(stem=stem_of(is_reduced)))
+        return branches, PartStyle(stem=stem_of(is_reduced))
+    output_format = place.format or action.settings.get("output_format") or Job.output_format
+    compression = place.compression or action.settings.get("compression")
+    style = style_of(place.path, output_format, compression, is_reduced)
+    if not place.partition_by:
+        return branches, style
+    code = ByFolder(place.partition_by, keeps_numbers=not isinstance(style.format, Csv))
+    targets = (target for stage in builder.stages for target in stage.outputs)
+    if is_reduced and any(isinstance(one, ToBuckets) and one.reducers for one in targets):
+        code.may_be_cut = False  # With `reducers` set, the output's files are promised.
+    call = action.call._replace(label=f"partition_by({', '.join(place.partition_by)})")
+    step = builder.step(code, call)
+    (branch,) = builder.shuffled(branches, step, ToBuckets(Placement.BALANCED))
+    # As on one side of a join, a large folder is divided among reducers by ranges of the maps.
+    sources = tuple(replace(source, side=Side.LEFT) for source in branch.stage.reduced)
+    return [branch.where(inputs=sources)], style
+
+
+def _ending(builder: GraphBuilder, action: Action, style: PartStyle) -> tuple[int, Output]:
+    """The number of the step that ends the branches, and the output that it writes."""
+    if not (place := action.destination):
+        step = builder.step(Keep(), action.call, output=style)
         return step, Output(typed=True, is_cache=action.is_cache)
-    output_format = place.format or action.settings.get("output_format") or Text()
-    style = style_of(
-        output_format, place.compression or action.settings.get("compression"), is_reduced
-    )
-    step = builder.step(Write(place.partition_by), action.call, output=style)
+    code = WriteFolders(()) if place.partition_by else Write(())
+    step = builder.step(code, action.call, output=style)
     return step, checked_output(
         place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by
     )

@@ -16,6 +16,7 @@ from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats import tables
 from overhand_core.formats.base import Format, Source, Unreadable
 from overhand_core.formats.records import Records
+from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.messages.status import JobReport, State
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import hot_lines, total_seconds
@@ -128,9 +129,10 @@ class Result:
     def _batches(self, reader: Format) -> Iterator[Iterator[tuple[Any, Any]]]:
         for file in self.parts:
             path = f"{self.folder}/{file.name}"
+            codec = "" if reader.compresses_itself else compression.of_name(path)
             with (
                 filesystem.open_read(path) as stored,
-                compression.reading(stored, compression.of_name(path), path) as stream,
+                compression.reading(stored, codec, path) as stream,
             ):
                 for batch in reader.batches(Source(stream, path, memo={})):
                     if isinstance(batch, Unreadable):
@@ -146,7 +148,8 @@ class Result:
                 f"The format of {self.output} is not one that this result can read. "
                 "Read it with overhand.read(path, format)."
             )
-        return (value for batch in self._batches(reader) for _, value in batch)
+        pairs = itertools.chain.from_iterable(self._batches(reader))
+        return pairs if isinstance(reader, WholeFiles) else (value for _, value in pairs)
 
     def __len__(self) -> int:
         """The number of pairs or items, which is known without reading them."""

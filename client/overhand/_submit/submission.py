@@ -28,9 +28,9 @@ from .bundling import build_bundle
 from .bundling.imports import Imports
 from .bundling.user_code import UserCode
 from .chains import Chain, chain
-from .checks.jobs import RESUME_VARIABLE, check_names, resolve, setting_of, style_of
+from .checks.jobs import RESUME_VARIABLE, check_names, resolve, setting_of
 from .checks.outputs import PathLike as PathLike
-from .checks.outputs import checked_output
+from .checks.outputs import checked_output, style_of
 from .compiler.builder import GraphBuilder
 from .compiler.shedding import with_shedding
 from .fingerprinting.identities import identified
@@ -189,6 +189,7 @@ def prepare(
     listing = list_input(given, setting_of(jobs[0], overrides, "input_format"))
     plan_splits(listing.files, steps[0].settings.split_size)
     style = style_of(
+        output,
         setting_of(jobs[-1], overrides, "output_format"),
         setting_of(jobs[-1], overrides, "compression"),
         is_reduced=steps[-1].shuffle is not None,

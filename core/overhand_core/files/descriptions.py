@@ -30,10 +30,12 @@ class SideFile(FrozenStruct):
 class Partitioning(FrozenStruct):
     """The layout of an output of which only the folders that are written get replaced."""
 
-    columns: tuple[str, ...]  # as the `name=value` folders spell them; none for a job's `folder`
+    columns: tuple[str, ...]  # of the `name=value` folders; none for a job's `folder`
     suffix: str  # of a part's name
     empty_part: bytes  # what an output that has no records holds, so that readers can open it
     schemas: tuple[bytes, ...] = ()  # of the earlier parts, which the new ones have to match
+    # Known once the job has run: the columns whose folders go by value, and not by their text.
+    typed_columns: tuple[str, ...] = ()
 
 
 class Output(FrozenStruct):

@@ -1,17 +1,25 @@
 """One record for each file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
 
 from overhand_core import limits
+from overhand_core.errors import Error, short
 
 from .base import Batch, Batches, Format, Source, Unreadable
 from .binary import HEAD_BYTES, refuse_archive, refuse_binary
+from .fields import utf8
 from .lines import READ_BYTES
-from .text import checked_encoding, not_in_encoding
+from .text import checked_encoding, encoded_writer, not_in_encoding
+
+HAS_BYTES = b"bytes"  # the schema of an output whose files are not all text
 
 
 class WholeFiles(Format):
-    """In: a file's path, and its text with LF for line ends; or with no `encoding`, bytes."""
+    """In: a file's path, and its text with LF for line ends; or with no `encoding`, bytes.
+
+    Out: each (relative path, bytes or str) pair becomes that file.
+    """
 
     __module__ = "overhand"
 
@@ -36,6 +44,20 @@ class WholeFiles(Format):
                 if "\r" in text:
                     text = text.replace("\r\n", "\n").replace("\r", "\n")
                 yield Batch([source.name], [text], [0])
+
+    def write(self, file: BinaryIO, key: Any, value: Any) -> None:
+        """Each pair is given a file of its own."""
+        if isinstance(value, str):
+            encoded_writer(file, self.encoding)(utf8(value))
+        elif isinstance(value, bytes | bytearray | memoryview):
+            file.write(value)
+        else:
+            raise Error(f"The file {short(key)} needs bytes or a str, not {short(value)}.")
+
+    def as_input(self, schemas: Sequence[bytes]) -> "WholeFiles":
+        reader = WholeFiles(None if HAS_BYTES in schemas else self.encoding)
+        reader.compresses_itself = True  # Even a file named .gz comes back as it was given.
+        return reader
 
     def locate(self, source: Source, mark: int) -> str:
         return f"{source.name}:{mark}" if mark else source.name

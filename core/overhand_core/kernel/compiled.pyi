@@ -107,6 +107,13 @@ class Sink:
 class CallSink(Sink):
     def __init__(self, put: Callable[[Any, Any], object]) -> None: ...
 
+class FolderKeying(ItemSink):
+    """Gives each item the key `folder_of(item)`, which depends only on the named cells."""
+
+    def __init__(
+        self, out: Sink, explain: Any, folder_of: Callable[[Any], str], names: tuple[str, ...]
+    ) -> None: ...
+
 class Routing(Sink):
     """Gives the values of each run of equal keys, as items, to the sink for that key."""
 

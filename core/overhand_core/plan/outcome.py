@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from overhand_core.api import counters
 from overhand_core.errors import Error
 from overhand_core.files.commit import SKIPPED_FILE
+from overhand_core.files.commit.names import check_distinct
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
 from overhand_core.observations import Observation
@@ -20,12 +21,14 @@ from overhand_core.sizes import counted
 from overhand_core.structs import FrozenStruct
 
 from .flow import FlowNode, flow_of, stage_title
-from .graph import Checkpoint, JobSpec, Phase, StepSpec
+from .graph import Checkpoint, JobSpec, PartsOf, Phase, StepSpec
 from .planner import Finished, parts_of, schemas_of
 from .results import HotKey, PartFiles, PartitionSize, StepTally
 
 MOST_NAMED = 20  # of the skipped records, in a message
 NEW_INPUT = "new input"  # as the reason why a task ran
+# As kinds of observation: a partition column has had 7, say, or has had the text "7".
+TYPED_FOLDERS, TEXT_FOLDERS = "typed folders", "text folders"
 _MOST_REASONS = 3
 _SKEWED_RECORDS = 100_000
 _PART_NUMBER = re.compile(r"\d{5,}(?=[^/]*$)")
@@ -91,7 +94,7 @@ def add_up(spec: JobSpec, finished: Finished, warnings: list[str]) -> Outcome:
     names = (name for output in written for file in output.files for name in file.name.split("/"))
     if hidden := next(filter(is_hidden, names), None):
         warnings.append(
-            f"The name of the folder {hidden!r} starts with _ or ., so a job that reads this "
+            f"The name {hidden!r} starts with _ or ., so a job that reads this "
             "output by its path will pass over it."
         )
     files = written[0].files
@@ -101,7 +104,7 @@ def add_up(spec: JobSpec, finished: Finished, warnings: list[str]) -> Outcome:
     return Outcome(
         steps,
         files,
-        spec.output,
+        written[0].output,
         tuple(warnings),
         written[0].schemas,
         other_outputs=tuple(written[1:]),
@@ -145,12 +148,27 @@ def stage_name(spec: JobSpec, number: int) -> str:
 def _written(spec: JobSpec, destination: int, finished: Finished) -> Written:
     sources = spec.published_in(destination)
     parts = [own for source in sources for own in parts_of(spec, source, finished)]
-    return Written(tuple(_with_distinct_names(parts)), spec.outputs[destination], schemas_of(parts))
+    output = spec.outputs[destination]
+    if output.partitioning:
+        typed = _typed_columns(spec, sources[0], finished)
+        output = replace(output, partitioning=replace(output.partitioning, typed_columns=typed))
+    return Written(tuple(_with_distinct_names(parts)), output, schemas_of(parts))
+
+
+def _typed_columns(spec: JobSpec, published: PartsOf, finished: Finished) -> tuple[str, ...]:
+    """Of the output's partition columns. The stages that shuffled for its writers have seen."""
+    writers = spec.stages[published.stage].parents()
+    maps = (source.stage for writer in writers for source in spec.stages[writer].reduced)
+    seen = {(one.kind, one.name) for stage in maps for one in finished[stage].observations}
+    typed = (name for kind, name in seen if kind == TYPED_FOLDERS)
+    return tuple(sorted(name for name in typed if (TEXT_FOLDERS, name) not in seen))
 
 
 def _with_distinct_names(parts: list[PartFiles]) -> list[OutputFile]:
     """Each stage numbers its parts from 0, so those of several stages are numbered again."""
     files = [file for own in parts for file in own.files]
+    if any(own.has_own_names for own in parts):
+        check_distinct(file.name for file in files)
     if len({file.name for file in files}) == len(files):
         return files
     return [file for number, own in enumerate(parts) for file in numbered(own, number).files]
@@ -158,6 +176,8 @@ def _with_distinct_names(parts: list[PartFiles]) -> list[OutputFile]:
 
 def numbered(parts: PartFiles, number: int) -> PartFiles:
     """The same files, to be published under another part number."""
+    if parts.has_own_names:
+        return parts
     digits = f"{number:05}"
     files = (replace(file, name=_PART_NUMBER.sub(digits, file.name)) for file in parts.files)
     return replace(parts, files=tuple(files))

@@ -55,6 +55,7 @@ class PartFiles(FrozenStruct):
     output: int  # which of the stage's outputs they belong to
     files: tuple[OutputFile, ...]
     schemas: tuple[bytes, ...] = ()  # if the format has any
+    has_own_names: bool = False  # whether the job named the files, so that they have no number
 
 
 class KeySample(FrozenStruct):

@@ -1,10 +1,8 @@
-"""Writing pairs to part files: one file, or one in each folder that the job names."""
+"""Writing pairs to files: one part, a part in each folder, or a file for each pair."""
 
 import contextlib
 import functools
-import os
 import posixpath
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -13,21 +11,22 @@ from typing import Any, BinaryIO, cast
 
 from overhand_core.digests import Digesting
 from overhand_core.errors import Error, short
-from overhand_core.files import commit, compression, filesystem
+from overhand_core.files import compression, filesystem
+from overhand_core.files.commit.names import checked_path
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import field_text
-from overhand_core.kernel import Keying, Merger, Sink, Unpairing
+from overhand_core.formats.whole_files import HAS_BYTES, WholeFiles
+from overhand_core.kernel import CallSink, Keying, Merger, Pairing, Routing, Sink, Unpairing
+from overhand_core.kernel.keys import plain
 from overhand_core.observations import KnownColumns
 from overhand_core.plan.results import PartFiles
 from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 from overhand_core.steps.base import PartStyle
+from overhand_core.steps.partitioning import key_as_folder
 
 from .activity import Activity
-
-_LONGEST_NAME, _LONGEST_PATH = 255, 900
-_OUR_NAMES = re.compile(rf"{commit.MARKER}|{commit.SKIPPED}|part-(\w-)?\d{{5,}}.*")
 
 
 @dataclass
@@ -44,24 +43,59 @@ class PartWriter:
     _schemas: dict[bytes, None] = field(default_factory=dict)  # as a set that keeps its order
 
     def result(self) -> PartFiles:
-        return PartFiles(self.output, tuple(self._files), tuple(filter(None, self._schemas)))
+        schemas = tuple(filter(None, self._schemas))
+        return PartFiles(self.output, tuple(self._files), schemas, self._has_own_names)
+
+    @property
+    def _has_own_names(self) -> bool:
+        return isinstance(self.style.format, WholeFiles)
 
     @contextlib.contextmanager
     def one_file(self, name: str) -> Iterator[Sink]:
-        writer = self.style.format.in_folder(posixpath.dirname(name)).for_columns(
-            self.given_columns
-        )
+        """A sink for the part of this name, or for the files that take its place."""
+        if self._has_own_names:
+            yield self._whole_files(posixpath.dirname(name))
+            return
+        writer = self.style.format.in_folder(posixpath.dirname(name))
+        writer = writer.for_columns(self.given_columns)
         with self._new_file(name) as file, writer.sink(file) as sink:
             self.activity.watch(self.output, sink)
             yield sink
             sink.flush()
         self._schemas[writer.schema] = None
 
+    def _whole_files(self, folder: str) -> Sink:
+        def write(key: Any, contents: Any) -> None:
+            path = posixpath.join(folder, _checked_file(plain(key)))
+            with self._new_file(path) as file:
+                self.style.format.write(file, path, contents)
+            if not isinstance(contents, str):
+                self._schemas[HAS_BYTES] = None
+            self.activity.ticks += 1
+
+        return CallSink(write)
+
     @contextlib.contextmanager
     def by_folder(
         self, name: str, folder_of: Callable[[Any, Any], Any], scratch: Scratch
     ) -> Iterator[Sink]:
-        """A sink that sorts its pairs by folder first, so that only one file is ever open."""
+        """Pairs are written in the order of their folders, so that only one file is ever open."""
+        with contextlib.ExitStack() as open_file:
+
+            def sink_for(folder: str) -> Sink:
+                open_file.close()
+                sink = open_file.enter_context(self.one_file(posixpath.join(folder, name)))
+                return Pairing(sink, _leave_unexplained)
+
+            routing = Routing(sink_for)
+            if folder_of is key_as_folder:
+                yield routing
+            else:
+                yield from self._sorted_into(routing, folder_of, scratch)
+
+    def _sorted_into(
+        self, routing: Routing, folder_of: Callable[[Any, Any], Any], scratch: Scratch
+    ) -> Iterator[Sink]:
         sorter = Sorter(scratch, 1)
         checked: dict[Any, str] = {}
 
@@ -72,17 +106,10 @@ class PartWriter:
                 folder = checked[answer] = _checked_folder(answer, pair, self.style)
             return folder
 
-        def write(folder: str, pairs: Sequence[tuple[Any, Any]]) -> None:
-            with self.one_file(posixpath.join(folder, name)) as sink:
-                sink.extend("reduce", iter(pairs))
-
-        # The errors are explained by the step that gave the pair.
-        keying = Keying(sorter.buffer, lambda error, pair: None, folder_for, None)
-        routing = Unpairing(keying, lambda error, value: None)
-        yield routing
+        keying = Keying(sorter.buffer, _leave_unexplained, folder_for, None)
+        yield Unpairing(keying, _leave_unexplained)
         for _, run in sorter.runs():
-            # `write` gives no pairs, so nothing reaches this sink.
-            Merger([(block for block, _ in run)], scratch.folder).reduce(write, routing)
+            Merger([(block for block, _ in run)], scratch.folder).reduce(None, routing)
 
     def conform(self, files: Sequence[OutputFile], schemas: Sequence[bytes]) -> None:
         """Write again those of the files whose columns differ from the others'."""
@@ -110,23 +137,30 @@ class PartWriter:
         self._files.append(OutputFile(name, path, filesystem.describe(path).size, digest=digest))
 
 
+def _leave_unexplained(error: BaseException, item: Any) -> None:
+    """The step that gave the item explains the error."""
+
+
 def _checked_folder(answer: Any, pair: tuple[Any, Any], style: PartStyle) -> str:
     given = field_text(answer) if isinstance(answer, int | date | Enum | None) else answer
-    problem = "A folder's name is a str or a Path."
-    if isinstance(given, str | os.PathLike):
-        folder = posixpath.normpath(os.fspath(given))
-        names = folder.split("/")
-        sizes = [len(name.encode(errors="replace")) for name in names]
-        if folder.startswith("/") or ".." in re.split(r"[/\\]", folder):
-            problem = "That leads outside the output."
-        elif re.search("[\0\ud800-\udfff]", folder):
-            problem = "A folder's name cannot hold that character."
-        elif max(sizes) > _LONGEST_NAME or sum(sizes) + len(sizes) > _LONGEST_PATH:
-            problem = "That is too long for a folder's name."
-        elif any(map(_OUR_NAMES.fullmatch, names)):
-            problem = "Overhand uses that name itself."
-        elif folder == "." and style.needs_folders:
-            problem = 'With overwrite="partitions", every pair needs a folder.'
-        else:
-            return "" if folder == "." else folder
-    raise Error(f"folder returned {short(answer)} for the pair {short(pair)}. {problem}")
+    try:
+        folder = checked_path(given, is_beside_parts=True)
+        if style.needs_folders and not folder:
+            raise Error('With overwrite="partitions", every pair needs a folder.')
+    except Error as problem:
+        message = f"folder returned {short(answer)} for the pair {short(pair)}. {problem}"
+        raise Error(message) from None
+    return folder
+
+
+def _checked_file(key: Any) -> str:
+    try:
+        path = checked_path(key, is_beside_parts=False)
+        if not path or str(key).endswith("/"):
+            raise Error("That is a folder.")
+    except Error as problem:
+        raise Error(
+            f"No file can be written at {short(key)}. {problem} WholeFiles takes pairs of a "
+            'relative path and the contents, such as ("small/1.jpg", data).'
+        ) from None
+    return path

@@ -1148,17 +1148,22 @@ class Partitioning(_message.Message):
     SUFFIX_FIELD_NUMBER: _builtins.int
     EMPTY_PART_FIELD_NUMBER: _builtins.int
     SCHEMAS_FIELD_NUMBER: _builtins.int
+    TYPED_COLUMNS_FIELD_NUMBER: _builtins.int
     suffix: _builtins.str
     """of a part's name"""
     empty_part: _builtins.bytes
     """what an output that has no records holds, so that readers can open it"""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """as the name=value folders spell them"""
+        """of the name=value folders"""
 
     @_builtins.property
     def schemas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """of the earlier parts, which the new ones have to match"""
+
+    @_builtins.property
+    def typed_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """whose folders go by value, and not by their text"""
 
     def __init__(
         self,
@@ -1167,10 +1172,11 @@ class Partitioning(_message.Message):
         suffix: _builtins.str = ...,
         empty_part: _builtins.bytes = ...,
         schemas: _abc.Iterable[_builtins.bytes] | None = ...,
+        typed_columns: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "empty_part", b"empty_part", "schemas", b"schemas", "suffix", b"suffix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "empty_part", b"empty_part", "schemas", b"schemas", "suffix", b"suffix", "typed_columns", b"typed_columns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1071,8 +1071,11 @@ class PartFiles(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     SCHEMAS_FIELD_NUMBER: _builtins.int
+    HAS_OWN_NAMES_FIELD_NUMBER: _builtins.int
     output: _builtins.int
     """which of the stage's outputs they belong to"""
+    has_own_names: _builtins.bool
+    """whether the job named the files, so that they have no number"""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.OutputFile]: ...
     @_builtins.property
@@ -1085,10 +1088,11 @@ class PartFiles(_message.Message):
         output: _builtins.int = ...,
         files: _abc.Iterable[_plan_pb2.OutputFile] | None = ...,
         schemas: _abc.Iterable[_builtins.bytes] | None = ...,
+        has_own_names: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "output", b"output", "schemas", b"schemas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "has_own_names", b"has_own_names", "output", b"output", "schemas", b"schemas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,7 +22,7 @@ from overhand_core.api.partitioners import (
 from overhand_core.errors import UsageError, short
 from overhand_core.plan.graph import Placement, ToBuckets
 from overhand_core.settings import SETTINGS, Settings, checked, whole_number
-from overhand_core.steps.base import PartStyle, Step
+from overhand_core.steps.base import Step
 from overhand_core.steps.job import step_of
 
 from .side_files import SideFiles
@@ -63,20 +63,6 @@ def check_names(names: Iterable[str]) -> None:
         close = difflib.get_close_matches(name, [*SETTINGS, "input", "output", "overwrite"], 1)
         hint = f"Did you mean {close[0]}?" if close else f"They are: {', '.join(SETTINGS)}."
         raise UsageError(f"There is no setting called {name}. {hint}")
-
-
-def style_of(output_format: Any, compression: Any, is_reduced: bool) -> PartStyle:
-    output_format = checked("output_format", output_format)
-    compression = checked("compression", compression)
-    if compression and output_format.compresses_itself:
-        raise UsageError(
-            f"{type(output_format).__name__} compresses itself: leave compression out."
-        )
-    return PartStyle(output_format, compression, has_folders=True, stem=stem_of(is_reduced))
-
-
-def stem_of(is_reduced: bool) -> str:
-    return "part-r-{:05}" if is_reduced else "part-m-{:05}"
 
 
 def _check_shape(job: Job) -> None:

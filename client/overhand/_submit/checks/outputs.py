@@ -6,22 +6,47 @@ import os
 import socket
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
-from urllib.parse import quote
+from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
-from overhand._submit.inputs import Listing, check_name
+from overhand._submit.inputs import Listing, check_name, output_format_of
 from overhand._submit.prepared import PreparedStep
+from overhand_core.api.job import Job
 from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.commit import partitions
 from overhand_core.files.descriptions import Output, Partitioning
 from overhand_core.formats.base import SETTLED
+from overhand_core.formats.csv import Csv
 from overhand_core.formats.records import MAGIC, Records
+from overhand_core.formats.whole_files import WholeFiles
+from overhand_core.settings import checked
 from overhand_core.steps.base import PartStyle
 
 PathLike = str | os.PathLike[str]
+
+
+def style_of(path: PathLike | None, given_format: Any, codec: Any, is_reduced: bool) -> PartStyle:
+    """With no format, the output's name decides both that and the compression."""
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    named, named_codec = output_format_of(name)
+    chosen = named if given_format is Job.output_format else checked("output_format", given_format)
+    codec = checked("compression", codec)
+    if chosen.compresses_itself or isinstance(chosen, WholeFiles):
+        if codec:
+            why = "compresses itself" if chosen.compresses_itself else "writes files as they are"
+            raise UsageError(f"{type(chosen).__name__} {why}: leave compression out.")
+    elif not codec and named_codec in compression.SUFFIXES:
+        fits_the_name = chosen is named or (named.suffix and isinstance(chosen, type(named)))
+        codec = named_codec if fits_the_name else codec
+    if isinstance(named, Csv) and named.delimiter == "\t":
+        named.suffix = ".tsv"
+    return PartStyle(chosen, codec, has_folders=True, stem=stem_of(is_reduced))
+
+
+def stem_of(is_reduced: bool) -> str:
+    return "part-r-{:05}" if is_reduced else "part-m-{:05}"
 
 
 def checked_output(
@@ -33,9 +58,13 @@ def checked_output(
     partition_by: Sequence[str] = (),
 ) -> Output:
     output = _output(path, overwrite, isinstance(style.format, Records))
-    _check_apart(
-        output, style, listing, [file for step in steps for file in step.side_files.values()]
-    )
+    if isinstance(style.format, WholeFiles) and (partition_by or overwrite == "partitions"):
+        raise UsageError(
+            "WholeFiles has no partitions. Put the folder in each file's path, as in "
+            '(f"{day}/{name}", contents), and replace the output with overwrite=True.'
+        )
+    side_files = [file for step in steps for file in step.side_files.values()]
+    _check_apart(output, style, listing, side_files, may_read_itself=overwrite == "partitions")
     try:
         if overwrite == "partitions":
             with commit.taking_turns([output.path]):
@@ -67,19 +96,26 @@ def _output(output: PathLike, overwrite: bool | str, typed: bool) -> Output:
 
 
 def _check_apart(
-    output: Output, style: PartStyle, listing: Listing, side_files: list[Path]
+    output: Output,
+    style: PartStyle,
+    listing: Listing,
+    side_files: list[Path],
+    may_read_itself: bool,
 ) -> None:
-    """An output inside an input folder would be read as input by the next run."""
-    path = Path(output.path)
+    """An output inside an input folder would be read as input by the next run.
+
+    A table may be mended from itself, since nothing in it changes until all has been read.
+    """
+    inside = f"{output.path}/"
     clashes = [
-        file.name
-        for file in listing.files
-        if file.path.startswith((output.path + os.sep, output.path + "/"))
+        name
+        for root, name in listing.roots
+        if filesystem.would_find(root, inside + style.name_of(0))
+        and not (may_read_itself and f"{filesystem.resolve(root)}/".startswith(inside))
     ]
-    clashes += [str(file) for file in side_files if file.resolve().is_relative_to(path)]
-    for root, name in listing.roots:
-        if filesystem.would_find(root, f"{output.path}/{style.name_of(0)}"):
-            clashes.insert(0, name)
+    if not may_read_itself:
+        clashes += [file.name for file in listing.files if file.path.startswith(inside)]
+        clashes += [str(file) for file in side_files if file.resolve().is_relative_to(output.path)]
     if clashes:
         raise UsageError(
             f"The output {output.name} overlaps the input {clashes[0]}. Choose a folder outside it."
@@ -88,9 +124,8 @@ def _check_apart(
 
 def _replacing_only_written(output: Output, names: Sequence[str], style: PartStyle) -> Output:
     """For overwrite="partitions". Without `names`, a job's `folder` hook gives the folders."""
-    columns = tuple(quote(name, safe="") for name in names)
     suffix = "".join(style.name_of(0).partition(".")[1:])
-    layout = Partitioning(columns, suffix, _empty_part(style))
+    layout = Partitioning(tuple(names), suffix, _empty_part(style))
     partitions.check(replace(output, partitioning=layout))
     for name in partitions.parts_in(output)[:1]:
         with filesystem.open_read(f"{output.path}/{name}") as file:

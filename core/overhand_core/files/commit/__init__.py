@@ -6,8 +6,8 @@
 
 `folders` does this on disk and `objects` on S3. Both define `staging_for`, `check`, `prepare` and
 `clean_up` as they are here, and the parts of `publish`: `get_ready`, `switch`, and `withdraw`,
-which undoes `switch`. `marker` is the `_SUCCESS` file, and `partitions` decides what stays under
-overwrite="partitions".
+which undoes `switch`. `marker` is the `_SUCCESS` file, `names` has the paths that a job may choose,
+and `partitions` decides what stays under overwrite="partitions".
 """
 
 import contextlib

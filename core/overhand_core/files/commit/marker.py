@@ -16,7 +16,10 @@ from overhand_core.files.descriptions import Output
 MARKER = "_SUCCESS"
 SKIPPED = "_skipped"
 SKIPPED_FILE = f"{SKIPPED}/records.jsonl"
-_PART_WITH_SUFFIX = re.compile(r"(.*/)?part-[mr]-\d{5,}\.(csv|jsonl|parquet)(\.(gz|bz2|xz|zst))?")
+STAGING = "_overhand-"  # starts the name of a job's staging folder on S3
+_PART_WITH_SUFFIX = re.compile(
+    r"(.*/)?part-[mr]-\d{5,}\.(csv|tsv|jsonl|parquet)(\.(gz|bz2|xz|zst))?"
+)
 LITTER = ".DS_Store"  # left by merely looking at a folder on a Mac
 
 

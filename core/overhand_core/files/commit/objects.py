@@ -17,19 +17,19 @@ from overhand_core.files.filesystem.base import is_outage
 from overhand_core.files.filesystem.s3 import S3
 
 from . import marker, partitions
+from .marker import STAGING
 
-_STAGING = "_overhand-"
 # A request's own retries last only a few seconds, and here the output may be half replaced.
 _PATIENCE_SECONDS = 120
 
 
 def staging_for(path: str, job_id: str) -> str:
-    return f"{path}/{_STAGING}{job_id}"
+    return f"{path}/{STAGING}{job_id}"
 
 
 def _entries(names: list[str]) -> list[str]:
     """The names that are part of the output itself, and not of any job's staging."""
-    return [name for name in names if not name.startswith(_STAGING)]
+    return [name for name in names if not name.startswith(STAGING)]
 
 
 def check(output: Output) -> None:
@@ -59,7 +59,7 @@ def _staging_folders_with(note: str, output: Output, names: list[str]) -> set[st
     return {
         f"{output.path}/{folder}"
         for folder, _, inside in (name.partition("/") for name in names)
-        if folder.startswith(_STAGING) and inside == note
+        if folder.startswith(STAGING) and inside == note
     }
 
 

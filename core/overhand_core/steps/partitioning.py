@@ -1,0 +1,86 @@
+"""`partition_by`: a shuffle by folder, so that a folder's files are few and yet none is huge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from overhand_core.errors import Error, short
+from overhand_core.files.commit.names import checked_path
+from overhand_core.files.folder_names import NO_VALUE, escaped, value_named
+from overhand_core.formats.columns import columns_of, own_columns
+from overhand_core.formats.fields import as_data, field_text
+from overhand_core.kernel import FolderKeying, Sink, fields
+from overhand_core.kernel.keys import plain
+from overhand_core.observations import Observation
+from overhand_core.plan.outcome import TEXT_FOLDERS, TYPED_FOLDERS
+
+from .base import Explain, Hooks, Step
+from .writing import Write
+
+_LARGEST_EXACT_FLOAT = 1 << 53
+
+
+class ByFolder(Step):
+    """Gives each item its folder's path as a key."""
+
+    has_key = True
+    keeps_columns = True
+    may_skip_items = False
+
+    def __init__(self, names: Sequence[str], keeps_numbers: bool) -> None:
+        """Without `keeps_numbers`, the format reads 7.0 back as text, and its folder must agree."""
+        self._names, self._keeps_numbers = tuple(names), keeps_numbers
+        self._seen: tuple[tuple[str, str], ...] = ()  # kinds of observation, and their columns
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        return FolderKeying(out, explain, self._folder_of, self._names)
+
+    def observations(self) -> list[Observation]:
+        return [Observation(*seen) for seen in self._seen]
+
+    def _folder_of(self, item: Any) -> str:
+        key, value = item if type(item) is tuple and len(item) == 2 else (None, item)
+        folder = "/".join(self._level(name, _cell(plain(key), value, name)) for name in self._names)
+        try:
+            return checked_path(folder, is_beside_parts=True)
+        except Error as problem:
+            raise Error(f"partition_by cannot make the folder {short(folder)}. {problem}") from None
+
+    def _level(self, name: str, cell: Any) -> str:
+        data = as_data(cell)
+        if data is None:
+            return f"{escaped(name)}={NO_VALUE}"
+        text = str(data).lower() if isinstance(data, bool) else field_text(cell)
+        is_whole = type(data) is float and data.is_integer() and abs(data) <= _LARGEST_EXACT_FLOAT
+        if is_whole and self._keeps_numbers:
+            text = str(int(data))
+        if value_named(text) != text:  # so it has other spellings, unless it is meant as text
+            seen = TEXT_FOLDERS if isinstance(data, str | bytes) else TYPED_FOLDERS, name
+            if seen not in self._seen:
+                self._seen += (seen,)
+        return f"{escaped(name)}={escaped(text)}"
+
+
+def _cell(key: Any, value: Any, name: str) -> Any:
+    if key is None and (name != "value" or own_columns(value) is not None):
+        return fields.named(value, name)
+    columns = columns_of(key, value)
+    if name not in columns:
+        raise Error(
+            f"The pair {short((key, value))} has no column {name!r}. It has {list(columns)}."
+        )
+    return columns[name]
+
+
+def key_as_folder(key: str, item: Any) -> str:
+    """As a `folder` hook, this also says that the items come sorted by their folders."""
+    return key
+
+
+class WriteFolders(Write):
+    """Comes after the shuffle of `ByFolder`."""
+
+    def hooks(self) -> Hooks:
+        return {"folder": key_as_folder}
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        return out
