@@ -4,18 +4,21 @@ A plain type is its name in Arrow, such as b"int64", so that a reader of text ne
 pyarrow. Any other is an Arrow stream of one column, which has room for a dictionary's categories.
 """
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 TEXT, INT, FLOAT, BOOL = b"string", b"int64", b"double", b"bool"
 DATE, DATETIME = b"date32", b"timestamp[us]"
 _STREAM = b"\xff\xff\xff\xff"  # how an Arrow stream starts
+_PLAIN = {str: TEXT, int: INT, float: FLOAT, bool: BOOL, bytes: b"binary", type(None): b"null"}
 
 
 def type_of(array: Any) -> bytes:
     """The type of an Arrow array."""
     import pyarrow as pa  # type: ignore[import-untyped]
 
-    if str(array.type).encode() in (TEXT, INT, FLOAT, BOOL):
+    if str(array.type).encode() in _PLAIN.values():
         return str(array.type).encode()
     batch, sink = pa.record_batch([array[:0]], [""]), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
@@ -23,6 +26,7 @@ def type_of(array: Any) -> bytes:
     return bytes(sink.getvalue())
 
 
+@functools.lru_cache(1024)
 def empty_array(kind: bytes) -> Any:
     """An Arrow array of this type, with no cells."""
     import pyarrow as pa
@@ -30,3 +34,37 @@ def empty_array(kind: bytes) -> Any:
     if kind.startswith(_STREAM):
         return pa.ipc.open_stream(kind).read_next_batch().column(0)
     return pa.array([], pa.type_for_alias(kind.decode()))
+
+
+def settled(types: Iterable[bytes]) -> Any:
+    """An array with no cells, of the one type that has room for the values of all these.
+
+    It is None if there are no types, or if some value would come back as another: an int as a
+    float, for one.
+    """
+    return _settled(tuple(types))
+
+
+@functools.lru_cache(1024)
+def _settled(types: tuple[bytes, ...]) -> Any:
+    from .parquet import settling
+
+    return settling.settled(list(map(empty_array, types)))
+
+
+def exact_array(cells: list[Any], types: Iterable[bytes] = ()) -> Any:
+    """An Arrow array from which each cell reads back just as it is, or None if there is none.
+
+    It has the type that the column's carried `types` settle on if that is exact, and otherwise the
+    one that the cells show.
+    """
+    from .parquet import arrays
+
+    like = settled(types)
+    array = None if like is None else arrays.exact_or_none(cells, like)
+    if array is not None:
+        return array
+    first = next((cell for cell in cells if cell is not None), None)
+    if type(first) in _PLAIN:  # This saves going through the cells to find their type.
+        array = arrays.exact_or_none(cells, empty_array(_PLAIN[type(first)]))
+    return arrays.exact_or_none(cells) if array is None else array

@@ -1,17 +1,13 @@
 """Arrow's arrays as Python's values, and back."""
 
 import itertools
-from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from ..nanoseconds import MICROSECOND, split, with_nanoseconds
-from .types import ListOf, MapOf, Number, StructOf, Temporal, Type, as_cells, as_dict
-
-_EPOCH = datetime(1970, 1, 1)
-_SIMPLE = {"bool": pa.bool_(), "str": pa.string(), "bytes": pa.binary(), "date": pa.date32()}
-_DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
+from ..nanoseconds import with_nanoseconds
+from .building import MISFIT, array_like
+from .types import Type, arrow_type, type_of
 
 
 def to_python(array: Any, finer: Any = None) -> list[Any]:
@@ -96,78 +92,13 @@ def _in_microseconds(kind: Any) -> Any:
 
 def to_arrow(values: list[Any], kind: Type) -> Any:
     """Values as an array. `kind` is their own type, or a wider one."""
-    cells = as_cells(values)
-    match kind.as_written() if isinstance(kind, StructOf) else kind:
-        case None:
-            return pa.nulls(len(cells))
-        case Number() as number:
-            return _numbers(cells, number)
-        case Temporal() as temporal:
-            return _temporals(cells, temporal)
-        case ListOf(item):
-            items = to_arrow([part for cell in cells for part in cell or ()], item)
-            return pa.ListArray.from_arrays(_offsets(cells), items, mask=_missing(cells))
-        case MapOf(key, value):
-            dicts = [as_dict(cell or {}) for cell in cells]
-            names = [name for members in dicts for name in members]
-            keys = to_arrow(names, key) if key else pa.array([], pa.string())
-            items = to_arrow([part for members in dicts for part in members.values()], value)
-            return pa.MapArray.from_arrays(_offsets(dicts), keys, items, mask=_missing(cells))
-        case StructOf(fields):
-            dicts = [as_dict(cell or {}) for cell in cells]
-            arrays = [
-                to_arrow([members.get(name) for members in dicts], fields[name]) for name in fields
-            ]
-            return pa.StructArray.from_arrays(arrays, list(fields), mask=_missing(cells))
-        case simple if simple.kind == "UUID":
-            stored = pa.array([cell.bytes if cell else None for cell in cells], pa.binary(16))
-            return pa.ExtensionArray.from_storage(pa.uuid(), stored)
-        case simple:
-            return pa.array(cells, _SIMPLE[simple.kind])
+    return array_like(pa.nulls(0, arrow_type(kind)), values)
 
 
-def _offsets(cells: list[Any]) -> Any:
-    lengths = (len(cell or ()) for cell in cells)
-    return pa.array(list(itertools.accumulate(lengths, initial=0)), pa.int32())
-
-
-def _missing(cells: list[Any]) -> Any:
-    return pa.array([cell is None for cell in cells], pa.bool_())
-
-
-def _numbers(cells: list[Any], number: Number) -> Any:
-    if number.kind == "float":
-        return pa.array(cells, pa.float64())
-    if number.kind == "Decimal":
-        if number.digits + number.scale <= _DECIMAL128_DIGITS:
-            return pa.array(cells, pa.decimal128(_DECIMAL128_DIGITS, number.scale))
-        if number.digits + number.scale <= _DECIMAL256_DIGITS:
-            return pa.array(cells, pa.decimal256(_DECIMAL256_DIGITS, number.scale))
-        raise TypeError(f"its numbers need more than {_DECIMAL256_DIGITS} digits")
-    if not {int, type(None)}.issuperset(map(type, cells)):
-        # They shared a map with floats or Decimals, and have become a field of their own.
-        cells = [None if cell is None else int(cell) for cell in cells]
-    return pa.array(cells, pa.uint64() if number.needs_64_bits else pa.int64())
-
-
-def _temporals(cells: list[Any], temporal: Temporal) -> Any:
-    unit = "ns" if temporal.has_nanoseconds else "us"
-    if temporal.kind == "datetime":
-        kind = pa.timestamp(unit, temporal.zone)
-    else:
-        kind = pa.time64(unit) if temporal.kind == "time" else pa.duration(unit)
-    if not temporal.has_nanoseconds:
-        return pa.array(cells, kind)
+def exact_or_none(values: Any, like: Any = None) -> Any:
+    """Values as an array of the type of `like`, or of their own, unless one would change."""
     try:
-        return pa.array([None if cell is None else _nanoseconds(cell) for cell in cells], kind)
-    except OverflowError:
-        raise TypeError("it has nanoseconds, which reach only 292 years from 1970") from None
-
-
-def _nanoseconds(cell: datetime | time | timedelta) -> int:
-    whole, rest = split(cell)
-    if isinstance(whole, time):
-        whole = datetime.combine(_EPOCH, whole)
-    if isinstance(whole, datetime):
-        whole -= _EPOCH if whole.tzinfo is None else _EPOCH.replace(tzinfo=UTC)
-    return int(whole // MICROSECOND) * 1000 + rest
+        like = pa.nulls(0, arrow_type(type_of(values))) if like is None else like
+        return array_like(like, values, exactly=True)
+    except MISFIT:
+        return None

@@ -7,6 +7,8 @@ A column of nothing but None has the type None.
 
 import functools
 import itertools
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -14,6 +16,7 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 from uuid import UUID
 
+import pyarrow as pa  # type: ignore[import-untyped]
 from msgspec.structs import replace
 
 from overhand_core.structs import FrozenStruct
@@ -28,6 +31,32 @@ _TOO_LONG = "its ints do not fit in 64 bits. Make each a Decimal or a str"
 # A subclass comes before its base.
 _KINDS = bool, int, float, Decimal, str, bytes, datetime, date, time, timedelta, UUID, list, dict
 _READY = frozenset([*_KINDS, tuple, type(None)])
+_SIMPLE = {
+    "bool": pa.bool_(),
+    "str": pa.string(),
+    "bytes": pa.binary(),
+    "date": pa.date32(),
+    "UUID": pa.uuid(),
+}
+_DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
+# By the first word of an Arrow type's name.
+_CLASSES = {
+    name: cls
+    for cls, names in {
+        type(None): "null",
+        bool: "bool",
+        int: "int uint",
+        float: "halffloat float double",
+        Decimal: "decimal",
+        str: "string large_string string_view",
+        bytes: "binary large_binary binary_view fixed_size_binary",
+        date: "date",
+        datetime: "timestamp",
+        time: "time",
+        timedelta: "duration",
+    }.items()
+    for name in names.split()
+}
 
 
 class Simple(FrozenStruct, tag=True):
@@ -41,6 +70,7 @@ class Number(FrozenStruct, tag=True):
     has_negative_int: bool = False
     has_long_int: bool = False  # one that a float would round
     needs_64_bits: bool = False  # besides any sign
+    dtype: str = ""  # if all the values are NumPy's, and have the same one
 
 
 class Temporal(FrozenStruct, tag=True):
@@ -94,8 +124,51 @@ def as_cells(values: list[Any]) -> list[Any]:
 
 def type_of(values: list[Any]) -> Type:
     """The one type that holds all these values unchanged. Raises TypeError if there is none."""
-    cells = [cell for cell in as_cells(values) if cell is not None]
-    kinds = {cls: _kind_of(cls) for cls in dict.fromkeys(map(type, cells))}
+    if _READY.issuperset(map(type, values)):
+        return _type_of_data(values)
+    arrays = [value for value in values if _holds_numbers(value)]
+    others = [value for value in values if not _holds_numbers(value)]
+    by_layout = defaultdict(list)
+    for array in arrays:
+        by_layout[array.dtype, array.ndim].append(array.ravel())
+    kind = _type_of_data(as_cells(others))
+    for (_, depth), flat in by_layout.items():
+        kind = widest(kind, _nested(_type_of_array(sys.modules["numpy"].concatenate(flat)), depth))
+    return kind
+
+
+def _holds_numbers(value: Any) -> bool:
+    """Whether it is one of NumPy's ints or floats, or a plain array of them."""
+    numpy = sys.modules.get("numpy")
+    if not numpy or not (type(value) is numpy.ndarray or isinstance(value, numpy.number)):
+        return False
+    return bool(value.dtype.kind in "iuf" and value.dtype.itemsize <= 8 and value.dtype.isnative)
+
+
+def _type_of_array(array: Any) -> Type:
+    number = Number("float")
+    if array.dtype.kind != "f":
+        number = type_of_ints(int(array.min(initial=0)), int(array.max(initial=0)))
+    return replace(number, dtype=array.dtype.name)
+
+
+def _nested(kind: Type, depth: int) -> Type:
+    return _nested(ListOf(kind), depth - 1) if depth else kind
+
+
+def items_of(values: list[Any]) -> tuple[list[Any], Any]:
+    """Cells that are lists, and all their items. Those of like arrays stay in an array."""
+    arrays = [value for value in values if value is not None]
+    are_arrays = all(_holds_numbers(array) and array.ndim for array in arrays)
+    if are_arrays and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1:
+        return values, sys.modules["numpy"].concatenate(arrays)
+    cells = as_cells(values)
+    return cells, list(itertools.chain.from_iterable(filter(None, cells)))
+
+
+def _type_of_data(values: list[Any]) -> Type:
+    cells = [cell for cell in values if cell is not None]
+    kinds = {cls: kind_of(cls) for cls in dict.fromkeys(map(type, cells))}
     if len(set(kinds.values())) == 1:
         return _type_of_kind(kinds[type(cells[0])], cells)
     types = (
@@ -105,7 +178,7 @@ def type_of(values: list[Any]) -> Type:
     return functools.reduce(widest, types, None)
 
 
-def _kind_of(cls: type) -> type:
+def kind_of(cls: type) -> type:
     if issubclass(cls, tuple):
         return dict if hasattr(cls, "_fields") else list
     return next(kind for kind in _KINDS if issubclass(cls, kind))
@@ -165,20 +238,20 @@ def _type_of_temporals(kind: type, cells: list[Any]) -> Type:
     zones = {id(cell.tzinfo): cell.tzinfo for cell in cells}.values()  # Some cannot be hashed.
     if kind is time and any(zone is not None for zone in zones):
         raise TypeError("it has a time with a zone, which Parquet keeps only for a datetime")
-    types = (Temporal(kind.__name__, has_nanoseconds, _zone_name(zone)) for zone in zones)
+    types = (Temporal(kind.__name__, has_nanoseconds, zone_name(zone, "UTC")) for zone in zones)
     return functools.reduce(widest, types, None)
 
 
-def _zone_name(zone: Any) -> str | None:
-    """A time zone as Arrow spells it. Instants are stored in UTC, so UTC does for any other."""
+def zone_name(zone: Any, otherwise: str) -> str | None:
+    """A time zone as Arrow spells it, if it can. Instants are stored in UTC, so that will do."""
     if zone is None:
         return None
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
         return str(name)
     offset = zone.utcoffset(None)
-    if not offset or offset % timedelta(minutes=1):
-        return "UTC"
-    return time(tzinfo=zone).isoformat().removeprefix("00:00:00")
+    if offset is None or offset % timedelta(minutes=1):
+        return otherwise
+    return time(tzinfo=zone).isoformat().removeprefix("00:00:00") if offset else "UTC"
 
 
 def as_dict(cell: Any) -> dict[Any, Any]:
@@ -249,12 +322,13 @@ def widest(first: Type, second: Type) -> Type:
 def _widest_number(first: Number, second: Number) -> Number:
     kinds = {first.kind, second.kind}
     has_long_int = first.has_long_int or second.has_long_int
+    dtype = first.dtype if first.dtype == second.dtype else ""
     if kinds == {"float", "Decimal"}:
         raise _mixture(kinds)
     if "float" in kinds:
         if has_long_int:
             raise TypeError("it mixes floats with an int that a float would round")
-        return Number("float")
+        return Number("float", dtype=dtype)
     number = replace(
         second if first.kind == "int" else first,
         digits=max(first.digits, second.digits),
@@ -262,6 +336,7 @@ def _widest_number(first: Number, second: Number) -> Number:
         has_negative_int=first.has_negative_int or second.has_negative_int,
         has_long_int=has_long_int,
         needs_64_bits=first.needs_64_bits or second.needs_64_bits,
+        dtype=dtype,
     )
     if number.has_negative_int and number.needs_64_bits:
         raise TypeError(_TOO_LONG)
@@ -270,3 +345,70 @@ def _widest_number(first: Number, second: Number) -> Number:
 
 def _mixture(kinds: Iterable[str]) -> TypeError:
     return TypeError(f"it mixes {' and '.join(sorted(kinds))}")
+
+
+def arrow_type(kind: Type) -> Any:
+    match kind.as_written() if isinstance(kind, StructOf) else kind:
+        case None:
+            return pa.null()
+        case Number() as number:
+            return _arrow_number(number)
+        case Temporal(name, has_nanoseconds, zone):
+            unit = "ns" if has_nanoseconds else "us"
+            if name == "datetime":
+                return pa.timestamp(unit, zone)
+            return pa.time64(unit) if name == "time" else pa.duration(unit)
+        case ListOf(item):
+            return pa.list_(arrow_type(item))
+        case MapOf(key, value):
+            return pa.map_(arrow_type(key) if key else pa.string(), arrow_type(value))
+        case StructOf(fields):
+            return pa.struct({name: arrow_type(field) for name, field in fields.items()})
+        case simple:
+            return _SIMPLE[simple.kind]
+
+
+def _arrow_number(number: Number) -> Any:
+    if number.dtype:
+        return pa.type_for_alias(number.dtype)
+    if number.kind == "float":
+        return pa.float64()
+    if number.kind == "int":
+        return pa.uint64() if number.needs_64_bits else pa.int64()
+    if number.digits + number.scale <= _DECIMAL128_DIGITS:
+        return pa.decimal128(_DECIMAL128_DIGITS, number.scale)
+    if number.digits + number.scale <= _DECIMAL256_DIGITS:
+        return pa.decimal256(_DECIMAL256_DIGITS, number.scale)
+    raise TypeError(f"its numbers need more than {_DECIMAL256_DIGITS} digits")
+
+
+def is_list(arrow: Any) -> bool:
+    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(test(arrow) for test in tests)
+
+
+def class_of(arrow: Any) -> type:
+    """The class of an Arrow type's values in Python, or `object` if they are nested or coded."""
+    if arrow == _SIMPLE["UUID"]:
+        return UUID
+    return _CLASSES.get(re.split("[^a-z_]", str(arrow), maxsplit=1)[0], object)
+
+
+def from_arrow_type(arrow: Any) -> Type:
+    """The type that any values of this Arrow type would show, whatever their size."""
+    cls = class_of(arrow)
+    if cls in (int, float, Decimal):
+        return Number(cls.__name__, scale=max(getattr(arrow, "scale", 0), 0))
+    if cls in (datetime, time, timedelta):
+        return Temporal(cls.__name__, arrow.unit == "ns", getattr(arrow, "tz", None))
+    if cls is not object:
+        return None if cls is type(None) else Simple(cls.__name__)
+    if pa.types.is_struct(arrow):
+        return StructOf({field.name: from_arrow_type(field.type) for field in arrow})
+    if pa.types.is_map(arrow):
+        return MapOf(from_arrow_type(arrow.key_type), from_arrow_type(arrow.item_type))
+    if isinstance(arrow, pa.BaseExtensionType):
+        return from_arrow_type(arrow.storage_type)
+    if pa.types.is_dictionary(arrow):
+        return from_arrow_type(arrow.value_type)
+    return ListOf(from_arrow_type(arrow.value_type)) if is_list(arrow) else Simple(str(arrow))
