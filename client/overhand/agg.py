@@ -1,6 +1,7 @@
 """Aggregates, for `Dataset.aggregate`, `group_by(...).aggregate`, or a job's `reduce`.
 
-`of` and `by` are fields. All but `count()` and `fold` pass over None.
+`of` and `by` are fields. All but `count()` and `fold` pass over what is missing: None, pandas' NA,
+NaT, and a name that an item lacks. A NaN is a number.
 """
 
 import builtins
@@ -33,7 +34,7 @@ State = TypeVar("State")
 
 
 def count(of: Any = None) -> Aggregate[int]:
-    """The number of items or, with `of`, of those where that is not None.
+    """The number of items or, with `of`, of those where that is not missing.
 
     >>> overhand.from_items([{"n": 0}, {"n": None}]).aggregate(all=agg.count(), n=agg.count("n"))
     {'all': 2, 'n': 1}
@@ -43,13 +44,13 @@ def count(of: Any = None) -> Aggregate[int]:
 
 
 def count_distinct(of: Any = None) -> Aggregate[int]:
-    """The exact number of different values, which compare as keys do.
+    """The exact number of different values, which compare as in `distinct`.
 
     >>> overhand.from_items([1, 1.0, 2, None]).aggregate(agg.count_distinct())
     2
     """
     of = checked_field("of", of)
-    return aggregates.CountDistinct("count_distinct", of, of)
+    return aggregates.CountDistinct("count_distinct", fields.Comparable(of), of)
 
 
 def sum(of: Any = None) -> Aggregate[Any]:

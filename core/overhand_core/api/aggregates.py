@@ -5,6 +5,7 @@ again, and where the two differ in form that one is a list. The others are *coun
 every distinct value, so the shuffle sorts and counts those, and no task has to hold them all.
 """
 
+import decimal
 import functools
 import heapq
 import math
@@ -13,15 +14,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from overhand_core.errors import Error, short
+from overhand_core.formats import column_types
 from overhand_core.kernel import Field, encode_key, fields
+from overhand_core.kernel.keys import plain
+from overhand_core.observations import KnownColumns
 
 from .helpers import running_context
 from .job import Context
 
 _MOST_UNMERGED = 10_000
 _PLAIN_NUMBERS = (int, float, bool)
-_NARROW_TYPES = frozenset("?bBhHiI")  # NumPy's bool, and its ints of up to 32 bits
+# By NumPy's codes for its types.
+_WIDER = dict.fromkeys("?bBhHiI", "int64") | {"e": "float64", "f": "float64", "F": "complex128"}
+_UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+_DIGITS_FOR_A_FRACTION = 6  # that a mean has beyond those of its total
 _RANK_OF_NAN = encode_key(math.nan)
+
+_known, _addend = Field(fields.Known(None)), Field(fields.Addend(None))
 
 R_co = TypeVar("R_co", covariant=True)
 Counts = Callable[[], Iterator[tuple[Any, int]]]  # gives the distinct values in order, with counts
@@ -31,9 +40,10 @@ class Aggregate(Generic[R_co]):
     """One of the results in `overhand.agg`. It can also be a job's `reduce`."""
 
     __module__ = "overhand.agg"
+    gives_order = False  # whether its field decides which item or value wins
 
     def __init__(self, name: str, field: Any, *shown: Any) -> None:
-        self.field = field
+        self.field, self.of = field, shown[-1]  # for the kernel, and as the user gave it
         self._label = (
             f"{name}({', '.join(fields.label(part) for part in shown if part is not None)})"
         )
@@ -43,6 +53,10 @@ class Aggregate(Generic[R_co]):
 
     def of_items(self, items: Sequence[Any]) -> R_co:
         raise NotImplementedError
+
+    def types(self, columns: KnownColumns) -> list[bytes]:
+        """Those of its result, if they follow from the columns of its items."""
+        return []
 
     def __call__(self, key: Any, values: Sequence[Any], /) -> list[tuple[Any, R_co]]:
         return [(key, self.of_items(values))]
@@ -88,32 +102,62 @@ class Merged(Aggregate[R_co]):
 
 
 def _present(values: Iterable[Any]) -> Iterator[Any]:
-    return filter(functools.partial(operator.is_not, None), values)
+    return filter(functools.partial(operator.is_not, None), map(_known, values))
 
 
 def _total(values: Sequence[Any]) -> Any:
     """None if there is nothing to add."""
-    if values and not hasattr(values[0], "dtype"):
+    if values and type(values[0]) in _PLAIN_NUMBERS:
         try:
-            if not hasattr(total := sum(values), "dtype"):
+            if type(total := sum(values)) in _PLAIN_NUMBERS:
                 return total
-        except TypeError:
-            pass  # There is a None among them, or they cannot be added to 0.
+        except (TypeError, OverflowError):
+            pass  # There is a None among them, or one of NumPy's numbers beside a long int.
     total = None
-    for value in map(_widened, map(Field(fields.Addend(None)), _present(values))):
-        total = _from_zero(value) if total is None else total + value
+    for value in map(_addend, values):
+        if value is not None:
+            total = _added(total, value)
     return total
 
 
-def _from_zero(value: Any) -> Any:
-    """As Python's sum starts, which makes True 1 and -0.0 0.0. Not all types can be added to 0."""
-    return 0 + value if type(value) in _PLAIN_NUMBERS else value
+def _added(total: Any, value: Any) -> Any:
+    """The sum, in a type that is wide enough for it. A `total` of None has nothing in it yet."""
+    if type(value) in _PLAIN_NUMBERS:
+        if total is None:
+            return 0 + value  # As Python's sum starts, which makes True 1 and -0.0 0.0.
+        if type(total) in _PLAIN_NUMBERS:
+            return total + value
+    value = _widened(value)
+    if total is None:
+        return value
+    if isinstance(total, decimal.Decimal) or isinstance(value, decimal.Decimal):
+        return _UNROUNDED.add(total, value)
+    result = total + value
+    if _has_overflowed(total, value, result):
+        if result.dtype.kind == "m":
+            raise Error(f'The total overflows {result.dtype}. Convert with .astype("m8[us]").')
+        return _as_objects(total) + _as_objects(value)
+    return result
 
 
 def _widened(value: Any) -> Any:
-    """NumPy lets a sum of small ints overflow, and takes + between bools for `or`."""
-    is_narrow = getattr(getattr(value, "dtype", None), "char", None) in _NARROW_TYPES
-    return value.astype("int64") if is_narrow else value
+    """NumPy adds arrays in their own type, however narrow, and takes + between bools for `or`."""
+    code = getattr(getattr(value, "dtype", None), "char", None)
+    if code in ("L", "Q"):  # The sum of a uint64 and an int64 would be a float.
+        return value.astype("int64" if not value.size or value.max() < 2**63 else object)
+    return value.astype(_WIDER[code]) if code in _WIDER else value
+
+
+def _has_overflowed(total: Any, value: Any, result: Any) -> bool:
+    if type(result).__module__ != "numpy" or result.dtype.kind not in "im":
+        return False
+    zero = result.dtype.type(0)
+    return bool(((result < total) & (value > zero) | (result > total) & (value < zero)).any())
+
+
+def _as_objects(value: Any) -> Any:
+    """An array of Python's ints, which have no limit."""
+    return value.astype(object) if hasattr(value, "astype") else value
 
 
 class Count(Merged[int]):
@@ -121,6 +165,9 @@ class Count(Merged[int]):
 
     def merge(self, values: Sequence[Any]) -> Any:
         return sum(values)
+
+    def types(self, columns: KnownColumns) -> list[bytes]:
+        return [column_types.INT]
 
 
 class Sum(Merged[Any]):
@@ -132,7 +179,7 @@ class Sum(Merged[Any]):
 
     @property
     def merges_items(self) -> bool:
-        return self.field.of is None
+        return self.of is None
 
 
 class Mean(Merged[Any]):
@@ -147,22 +194,29 @@ class Mean(Merged[Any]):
             elif value is not None:
                 count += 1
             if value is not None:
-                if type(value) not in _PLAIN_NUMBERS:
-                    value = _widened(value)
-                total = _from_zero(value) if total is None else total + value
+                total = _added(total, value)
         return [total, count]
 
     def result(self, values: Sequence[Any]) -> Any:
         total, count = self.merge(values)
+        if isinstance(total, decimal.Decimal):
+            digits = len(total.as_tuple().digits) + _DIGITS_FOR_A_FRACTION
+            with decimal.localcontext(prec=max(digits, decimal.getcontext().prec)):
+                return total / count
         return total / count if count else None
 
 
 class Extreme(Merged[Any]):
     """A NaN wins only if there is nothing else. In Python that depends on where it comes."""
 
+    gives_order = True
+
     def __init__(self, pick: Callable[..., Any], field: Any) -> None:
-        super().__init__(pick.__name__, field, field)
+        super().__init__(pick.__name__, fields.Known(field), field)
         self._pick, self.fold = pick, pick.__name__
+
+    def types(self, columns: KnownColumns) -> list[bytes]:
+        return columns.get(self.of, []) if isinstance(self.of, str) else []
 
     def merge(self, values: Sequence[Any]) -> Any:
         if values and type(values[0]) in (int, float, str):
@@ -184,11 +238,13 @@ class Extreme(Merged[Any]):
 
     @property
     def merges_items(self) -> bool:
-        return self.field is None
+        return self.of is None
 
 
 class Top(Merged[list[Any]]):
     """A NaN comes after all else, as in `Extreme`, though as a key it is the largest number."""
+
+    gives_order = True
 
     def __init__(self, n: int, by: Any) -> None:
         super().__init__("top", [fields.Rank(by), None], n, by)
@@ -253,7 +309,7 @@ class Counted(Aggregate[R_co]):
         counts: dict[bytes, list[Any]] = {}
         field = Field(self.field)
         for value in _present(field(item) for item in items):
-            counts.setdefault(encode_key(value), [value, 0])[1] += 1
+            counts.setdefault(encode_key(value), [plain(value), 0])[1] += 1
         in_order = [(counts[key][0], counts[key][1]) for key in sorted(counts)]
         return self.result(lambda: iter(in_order))
 
@@ -262,10 +318,13 @@ class CountDistinct(Counted[int]):
     def result(self, counts: Counts) -> int:
         return sum(1 for _ in counts())
 
+    def types(self, columns: KnownColumns) -> list[bytes]:
+        return [column_types.INT]
+
 
 class MostCommon(Counted[list[tuple[Any, int]]]):
     def __init__(self, n: int, of: Any) -> None:
-        super().__init__("most_common", of, n, of)
+        super().__init__("most_common", fields.Known(of), n, of)
         self._n = n
 
     def result(self, counts: Counts) -> list[tuple[Any, int]]:
@@ -289,7 +348,8 @@ class Quantile(Counted[Any]):
             if low is None and seen > int(position):
                 low = value
             if seen - 1 >= position:
-                return _between(low, value, position % 1)
+                with decimal.localcontext(_UNROUNDED):
+                    return _between(low, value, position % 1)
         return None
 
 
@@ -301,6 +361,6 @@ def _between(low: Any, high: Any, share: float) -> Any:
         gap = high - low
     except TypeError:
         raise Error(f"There is no quantile between {short(low)} and {short(high)}.") from None
-    if type(gap).__name__ == "Decimal":
-        share = type(gap)(repr(share))
+    if isinstance(gap, decimal.Decimal):
+        return low + gap * decimal.Decimal(repr(share))
     return low + gap * share if share < 0.5 else high - gap * (1 - share)

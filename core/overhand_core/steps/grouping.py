@@ -2,12 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
 from overhand_core.api.aggregates import Aggregate, Counted, Merged
-from overhand_core.api.job import Pairs
+from overhand_core.api.job import Context, Pairs
 from overhand_core.errors import short
 from overhand_core.kernel import (
     CallSink,
@@ -22,9 +22,19 @@ from overhand_core.kernel import (
     first_part,
     rules,
 )
-from overhand_core.kernel.fields import Constant, Within, calls_a_function
+from overhand_core.kernel.fields import (
+    Comparable,
+    Constant,
+    Known,
+    UnlessPlain,
+    Within,
+    calls_a_function,
+    with_leaves,
+)
+from overhand_core.observations import KnownColumns, Observation, of_columns
 
 from .base import Enough, Explain, Hooks, Step
+from .watching import FieldWatcher
 
 _ROWS_AT_ONCE = 2_000
 
@@ -38,8 +48,30 @@ class Keyed(Step):
     def __init__(self, key: Any, value: Any = None) -> None:
         self.key, self.value = key, value
 
+    @property
+    def ordering_fields(self) -> Any:
+        return self.key
+
+    @property
+    def orders_by_name(self) -> bool:
+        """If so, its `observed_steps` are the pipeline's sources, for their columns' types."""
+        leaves: list[Any] = []
+        with_leaves(self.ordering_fields, leaves.append)
+        return any(isinstance(leaf, str) for leaf in leaves)
+
+    def attach(self, context: Context) -> None:
+        super().attach(context)
+        self._watcher = FieldWatcher(self)
+
+    def observations(self) -> Iterable[Observation]:
+        return self._watcher.observations()
+
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Keying(out, explain, self.key, self.value)
+        return Keying(out, explain, self._as_key(self.key, gives_order=True), self.value)
+
+    def _as_key(self, field: Any, gives_order: bool = False) -> Any:
+        """Whatever is missing is one key, None."""
+        return with_leaves(self._watcher.watch(field, gives_order), Known)
 
     def advice_for(self, item: Any) -> str:
         if self.key is not None or not isinstance(item, dict):
@@ -51,14 +83,20 @@ class Keyed(Step):
 
 
 class Distinct(Keyed):
-    def __init__(self, key: Any) -> None:
-        super().__init__(key, Constant(None) if key is None else None)
+    """An item that is its own key travels only as that, if the key can give it back."""
+
+    orders_by_name = False
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        key = with_leaves(self._watcher.watch(self.key), Comparable)
+        return Keying(out, explain, key, UnlessPlain(None) if self.key is None else None)
 
     def hooks(self) -> Hooks:
-        return {
-            "combine": lambda key, values: [(key, values[0])],
-            "reduce": lambda key, values: [(None, key if self.key is None else values[0])],
-        }
+        return {"combine": lambda key, values: [(key, values[0])], "reduce": self._first}
+
+    def _first(self, key: Any, values: Sequence[Any], /) -> Pairs:
+        item = values[0]
+        return [(None, key if item is None and self.key is None else item)]
 
 
 class Limit(Step):
@@ -76,10 +114,13 @@ class Limit(Step):
         return {"reduce": ItemsOf(lambda key, values: itertools.islice(values, self._n))}
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
+        chances = itertools.count()
+
         def take(_: Any, item: Any) -> None:
             if out.records < self._n:
                 out.map(None, [None], [item])
-            if out.records == self._n:
+            # Asking is slow, so it is done after ever more items.
+            if out.records == self._n and next(chances).bit_count() < 2 and self.may_stop_early():
                 raise Enough
 
         return CallSink(take)
@@ -98,6 +139,17 @@ class Reduce(Keyed):
     ) -> None:
         super().__init__([key, *order] if order else key, value)
         self.function, self._is_ordered = function, bool(order)
+
+    @property
+    def ordering_fields(self) -> Any:
+        return self.key[1:] if self._is_ordered else []
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        key = self._as_key(self.key[0] if self._is_ordered else self.key)
+        order = self._as_key(self.ordering_fields, gives_order=True)
+        return Keying(
+            out, explain, [key, *order] if order else key, self._watcher.watch(self.value)
+        )
 
     def hooks(self) -> Hooks:
         hooks: Hooks = {"reduce": ItemsOf(self.function)}
@@ -122,6 +174,7 @@ class Aggregating(Keyed):
     """
 
     keeps_columns = False
+    describes_columns = True
     shrinks_by = 10
 
     def __init__(
@@ -143,6 +196,31 @@ class Aggregating(Keyed):
 
     def key_makers(self) -> object:
         return self.key, self._order, self._counted and (self.value, self._counted)
+
+    @property
+    def ordering_fields(self) -> Any:
+        ordering = (each.of for each in self._aggregates if each.gives_order)
+        return [*self._order, *(self.value if of is None else of for of in ordering)]
+
+    def observations(self) -> Iterable[Observation]:
+        return [*super().observations(), *of_columns(self._columns_given())]
+
+    def _columns_given(self) -> KnownColumns:
+        """Pairs have the names that `formats.columns` gives them, where those can be known."""
+        taken = self.given_columns()
+        parts = self.key if isinstance(self.key, list) else [self.key]
+        types = [taken.get(part, []) if isinstance(part, str) else [] for part in parts]
+        results = [each.types(taken if self.value is None else {}) for each in self._aggregates]
+        if self._names:
+            if self._key_names == "key" != self.key:
+                return {"key": []} | dict(zip(self._names, results, strict=True))
+            keys = dict(zip(parts, types, strict=True)) if self._key_names else {}
+            return keys | dict(zip(self._names, results, strict=True))
+        if self._key_names != self.key or not self.trusts_combiner:
+            return {}
+        if isinstance(self.key, str):
+            return {"key": types[0], "value": results[0]}
+        return {f"key_{n}": kinds for n, kinds in enumerate(types, 1)} | {"value": results[0]}
 
     def hooks(self) -> Hooks:
         if self._counted:
@@ -171,14 +249,16 @@ class Aggregating(Keyed):
         )
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        taken = [aggregate.field for aggregate in self._merged]
-        merged = _within(self.value, taken[0] if self._is_alone else taken)
+        key, order = self._as_key(self.key), self._as_key(self._order, gives_order=True)
+        # An aggregate of the whole value, such as max(), orders by the value's own field.
+        is_ordered = any(each.gives_order and each.of is None for each in self._aggregates)
+        value = self._watcher.watch(self.value, is_ordered)
+        taken = [self._watcher.watch(each.field, each.gives_order) for each in self._merged]
+        merged = _within(value, taken[0] if self._is_alone else taken)
         if not self._counted:
-            return Keying(
-                out, explain, [self.key, *self._order] if self._order else self.key, merged
-            )
-        counted = [_within(self.value, aggregate.field) for aggregate in self._counted]
-        picked = [self.key, self._order, merged, *counted]
+            return Keying(out, explain, [key, *order] if order else key, merged)
+        counted = [_within(value, self._watcher.watch(each.field)) for each in self._counted]
+        picked = [key, order, merged, *counted]
         if not calls_a_function(picked):
             return self._counting(out, explain, *picked)
         # The key is in several pairs, and its function is to be called only once.

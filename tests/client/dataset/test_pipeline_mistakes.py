@@ -89,7 +89,7 @@ def test_a_batch_is_halved_after_its_file_has_been_closed():
 
 @pytest.mark.parametrize("one", [agg.sum(), agg.top(1), agg.count_distinct(), agg.max()])
 def test_what_a_shuffle_would_refuse_is_skipped(one):
-    bad = threading.Lock if repr(one) == "max()" else dict
+    bad = threading.Lock if repr(one) in ("max()", "count_distinct()") else dict
     items = inline.from_items([0, 1]).map(lambda n: n or bad()).with_settings(skip_bad_records=1)
     assert items.aggregate(one) in (1, [1])
 
@@ -102,7 +102,7 @@ IN_A_TASK = {
     "flat_map(str)": (lambda rows: rows.flat_map(str), "use map"),
     "aggregate(sum('price'))": (lambda rows: rows.aggregate(agg.sum("price")), "Convert it"),
     "aggregate(mean())": (lambda rows: rows.aggregate(agg.mean()), "Name the field"),
-    "distinct()": (lambda rows: rows.distinct(), "as in ['shop', 'price']"),
+    "sort()": (lambda rows: rows.sort(), "as in ['shop', 'price']"),
     "map(lambda)": (lambda rows: rows.map(lambda _: threading.Lock()), "cannot be pickled"),
     "sort('shop')": (lambda rows: rows.join(rows, "price").sort("shop"), "pair[0]['shop']"),
     "map_batches(len)": (lambda rows: rows.map_batches(len), "a list of items, or a table"),
@@ -117,7 +117,7 @@ def test_a_failure_says_where_and_what_to_write(step, client):
     line = build.__code__.co_firstlineno
     assert re.search(rf"{re.escape(step)}.*, added at .*mistakes.py:{line}\n", str(caught.value))
     assert advice in str(caught.value)
-    assert "a.csv:2" in str(caught.value)
+    assert "a.csv:2" in str(caught.value) or "city" in step  # No one row is at fault for that.
 
 
 def test_a_reduce_that_returns_a_bare_value():

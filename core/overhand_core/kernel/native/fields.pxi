@@ -1,8 +1,11 @@
 # Picking a field from an item or, once it is bound to some columns, straight from those.
 
+from operator import is_not
+
 cdef enum FieldKind:
     ITSELF, NAME, INDEX, CALL, SEVERAL, CONSTANT, WITHIN
-    DESCENDING, PRESENT, ADDEND, RANK, OTHERWISE, ENCODED  # These wrap `inner`.
+    # These wrap `inner`:
+    DESCENDING, PRESENT, ADDEND, RANK, OTHERWISE, ENCODED, UNLESS_PLAIN, KNOWN, COMPARABLE
 
 cdef enum:
     WHOLE_ROW = -1
@@ -14,7 +17,42 @@ cdef dict WRAPPERS = {
     fields.Rank: RANK,
     fields.Otherwise: OTHERWISE,
     fields.Encoded: ENCODED,
+    fields.UnlessPlain: UNLESS_PLAIN,
+    fields.Known: KNOWN,
+    fields.Comparable: COMPARABLE,
 }
+
+
+cdef inline bint is_missing(object value) except -1:
+    """None, or what pandas and NumPy have for it. A NaN is a number."""
+    if type(value) is str or type(value) is int or type(value) is float:
+        return False
+    cdef const char* name = Py_TYPE(value).tp_name
+    if value is None or strcmp(name, "NAType") == 0 or strcmp(name, "NaTType") == 0:
+        return True
+    if strcmp(name, "numpy.datetime64") == 0 or strcmp(name, "numpy.timedelta64") == 0:
+        return value != value
+    return False
+
+
+cdef object as_key(object value, bint takes_rows, int depth):
+    """As `fields.Known` describes or, if it `takes_rows`, `fields.Comparable`."""
+    if is_frozen(value) or type(value) is DateType:
+        return value
+    check_depth(depth)
+    if isinstance(value, (tuple, list)):
+        parts = [as_key(part, takes_rows, depth + 1) for part in value]
+        if not any(map(is_not, parts, value)):
+            return value
+        return parts if isinstance(value, list) else tuple.__new__(type(value), parts)
+    if type(value) is Descending:
+        return Descending(as_key(value.value, takes_rows, depth + 1))
+    if takes_rows and isinstance(value, dict):
+        cells = sorted([encode_key(as_key(cell, True, depth + 1)) for cell in value.items()])
+        return fields.digest(b"".join(cells))
+    if takes_rows and strcmp(Py_TYPE(value).tp_name, "numpy.ndarray") == 0:
+        return as_key(value.tolist(), True, depth + 1)
+    return None if is_missing(value) else value
 
 
 @cython.final
@@ -26,6 +64,9 @@ cdef class Field:
     cdef tuple parts
     cdef bytes encoded  # a constant's bytes as a value, if it needs no pickle
     cdef Bytes scratch
+    cdef PyTypeObject* usual_type  # of the values that a wrapper passes on as they are
+    cdef object watch  # the fields.Watched, if this is one
+    cdef bint is_watching  # whether that has more to learn from the values
     # Set by `bind`:
     cdef Columns columns
     cdef Py_ssize_t number  # of the column that this field is
@@ -37,6 +78,8 @@ cdef class Field:
             self.kind = ITSELF
         elif isinstance(field, str):
             self.kind = NAME
+        elif isinstance(field, fields.Watched):
+            self.kind, self.what, self.watch, self.is_watching = NAME, field.name, field, True
         elif isinstance(field, int):
             self.kind, self.index = INDEX, field if 0 <= field < sys.maxsize else sys.maxsize
         elif isinstance(field, list):
@@ -52,6 +95,10 @@ cdef class Field:
         elif type(field) in WRAPPERS:
             self.kind, self.inner = WRAPPERS[type(field)], Field(field.of)
             self.what = getattr(field, "value", None)
+            if self.kind == ADDEND:
+                self.usual_type = <PyTypeObject*>int
+            elif self.kind >= KNOWN:
+                self.usual_type = <PyTypeObject*>str
         else:
             self.kind = CALL
 
@@ -63,9 +110,9 @@ cdef class Field:
 
     cdef inline object of(self, object item):
         cdef PyObject* found = self.found_in(item)
-        if found == NULL and self.kind == ADDEND:
+        if found == NULL and self.usual_type != NULL:
             found = self.inner.found_in(item)
-            if found != NULL and type(<object>found) is not int:
+            if found != NULL and Py_TYPE(<object>found) != self.usual_type:
                 found = NULL
         return self.picked_from(item) if found == NULL else <object>found
 
@@ -81,12 +128,20 @@ cdef class Field:
         cdef PyObject* found
         cdef Py_ssize_t number
         if self.kind >= DESCENDING:
-            return self.wrapped(self.inner.of(item))
+            value = self.inner.of(item)
+            return value if Py_TYPE(value) == self.usual_type else self.wrapped(value)
         if self.kind == CALL:
             return self.what(item)
         if self.kind == NAME:
             found = PyDict_GetItem(item, self.what) if type(item) is dict else NULL
-            return fields.named(item, self.what) if found == NULL else <object>found
+            if found != NULL:
+                return self.shown(<object>found) if self.is_watching else <object>found
+            if self.watch is None:
+                return fields.named(item, self.what)
+            value = self.watch.of(item)
+            if value is fields.LACKING:
+                return None
+            return self.shown(value) if self.is_watching else value
         if self.kind == SEVERAL:
             several = PyTuple_New(len(self.parts))
             for number in range(len(self.parts)):
@@ -101,22 +156,31 @@ cdef class Field:
         except (LookupError, TypeError):
             raise fields.no_index(item, self.what) from None
 
+    cdef object shown(self, object value):
+        """Show a value of the field to its watch, and return it."""
+        self.is_watching = self.watch.see(None if is_missing(value) else value)
+        return value
+
     cdef inline object wrapped(self, object value):
+        if self.kind >= KNOWN:
+            return as_key(value, self.kind == COMPARABLE, 0)
         if self.kind == ADDEND:
             if type(value) is int or type(value) is float:
                 return value
-            # A Counter is a dict, but one that can be added.
-            if isinstance(value, (str, bytes, list, tuple, set)) or type(value) is dict:
-                raise fields.not_an_addend(value)
-            return value
+            if type(value) is DecimalType or type(value) is bool:
+                return value
+            return None if is_missing(value) else fields.addend(value, self.inner.what)
         if self.kind == PRESENT:
-            return 0 if value is None else 1
+            return 0 if is_missing(value) else 1
+        if self.kind == UNLESS_PLAIN:
+            return None if is_frozen(value) else value
         if self.kind == OTHERWISE:
             return self.what if value is None else value
         if self.kind == DESCENDING:
             return Descending(value)
         if self.kind == ENCODED:
             return encode_values((value,))
+        value = as_key(value, False, 0)
         return None if value is None else encode_key(value)
 
     cdef bint bind(self, Columns columns, Py_ssize_t given, list used) except -1:
@@ -148,11 +212,20 @@ cdef class Field:
         return True
 
     cdef int find_columns(self) except -1:
+        cdef Py_ssize_t row = 0
         self.column = self.columns.column(self.number) if self.number >= 0 else None
+        while self.is_watching and row < self.columns.length:
+            self.shown(self.at(row))
+            row += 1
         for part in self.parts or (self.inner, self.what):
             if isinstance(part, Field) and self.kind != CONSTANT:
                 (<Field>part).find_columns()
+        if self.kind >= KNOWN and self.wraps_plain_cells():
+            self.column = self.inner.column
         return 0
+
+    cdef inline bint wraps_plain_cells(self) noexcept:
+        return self.inner.column is not None and self.inner.column.kind != OBJECTS
 
     cdef object at(self, size_t row):
         if self.column is not None:
@@ -225,6 +298,9 @@ cdef class Field:
             return inner.put_value_at(out, row)
         if self.kind == PRESENT and inner.is_some(row):
             put_int(out, 1)
+            return 1
+        if self.kind == UNLESS_PLAIN and self.wraps_plain_cells():
+            put_byte(out, VALUE_NONE)
             return 1
         if self.kind == ENCODED:
             self.scratch.size = 0

@@ -1,4 +1,5 @@
-# Holding a record's pairs back until it is known that the record will not be skipped.
+# Objects that may change while they are held: a record's pairs, until it is known that the record
+# will not be skipped, and a large group's values, until they go back to disk.
 
 
 cdef bint is_frozen(object thing) except -1:
@@ -11,6 +12,49 @@ cdef bint is_frozen(object thing) except -1:
         if type(part) is tuple or not is_frozen(part):
             return False
     return True
+
+
+cdef extern from "Python.h":
+    Py_ssize_t references_to "Py_REFCNT"(PyObject*)
+
+
+cdef struct Sharing:
+    Py_ssize_t shared_parts
+    int depth
+    bint can_change
+
+
+cdef int note_sharing(PyObject* part, void* found) except -1:
+    """Count the parts of a value that something else refers to, without looking into those."""
+    cdef Sharing* sharing = <Sharing*>found
+    cdef PyTypeObject* kind = Py_TYPE(<object>part)
+    if is_frozen(<object>part) or type(<object>part) in (bool, DateType, DatetimeType, DecimalType):
+        return 0
+    cdef Py_ssize_t references = references_to(part)
+    sharing.can_change |= kind != <PyTypeObject*>tuple or references > 1
+    if references > 1 or sharing.depth > KEY_DEPTH:
+        # A value whose parts refer back to it has several references from the start.
+        sharing.shared_parts += 1 if sharing.depth else references
+    elif kind.tp_traverse != NULL:
+        sharing.depth += 1
+        kind.tp_traverse(part, note_sharing, found)
+        sharing.depth -= 1
+    return 0
+
+
+def count_shared_parts(values):
+    """A number for each value in a list, which rises when other code takes hold of any of it.
+
+    The result is empty if none of the values can change.
+    """
+    cdef Sharing sharing = Sharing(0, 0, False)
+    cdef Py_ssize_t position
+    cdef list counts = []
+    for position in range(PyList_GET_SIZE(values)):
+        sharing.shared_parts = 0
+        note_sharing(PyList_GET_ITEM(values, position), &sharing)
+        counts.append(sharing.shared_parts)
+    return counts if sharing.can_change else []
 
 
 @cython.final

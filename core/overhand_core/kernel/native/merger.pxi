@@ -94,10 +94,14 @@ cdef class Merger(Tournament):
             self.least_large = rules.note_large(self.largest, records, self.key_in_hand())
         return 0
 
+    cdef object spooled(self, object head):
+        folder = self.spool_folder
+        return SpooledValues(head, folder, decode_values, encode_values, count_shared_parts)
+
     cdef object spool(self, object head):
         cdef uint64_t records = 0
         cdef bint more = True
-        spooled = SpooledValues(head, self.spool_folder, decode_values)
+        spooled = self.spooled(head)
         while more:
             put_span(&self.chunk, self.top().values)
             records += self.top().records
@@ -286,7 +290,7 @@ cdef class Merger(Tournament):
                 held += 1
             if values is None and (self.chunk.size >= VALUES_IN_MEMORY_BYTES or not more):
                 head, held = ValuesType(decode_values(take_bytes(&self.chunk))), 0
-                values = SpooledValues(head, self.spool_folder, decode_values) if more else head
+                values = self.spooled(head) if more else head
             elif values is not None and (self.chunk.size >= BLOCK_BYTES or not more):
                 values.add_chunk(take_bytes(&self.chunk), held)
                 held = 0
@@ -308,7 +312,7 @@ cdef class Merger(Tournament):
                 size += value.size
             elif is_entry:
                 if type(entries) is list:
-                    entries = SpooledValues(entries, self.spool_folder, decode_values)
+                    entries = self.spooled(entries)
                 put_span(&self.chunk, value)
                 held += 1
             if held and (self.chunk.size >= BLOCK_BYTES or not is_entry):

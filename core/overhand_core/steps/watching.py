@@ -1,0 +1,67 @@
+"""What only the whole of the data can say about a step's named fields.
+
+A row that lacks a name has None there, but a name that every row lacks is a mistake. So is putting
+items in order by a field that holds nothing but numerals, such as a CSV file's "9" and "120".
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from overhand_core.errors import short
+from overhand_core.formats.column_types import FLOAT, INT
+from overhand_core.kernel import fields
+from overhand_core.observations import DOUBT, PROOF, Observation, columns_in
+
+from .base import Step
+
+
+class FieldWatcher:
+    """Watches the fields of one step for the length of a task. The step reports `observations`."""
+
+    def __init__(self, step: Step) -> None:
+        self._observed = step.observed
+        # A batch gives every column a type, so only a source can say that text is meant.
+        self._sources = step.observed_steps or step.columns_from
+        self._where = f"Step:   {step.label}, added at {step.place}"
+        self._watches: list[fields.Watched] = []
+
+    def watch(self, field: Any, gives_order: bool = False) -> Any:
+        """The field to give to the kernel."""
+
+        def watched(leaf: Any) -> Any:
+            if not isinstance(leaf, str):
+                return leaf
+            self._watches.append(fields.Watched(leaf, self._is_text if gives_order else None))
+            return self._watches[-1]
+
+        return fields.with_leaves(field, watched)
+
+    def _is_text(self, name: str) -> bool:
+        """Whether a column that now holds text was declared so, and is not a number made text."""
+        types = columns_in(self._observed(self._sources)).get(name, ())
+        return any(kind not in (INT, FLOAT) for kind in types)
+
+    def observations(self) -> Iterator[Observation]:
+        for number, watch in enumerate(self._watches):
+            is_there, is_text = f"field {number} is there", f"field {number} is not numerals"
+            if watch.is_found:
+                yield Observation(PROOF, is_there)
+                if not watch.checks_numerals:
+                    yield Observation(PROOF, is_text)
+                elif watch.numeral:
+                    yield self._doubt(is_text, _about_numerals(watch))
+            elif watch.if_never_found:
+                yield self._doubt(is_there, watch.if_never_found)
+
+    def _doubt(self, name: str, message: str) -> Observation:
+        return Observation(DOUBT, name, f"{message}\n{self._where}".encode(errors="replace"))
+
+
+def _about_numerals(watch: fields.Watched) -> str:
+    name = fields.quoted(watch.name)
+    return (
+        f"The field {name} holds only numerals, such as {short(watch.numeral)}, and as text "
+        f"'9' comes after '120'. {fields.how_to_convert(watch.name)} If they are codes that are "
+        f"meant to be ordered as text, declare types={{{name}: str}}, or write "
+        f"lambda row: row[{name}]."
+    )
