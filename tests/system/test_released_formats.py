@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sqlite3
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -13,7 +15,7 @@ import overhand
 from overhand import Pairs
 from overhand._compose.settings import ClusterSettings
 from overhand_master.journal import Journal, database
-from released import archives, describe_journal
+from released import archives, describe_journal, make_partitions
 from released.keys import KEYS, PAIRS
 from support.tools import command, leftovers, parts, python, wait_until
 
@@ -74,6 +76,18 @@ def test_partitions_are_read_and_added_to(jobs, tmp_path):
     rows.write(days, overhand.JsonLines(), partition_by="day", overwrite="partitions")
     found = list(inline.read(days, overhand.JsonLines()))
     assert found == [{"day": "mon", "n": 1}, {"day": "tue", "n": 3}]
+
+
+@pytest.mark.parametrize("format", make_partitions.FORMATS, ids=lambda format: format.suffix)
+def test_a_partition_of_8fe0577_is_replaced_by_an_equal_value(format, tmp_path):
+    shutil.unpack_archive(Path(make_partitions.__file__).with_name("partitions.tar.gz"), tmp_path)
+    inline, column = overhand.Client("inline"), make_partitions.COLUMN
+    for name, (_, equal, _) in make_partitions.TABLES.items():
+        table = tmp_path / (name + format.suffix)
+        rows = inline.from_items([{column: equal, "row": "new"}])
+        rows.write(table, format, partition_by=column, overwrite="partitions")
+        assert sorted(row["row"] for row in inline.read(table)) == ["neighbour", "new"], name
+        assert len(list(table.glob("*=*"))) == 2
 
 
 @since_version_2
