@@ -94,8 +94,8 @@ def add_up(spec: JobSpec, finished: Finished, warnings: list[str]) -> Outcome:
     names = (name for output in written for file in output.files for name in file.name.split("/"))
     if hidden := next(filter(is_hidden, names), None):
         warnings.append(
-            f"The name {hidden!r} starts with _ or ., so a job that reads this "
-            "output by its path will pass over it."
+            f"The name {hidden!r} is that of a hidden or temporary file or folder, so a job that "
+            "reads this output by its path will pass over it."
         )
     files = written[0].files
     if skipped := [tally.skipped_file for tally in tallies if tally.skipped_file]:

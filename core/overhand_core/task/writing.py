@@ -62,7 +62,7 @@ class PartWriter:
             self.activity.watch(self.output, sink)
             yield sink
             sink.flush()
-        self._schemas[writer.schema] = None
+        self._schemas |= dict.fromkeys([*writer.earlier_schemas, writer.schema])
 
     def _whole_files(self, folder: str) -> Sink:
         def write(key: Any, contents: Any) -> None:

@@ -28,12 +28,11 @@ def rows_in(folder):
     return [json.loads(line) for part in parts for line in part.read_text().splitlines()]
 
 
-def counted(row):
-    overhand.count("calls")
-    return row
-
-
 def test_many_tasks_make_one_file_for_each_folder_in_order(either, out):
+    def counted(row):
+        overhand.count("calls")
+        return row
+
     chance = random.Random(1)
     rows = [{"a": chance.randrange(4), "b": chance.random() < 0.5, "n": n} for n in range(400)]
     halves = either.from_items(rows[:200]).union(either.from_items(rows[200:]))
@@ -128,8 +127,6 @@ def test_a_table_inside_its_input_is_still_refused(out):
 
 
 def test_a_name_that_no_folder_can_have_is_refused(out):
-    with pytest.raises(
-        overhand.Error, match="cannot make the folder 'k=海.*255 bytes"
-    ):
+    with pytest.raises(overhand.Error, match="cannot make the folder 'k=海.*255 bytes"):
         save([{"k": "海" * 90}], out)
     assert not out.exists()
