@@ -29,57 +29,79 @@ _CONVERSIONS = {
     ("a str", "a date"): "date.fromisoformat({})",
     ("a str", "a naive datetime"): "datetime.fromisoformat({})",
     ("a str", "an aware datetime"): "datetime.fromisoformat({})",
+    ("a str", "a UUID"): "UUID({})",
     ("bytes", "a str"): "{}.decode()",
     ("a naive datetime", "a date"): "{}.date()",
     ("an aware datetime", "a date"): "{}.date()",
     ("a naive datetime", "an aware datetime"): "{}.replace(tzinfo=UTC)",
 }
-_SIDES = "on", "other_on"
-
-Spelling = dict[int, str]  # the named and indexed parts of a key, by their places in its kind
 
 
-def spelling_of(field: Any) -> Spelling:
-    parts = enumerate(field, 1) if isinstance(field, list) else [(0, field)]
-    return {place: repr(part) for place, part in parts if isinstance(part, str | int)}
+def spelling_of(field: Any) -> Any:
+    """For a message: each part of a field as an argument, and as an expression of `row`.
+
+    A step keeps this and not the other side's field, whose functions it never calls.
+    """
+    if isinstance(field, list):
+        return list(map(spelling_of, field))
+    if callable(field):
+        return "...", "..."
+    return repr(field), "row" if field is None else f"row[{field!r}]"
 
 
 def has_empty_text(kind: bytes) -> bool:
     return _EMPTY in kind
 
 
-def verdict(kinds: Sequence[list[bytes]], spellings: Sequence[Spelling]) -> list[Observation]:
-    """What follows from some of the kinds of the left side, and of the right."""
+def verdict(kinds: Sequence[list[bytes]], spellings: Sequence[Any]) -> list[Observation]:
+    """What follows from some of the kinds of the left side and of the right."""
     if not all(kinds):
         return []
     for kind in sorted(set(kinds[0]).intersection(kinds[1])):
         if has_empty_text(kind):
-            return [Observation(DOUBT, "empty", _about_empty_texts(kind, spellings[1]).encode())]
+            return [Observation(DOUBT, "empty", _about_empty_texts(kind, spellings).encode())]
     left, right = ([kind.replace(_EMPTY, _TEXT) for kind in side] for side in kinds)
     if set(left).intersection(right):
         return [Observation(PROOF, "kinds")]
     return [Observation(DOUBT, "kinds", _about_kinds([left[0], right[0]], spellings).encode())]
 
 
-def _about_empty_texts(kind: bytes, spelling: Spelling) -> str:
-    field = spelling.get(kind.index(_EMPTY), "...")
+def _about_empty_texts(kind: bytes, spellings: Sequence[Any]) -> str:
+    place = kind.index(_EMPTY)
+    missing = _arguments(spellings, place, ["", "{} or None"])
+    matching = _arguments(spellings, place, ['{} or "(empty)"'] * 2)
     return (
         "Both sides have keys with an empty text, and each of those would match all the others. "
-        f"If empty means missing, give other_on the field lambda row: row[{field}] or None. "
-        f'If they are meant to match, give both sides lambda row: row[{field}] or "(empty)".'
+        f"If empty means missing, write {missing}. If they are meant to match, write {matching}."
     )
 
 
-def _about_kinds(kinds: list[bytes], spellings: Sequence[Spelling]) -> str:
+def _about_kinds(kinds: list[bytes], spellings: Sequence[Any]) -> str:
     place = next(at for at, tags in enumerate(zip(*kinds, strict=False)) if tags[0] != tags[1])
     left, right = (_NAMES.get(kind[place], "an object of another class") for kind in kinds)
-    advice = "Give on and other_on functions that make keys of one kind, as str does."
-    for side, names in enumerate([(left, right), (right, left)]):
-        if conversion := _CONVERSIONS.get(names):
-            field = spellings[side].get(place, "...")
-            converted = conversion.format(f"row[{field}]")
-            advice = f"Give {_SIDES[side]} the field lambda row: {converted}."
-            if names[0] == "a str":
-                kind = conversion.partition("(")[0].partition(".")[0]
-                advice += f" If that side is CSV, read it with Csv(types={{{field}: {kind}}})."
+    if _NAMES[0x00] in (left, right) or _NAMES[0x50] in (left, right):
+        advice = "Give on and other_on keys with the same number of parts."
+    else:
+        changes = [_CONVERSIONS.get(names, "") for names in [(left, right), (right, left)]]
+        if not any(changes):
+            changes = ["" if name == "a str" else "str({})" for name in (left, right)]
+        advice = f"Write {_arguments(spellings, place, changes)}."
+        if "a str" in (left, right):
+            advice += " CSV cells are str unless Csv(types=...) gives their column a type."
     return f"No keys can match: where the left has {left}, the right has {right}. {advice}"
+
+
+def _arguments(spellings: Sequence[Any], place: int, changes: Sequence[str]) -> str:
+    """The call's arguments, with each side's change made to the part at this place in a kind."""
+    on, other_on = map(_spelled, spellings, [place] * 2, changes)
+    return f"on={on}, other_on={other_on}"
+
+
+def _spelled(spelling: Any, place: int, change: str) -> str:
+    if isinstance(spelling, list):
+        parts = (_spelled(part, 0, change * (at == place)) for at, part in enumerate(spelling, 1))
+        return f"[{', '.join(parts)}]"
+    name, picked = spelling
+    if place and change:  # The field gives a tuple, of which only one part is to change.
+        return f"lambda row: (..., {change.format('part')}, ...)"
+    return f"lambda row: {change.format(picked)}" if change else name

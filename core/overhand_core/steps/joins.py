@@ -42,7 +42,7 @@ class _Side(Keyed):
     def __init__(self, keys: Sequence[Any], rules: JoinRules) -> None:
         super().__init__(keys[self.is_table != rules.is_swapped])
         self._rules = rules
-        self._spellings = [join_keys.spelling_of(key) for key in keys]
+        self._spellings = list(map(join_keys.spelling_of, keys))
 
     def attach(self, context: Context) -> None:
         super().attach(context)
