@@ -326,7 +326,7 @@ class Dataset(Generic[T]):
         return self._then(Call.to("select", *names), merging.Select(checked_names(names)))
 
     def distinct(self, key: Callable[[T], Any] | Named | None = None) -> "Dataset[T]":
-        """The first item of each key.
+        """The first item of each key. Rows are equal whatever the order of their fields.
 
         >>> sorted(overhand.from_items(["ab", "ac", "b"]).distinct(0))
         ['ab', 'b']

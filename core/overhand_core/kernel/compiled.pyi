@@ -261,7 +261,9 @@ class Probing(ItemSink):
     ) -> None: ...
 
 class Selecting(ItemSink):
-    def __init__(self, out: Sink, explain: _Explain, names: Sequence[str]) -> None: ...
+    """Makes rows of these names. `cells` is the field that picks their values."""
+
+    def __init__(self, out: Sink, explain: _Explain, names: Sequence[str], cells: Any) -> None: ...
 
 class Naming(ItemSink):
     """Passes rows on, and adds their names to `names`. `row_of` makes a dict of any other row."""

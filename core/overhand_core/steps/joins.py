@@ -46,9 +46,10 @@ class _Side(Keyed):
 
     def attach(self, context: Context) -> None:
         super().attach(context)
-        self._join_key = JoinKey(self.key)
+        self._join_key = JoinKey(self._watcher.watch(self.key))
 
     def observations(self) -> Iterator[Observation]:
+        yield from super().observations()
         yield from (Observation(_KIND, "", kind) for kind in self._join_key.kinds)
 
     def _kinds_seen_by(self, steps: Sequence[int]) -> list[bytes]:
@@ -81,6 +82,7 @@ class Lookup(_Side):
         return Probing(out, explain, self._join_key, self._rules, self.table)
 
     def observations(self) -> Iterator[Observation]:
+        yield from super().observations()
         verdict = self._verdict(list(self._join_key.kinds))
         yield from verdict
         table = self._kinds_seen_by(self.observed_steps)

@@ -28,6 +28,7 @@ from overhand_core.observations import KnownColumns, Observation, of_columns
 from overhand_core.observations import columns_in as known_columns
 
 from .base import Explain, Step
+from .watching import FieldWatcher
 
 _NAME = "name"  # a kind of observation. A dict's name need not be a str, so it is in the value.
 
@@ -40,12 +41,17 @@ class Select(Step):
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
 
+    def attach(self, context: Context) -> None:
+        super().attach(context)
+        self._watcher = FieldWatcher(self)
+
     def sink(self, out: Sink, explain: Explain) -> Sink:
-        return Selecting(out, explain, self._names)
+        return Selecting(out, explain, self._names, self._watcher.watch(list(self._names)))
 
     def observations(self) -> list[Observation]:
         given = self.given_columns()
-        return of_columns({name: given.get(name, []) for name in self._names})
+        columns = of_columns({name: given.get(name, []) for name in self._names})
+        return [*self._watcher.observations(), *columns]
 
 
 class NoteNames(Step):

@@ -23,7 +23,7 @@ from overhand_core.steps import grouping, items
 from overhand_core.steps.base import Step
 
 from .builder import Branch, Branches, GraphBuilder, then
-from .recipe import Node
+from .recipe import Node, parents_first
 
 _FEW_ITEMS = 10_000
 
@@ -64,7 +64,7 @@ class Union(Node):
 
 @dataclass(eq=False)
 class Grouping(Node):
-    step: Step
+    step: grouping.Keyed
     key: Any  # the field by which items meet
     key_in_result: Any = ()  # where that is in the items that come out; () if it is not known
     reducers: int | None = None
@@ -72,17 +72,25 @@ class Grouping(Node):
 
     def compile(self, builder: GraphBuilder, given: list[Branches]) -> Branches:
         (branches,) = given
+        sources = self._sources(builder) if self.step.orders_by_name else ()
         if is_placed(branches, self.key) and not (self.reducers or self.partitioner):
-            (branch,) = then(branches, builder.step(self.step, self.call))
+            (branch,) = then(branches, builder.step(self.step, self.call, observed_steps=sources))
         else:
             partitioner = self.partitioner or builder.partitioner
             target = shuffle_of(self.step, partitioner, self.reducers or builder.reducers)
             if target.placement is Placement.SAMPLED and not builder.can_be_sampled(branches):
                 branches = builder.kept(branches, self.call)
-            step = builder.step(self.step, self.call, partitioner=partitioner)
+            step = builder.step(
+                self.step, self.call, partitioner=partitioner, observed_steps=sources
+            )
             (branch,) = builder.shuffled(branches, step, target)
         size = branch.size // self.step.shrinks_by
         return [Branch(branch.stage, size, _fields_in(self.key_in_result))]
+
+    def _sources(self, builder: GraphBuilder) -> tuple[int, ...]:
+        """The steps that read its items, which may declare that a column of numerals is text."""
+        reads = (node for node in parents_first([self]) if isinstance(node, Read))
+        return tuple(step for node in reads for step in builder.describers[node])
 
 
 @dataclass(eq=False)

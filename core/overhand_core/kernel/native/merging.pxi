@@ -12,9 +12,9 @@ cdef class Selecting(ItemSink):
     cdef Field cells
     cdef Columns selected  # None unless the columns in hand have all the names
 
-    def __init__(self, Sink out not None, explain, names):
+    def __init__(self, Sink out not None, explain, names, cells):
         super().__init__(out, explain)
-        self.names, self.cells = tuple(names), Field(list(names))
+        self.names, self.cells = tuple(names), Field(cells)
 
     def map(self, mapper, keys, values):
         cdef Py_ssize_t taken, done = 0
@@ -33,7 +33,7 @@ cdef class Selecting(ItemSink):
     cdef bint select(self, Columns columns) except -1:
         """Set `selected`, which reads no column until that is asked for."""
         self.selected = None
-        if not set(self.names).issubset(columns.names or ()):
+        if columns.names is None or not self.cells.bind(columns, WHOLE_ROW, []):
             return False
         places = [columns.names.index(name) for name in self.names]
 
