@@ -93,7 +93,7 @@ def use_columns(rng, columns):
     columns = columns[rng.randrange(3) :]
     columns.arrays()
     name = None if columns.is_bare else rng.choice(columns.names or [0])
-    key = rng.choice([name, [name, overhand.descending(name)], fields.Otherwise(name, 0)])
+    key = rng.choice([name, [name, overhand.descending(name)], fields.Known(name)])
     value = rng.choice([None, [None], fields.Encoded(None), fields.Present(name)])
     buffer = kernel.Buffer(3, 1 << 30, None, rng.choice([None, kernel.first_part]))
     table = {kernel.encode_key(one): [b"\x81"] * rng.randint(1, 2) for one in SCALARS}

@@ -41,6 +41,7 @@ class Aggregate(Generic[R_co]):
 
     __module__ = "overhand.agg"
     gives_order = False  # whether its field decides which item or value wins
+    watches: Sequence[fields.Watched] = ()  # of its named fields, while it is a job's `reduce`
 
     def __init__(self, name: str, field: Any, *shown: Any) -> None:
         self.field, self.of = field, shown[-1]  # for the kernel, and as the user gave it
@@ -62,8 +63,11 @@ class Aggregate(Generic[R_co]):
         return [(key, self.of_items(values))]
 
 
-class _Merging(tuple[Any]):
-    """Tells what a job's combiner has made from what its map gave, which can be anything."""
+class _Merging(tuple[Any, ...]):
+    """Tells what a job's combiner has made from what its map gave, which can be anything.
+
+    After the merged value come the findings of each watch, since the reducer cannot see the items.
+    """
 
 
 class Merged(Aggregate[R_co]):
@@ -82,7 +86,9 @@ class Merged(Aggregate[R_co]):
 
     def combine(self, key: Any, values: Sequence[Any]) -> list[tuple[Any, Any]]:
         merged = self.merge(self._taken_from(values))
-        return [(key, merged if self.merges_items else _Merging((merged,)))]
+        if not self.merges_items:
+            merged = _Merging((merged, *(watch.findings() for watch in self.watches)))
+        return [(key, merged)]
 
     @property
     def merges_items(self) -> bool:
@@ -95,7 +101,12 @@ class Merged(Aggregate[R_co]):
         if isinstance(items, list) and _Merging not in set(map(type, items)):
             return [field(item) for item in items]
         for item in items:
-            taken.append(item[0] if type(item) is _Merging else field(item))
+            if type(item) is _Merging:
+                taken.append(item[0])
+                for watch, findings in zip(self.watches, item[1:], strict=True):
+                    watch.add(findings)
+            else:
+                taken.append(field(item))
             if len(taken) > _MOST_UNMERGED:
                 taken = [self.merge(taken)]
         return taken

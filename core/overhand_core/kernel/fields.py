@@ -16,6 +16,7 @@ from overhand_core.errors import Error, short
 from .keys import Descending, is_numpy_scalar
 
 LACKING = object()
+Findings = tuple[bool, str, str, bool]  # all that a `Watched` has seen
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,6 @@ class Rank(_Wrapper):
 
 class Encoded(_Wrapper):
     """The field as bytes, which give a new copy of it each time that they are decoded."""
-
-
-@dataclass(frozen=True)
-class Otherwise(_Wrapper):
-    """The field, or `value` where it is None."""
-
-    value: Any
 
 
 @dataclass(frozen=True)
@@ -103,6 +97,18 @@ class Watched:
         elif value.strip():
             self._see_text(value)
         return self.checks_numerals
+
+    def findings(self) -> Findings:
+        message = "" if self.is_found else self.if_never_found
+        return self.is_found, message, self.numeral, self.checks_numerals
+
+    def add(self, findings: Findings) -> None:
+        """Take in what another task has seen."""
+        is_found, message, numeral, checks_numerals = findings
+        self.is_found |= is_found
+        self.if_never_found = self.if_never_found or message
+        self.numeral = self.numeral or numeral
+        self.checks_numerals &= checks_numerals
 
     def _see_text(self, text: str) -> None:
         try:

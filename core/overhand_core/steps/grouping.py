@@ -206,21 +206,22 @@ class Aggregating(Keyed):
         return [*super().observations(), *of_columns(self._columns_given())]
 
     def _columns_given(self) -> KnownColumns:
-        """Pairs have the names that `formats.columns` gives them, where those can be known."""
         taken = self.given_columns()
         parts = self.key if isinstance(self.key, list) else [self.key]
-        types = [taken.get(part, []) if isinstance(part, str) else [] for part in parts]
+        has_named_key = self._key_names == self.key
+        key_types = [taken.get(part, []) for part in parts] if has_named_key else []
         results = [each.types(taken if self.value is None else {}) for each in self._aggregates]
+        if self._names and has_named_key:
+            return dict(zip([*parts, *self._names], key_types + results, strict=True))
         if self._names:
-            if self._key_names == "key" != self.key:
-                return {"key": []} | dict(zip(self._names, results, strict=True))
-            keys = dict(zip(parts, types, strict=True)) if self._key_names else {}
-            return keys | dict(zip(self._names, results, strict=True))
-        if self._key_names != self.key or not self.trusts_combiner:
+            key: KnownColumns = {"key": []} if self._key_names else {}
+            return key | dict(zip(self._names, results, strict=True))
+        # In a table, a pair's columns depend on its shape, which a function alone may know.
+        if not has_named_key or not self.trusts_combiner:
             return {}
-        if isinstance(self.key, str):
-            return {"key": types[0], "value": results[0]}
-        return {f"key_{n}": kinds for n, kinds in enumerate(types, 1)} | {"value": results[0]}
+        names = [f"key_{number}" for number, _ in enumerate(parts, 1)]
+        names = names if isinstance(self.key, list) else ["key"]
+        return dict(zip([*names, "value"], key_types + results, strict=True))
 
     def hooks(self) -> Hooks:
         if self._counted:

@@ -1,18 +1,24 @@
 """A user's `Job` as a step."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from overhand_core.api.aggregates import Aggregate
 from overhand_core.api.job import HOOKS, Context, Job
 from overhand_core.errors import short
+from overhand_core.observations import Observation
 
 from .base import Hooks, Step, callables_in
+from .watching import FieldWatcher
 
 
 class JobStep(Step):
     job: Job
     takes_pairs = True
     trusts_combiner = False
+    # A copy of `reduce`, if that is an aggregate, so that an attempt can watch its fields.
+    _aggregate: Aggregate[Any] | None = None
 
     def __init__(self, job: Job) -> None:
         self.job, self.label = job, type(job).__name__
@@ -23,10 +29,21 @@ class JobStep(Step):
         kind = type(self.job)
         defined = (name for name in HOOKS if getattr(kind, name) is not getattr(Job, name))
         hooks = {name: getattr(self.job, name) for name in defined}
+        if isinstance(hooks.get("reduce"), Aggregate):
+            hooks["reduce"] = self._aggregate = copy.copy(hooks["reduce"])
         return {name: hook for name, hook in hooks.items() if hook is not None}
 
     def attach(self, context: Context) -> None:
         vars(self.job)["_overhand_context"] = context  # vars() gets past a frozen dataclass
+        super().attach(context)
+        self._watcher = FieldWatcher(self)
+        if aggregate := self._aggregate:
+            aggregate.field = self._watcher.watch(aggregate.field, aggregate.gives_order)
+            aggregate.watches = self._watcher.watches
+
+    def observations(self) -> Iterable[Observation]:
+        """A combiner need not see every value, so it passes what it finds on to the reduce."""
+        return self._watcher.observations() if self.context.task.phase == "reduce" else ()
 
     def parameters(self) -> dict[str, Any]:
         return {

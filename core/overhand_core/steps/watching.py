@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from overhand_core.errors import short
-from overhand_core.formats.column_types import FLOAT, INT
+from overhand_core.formats import column_types
 from overhand_core.kernel import fields
 from overhand_core.observations import DOUBT, PROOF, Observation, columns_in
 
@@ -19,11 +19,11 @@ class FieldWatcher:
     """Watches the fields of one step for the length of a task. The step reports `observations`."""
 
     def __init__(self, step: Step) -> None:
-        self._observed = step.observed
+        self._observed, self._context = step.observed, step.context
         # A batch gives every column a type, so only a source can say that text is meant.
         self._sources = step.observed_steps or step.columns_from
-        self._where = f"Step:   {step.label}, added at {step.place}"
-        self._watches: list[fields.Watched] = []
+        self._where = f"\nStep:   {step.label}, added at {step.place}" if step.place else ""
+        self.watches: list[fields.Watched] = []
 
     def watch(self, field: Any, gives_order: bool = False) -> Any:
         """The field to give to the kernel."""
@@ -31,18 +31,18 @@ class FieldWatcher:
         def watched(leaf: Any) -> Any:
             if not isinstance(leaf, str):
                 return leaf
-            self._watches.append(fields.Watched(leaf, self._is_text if gives_order else None))
-            return self._watches[-1]
+            self.watches.append(fields.Watched(leaf, self._is_text if gives_order else None))
+            return self.watches[-1]
 
         return fields.with_leaves(field, watched)
 
     def _is_text(self, name: str) -> bool:
-        """Whether a column that now holds text was declared so, and is not a number made text."""
-        types = columns_in(self._observed(self._sources)).get(name, ())
-        return any(kind not in (INT, FLOAT) for kind in types)
+        """Whether a column was declared to be text, or has that type in its source."""
+        types = columns_in(self._observed(self._sources)).get(name, [])
+        return any(map(_is_declared_text, types + self._context.columns.get(name, [])))
 
     def observations(self) -> Iterator[Observation]:
-        for number, watch in enumerate(self._watches):
+        for number, watch in enumerate(self.watches):
             is_there, is_text = f"field {number} is there", f"field {number} is not numerals"
             if watch.is_found:
                 yield Observation(PROOF, is_there)
@@ -54,7 +54,13 @@ class FieldWatcher:
                 yield self._doubt(is_there, watch.if_never_found)
 
     def _doubt(self, name: str, message: str) -> Observation:
-        return Observation(DOUBT, name, f"{message}\n{self._where}".encode(errors="replace"))
+        return Observation(DOUBT, name, f"{message}{self._where}".encode(errors="replace"))
+
+
+def _is_declared_text(kind: bytes) -> bool:
+    if kind.isascii():  # a plain type's name. A CSV column that was not declared has another.
+        return kind == column_types.TEXT
+    return "string" in str(column_types.empty_array(kind).type)  # a large one, or a dictionary
 
 
 def _about_numerals(watch: fields.Watched) -> str:

@@ -5,7 +5,7 @@ from operator import is_not
 cdef enum FieldKind:
     ITSELF, NAME, INDEX, CALL, SEVERAL, CONSTANT, WITHIN
     # These wrap `inner`:
-    DESCENDING, PRESENT, ADDEND, RANK, OTHERWISE, ENCODED, UNLESS_PLAIN, KNOWN, COMPARABLE
+    DESCENDING, PRESENT, ADDEND, RANK, ENCODED, UNLESS_PLAIN, KNOWN, COMPARABLE
 
 cdef enum:
     WHOLE_ROW = -1
@@ -15,7 +15,6 @@ cdef dict WRAPPERS = {
     fields.Present: PRESENT,
     fields.Addend: ADDEND,
     fields.Rank: RANK,
-    fields.Otherwise: OTHERWISE,
     fields.Encoded: ENCODED,
     fields.UnlessPlain: UNLESS_PLAIN,
     fields.Known: KNOWN,
@@ -94,7 +93,7 @@ cdef class Field:
             self.kind, self.inner, self.what = WITHIN, Field(field.outer), Field(field.inner)
         elif type(field) in WRAPPERS:
             self.kind, self.inner = WRAPPERS[type(field)], Field(field.of)
-            self.what = getattr(field, "value", None)
+            self.what = None
             if self.kind == ADDEND:
                 self.usual_type = <PyTypeObject*>int
             elif self.kind >= KNOWN:
@@ -174,8 +173,6 @@ cdef class Field:
             return 0 if is_missing(value) else 1
         if self.kind == UNLESS_PLAIN:
             return None if is_frozen(value) else value
-        if self.kind == OTHERWISE:
-            return self.what if value is None else value
         if self.kind == DESCENDING:
             return Descending(value)
         if self.kind == ENCODED:
@@ -261,8 +258,6 @@ cdef class Field:
             flags = self.inner.put_key_at(out, row)
             invert_from(out, start)
             return flags | WRAPPED
-        if self.kind == OTHERWISE and self.inner.is_some(row):
-            return self.inner.put_key_at(out, row)
         return put_key(out, self.at(row), False, 0)
 
     cdef inline int put_parts_at(self, Bytes* out, size_t row, uint8_t tag, int first) except -1:

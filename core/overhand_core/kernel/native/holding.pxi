@@ -43,10 +43,6 @@ cdef int note_sharing(PyObject* part, void* found) except -1:
 
 
 def count_shared_parts(values):
-    """A number for each value in a list, which rises when other code takes hold of any of it.
-
-    The result is empty if none of the values can change.
-    """
     cdef Sharing sharing = Sharing(0, 0, False)
     cdef Py_ssize_t position
     cdef list counts = []
