@@ -14,6 +14,8 @@ from overhand_core.observations import Observation
 from overhand_core.plan.outcome import TEXT_FOLDERS, TYPED_FOLDERS
 
 from .base import Explain, Hooks, Step
+from .watching import FieldWatcher
+from overhand_core.api.job import Context
 from .writing import Write
 
 _LARGEST_EXACT_FLOAT = 1 << 53
@@ -29,17 +31,23 @@ class ByFolder(Step):
     def __init__(self, names: Sequence[str], keeps_numbers: bool) -> None:
         """Without `keeps_numbers`, the format reads 7.0 back as text, and its folder must agree."""
         self._names, self._keeps_numbers = tuple(names), keeps_numbers
-        self._seen: tuple[tuple[str, str], ...] = ()  # kinds of observation, and their columns
+
+    def attach(self, context: Context) -> None:
+        super().attach(context)
+        self._watcher = FieldWatcher(self)
+        self._watches = {name: self._watcher.watch(name) for name in self._names}
+        self._seen: set[tuple[str, str]] = set()  # kinds of observation, and their columns
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return FolderKeying(out, explain, self._folder_of, self._names)
 
     def observations(self) -> list[Observation]:
-        return [Observation(*seen) for seen in self._seen]
+        return [*self._watcher.observations(), *(Observation(*seen) for seen in sorted(self._seen))]
 
     def _folder_of(self, item: Any) -> str:
         key, value = item if type(item) is tuple and len(item) == 2 else (None, item)
-        folder = "/".join(self._level(name, _cell(plain(key), value, name)) for name in self._names)
+        levels = (self._level(name, self._cell(plain(key), value, name)) for name in self._names)
+        folder = "/".join(levels)
         try:
             return checked_path(folder, is_beside_parts=True)
         except Error as problem:
@@ -54,21 +62,17 @@ class ByFolder(Step):
         if is_whole and self._keeps_numbers:
             text = str(int(data))
         if value_named(text) != text:  # so it has other spellings, unless it is meant as text
-            seen = TEXT_FOLDERS if isinstance(data, str | bytes) else TYPED_FOLDERS, name
-            if seen not in self._seen:
-                self._seen += (seen,)
+            self._seen.add((TEXT_FOLDERS if isinstance(data, str | bytes) else TYPED_FOLDERS, name))
         return f"{escaped(name)}={escaped(text)}"
 
-
-def _cell(key: Any, value: Any, name: str) -> Any:
-    if key is None and (name != "value" or own_columns(value) is not None):
-        return fields.named(value, name)
-    columns = columns_of(key, value)
-    if name not in columns:
-        raise Error(
-            f"The pair {short((key, value))} has no column {name!r}. It has {list(columns)}."
-        )
-    return columns[name]
+    def _cell(self, key: Any, value: Any, name: str) -> Any:
+        is_row = key is None and (name != "value" or own_columns(value) is not None)
+        watch = self._watches[name]
+        cell = watch.of(value if is_row else columns_of(key, value))
+        if cell is fields.LACKING:
+            return None
+        watch.see(cell)
+        return cell
 
 
 def key_as_folder(key: str, item: Any) -> str:

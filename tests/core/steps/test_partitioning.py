@@ -130,3 +130,11 @@ def test_a_name_that_no_folder_can_have_is_refused(out):
     with pytest.raises(overhand.Error, match="cannot make the folder 'k=海.*255 bytes"):
         save([{"k": "海" * 90}], out)
     assert not out.exists()
+
+
+def test_a_column_that_some_rows_lack_is_a_gap_and_one_that_all_lack_a_mistake(out):
+    rows = [{"k": 1, "n": 1}, {"n": 2}]
+    save(rows, out)
+    assert folders(out) == ["k=1", "k=__HIVE_DEFAULT_PARTITION__"]
+    with pytest.raises(overhand.Error, match="no field 'kk'"):
+        save(rows, out.parent / "other", by="kk")

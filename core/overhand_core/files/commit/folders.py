@@ -53,9 +53,8 @@ def check(output: Output) -> None:
         raise UsageError(f"The output {name} is a mount point. Name a new folder inside it.")
     if not os.access(path, os.W_OK):
         raise UsageError(f"The output {name} cannot be replaced, because it is not writable.")
-    marker.check_replaceable(
-        output, (entry.relative_to(path).as_posix() for entry in path.rglob("*"))
-    )
+    entries = (str(entry).removeprefix(f"{path}/") for entry in path.rglob("*"))
+    marker.check_replaceable(output, entries)
     partitions.check(output)
 
 

@@ -5,6 +5,7 @@ is possible where every one ends in a format's suffix. Polars takes any other ma
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
@@ -44,14 +45,20 @@ def names_in(path: str) -> list[str]:
     return [MARKER, *filter(_PART_WITH_SUFFIX.fullmatch, names)]
 
 
+def folders_of(names: Iterable[str]) -> set[str]:
+    """All the folders, at any depth, that hold these relative paths."""
+    innermost = map(PurePosixPath, set(map(posixpath.dirname, names)))
+    return {str(path) for folder in innermost for path in (folder, *folder.parents)}
+
+
 def check_replaceable(output: Output, entries: Iterable[str]) -> None:
     """Refuse an output folder that is not empty, unless it may be overwritten and is a job's.
 
     `entries` are what it holds now, as relative paths.
     """
     name, written_by_a_job = output.name or output.path, None
-    for entry in map(PurePosixPath, entries):
-        if entry.name == LITTER:
+    for entry in entries:
+        if posixpath.basename(entry) == LITTER:
             continue
         if not output.overwrite:
             raise UsageError(
@@ -60,9 +67,9 @@ def check_replaceable(output: Output, entries: Iterable[str]) -> None:
                 'overwrite="partitions" to replace only the folders that are written.'
             )
         if written_by_a_job is None:
-            listed = map(PurePosixPath, names_in(f"{output.path}/{MARKER}"))
-            written_by_a_job = {path for file in listed for path in (file, *file.parents)}
-        if entry not in written_by_a_job:
+            listed = names_in(f"{output.path}/{MARKER}")
+            written_by_a_job = {*listed, *folders_of(listed)}
+        if entry.rstrip("/") not in written_by_a_job:
             raise UsageError(
                 f"The output folder {name} holds {entry}, which no earlier job wrote, "
                 "so it will not be overwritten."

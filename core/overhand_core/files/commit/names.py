@@ -8,7 +8,7 @@ from typing import Any
 
 from overhand_core.errors import Error, short
 
-from .marker import MARKER, SKIPPED, STAGING
+from .marker import MARKER, SKIPPED, STAGING, folders_of
 
 _LONGEST_NAME, _LONGEST_PATH = 255, 900  # in bytes
 _OUR_NAMES = re.compile(rf"{MARKER}|{SKIPPED}|{STAGING}.*")
@@ -43,8 +43,5 @@ def check_distinct(paths: Iterable[str]) -> None:
         if path in files:
             raise Error(f"The file {short(path)} comes twice. Give each pair a path of its own.")
         files.add(path)
-    for path in sorted(files):
-        folder = path
-        while folder := posixpath.dirname(folder):
-            if folder in files:
-                raise Error(f"{short(folder)} is a file, and also the folder of {short(path)}.")
+    if both := files & folders_of(files):
+        raise Error(f"{short(min(both))} is a file, and also the folder of other files.")
