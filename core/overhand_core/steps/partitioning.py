@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from overhand_core.api.job import Context
 from overhand_core.errors import Error, short
 from overhand_core.files.commit.names import checked_path
 from overhand_core.files.folder_names import NO_VALUE, escaped, value_named
@@ -15,7 +16,6 @@ from overhand_core.plan.outcome import TEXT_FOLDERS, TYPED_FOLDERS
 
 from .base import Explain, Hooks, Step
 from .watching import FieldWatcher
-from overhand_core.api.job import Context
 from .writing import Write
 
 _LARGEST_EXACT_FLOAT = 1 << 53
@@ -27,6 +27,7 @@ class ByFolder(Step):
     has_key = True
     keeps_columns = True
     may_skip_items = False
+    may_differ_on_resume = ("_names", "_keeps_numbers")
 
     def __init__(self, names: Sequence[str], keeps_numbers: bool) -> None:
         """Without `keeps_numbers`, the format reads 7.0 back as text, and its folder must agree."""
@@ -40,6 +41,9 @@ class ByFolder(Step):
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return FolderKeying(out, explain, self._folder_of, self._names)
+
+    def key_makers(self) -> object:
+        return self._names, self._keeps_numbers
 
     def observations(self) -> list[Observation]:
         return [*self._watcher.observations(), *(Observation(*seen) for seen in sorted(self._seen))]
