@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from overhand_core.formats import tables
 from overhand_core.observations import KnownColumns
 
 
 def to_arrow(items: Iterable[Any], columns: KnownColumns) -> Any:
-    return tables.as_written(items)
+    from overhand_core.formats import frames  # It imports pyarrow, which is slow.
+
+    return frames.to_arrow(items, columns)
 
 
 def to_pandas(items: Iterable[Any], columns: KnownColumns) -> Any:
-    return tables.frame_of(to_arrow(items, columns))
+    from overhand_core.formats import frames
+
+    return frames.to_pandas(items, columns)

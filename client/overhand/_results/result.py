@@ -13,11 +13,11 @@ from overhand_core.api import counters
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.descriptions import OutputFile
-from overhand_core.formats import tables
 from overhand_core.formats.base import Format, Source, Unreadable
 from overhand_core.formats.records import Records
 from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.messages.status import JobReport, State
+from overhand_core.observations import columns_in
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import hot_lines, total_seconds
 from overhand_core.terminal import printable
@@ -168,10 +168,12 @@ class Result:
 
     def to_pandas(self) -> Any:
         """All that `head` starts with, as a DataFrame with the columns that Parquet would write."""
+        from overhand_core.formats import frames  # It imports pyarrow, which is slow.
+
         items = self._items()
         if self.outcome.output.typed:
             items = (value if key is None else (key, value) for key, value in items)
-        return tables.frame_of(tables.as_written(items))
+        return frames.to_pandas(items, columns_in(self.outcome.columns))
 
     def _repr_html_(self) -> str:
         summary = "\n".join(self.summary(None))

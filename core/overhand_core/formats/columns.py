@@ -1,5 +1,6 @@
 """A pair as named columns, for Csv and Parquet."""
 
+from collections.abc import Callable
 from typing import Any
 
 from overhand_core.errors import Error
@@ -22,17 +23,23 @@ def own_columns(item: Any) -> dict[str, Any] | None:
 
 def columns_of(key: Any, value: Any) -> dict[str, Any]:
     """A pair's fields by name. Unnamed ones are called key and value, or key_1 and so on."""
-    of_key, of_value = _columns(key, "key"), _columns(value, "value")
+    of_key, of_value = named_fields(key, "key"), named_fields(value, "value")
     for name in of_key.keys() & of_value.keys():
         if of_key[name] != of_value[name]:
-            raise Error(f"The key and the value both have a column {name!r}. Rename one of them.")
+            raise Error(
+                f"The key and the value both have a column {name!r}. Rename one of them. "
+                "If they come from join, use merge in its place."
+            )
     return of_key | of_value
 
 
-def _columns(item: Any, name: str) -> dict[str, Any]:
+def named_fields(
+    item: Any, name: str, columns_of_row: Callable[[Any], dict[str, Any] | None] = own_columns
+) -> dict[str, Any]:
+    """One side of a pair, as columns."""
     if item is None:
         return {}
-    columns = own_columns(item)
+    columns = columns_of_row(item)
     if columns is not None:
         return columns
     if isinstance(item, tuple):

@@ -1,10 +1,11 @@
 """The steps that need no shuffle."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable
 from typing import Any
 
 from overhand_core.api.job import Pairs
+from overhand_core.formats.tables import TableReader, may_be_table
 from overhand_core.kernel import (
     Filtering,
     Flattening,
@@ -13,12 +14,13 @@ from overhand_core.kernel import (
     Mapping,
     Marking,
     Pairing,
+    Sink,
     Unpairing,
     rules,
 )
 from overhand_core.observations import KnownColumns, Observation, of_columns
 
-from .base import Hooks, Step
+from .base import Explain, Hooks, Step
 from .copying import copied_lightly, copied_wholly
 
 ANY_ENDING = "the end"  # as an outline, since a pipeline may be resumed with another action
@@ -62,6 +64,18 @@ def is_async(function: Any) -> bool:
     return any(test(candidate) for candidate in callables for test in tests)
 
 
+# What has yet to be awaited, as when a lambda has called an `async def`.
+PENDING = Awaitable, AsyncGenerator
+
+
+async def resolved(result: Any) -> Any:
+    while isinstance(result, Awaitable):
+        result = await result
+    if inspect.isasyncgen(result):
+        return [copied_wholly(item) async for item in result]
+    return result
+
+
 CALLS = "calls"  # the resource that `concurrency` limits: calls that are in progress
 
 
@@ -70,6 +84,7 @@ class FunctionStep(Step):
 
     may_differ_on_resume: tuple[str, ...] = ("function", "concurrency")
     refuses_its_input = False  # What is refused is what the function gave.
+    loop: Callable[[], Any]  # which gives the process's event loop. A task sets this.
 
     def __init__(self, function: Callable[[Any], Any], concurrency: int = 0) -> None:
         self.function, self.concurrency = function, concurrency
@@ -81,6 +96,16 @@ class FunctionStep(Step):
     @property
     def is_concurrent(self) -> bool:
         return bool(self.concurrency) or is_async(self.function)
+
+    def sink(self, out: Sink, explain: Explain) -> Sink:
+        sink: Any = super().sink(out, explain)
+        sink.step = self
+        return sink  # type: ignore[no-any-return]
+
+    def awaited(self, result: Any) -> Any:
+        if not isinstance(result, PENDING):
+            return result
+        return self.loop().start(resolved(result)).result()
 
     def items_from(self, item: Any, result: Any) -> list[Any]:
         """The items to pass on after a concurrent call. They are copies, as they may wait."""
@@ -106,8 +131,12 @@ class FlatMap(FunctionStep):
     makes_items = True
     sink_type = Flattening
 
+    def items_of(self, result: Any) -> Iterable[Any]:
+        rows = TableReader({}).rows_of(result) if may_be_table(result) else None
+        return rules.items_of(result) if rows is None else rows
+
     def items_from(self, item: Any, result: Any) -> list[Any]:
-        items = rules.items_of(result)
+        items = self.items_of(result)
         return list(items if isinstance(items, list) else map(copied_wholly, items))
 
 

@@ -1,14 +1,11 @@
 """Gathering the batches of `map_batches`, and finding the bad items in one that fails."""
 
-import copy
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from overhand_core.errors import short, takes_origin
-from overhand_core.formats import tables
 from overhand_core.kernel import BatchSink, CallSink, Column, Columns, Sink
-from overhand_core.steps.batches import MapBatches
+from overhand_core.steps.batches import MapBatches, items_in
 
 from .activity import Where
 from .running_step import RunningStep
@@ -70,12 +67,12 @@ class Batcher:
 
         def call() -> None:
             try:
-                made.extend(self._code.items_from_batch(self._batch_of(pieces)))
+                made.extend(self._code.items_from_batch(pieces, may_be_retried=bool(skipper)))
             except StopIteration as error:  # It could not pass the generator that called this.
                 raise RuntimeError("the function raised StopIteration") from error
 
         def explain(error: BaseException) -> None:
-            items = _items_in(pieces)
+            items = items_in(pieces)
             error.add_note(f"Batch:  {short(items)}")
             if place := where():
                 onwards = ", and on from there" if len(items) > 1 else ""
@@ -101,12 +98,6 @@ class Batcher:
                 piece = _copy_of(piece)
             self._out.map(None, None, piece)
 
-    def _batch_of(self, pieces: Sequence[Sequence[Any]]) -> Any:
-        if self._code.form == "list":  # The function may change items that are tried again.
-            return copy.deepcopy(_items_in(pieces)) if self._skipper else _items_in(pieces)
-        table = tables.joined(list(map(tables.as_arrow, pieces)))
-        return tables.as_arrow(_items_in(pieces)) if table is None else table
-
 
 def _copy_of(columns: Columns) -> Columns:
     length = len(columns)
@@ -115,7 +106,3 @@ def _copy_of(columns: Columns) -> Columns:
         for kind, parts in columns.arrays()
     ]
     return Columns(length, copies, columns.names)
-
-
-def _items_in(pieces: Sequence[Sequence[Any]]) -> list[Any]:
-    return list(itertools.chain.from_iterable(pieces))

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import inspect
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,11 +11,9 @@ from typing import Any
 
 from overhand_core.api import helpers
 from overhand_core.api.job import Context
-from overhand_core.code.lasting import Lasting
 from overhand_core.kernel import CallSink, Sink
 from overhand_core.steps.base import Enough
-from overhand_core.steps.copying import copied_wholly
-from overhand_core.steps.items import CALLS, FunctionStep, is_async
+from overhand_core.steps.items import CALLS, FunctionStep, is_async, resolved
 
 from .activity import Boundary, Where
 from .running_step import RunningStep
@@ -45,10 +42,10 @@ class ConcurrentCalls:
     _counts_seen = 0
     _latest_boundary: Boundary | None = None
 
-    def __init__(self, step: RunningStep, out: Sink, lasting: Lasting) -> None:
+    def __init__(self, step: RunningStep, out: Sink) -> None:
         assert isinstance(step.code, FunctionStep)
         self._step, self._code, self._activity = step, step.code, step.activity
-        self._out, self._lasting = out, lasting
+        self._out = out
         self._limit = step.shares.get(CALLS, 1)
         self._most_calls = max(_WAITING_FOR_EACH_CALL * self._limit, _FEWEST_WAITING)
         self._is_async = is_async(step.code.function)
@@ -84,7 +81,7 @@ class ConcurrentCalls:
         surroundings = contextvars.copy_context()
         surroundings.run(helpers.serve_from_here, context)
         if self._is_async:
-            call.future = surroundings.run(self._lasting.loop().start, self._await(call))
+            call.future = surroundings.run(self._code.loop().start, self._await(call))
         else:
             call.future = self._threads.submit(surroundings.run, self._call, call)
 
@@ -134,17 +131,17 @@ class ConcurrentCalls:
 
     def _call(self, call: _PendingCall) -> None:
         try:
-            result = self._code.function(call.item)
-            if inspect.isawaitable(result) or inspect.isasyncgen(result):  # from a lambda, say
-                result = self._lasting.loop().start(_awaited(result)).result()
-            self._end(call, self._code.items_from(call.item, result))
+            result = self._code.awaited(self._code.function(call.item))
+            items = self._code.items_from(call.item, result)
+            self._end(call, list(map(self._code.awaited, items)))
         except BaseException as error:
             self._end(call, error)
 
     async def _await(self, call: _PendingCall) -> None:
         try:
-            result = await _awaited(self._code.function(call.item))
-            self._end(call, self._code.items_from(call.item, result))
+            result = await resolved(self._code.function(call.item))
+            items = self._code.items_from(call.item, result)
+            self._end(call, [await resolved(item) for item in items])
         except BaseException as error:  # SystemExit would otherwise end the loop.
             self._end(call, error)
 
@@ -156,9 +153,3 @@ class ConcurrentCalls:
                 self._has_failed = True
             self._activity.ticks += 1
             self._ending.notify()
-
-
-async def _awaited(result: Any) -> Any:
-    if inspect.isasyncgen(result):
-        return [copied_wholly(item) async for item in result]
-    return await result

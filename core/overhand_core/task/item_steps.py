@@ -10,6 +10,7 @@ from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 from overhand_core.steps.base import Enough
 from overhand_core.steps.copying import copied_wholly
+from overhand_core.steps.items import FunctionStep
 
 from .batching import Batcher
 from .concurrent_calls import ConcurrentCalls
@@ -21,8 +22,10 @@ from .skipping import Skipper
 def item_sink(step: RunningStep, out: Sink, lasting: Lasting) -> Iterator[Sink]:
     """A sink for the step's items. Leaving the block passes on any that are still held."""
     code = step.code
+    if isinstance(code, FunctionStep):
+        code.loop = lasting.loop
     if code.is_concurrent:
-        with ConcurrentCalls(step, out, lasting).open() as sink:
+        with ConcurrentCalls(step, out).open() as sink:
             yield sink
     elif code.batch_size:
         batcher = Batcher(step, out)

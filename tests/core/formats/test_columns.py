@@ -155,7 +155,7 @@ def listed(key, values):
 
 
 def described(table):
-    return [(str(table.schema.types), table.to_pylist())]
+    return [table.to_pylist()]  # Its types are carried, and the `map` that makes rows drops them.
 
 
 def step(chance, dataset, other):

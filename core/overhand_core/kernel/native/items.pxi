@@ -61,23 +61,39 @@ cdef class ItemSink(Sink):
         return self.out.settle()
 
 
-cdef class Mapping(ItemSink):
+cdef extern from *:
+    """
+    #define may_be_awaitable(value) (Py_TYPE(value)->tp_as_async != NULL && \
+        (Py_TYPE(value)->tp_as_async->am_await != NULL || PyAsyncGen_CheckExact(value)))
+    """
+    bint may_be_awaitable(object value)
+
+
+cdef class Calling(ItemSink):
+    cdef public object step  # which deals with the unusual things that a function returns
+
+    @cython.final
+    cdef inline object awaited(self, object result):
+        return self.step.awaited(result) if may_be_awaitable(result) else result
+
+
+cdef class Mapping(Calling):
     cdef int take(self, object key, object item) except -1:
-        return self.out.give(None, self.function(item))
+        return self.out.give(None, self.awaited(self.function(item)))
 
 
-cdef class Filtering(ItemSink):
+cdef class Filtering(Calling):
     cdef int take(self, object key, object item) except -1:
-        return self.out.give(None, item) if self.function(item) else 0
+        return self.out.give(None, item) if self.awaited(self.function(item)) else 0
 
 
-cdef class Flattening(ItemSink):
+cdef class Flattening(Calling):
     cdef int take(self, object key, object item) except -1:
         items = self.function(item)
-        if type(items) is not list and not PyGen_CheckExact(items):
-            items = rules.items_of(items)
+        if type(items) is not list and type(items) is not tuple and not PyGen_CheckExact(items):
+            items = self.step.items_of(self.awaited(items))
         for item in items:
-            self.out.give(None, item)
+            self.out.give(None, self.awaited(item))
         return 0
 
 
