@@ -146,7 +146,7 @@ def _ending(builder: GraphBuilder, action: Action, style: PartStyle) -> tuple[in
     if not (place := action.destination):
         step = builder.step(Keep(), action.call, output=style)
         return step, Output(typed=True, is_cache=action.is_cache)
-    code = WriteFolders(()) if place.partition_by else Write(())
+    code = WriteFolders() if place.partition_by else Write()
     step = builder.step(code, action.call, output=style)
     return step, checked_output(
         place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by

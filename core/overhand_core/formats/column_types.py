@@ -8,10 +8,21 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from overhand_core.observations import KnownColumns
+
 TEXT, INT, FLOAT, BOOL = b"string", b"int64", b"double", b"bool"
 DATE, DATETIME = b"date32", b"timestamp[us]"
 _STREAM = b"\xff\xff\xff\xff"  # how an Arrow stream starts
 _PLAIN = {str: TEXT, int: INT, float: FLOAT, bool: BOOL, bytes: b"binary", type(None): b"null"}
+
+
+class GivenColumns(dict[str, list[bytes]]):
+    """The known columns of some items, and the `former` ones of those that a function made them of.
+
+    The items may lack a former column. If they have it, its type is worth trying.
+    """
+
+    former: KnownColumns
 
 
 def type_of(array: Any) -> bytes:
@@ -50,6 +61,13 @@ def _settled(types: tuple[bytes, ...]) -> Any:
     from .parquet import settling
 
     return settling.settled(list(map(empty_array, types)))
+
+
+@functools.lru_cache(1024)
+def fewest(types: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    """Types that settle as these do. Each of many files may have its own categories."""
+    like = _settled(types) if len(types) > 1 else None
+    return tuple(dict.fromkeys(types)) if like is None else (type_of(like),)
 
 
 def exact_array(cells: list[Any], types: Iterable[bytes] = ()) -> Any:

@@ -202,14 +202,17 @@ class Attempt:
         return sinks[0] if len(sinks) == 1 else Forking(sinks), shufflers, writers
 
     def _conform(self, work: Conforming, config: PartsConfig) -> TaskResult:
-        style = self._program.fresh_step(self._config.steps[0].step).output
+        code = self._program.fresh_step(self._config.steps[0].step)
+        style = code.output
         writer = PartWriter(
             style,
             config.folder,
             self._id,
             0,
             self.activity,
-            lambda: columns_in(self._config.observed),
+            lambda: columns_in(
+                seen for seen in self._config.observed if seen.step in code.columns_from
+            ),
         )
         writer.conform(work.files, config.schemas)
         if not work.files:

@@ -5,6 +5,7 @@ import io
 import os
 import socket
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,8 +18,9 @@ from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.commit import partitions
 from overhand_core.files.descriptions import Output, Partitioning
-from overhand_core.formats.base import SETTLED
+from overhand_core.formats.base import SETTLED, Source
 from overhand_core.formats.csv import Csv
+from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import MAGIC, Records
 from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.settings import checked
@@ -126,15 +128,34 @@ def _replacing_only_written(output: Output, names: Sequence[str], style: PartSty
     """For overwrite="partitions". Without `names`, a job's `folder` hook gives the folders."""
     suffix = "".join(style.name_of(0).partition(".")[1:])
     layout = Partitioning(tuple(names), suffix, _empty_part(style))
+    parts = partitions.parts_in(output)
+    if isinstance(style.format, Parquet) and len(parts) == 1 and parts[0].endswith(suffix):
+        # Its columns are those that the rows would have had, so its bytes cannot be foreseen.
+        with filesystem.open_read(f"{output.path}/{parts[0]}") as file:
+            if not any(Parquet().batches(Source(file, parts[0]))):
+                file.seek(0)
+                layout = replace(layout, empty_part=file.read())
     partitions.check(replace(output, partitioning=layout))
-    for name in partitions.parts_in(output)[:1]:
+    for name in parts[:1]:
         with filesystem.open_read(f"{output.path}/{name}") as file:
             _check_typed(output, style, file)
-            file.seek(0)
-            with compression.reading(file, style.compression, name) as contents:
-                schema = style.format.settled_schema(contents) if "/" in name else b""
-        layout = replace(layout, schemas=(SETTLED + schema,) if schema else ())
-    return replace(output, partitioning=layout)
+    return replace(output, partitioning=replace(layout, schemas=_settled(output, style, parts)))
+
+
+def _settled(output: Output, style: PartStyle, parts: list[str]) -> tuple[bytes, ...]:
+    """The earlier partitions' schemas. Only those of Parquet may differ from each other."""
+
+    def schema_of(name: str) -> bytes:
+        with (
+            filesystem.open_read(f"{output.path}/{name}") as file,
+            compression.reading(file, style.compression, name) as contents,
+        ):
+            return style.format.settled_schema(contents)
+
+    samples = list({name.rpartition("/")[0]: name for name in parts if "/" in name}.values())
+    with ThreadPoolExecutor() as pool:
+        schemas = pool.map(schema_of, samples if isinstance(style.format, Parquet) else samples[:1])
+        return tuple(SETTLED + schema for schema in dict.fromkeys(schemas) if schema)
 
 
 def _check_typed(output: Output, style: PartStyle, part: BinaryIO) -> None:

@@ -1,13 +1,14 @@
 """Arrow's arrays as Python's values, and back."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
 from ..nanoseconds import with_nanoseconds
 from .building import MISFIT, array_like
-from .types import Type, arrow_type, type_of
+from .types import Type, arrow_type, in_microseconds, type_of
 
 
 def to_python(array: Any, finer: Any = None) -> list[Any]:
@@ -57,37 +58,37 @@ def _from_structs(array: Any, finer: Any) -> list[Any]:
 
 
 def _from_maps(array: Any, finer: Any) -> list[Any]:
-    maps = to_python(_entries(array), _entries(finer))
-    if pa.types.is_nested(array.type.key_type):  # No dict can have such keys.
-        return maps
+    entries = zip(*map(to_python, _entries(array), _entries(finer)), strict=True)
+    make = _as_rows if pa.types.is_nested(array.type.key_type) else dict  # No dict has such keys.
+    bounds = itertools.pairwise(array.offsets.to_pylist() if len(array) else ())
+    maps = [make(itertools.islice(entries, end - start)) for start, end in bounds]
     return [
-        None if entries is None else {entry["key"]: entry["value"] for entry in entries}
-        for entries in maps
+        one if is_valid else None
+        for one, is_valid in zip(maps, array.is_valid().to_pylist(), strict=True)
     ]
 
 
 def _entries(maps: Any) -> Any:
-    entry = [maps.type.key_field.with_name("key"), maps.type.item_field.with_name("value")]
-    return maps.cast(pa.list_(pa.struct(entry)))
+    """The keys and the values. A slice shares those of the whole array."""
+    start, end = (maps.offsets[0].as_py(), maps.offsets[-1].as_py()) if len(maps) else (0, 0)
+    return maps.values[start:end].flatten()
+
+
+def _as_rows(entries: Iterable[tuple[Any, Any]]) -> list[dict[str, Any]]:
+    return [{"key": key, "value": value} for key, value in entries]
 
 
 def _from_nanoseconds(array: Any, finer: Any) -> list[Any]:
     counts = finer.view(pa.int64()).to_pylist()
     if array.type.unit == "ns":
         coarse: list[Any] = [None if count is None else count // 1000 for count in counts]
-        array = pa.array(coarse, _in_microseconds(array.type))
+        array = pa.array(coarse, in_microseconds(array.type))
     else:
         coarse = array.view(pa.int64()).to_pylist()
     return [
         None if value is None else with_nanoseconds(value, (count - 1000 * whole) % (1 << 64))
         for value, count, whole in zip(array.to_pylist(), counts, coarse, strict=True)
     ]
-
-
-def _in_microseconds(kind: Any) -> Any:
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz)
-    return pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
 
 
 def to_arrow(values: list[Any], kind: Type) -> Any:

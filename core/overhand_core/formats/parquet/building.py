@@ -14,14 +14,23 @@ import pyarrow as pa  # type: ignore[import-untyped]
 from overhand_core.errors import Error
 
 from ..nanoseconds import MICROSECOND, nanoseconds_of, split
-from .types import as_cells, as_dict, class_of, is_list, items_of, kind_of, zone_name
+from .types import (
+    as_cells,
+    as_dict,
+    class_of,
+    in_microseconds,
+    is_list,
+    items_of,
+    kind_of,
+    zone_name,
+)
 
 # What is raised when a value does not fit.
 MISFIT = Error, pa.ArrowException, ArithmeticError, RecursionError, TypeError, ValueError
+CASTABLE = type(None), int, float, str, bytes  # Arrays of these change type without objects.
 
 _EPOCH = datetime(1970, 1, 1)
 _NUMBERS = frozenset([int, float, Decimal])
-_NANOSECONDS_IN = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
 
 def array_like(like: Any, values: Any, exactly: bool = False) -> Any:
@@ -31,14 +40,16 @@ def array_like(like: Any, values: Any, exactly: bool = False) -> Any:
     value of another class, an instant may change its zone, and a float may lose its last bits.
     """
     kind = like.type
+    if pa.types.is_dictionary(kind):
+        return _coded(like, array_like(like.dictionary[:0], values, exactly), exactly)
     if isinstance(values, pa.Array):
         if values.type == kind:
             return values
-        if class_of(values.type) in (int, float) and class_of(values.type) is class_of(kind):
+        if values.null_count == len(values) and not pa.types.is_nested(kind):
+            return pa.nulls(len(values), kind)
+        if class_of(kind) in CASTABLE and class_of(values.type) is class_of(kind):
             return _resized(values, kind, exactly)
         values = values.to_pylist()
-    if pa.types.is_dictionary(kind):
-        return _coded(like, array_like(like.dictionary[:0], values, exactly), exactly)
     if not isinstance(values, list):
         if values.ndim == 1 and class_of(kind) in (int, float):
             return array_like(like, pa.array(values), exactly)
@@ -118,15 +129,35 @@ def _structs(like: Any, cells: list[Any], exactly: bool) -> Any:
         _require(all(cell is None or list(cell) == names for cell in cells))
     else:
         _require(set(names).issuperset(itertools.chain.from_iterable(dicts)))
-    missing, arrays = _missing(cells), []
+    arrays = []
     for number, field in enumerate(fields):
-        members = [one.get(field.name) for one in dicts]
-        if not field.nullable:  # Parquet wants a value even where the struct itself is missing.
-            present = [member for member in members if member is not None]
-            _require(len(present) == missing.false_count and (present or not members))
-            members = [present[0] if member is None else member for member in members]
-        arrays.append(array_like(like.field(number), members, exactly))
-    return pa.StructArray.from_arrays(arrays, fields=fields, mask=missing)
+        part = like.field(number)
+        # Parquet wants a required value even where the struct itself is missing.
+        gap = None if field.nullable else _any_value(part)
+        members = [
+            gap if cell is None else one.get(field.name)
+            for cell, one in zip(cells, dicts, strict=True)
+        ]
+        arrays.append(array_like(part, members, exactly))
+        _require(field.nullable or not arrays[-1].null_count)
+    return pa.StructArray.from_arrays(arrays, fields=fields, mask=_missing(cells))
+
+
+def _any_value(like: Any) -> Any:
+    kind, cls = like.type, class_of(like.type)
+    if pa.types.is_dictionary(kind):
+        return like.dictionary[0].as_py() if len(like.dictionary) else _any_value(like.dictionary)
+    if pa.types.is_struct(kind):
+        return {field.name: _any_value(like.field(number)) for number, field in enumerate(kind)}
+    if is_list(kind):
+        return [_any_value(like.values)] * getattr(kind, "list_size", 0)
+    if isinstance(kind, pa.BaseExtensionType):
+        return UUID(int=0) if cls is UUID else _any_value(like.storage)
+    if pa.types.is_fixed_size_binary(kind):
+        return bytes(kind.byte_width)
+    if pa.types.is_map(kind):
+        return {}
+    return cls() if cls in (*CASTABLE, bool) else pa.scalar(0, kind).as_py()
 
 
 def _offsets(cells: list[Any]) -> Any:
@@ -179,15 +210,15 @@ def _as_number(wanted: type, cell: Any) -> Any:
     return number
 
 
-def _resized(numbers: Any, kind: Any, exactly: bool) -> Any:
-    """Ints or floats in another width. Arrow itself refuses an int that is out of range."""
-    if numbers.type == kind:
-        return numbers
-    resized = numbers.cast(kind)
-    if pa.types.is_floating(kind) and kind.bit_width < numbers.type.bit_width:
+def _resized(array: Any, kind: Any, exactly: bool) -> Any:
+    """An array in another width. Arrow itself refuses an int that is out of range."""
+    if array.type == kind:
+        return array
+    resized = array.cast(kind)
+    if pa.types.is_floating(kind) and kind.bit_width < array.type.bit_width:
         from pyarrow import compute
 
-        before, after = numbers.cast(pa.float64()), resized.cast(pa.float64())
+        before, after = array.cast(pa.float64()), resized.cast(pa.float64())
         changed = after.filter(compute.not_equal(before, after))
         is_bad = compute.invert(compute.is_nan(changed)) if exactly else compute.is_inf(changed)
         _require(not is_bad.true_count)
@@ -200,19 +231,17 @@ def _temporals(kind: Any, cells: list[Any], are_plain: bool, exactly: bool) -> A
         for zone in {id(cell.tzinfo): cell.tzinfo for cell in cells if cell is not None}.values():
             _require((zone is None) == (own is None))
             _require(not exactly or zone_name(zone, "?") == zone_name(own, "UTC"))
-    if kind.unit == "us" and (are_plain or not any(map(nanoseconds_of, cells))):
-        return pa.array(cells, kind)
-    unit = _NANOSECONDS_IN[kind.unit]
-    counts = [None if cell is None else _nanoseconds(cell) for cell in cells]
-    _require(not any(count % unit for count in counts if count))
+    if are_plain or not any(map(nanoseconds_of, cells)):
+        return pa.array(cells, in_microseconds(kind)).cast(kind)  # Arrow refuses to lose a digit.
+    _require(kind.unit == "ns")
     try:
-        return pa.array([count and count // unit for count in counts], kind)
+        return pa.array([None if cell is None else _nanoseconds(cell) for cell in cells], kind)
     except OverflowError:
         raise TypeError("it has nanoseconds, which reach only 292 years from 1970") from None
 
 
 def _nanoseconds(cell: datetime | time | timedelta) -> int:
-    whole, rest = (cell, 0) if type(cell) is datetime else split(cell)
+    whole, rest = split(cell)
     if isinstance(whole, time):
         whole = datetime.combine(_EPOCH, whole)
     if isinstance(whole, datetime):

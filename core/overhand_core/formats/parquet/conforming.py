@@ -1,7 +1,7 @@
 """One schema for all the parts of an output.
 
-It has the widest of the parts' types, unless the parts join partitions that are already published.
-Those cannot change, so their schema is *settled*, and the new parts take it.
+Partitions that are already published cannot change, so their schemas are *settled*. New parts get
+all their columns, in types that are at least as wide.
 """
 
 import functools
@@ -12,69 +12,66 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
+from .. import column_types
 from ..base import SETTLED, OpenFile, unlike_the_settled
-from .folder_columns import folder_columns
-from .types import widest
-from .writing import ColumnTypes, about_column, arrow_schema, widened, write_tables
+from .declared import declared_fields
+from .schemas import Needs, PartSchema
+from .types import from_arrow_type, has_categories, widest
+from .writing import FileLayout
 
 
 def settled_schema(file: BinaryIO) -> bytes:
     return bytes(pq.read_schema(file).remove_metadata().serialize())
 
 
-def conform(old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
+def conform(old: BinaryIO, new: OpenFile, schemas: Sequence[bytes], declared: bytes) -> bool:
     """Write a part again if it lacks the common schema, and return whether it did."""
-    file = pq.ParquetFile(old, page_checksum_verification=True)
-    own, convert = file.schema_arrow, _cast
-    if schemas[0].startswith(SETTLED):
-        schema = pa.ipc.read_schema(pa.py_buffer(schemas[0].removeprefix(SETTLED)))
-        for field in own:
-            _check_fit(field, schema)
-    else:
-        columns = _widest_columns(schemas)
-        for name in folder_columns(own):
-            columns.pop(name, None)
-        schema, convert = arrow_schema(columns), functools.partial(widened, columns)
-    if own.equals(schema):
+    file = pq.ParquetFile(old, page_checksum_verification=True, arrow_extensions_enabled=True)
+    own = file.schema_arrow
+    common = _common(tuple(schemas), declared)
+    layout = FileLayout(common, declared_fields(declared), own.metadata or {})
+    # A schema does not show whether the categories agree.
+    if own.equals(layout.schema) and not any(map(has_categories, own.types)):
         return False
     tables = (file.read_row_group(group, use_threads=False) for group in range(file.num_row_groups))
     with new() as target:
-        write_tables(target, tables, schema.with_metadata(own.metadata or {}), convert)
+        layout.write(target, tables)
     return True
 
 
-def _widest_columns(schemas: Sequence[bytes]) -> ColumnTypes:
-    columns: ColumnTypes = {}
-    for schema in schemas:
-        for name, kind in msgpack.decode(schema, type=ColumnTypes).items():
-            with about_column(name):
-                columns[name] = widest(columns.get(name), kind)
-    return columns
+@functools.lru_cache(1)
+def _common(schemas: tuple[bytes, ...], declared: bytes) -> PartSchema:
+    earlier = [_settled(schema) for schema in schemas if schema.startswith(SETTLED)]
+    parts = [msgpack.decode(schema, type=PartSchema) for schema in schemas[len(earlier) :]]
+    new = functools.reduce(PartSchema.together_with, parts)
+    for settled in earlier:
+        _check_fit(settled, new)
+    common = functools.reduce(PartSchema.together_with, [*earlier, new])
+    kept = {name: new.columns[name] for name in declared_fields(declared) if name in new.columns}
+    return PartSchema(common.columns | kept)
 
 
-def _check_fit(field: Any, schema: Any) -> None:
-    if field.name not in schema.names:
-        raise unlike_the_settled(f"The earlier partitions have no column {field.name!r}")
-    settled = schema.field(field.name)
-    if pa.types.is_decimal(field.type) and pa.types.is_decimal(settled.type):
-        return  # The cast refuses to lose a digit.
-    try:
-        both = [pa.schema([settled]), pa.schema([field])]
-        fits = pa.unify_schemas(both, promote_options="permissive").types == [settled.type]
-    except pa.ArrowException:
-        fits = False
-    if not fits:
-        raise _misfit(field.name, field.type, settled.type)
+def _settled(schema: bytes) -> PartSchema:
+    fields = pa.ipc.read_schema(pa.py_buffer(schema.removeprefix(SETTLED)))
+    return PartSchema({field.name: _needs_of(field.type) for field in fields})
 
 
-def _cast(column: Any, field: Any) -> Any:
-    try:
-        return column.cast(field.type)
-    except pa.ArrowException:
-        raise _misfit(field.name, column.type, field.type) from None
+def _needs_of(kind: Any) -> Needs:
+    shape, item = [], kind
+    while pa.types.is_fixed_size_list(item):
+        shape.append(item.list_size)
+        item = item.value_type
+    carried = (column_types.type_of(pa.nulls(0, kind)),)
+    return Needs(from_arrow_type(kind, keeps_widths=True), carried, shape=tuple(shape))
 
 
-def _misfit(name: str, own: Any, settled: Any) -> Exception:
-    return unlike_the_settled(
-        f"The column {name!r} is {own} in the new partitions and {settled} in the earlier ones"
-    )
+def _check_fit(settled: PartSchema, new: PartSchema) -> None:
+    for name in settled.columns.keys() & new.columns.keys():
+        theirs, ours = settled.columns[name], new.columns[name]
+        try:
+            widest(theirs.values, ours.values)
+        except TypeError:
+            raise unlike_the_settled(
+                f"The column {name!r} is {ours.like().type} in the new partitions and "
+                f"{theirs.like().type} in the earlier ones"
+            ) from None

@@ -15,14 +15,18 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from overhand_core.errors import Error
 from overhand_core.kernel import Column, Columns
 
+from .. import column_types
 from ..base import Batch, Source
+from . import folder_types
 from .columns import column_of
 from .folder_columns import folder_columns
 from .layout import Layout
+from .types import has_categories
 
 _BATCH_BYTES = 4 << 20
 _FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 16_384
 _BUFFER_BYTES, _SMALLEST_BUFFER = 16 << 20, 64 << 10  # for all the columns, and for one
+_MOST_CATEGORY_BYTES = 16 << 10  # More that have no order are only a way to save room.
 
 
 def batches(source: Source, wanted: list[str] | None, layout: Layout) -> Iterator[Batch]:
@@ -31,7 +35,12 @@ def batches(source: Source, wanted: list[str] | None, layout: Layout) -> Iterato
     with _naming_damage(source):
         metadata = pq.read_metadata(source.file)
         if metadata.num_rows:
-            yield from _File(source, metadata, wanted, layout).batches()
+            file = _File(source, metadata, wanted, layout)
+            file.observe()
+            yield from file.batches()
+        elif metadata.schema.names != ["value"]:  # That one is there only so that it has one.
+            with contextlib.suppress(Error):  # No row lacks a column that this file lacks.
+                _File(source, metadata, wanted, layout).observe()
 
 
 @contextlib.contextmanager
@@ -97,10 +106,11 @@ class _File:
         self._source, self._metadata = source, metadata
         self._column_readers: list[_ColumnReader] = []
         self._batch_bytes = 0
-        schema = _reader(source, metadata, "us").schema_arrow
-        stored = schema.names
+        schema = self._schema = _reader(source, metadata, "us").schema_arrow
         self._ranges = _pandas_ranges(schema, metadata.num_rows)
-        self._constants = layout.folder_values(source.name) | folder_columns(schema)
+        left_to_folders = folder_columns(schema)
+        self._constants = layout.folder_values(source.name) | left_to_folders
+        stored = [name for name in schema.names if name not in left_to_folders]
         known = dict.fromkeys([*layout.columns, *stored, *self._ranges, *self._constants])
         self._names = list(known if wanted is None else dict.fromkeys(wanted))
         for name in self._names:
@@ -114,6 +124,26 @@ class _File:
                 f"{source.name} has two columns called {name!r}. "
                 "Rename one, or leave them out with Parquet(columns=[...])."
             )
+
+    def observe(self) -> None:
+        """Add the columns and their types to those that are known of the input."""
+        if self._source.columns is None:
+            return
+        types = folder_types.from_metadata(self._schema)
+        types |= {name: [self._type_of(name)] for name in self._stored}
+        for name in self._names:
+            known = self._source.columns.setdefault(name, [])
+            known += [kind for kind in types.get(name, ()) if kind not in known]
+
+    def _type_of(self, name: str) -> bytes:
+        """Categories are stored with the data. Every task takes them from the file's first row."""
+        kind = self._schema.field(name).type
+        if has_categories(kind) and self._metadata.num_rows:
+            file = _reader(self._source, self._metadata, "us")
+            first = next(file.iter_batches(1, columns=[name], use_threads=False))[name]
+            if "ordered=1" in str(kind) or first.get_total_buffer_size() <= _MOST_CATEGORY_BYTES:
+                return column_types.type_of(first)
+        return column_types.type_of(pa.nulls(0, kind))
 
     def batches(self) -> Iterator[Batch]:
         row, position = 0, 0

@@ -7,6 +7,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 
 from .types import from_arrow_type, is_list
 
+_MOST_CATEGORIES = 4096  # Each row group would repeat them all.
+
 
 def settled(likes: Sequence[Any]) -> Any:
     """Takes and gives arrays with no cells. None if the types differ in more than their room."""
@@ -55,6 +57,8 @@ def _settled_categories(likes: Sequence[Any]) -> Any:
         categories = pa.concat_arrays(lists).unique()
     if len(categories) > 1 << (index.bit_width - pa.types.is_signed_integer(index)):
         index = pa.int32()
+    if len(categories) > _MOST_CATEGORIES and not kind.ordered:
+        categories = categories[:0]
     return pa.DictionaryArray.from_arrays(pa.array([], index), categories, ordered=kind.ordered)
 
 

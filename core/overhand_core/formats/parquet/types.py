@@ -156,6 +156,13 @@ def _nested(kind: Type, depth: int) -> Type:
     return _nested(ListOf(kind), depth - 1) if depth else kind
 
 
+def shape_of(values: list[Any]) -> tuple[int, ...]:
+    """The shape that all the values have, if they are NumPy's arrays of numbers."""
+    if not all(map(_holds_numbers, values)) or len({value.shape for value in values}) != 1:
+        return ()
+    return values[0].shape if values[0].size else ()  # Parquet has no fixed size of 0.
+
+
 def items_of(values: list[Any]) -> tuple[list[Any], Any]:
     """Cells that are lists, and all their items. Those of like arrays stay in an array."""
     arrays = [value for value in values if value is not None]
@@ -382,6 +389,12 @@ def _arrow_number(number: Number) -> Any:
     raise TypeError(f"its numbers need more than {_DECIMAL256_DIGITS} digits")
 
 
+def in_microseconds(arrow: Any) -> Any:
+    if pa.types.is_timestamp(arrow):
+        return pa.timestamp("us", arrow.tz)
+    return pa.time64("us") if pa.types.is_time(arrow) else pa.duration("us")
+
+
 def is_list(arrow: Any) -> bool:
     tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
     return any(test(arrow) for test in tests)
@@ -394,21 +407,31 @@ def class_of(arrow: Any) -> type:
     return _CLASSES.get(re.split("[^a-z_]", str(arrow), maxsplit=1)[0], object)
 
 
-def from_arrow_type(arrow: Any) -> Type:
-    """The type that any values of this Arrow type would show, whatever their size."""
-    cls = class_of(arrow)
-    if cls in (int, float, Decimal):
-        return Number(cls.__name__, scale=max(getattr(arrow, "scale", 0), 0))
+def has_categories(arrow: Any) -> bool:
+    return "dictionary<" in str(arrow)
+
+
+def from_arrow_type(arrow: Any, keeps_widths: bool = False) -> Type:
+    """The type that any values of this Arrow type would show, whatever their size.
+
+    With `keeps_widths`, its numbers are taken for NumPy's.
+    """
+    cls, of_part = class_of(arrow), functools.partial(from_arrow_type, keeps_widths=keeps_widths)
+    if cls is Decimal:
+        return Number("Decimal", scale=max(arrow.scale, 0))
+    if cls in (int, float):
+        name = "uint" if pa.types.is_unsigned_integer(arrow) else cls.__name__
+        return Number(cls.__name__, dtype=f"{name}{arrow.bit_width}" if keeps_widths else "")
     if cls in (datetime, time, timedelta):
         return Temporal(cls.__name__, arrow.unit == "ns", getattr(arrow, "tz", None))
     if cls is not object:
         return None if cls is type(None) else Simple(cls.__name__)
     if pa.types.is_struct(arrow):
-        return StructOf({field.name: from_arrow_type(field.type) for field in arrow})
+        return StructOf({field.name: of_part(field.type) for field in arrow})
     if pa.types.is_map(arrow):
-        return MapOf(from_arrow_type(arrow.key_type), from_arrow_type(arrow.item_type))
+        return MapOf(of_part(arrow.key_type), of_part(arrow.item_type))
     if isinstance(arrow, pa.BaseExtensionType):
-        return from_arrow_type(arrow.storage_type)
+        return of_part(arrow.storage_type)
     if pa.types.is_dictionary(arrow):
-        return from_arrow_type(arrow.value_type)
-    return ListOf(from_arrow_type(arrow.value_type)) if is_list(arrow) else Simple(str(arrow))
+        return of_part(arrow.value_type)
+    return ListOf(of_part(arrow.value_type)) if is_list(arrow) else Simple(str(arrow))

@@ -1,9 +1,7 @@
 """Pairs as the rows of a part."""
 
-import contextlib
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -11,56 +9,136 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
 from overhand_core import kernel
-from overhand_core.errors import Error, short
 from overhand_core.kernel import PairSink, columns_in, decode_values, values
 from overhand_core.kernel.keys import plain
+from overhand_core.observations import KnownColumns
 
+from .. import column_types
+from ..column_types import GivenColumns
 from ..columns import columns_of
-from .arrays import to_arrow, to_python
+from . import folder_types
+from .arrays import exact_or_none, to_python
+from .building import CASTABLE, array_like
 from .columns import arrays_of
-from .folder_columns import FolderColumns, packed
-from .types import Type, type_of, type_of_ints, widest
+from .declared import declared_array, declared_fields
+from .folder_columns import FolderColumns, folder_columns, packed
+from .layout import folder_texts
+from .schemas import Needs, PartSchema, about_column, can_read_gaps, has_gaps
+from .types import Type, class_of, from_arrow_type, has_categories, shape_of, type_of, type_of_ints
 
 _ROW_GROUP_BYTES = 4 << 20
-_NO_COLUMNS: dict[str, Type] = {"value": None}  # DuckDB refuses a file that has none.
-
-ColumnTypes = dict[str, Type]
 
 
 class Part:
     """One output file. Its rows stay in `waiting` to the end, as any may widen a column's type."""
 
-    def __init__(self, folder: str, waiting: BinaryIO) -> None:
-        self._waiting = waiting
+    def __init__(
+        self,
+        folder: str,
+        waiting: BinaryIO,
+        given_columns: Callable[[], KnownColumns],
+        declared: bytes,
+    ) -> None:
+        self._waiting, self._given_columns = waiting, given_columns
         self.sink = PairSink(
             self._keep, _ROW_GROUP_BYTES, lambda key: values.dump(plain(key)), values.dump
         )
         self._folder_columns = FolderColumns(folder)
-        self._columns: ColumnTypes = {}
+        self._declared = declared_fields(declared)
+        self._in_folders = {
+            name: self._declared.pop(name, None) for name in folder_texts(folder.split("/"))
+        }
+        self._schema = PartSchema({}, has_rows=False)
         self._sizes: list[int] = []
 
     def _keep(self, block: bytes) -> None:
         columns = columns_in(block, has_keys=True)
         if columns is not None:
-            cells, length = cells_in(columns), len(columns)
-            self._folder_columns.take_from_columns(cells)
+            by_name, length = cells_in(columns), len(columns)
+            self._folder_columns.take_from_columns(by_name)
         else:
             items = decode_values(block)
             rows = list(map(columns_of, items[::2], items[1::2]))
             self._folder_columns.take_from(rows)
-            cells, length = cells_by_name(rows), len(rows)
-        table = table_of(cells, length, self._columns)
-        self._sizes.append(self._waiting.write(packed(table)))
+            by_name, length = cells_by_name(rows), len(rows)
+        types = self._carried_types()
+        arrays, needs = {}, {}
+        for name in by_name | self._declared:
+            cells = by_name[name] if name in by_name else pa.nulls(length)
+            carried = types.get(name, ())
+            if field := self._declared.get(name):
+                needs[name] = _declared_needs(field, carried)
+                arrays[name] = declared_array(field, needs[name].like(), cells)
+            else:
+                with about_column(name, cells):
+                    arrays[name], needs[name] = _typed(cells, carried)
+        self._schema = self._schema.together_with(PartSchema(needs))
+        self._sizes.append(self._waiting.write(packed(_table(arrays, length))))
+
+    def _carried_types(self) -> dict[str, tuple[bytes, ...]]:
+        given = self._given_columns()
+        former = given.former if isinstance(given, GivenColumns) else {}
+        return {
+            name: column_types.fewest(tuple(given.get(name) or former.get(name, ())))
+            for name in former | given
+        }
+
+    def _metadata(self) -> dict[bytes, bytes]:
+        carried, types = self._carried_types() if self._in_folders else {}, {}
+        for name, field in self._in_folders.items():
+            own = carried.get(name, ())
+            types[name] = list(_declared_needs(field, own).carried if field else own)
+        return self._folder_columns.metadata() | folder_types.as_metadata(types)
 
     def write(self, file: BinaryIO) -> bytes:
-        """Write the file, and return its columns' types, for `conform`."""
+        """Write the file, and return what its columns need, for `conform`."""
         self.sink.flush()
+        if not self._sizes:
+            known = {
+                name: Needs(None, tuple(types)) for name, types in self._given_columns().items()
+            }
+            known |= {name: _declared_needs(field, ()) for name, field in self._declared.items()}
+            self._schema = PartSchema(known, has_rows=False)
         self._waiting.seek(0)
         tables = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
-        metadata = self._folder_columns.metadata()
-        schema = arrow_schema(self._columns).with_metadata(metadata)
-        write_tables(file, tables, schema, functools.partial(widened, self._columns))
-        return msgpack.encode(self._columns)
+        layout = FileLayout(self._schema, self._declared, self._metadata())
+        layout.write(file, tables)
+        return msgpack.encode(self._schema)
+
+
+def _declared_needs(field: Any, carried: tuple[bytes, ...]) -> Needs:
+    """A schema has no categories, so those that the column has carried are used."""
+    like = column_types.settled(carried)
+    if like is None or like.type != field.type:
+        carried = (column_types.type_of(pa.nulls(0, field.type)),)
+    return Needs(from_arrow_type(field.type), carried)
+
+
+def _typed(cells: Any, carried: tuple[bytes, ...] = ()) -> tuple[Any, Needs]:
+    """A list or a flat array as an array to write, and what it needs."""
+    if isinstance(cells, list):
+        kind, shape = type_of(cells), shape_of(cells)
+    else:
+        kind, shape = _type_of_array(cells), ()
+    own, like = Needs(kind, shape=shape).like(), column_types.settled(carried)
+    if like is None or like.type == own.type:
+        array, fits = array_like(own, cells), like is not None or kind is None
+    else:
+        array = exact_or_none(cells, like)
+        fits = array is not None and (can_read_gaps(like.type) or not has_gaps(array))
+        array = array if fits else array_like(own, cells)
+    return array, Needs(kind, carried, fits, shape)
+
+
+def _type_of_array(array: Any) -> Type:
+    """The type of an array from `arrays_of`. Only for ints does it depend on the values."""
+    from pyarrow import compute
+
+    if array.null_count == len(array):
+        return None
+    if pa.types.is_integer(array.type):
+        return type_of_ints(*compute.min_max(array).as_py().values())
+    return from_arrow_type(array.type)
 
 
 def cells_by_name(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -72,70 +150,57 @@ def cells_in(columns: kernel.Columns) -> dict[str, Any]:
     return dict(zip(columns.names or ["value"], arrays_of(columns), strict=True))
 
 
-def table_of(by_name: dict[str, Any], length: int, columns: ColumnTypes | None = None) -> Any:
-    """A table of columns that are lists or arrays. The types in `columns` widen to take them."""
+def table_of(by_name: dict[str, Any], length: int) -> Any:
+    """A table of columns that are lists or flat arrays, in the types that their values show."""
     arrays = {}
     for name, cells in by_name.items():
-        if not isinstance(cells, list) and cells.null_count == length:
-            cells = [None] * length
         with about_column(name, cells):
-            if isinstance(cells, list):
-                kind = type_of(cells)
-                arrays[name] = to_arrow(cells, kind)
-            else:
-                kind = None if columns is None else _type_of_array(cells)
-                arrays[name] = cells
-            if columns is not None:
-                columns[name] = widest(columns.get(name), kind)
-    return pa.table(arrays or {name: pa.nulls(length) for name in _NO_COLUMNS})
+            arrays[name] = _typed(cells)[0]
+    return _table(arrays, length)
 
 
-def _type_of_array(array: Any) -> Type:
-    """The type of an array from `arrays_of`. Only for ints does it depend on the values."""
-    from pyarrow import compute
-
-    if pa.types.is_integer(array.type):
-        return type_of_ints(*compute.min_max(array).as_py().values())
-    return type_of((array.drop_null() if array.null_count else array)[:1].to_pylist())
+def _table(arrays: dict[str, Any], length: int) -> Any:
+    return pa.table(arrays or {"value": pa.nulls(length)})
 
 
-def arrow_schema(columns: ColumnTypes) -> Any:
-    types = {}
-    for name, kind in (columns or _NO_COLUMNS).items():
+class FileLayout:
+    """The columns of one file, with their final types."""
+
+    def __init__(
+        self, part: PartSchema, declared: dict[str, Any], metadata: dict[bytes, bytes]
+    ) -> None:
+        in_folders = folder_columns(pa.schema([], metadata))
+        names = [name for name in part.columns if name not in in_folders]
+        if declared.keys() >= set(names):
+            names = [name for name in declared if name in part.columns and name not in in_folders]
+        self._likes = {}
+        for name in names:
+            with about_column(name):
+                self._likes[name] = part.columns[name].like()
+        # A file with no column cannot count its rows. Readers take a folder's value over this one.
+        self._likes = self._likes or {next(iter(in_folders), "value"): pa.nulls(0)}
+        fields = [
+            declared[name] if name in declared and names else pa.field(name, like.type)
+            for name, like in self._likes.items()
+        ]
+        self.schema = pa.schema(fields, metadata)
+
+    def write(self, file: BinaryIO, tables: Iterable[Any]) -> None:
+        """Write each table as a row group."""
+        with pq.ParquetWriter(file, self.schema, write_page_checksum=True) as writer:
+            for table in tables:
+                own = dict(zip(table.column_names, table.columns, strict=True))
+                gaps = pa.chunked_array([pa.nulls(table.num_rows)])
+                arrays = [self._converted(name, own.get(name, gaps)) for name in self._likes]
+                writer.write_table(pa.Table.from_arrays(arrays, schema=self.schema))
+
+    def _converted(self, name: str, column: Any) -> Any:
+        like = self._likes[name]
+        if column.type == like.type and not has_categories(like.type):
+            return column
+        chunks = column.chunks
+        if pa.types.is_dictionary(column.type):
+            chunks = [chunk.dictionary_decode() for chunk in chunks]
         with about_column(name):
-            types[name] = to_arrow([], kind).type
-    return pa.schema(types)
-
-
-def write_tables(
-    file: BinaryIO, tables: Iterable[Any], schema: Any, convert: Callable[[Any, Any], Any]
-) -> None:
-    """Write each table as a row group. `convert` gives a column the type of the schema's field."""
-    with pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
-        for table in tables:
-            arrays = []
-            for field in schema:
-                if field.name in table.column_names:
-                    arrays.append(convert(table[field.name], field))
-                else:
-                    arrays.append(pa.nulls(table.num_rows, field.type))
-            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
-
-
-def widened(columns: ColumnTypes, column: Any, field: Any) -> Any:
-    """A column with the type of this field of `arrow_schema(columns)`."""
-    if column.type == field.type:
-        return column
-    with about_column(field.name):
-        cells = [cell for chunk in column.chunks for cell in to_python(chunk)]
-        return to_arrow(cells, columns.get(field.name))
-
-
-@contextlib.contextmanager
-def about_column(name: str, cells: Any = ()) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OverflowError, RecursionError, TypeError, ValueError) as error:
-        some = cells[:5].to_pylist() if isinstance(cells, pa.Array) else cells[:5]
-        example = f" It has {short(some)}." if some else ""
-        raise Error(f"The column {name!r} has no one Parquet type: {error}.{example}") from None
+            flat = (part if class_of(part.type) in CASTABLE else to_python(part) for part in chunks)
+            return pa.chunked_array([array_like(like, cells) for cells in flat], like.type)
