@@ -40,7 +40,7 @@ def add_to(add_parser: AddParser) -> None:
     add_job_arguments(parser)
     parser.add_argument("-o", "--output", help="the folder to write")
     parser.add_argument(
-        "--format", choices=pipelines.FORMATS, help="of a pipeline's output (default: text)"
+        "--format", choices=pipelines.FORMATS, help="of a pipeline's output (default: by name)"
     )
     add_running_arguments(parser).add_argument(
         "--spark", metavar="URL", help="run on this Spark master, such as 'local[2]'"
