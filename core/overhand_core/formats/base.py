@@ -97,6 +97,10 @@ class Format:
         """The format that writes a part into this folder of the output."""
         return self
 
+    def for_items(self) -> "Format":
+        """The format that writes a pipeline's items, as opposed to a job's pairs."""
+        return self
+
     def for_columns(self, given_columns: Callable[[], KnownColumns]) -> "Format":
         """The format that writes a part, given a way to ask what is known of the items' columns."""
         return self
