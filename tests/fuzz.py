@@ -82,7 +82,7 @@ def line_sink(rng):
     if rng.random() < 0.5:
         return kernel.TextSink(len, _line_of)
     sink = kernel.CsvSink(len, lambda key, value: b"")
-    sink.expect(",", 2, ["a", "b"], True, ',"\n', "= ", lambda cell, is_first: b"")
+    sink.expect(",", 2, ["a", "b"], None, b"a,b,", ',"\n', "= ", lambda cell, is_first: b"")
     return sink
 
 

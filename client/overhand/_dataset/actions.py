@@ -1,5 +1,6 @@
 """What is asked of a dataset, as a job to submit."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -127,6 +128,7 @@ def _arranged(
     output_format = place.format or action.settings.get("output_format") or Job.output_format
     compression = place.compression or action.settings.get("compression")
     style = style_of(place.path, output_format, compression, is_reduced)
+    style = dataclasses.replace(style, format=style.format.for_items())
     if not place.partition_by:
         return branches, style
     code = ByFolder(place.partition_by, keeps_numbers=not isinstance(style.format, Csv))

@@ -20,13 +20,12 @@ from overhand_core.files import compression, filesystem
 from overhand_core.files.descriptions import InputFile
 from overhand_core.files.filesystem.tables import refuse_tables
 from overhand_core.formats.base import Format, Source
-from overhand_core.formats.csv import Csv
-from overhand_core.formats.json_array import Json
 from overhand_core.formats.json_lines import JsonLines
-from overhand_core.formats.parquet import Parquet
 from overhand_core.formats.records import Records, Unshuffled
-from overhand_core.formats.text import Text
 from overhand_core.settings import checked_format
+
+from .file_kinds import ByName as ByName
+from .file_kinds import data_files
 
 _TABLE_FILES = (".parquet", ".orc", ".avro")
 
@@ -58,21 +57,6 @@ class Pairs:
                 sink.extend("The input of Pairs", iter(pairs))
             except Error as error:
                 raise UsageError(str(error)) from None
-
-
-class ByName(Format):
-    """Stands for whichever format each file's name suggests."""
-
-    def __init__(self) -> None:
-        lines, self._text = JsonLines(), Text()
-        self._formats = {".csv": Csv(), ".tsv": Csv("\t"), ".json": Json(), ".parquet": Parquet()}
-        self._formats |= {".jsonl": lines, ".ndjson": lines}
-
-    def of(self, path: str) -> Format:
-        stem, suffix = os.path.splitext(path.lower())
-        if compression.of_name(path):
-            suffix = os.path.splitext(stem)[1]
-        return self._formats.get(suffix, self._text)
 
 
 def output_format_of(name: str) -> tuple[Format, str]:
@@ -177,13 +161,14 @@ class Listing:
             return
         self.roots.append((name, name))
         before = len(self.files)
-        self._add_files(((info, info.path) for info in filesystem.find(name)), input_format)
+        files = data_files(name, filesystem.find(name), input_format)
+        self._add_files(((info, info.path) for info in files), input_format)
         if found := [file.name for file in self.files[before:]]:
             self._note_folders(name, found, input_format.is_table)
             return
         if filesystem.exists(name):
             raise UsageError(
-                f"The input folder {name} has no files. Names that start with _ or . do not count."
+                f"The input folder {name} has no files. Hidden ones and markers do not count."
             )
         problem = "matches no files" if glob.escape(name) != name else "does not exist"
         raise UsageError(f"The input {name or repr(name)} {problem}.")
@@ -225,7 +210,7 @@ class Listing:
 
     def _add_files(self, found: Iterable[tuple[filesystem.FileInfo, str]], given: Format) -> None:
         for (path, size, stamp, _), name in found:
-            reader = given.of(path) if isinstance(given, ByName) else given
+            reader = given.of(path, size) if isinstance(given, ByName) else given
             number, splittable = self._number_of(reader), reader.splittable
             if len(self.files) == limits.INPUT_FILES:
                 raise UsageError(f"The input has more than {limits.INPUT_FILES:,} files.")

@@ -5,6 +5,6 @@
 
 - `lines` finds whole lines in a range of bytes, and `binary` refuses files that are not text.
 - `fields` turns any value into plain data, with `scientific` and `nanoseconds` to help.
-- `columns` gives a pair's fields names.
+- `columns` gives a pair's fields names, and `folders` gives rows their folders' columns.
 - `tables` converts between items and the tables of Arrow, pandas, Polars and NumPy.
 """

@@ -29,11 +29,11 @@ _SIGNATURES = {
 }
 
 
-def head_of(source: Source) -> bytes:
+def head_of(source: Source, size: int = HEAD_BYTES) -> bytes:
     """The file's first bytes. The file's position does not change."""
     position = source.file.tell()
     source.file.seek(0)
-    head = source.file.read(HEAD_BYTES)
+    head = source.file.read(size)
     source.file.seek(position)
     return head
 

@@ -12,8 +12,10 @@ import msgspec
 from overhand_core import limits
 from overhand_core.errors import Error
 
-from .base import Batch, Format, Source
+from .base import Batch, Batches, Source
 from .binary import head_of, refuse_archive, refuse_binary
+from .folders import RowFormat
+from .json_lines import JsonLines
 from .lines import READ_BYTES
 from .text import checked_encoding, has_plain_line_ends, not_in_encoding
 
@@ -22,6 +24,7 @@ _decode_whole = msgspec.json.Decoder().decode
 _OPENING = re.compile(r'\{\s*"[^"]{0,100}"|[\[{"]')  # of an object, up to its first name
 _NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
+_BYTES_TO_GO_BY = 64 << 10
 _LONGEST_TOKEN = 16  # An error this near the end of what was read may be only a token cut in two.
 _OTHER_WAYS = (
     "Json reads a file that is one array. For a value on each line, use JsonLines; "
@@ -29,7 +32,7 @@ _OTHER_WAYS = (
 )
 
 
-class Json(Format):
+class Json(RowFormat):
     """In: an item's number in the file's top-level array, and the item."""
 
     __module__ = "overhand"
@@ -37,12 +40,12 @@ class Json(Format):
     def __init__(self, encoding: str = "utf-8") -> None:
         self.encoding = checked_encoding(encoding)
 
-    def batches(self, source: Source) -> Iterator[Batch]:
+    def batches(self, source: Source) -> Batches:
         if has_plain_line_ends(self.encoding):
             refuse_binary(source, head_of(source), "Json")
         else:
             refuse_archive(source, head_of(source))
-        return _Array(source, self.encoding).batches()
+        return self.with_folder_columns(_Array(source, self.encoding).batches(), source.name)
 
     def locate(self, source: Source, mark: int) -> str:
         """A positive mark is a line.
@@ -50,6 +53,27 @@ class Json(Format):
         Many files have only one line, so there it is minus the item.
         """
         return f"{source.name}:{mark}" if mark > 0 else f"{source.name}:1, item {-mark}"
+
+
+class JsonOrLines(Json):
+    """For a file that is named .json, as Spark and BigQuery name their JSON Lines."""
+
+    def batches(self, source: Source) -> Batches:
+        if has_lines(source):
+            return self.with_folder_columns(JsonLines().batches(source), source.name)
+        return super().batches(source)
+
+    def locate(self, source: Source, mark: int) -> str:
+        return (JsonLines() if has_lines(source) else Json()).locate(source, mark)
+
+
+def has_lines(source: Source) -> bool:
+    """Whether the file starts as a value on each line does, and as one array or document cannot."""
+    head = head_of(source, _BYTES_TO_GO_BY).removeprefix(codecs.BOM_UTF8).lstrip()
+    first, second, *_ = [*filter(None, map(bytes.strip, head.splitlines())), b"", b""]
+    if first.startswith(b"["):
+        return first.endswith(b"]") and second[:1] not in b",]"
+    return not (second and first.endswith((b"{", b"[", b",", b":")))
 
 
 class _Array:

@@ -1,20 +1,26 @@
 """One JSON value to a line."""
 
+import contextlib
+import copy
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import msgspec
 
 from overhand_core.errors import Error, short
+from overhand_core.kernel import CallSink, Sink
+from overhand_core.kernel.keys import plain
 from overhand_core.kernel.sequences import SpooledValues
+from overhand_core.observations import KnownColumns
 
-from .base import TO_THE_END, Batch, Batches, Source, Unreadable
+from .base import TO_THE_END, Batch, Batches, OpenFile, Source, Unreadable
 from .binary import head_of
 from .fields import json_pieces, jsonable, utf8
+from .folders import RowFormat
 from .text import LineFormat
 
 _decode = msgspec.json.Decoder().decode
@@ -37,6 +43,8 @@ _NOT_JSON = (
     "This line is not JSON ({}). JsonLines needs a whole value on each line. For a file that is "
     "one array, use Json; for any other document, use WholeFiles and json.loads."
 )
+_PAIRS, _VALUES = b"pairs", b"values"  # as schemas
+_PAIR_NAMES = ["key", "value"]
 _BOMS_AND_SPACE = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
@@ -44,7 +52,7 @@ def _encode(value: Any) -> str:
     return "".join(_chunks(value, 0))
 
 
-class JsonLines(LineFormat):
+class JsonLines(LineFormat, RowFormat):
     """In: a line's byte offset, and its value. Out: {"key": ..., "value": ...}, or the value.
 
     `encoding` is for input. Output is always UTF-8.
@@ -56,6 +64,9 @@ class JsonLines(LineFormat):
     suffix = ".jsonl"
 
     def batches(self, source: Source) -> Batches:
+        return self.with_folder_columns(self._values(source), source.name)
+
+    def _values(self, source: Source) -> Batches:
         if source.start == 0 and self._is_one_array(source._replace(end=TO_THE_END)):
             raise Error(
                 f"{source.name}:1: This file is one JSON array, not a value on each line. Read "
@@ -99,6 +110,33 @@ class JsonLines(LineFormat):
             lines = batch.values if isinstance(batch, Batch) else ["unreadable"]
             yield from filter(None, map(str.strip, lines))
 
+    @contextlib.contextmanager
+    def sink(self, file: BinaryIO) -> Iterator[Sink]:
+        schemas = set[bytes]()
+
+        def put(key: Any, value: Any) -> None:
+            schemas.add(_VALUES if key is None else _PAIRS)
+            self.write(file, key if key is None else plain(key), value)
+
+        yield CallSink(put)
+        *self.earlier_schemas, self.schema = sorted(schemas) or [b""]
+
+    def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
+        """Where some pairs have keys, a key that is None is written as well."""
+        with new() as file:
+            for line in old:
+                is_pair = line.startswith(b'{"key": ') and list(json.loads(line)) == _PAIR_NAMES
+                file.write(line if is_pair else b'{"key": null, "value": %s}\n' % line[:-1])
+        return True
+
+    def for_columns(self, given_columns: Callable[[], KnownColumns]) -> "JsonLines":
+        return copy.copy(self)  # The schemas that it notes are no part of the user's object.
+
+    def as_input(self, schemas: Sequence[bytes]) -> "JsonLines":
+        reader = copy.copy(self)
+        reader.encoding = "utf-8"
+        return reader
+
     def write(self, file: BinaryIO, key: Any, value: Any) -> None:
         if type(value) is SpooledValues:
             start = "" if key is None else f'{{"key": {_encode(jsonable(key))}, "value": '
@@ -128,7 +166,7 @@ def _one_by_one(lines: Batch) -> Batches:
         if not line.strip():
             continue
         try:
-            value = json.loads(line)
+            value = json.loads(line.removeprefix("\ufeff"))  # Joined files keep their BOMs.
         except json.JSONDecodeError as error:
             yield Unreadable(mark, line, _NOT_JSON.format(f"{error.msg}, column {error.colno}"))
         except (ValueError, RecursionError) as error:

@@ -162,13 +162,16 @@ class CsvSink(LineSink):
         delimiter: str,
         width: int,
         names: Sequence[str],
-        takes_fields: bool,
+        shapes: tuple[int, int] | None,
+        header: bytes,
         marks: str,
         starts: str,
         spell: Callable[[Any, bool], bytes | None],
     ) -> None:
         """From now on a dict with these names is usual, and so may be a pair of `width` fields.
 
+        If there are `shapes`, its key and value must have them: twice the number of fields, plus
+        one for a tuple. `header` has the header's cells, each with a delimiter after it.
         `spell` gets a cell that has one of `marks`, starts with one of `starts` or is of another
         type, and whether it is its row's first. It returns None to make the whole pair unusual.
         """

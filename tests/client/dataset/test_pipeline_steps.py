@@ -39,7 +39,8 @@ def test_each_files_name_decides_its_format():
     pq.write_table(pa.Table.from_pylist(ROWS), "in/x.parquet")
     expected = [(str(path), row) for path in sorted(Path("in").iterdir()) for row in ROWS]
     Path("in/z.csv.txt").write_text("k,n\n")
-    assert list(read("in", with_path=True)) == [*expected, ("in/z.csv.txt", "k,n")]
+    files = sorted(Path("in").iterdir())
+    assert list(read(files, with_path=True)) == [*expected, ("in/z.csv.txt", "k,n")]
 
 
 def test_inputs_whose_keys_matter_give_pairs():

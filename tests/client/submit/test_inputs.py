@@ -58,7 +58,7 @@ def test_a_file_is_found_once_and_by_its_own_name(touch, tmp_path, pattern):
     (tmp_path / "in/real/y.txt").hardlink_to(tmp_path / "in/real/x.txt")
     for name in "up", "back", "again":
         (tmp_path / "in/real" / name).symlink_to("..")
-    assert names(pattern) == ["in/real/x.txt"]
+    assert names(pattern) == ["in/real/x.txt", "in/real/y.txt"]  # which are hard links
 
 
 def test_a_file_named_twice_is_read_twice(touch):

@@ -324,7 +324,6 @@ def test_new_csv_partitions_get_the_earlier_header(inline, out):
         ({}, {"rows": [("tue", "two")]}, "'n' is string in the new partitions and int64"),
         ({}, {"rows": [("tue", 2.5)]}, "'n' is double in the new partitions and int64"),
         ({}, {"rows": [{"day": "tue", "more": 1}]}, "no column 'more'"),
-        ({"format": Csv()}, {"format": Csv(), "rows": [{"day": "tue", "m": 1}]}, r"not \['m'\]"),
     ],
 )
 def test_partitions_that_would_not_make_one_table_are_refused(inline, out, earlier, later, message):

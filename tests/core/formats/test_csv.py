@@ -238,9 +238,10 @@ def test_others_read_what_is_written_with_an_escape(table):
     "cell", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "-1+cmd|' /c calc'!A0", "'=1"]
 )
 def test_a_formula_is_written_as_text(cell):
-    pairs = [(None, {cell: cell})]
-    assert written(Csv(), pairs).decode().replace('"', "") == f"'{cell}\n" * 2
-    assert written(Csv(escape_formulas=False), pairs).decode().replace('"', "") == f"{cell}\n" * 2
+    pairs = [(None, {cell: cell, "n": 1})]
+    for options, mark in ({}, "'"), ({"escape_formulas": False}, ""):
+        text = written(Csv(**options), pairs).decode().replace('"', "")
+        assert text == f"{mark}{cell},n\n{mark}{cell},1\n"
 
 
 @pytest.mark.parametrize(
@@ -258,14 +259,16 @@ class Stop(NamedTuple):
 @pytest.mark.parametrize(
     ("pairs", "text"),
     [
-        ([("a", (1, None, "x,y"))], 'a,1,,"x,y"\n'),
+        ([("a", (1, None, "x,y"))], 'key,value_1,value_2,value_3\na,1,,"x,y"\n'),
+        ([("a", 1), (None, 2), ("b", None)], "key,value\na,1\n,2\nb,\n"),
+        ([("a", "b"), ("value", "key")], 'key,value\na,b\n"value","key"\n'),
         ([(Stop(1, "a"), 2.5)], "line,name,value\n1,a,2.5\n"),
         ([("k", Box([1], "x"))], "key,item,label\nk,[1],x\n"),
         ([(None, {"a": 1, "b": 2}), (None, {"b": 3})], "a,b\n1,2\n,3\n"),
     ],
 )
 def test_headers(pairs, text):
-    assert written(Csv(), pairs).decode() == text
+    assert written(Csv().for_items(), pairs).decode() == text
 
 
 @pytest.mark.parametrize(
@@ -290,7 +293,7 @@ def test_a_given_header_goes_by_name(pair, line):
         ((None, Stop(1, "a")), "not in the header"),
         ((1, {"a": 2}), "not in the header: \\['key'\\]"),
         ((1, (2, 3)), "3 field.*2 name"),
-        ((None, 1), "1 field.*2 name"),
+        ((None, (1, 2, 3)), "3 field.*2 name"),
     ],
 )
 def test_a_row_that_does_not_fit_the_given_header(pair, fact):
@@ -343,7 +346,7 @@ def test_all_parts_get_one_header(client, out, job, options, compression):
 
 @pytest.mark.parametrize(
     ("given", "header", "fact"),
-    [([{"a": 1}, (1,)], True, "no names"), ([{"a": 1}, {"b": 1}], False, "no header to say so")],
+    [([{"a": 1}, (1,)], True, "no header"), ([{"a": 1}, {"b": 1}], False, "no header to say so")],
 )
 def test_parts_that_cannot_share_a_header(out, given, header, fact):
     options = {"output_format": Csv(header=header), "inline": True}
@@ -371,4 +374,33 @@ def test_an_empty_part_has_the_header_too(client, out):
 def test_a_column_is_never_dropped(out):
     given = Pairs([(None, {"a": 1}), (None, {"a": 1, "b": 2})])
     with pytest.raises(overhand.Error, match="lacked: \\['b'\\]"):
-        overhand.run(overhand.Job(), given, out, output_format=Csv(), inline=True)
+        overhand.run(overhand.Job(), given, out, output_format=Csv(header=False), inline=True)
+
+
+@pytest.mark.parametrize("size", [7, 10**6])
+@pytest.mark.parametrize("header", ["a,b", "\ufeffa,b", '"a","b"', '\ufeff"a","b"', "a, b"])
+def test_the_headers_of_joined_files_are_passed_over(header, size):
+    assert rows(f"{header}\r\n1,b\r\n" * 3, size) == [{"a": "1", "b": "b"}] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "fact"),
+    [
+        ("a,b\n1,2\nb,a\n2,1\n", ":3.*another order"),
+        ("a\n1\na\n", ":3.*same as the header"),
+        (",,\nOban,Tern,3\n", ":1.*header without names"),
+        (",\nOban,Tern\nOban,Skua\n", ":1.*header without names"),
+    ],
+)
+def test_a_header_that_is_in_doubt(write, text, fact):
+    with pytest.raises(overhand.Error, match=f"(?s){fact}"):
+        overhand.Client("inline").read(write("in.csv", text)).count()
+
+
+def test_a_jobs_pairs_have_no_header_and_none_is_taken_from_them(client, out):
+    result = client.run(overhand.Job(), Pairs([("a", 1), (None, 2)]), out, output_format=Csv())
+    assert sorted(client.read(result)) == [["", "2"], ["a", "1"]]
+    with pytest.raises(overhand.Error, match="header=False"):
+        client.read(out).count()
+    client.from_items([{"2024": 1}]).write(out, Csv(), overwrite=True)
+    assert list(client.read(out)) == [{"2024": "1"}]

@@ -76,9 +76,12 @@ def test_csv_rows(delimiter, header):
     chance = random.Random(f"{delimiter}{header}")
     for quote, escape, guards in itertools.product(['"', "'", None], [None, "\\"], [True, False]):
         format = Csv(delimiter, header, quote=quote, escape=escape, escape_formulas=guards)
+        format = chance.choice([format, format.for_items()])
 
         def by_python(pairs, format=format):
-            writer = RowWriter(format._dialect, header, format.escape_formulas)
+            writer = RowWriter(
+                format._dialect, header, format.escape_formulas, format._names_fields, len
+            )
             return b"".join(utf8(writer.lines_for(*pair)) for pair in pairs)
 
         for _ in range(12):

@@ -6,6 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+# A name that merely starts with _ is not among these: one in 64 base64 ids does.
+_HIDDEN = re.compile(
+    r"\.|~\$|(?:Thumbs\.db|desktop\.ini|__MACOSX|__pycache__|.*_\$folder\$)\Z"
+    r"|_(?:SUCCESS|FAILURE|DONE|(?:common_|spark_)?metadata|(?:symlink_format_)?manifest|committed"
+    r"|started|temporary|te?mp|logs|delta_log|impala_insert_staging|skipped|overhand)"
+    r"(?:[-_.][^=]*)?\Z"
+)
+
 
 class FileInfo(NamedTuple):
     path: str
@@ -25,7 +33,8 @@ def without_secrets(url: str) -> str:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(("_", "."))
+    """Whether it is a dot file, or what some program leaves beside data. No input has those."""
+    return _HIDDEN.match(name) is not None
 
 
 def leads_to(patterns: Sequence[str], names: Sequence[str]) -> bool:

@@ -79,11 +79,14 @@ def _walk(root: str, patterns: list[str]) -> Iterator[FileInfo]:
     while waiting:
         path, patterns = waiting.popleft()
         status = os.stat(path or os.curdir)
-        identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        # Hard links share an inode, and yet each is a file of its own.
+        has_own_inode = status.st_ino and (is_folder or status.st_nlink == 1)
+        identity = (status.st_dev, status.st_ino) if has_own_inode else os.path.realpath(path)
         if (identity, len(patterns)) in seen:
             continue
         seen.add((identity, len(patterns)))
-        if not stat.S_ISDIR(status.st_mode):
+        if not is_folder:
             yield _info(path, status)
             continue
         steps = list(_steps_from(path, patterns))

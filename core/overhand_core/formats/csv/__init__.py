@@ -2,43 +2,53 @@
 
 To read, `layout` finds a file's dialect and header, `quoting` lets a task start in the middle of
 the file, `rows` joins lines into rows, and `reading` makes records of them. `tabs` deals with stray
-quotes in tab-separated files. To write, `writing` makes rows and `conforming` gives all the parts
-one header. `dialect` and `formulas` serve both.
+quotes in tab-separated files, and `cell_types` with `types=`. To write, `writing` makes rows and
+`conforming` gives all the parts one header. `dialect` and `formulas` serve both.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import copy
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from overhand_core.errors import Error, UsageError, short
-from overhand_core.kernel import CsvSink, Sink
+from overhand_core.files import compression, filesystem
+from overhand_core.files.descriptions import InputFile
+from overhand_core.kernel import Sink
 from overhand_core.kernel.sequences import SpooledValues
+from overhand_core.observations import KnownColumns
 
 from ..base import Batches, Format, OpenFile, Source
 from ..fields import utf8
+from ..folders import RowFormat
 from ..lines import line_number
 from ..text import checked_encoding, encoded_writer, has_plain_line_ends
-from .conforming import conform, header_of
+from .cell_types import checked_types
+from .conforming import conform, fill_gaps, header_of
 from .dialect import Dialect
 from .layout import DELIMITERS, Options
-from .reading import read
+from .reading import layout_of, read
 from .rows import BrokenFile
-from .writing import RowWriter
+from .writing import UNNAMED, RowWriter
 
-_NO_HEADER = b"no rows"  # Any other schema is a header, and ends in a line feed.
-
-
-class _UsualQuote(str):
-    """The default, told apart from a quote that the user has vouched for."""
+_NO_ROWS = b"no rows"  # as a schema. One that is a header ends in a line feed.
+_OUR_PART = re.compile(r"(^|/)part-[mr]-\d{5}\.[^/]*$")
 
 
-_USUAL_QUOTE = _UsualQuote('"')
+class _Usual(str):
+    """A default, told apart from a mark that the user has vouched for."""
 
 
-class Csv(Format):
+_USUAL_QUOTE = _Usual('"')
+USUAL_TAB = _Usual("\t")  # the delimiter that a name such as x.tsv suggests
+
+
+class Csv(RowFormat):
     """In: a row's byte offset, and a dict of its strings by column name. Out: a pair's fields.
 
     `header=False` gives lists, and a list of names gives dicts for files with no header row.
+    `types` has some columns read as int, float, bool, Decimal, date, datetime or str.
     Without a `delimiter`, each file's is found among comma, semicolon, tab and bar.
     `quote=None` turns quoting off, and `escape` is for files that write a quote as Spark's do.
     `escape_formulas` writes a `'` before text that a spreadsheet would run, and reads it off.
@@ -47,6 +57,8 @@ class Csv(Format):
     __module__ = "overhand"
 
     suffix = ".csv"
+    _names_fields = False
+    _given_columns: Callable[[], KnownColumns] = dict
 
     def __init__(
         self,
@@ -55,6 +67,7 @@ class Csv(Format):
         encoding: str = "utf-8",
         skip_rows: int = 0,
         *,
+        types: Mapping[str, type] | None = None,
         quote: str | None = _USUAL_QUOTE,
         escape: str | None = None,
         escape_formulas: bool = True,
@@ -73,6 +86,9 @@ class Csv(Format):
             )
         if type(skip_rows) is not int or skip_rows < 0:
             raise UsageError(f"skip_rows must be a number of lines, not {short(skip_rows)}.")
+        self.types = {} if types is None else checked_types(types)
+        if self.types and not header:
+            raise UsageError("types needs the columns' names. Give them with header=[...].")
         self.delimiter, self.header, self.skip_rows = delimiter, header, skip_rows
         self.encoding = checked_encoding(encoding)
         self.quote, self.escape, self.escape_formulas = quote, escape, escape_formulas
@@ -93,10 +109,12 @@ class Csv(Format):
     @property
     def _dialect(self) -> Dialect:
         """The dialect of output. That of input is found for each file."""
-        return Dialect(self.delimiter or ",", str(self.quote) if self.quote else None, self.escape)
+        return Dialect(
+            str(self.delimiter or ","), str(self.quote) if self.quote else None, self.escape
+        )
 
-    def batches(self, source: Source) -> Batches:
-        options = Options(
+    def _options(self, path: str) -> Options:
+        return Options(
             self.delimiter,
             self.header,
             self.encoding.removesuffix("-sig"),
@@ -104,11 +122,45 @@ class Csv(Format):
             self._is_bytewise,
             self._dialect.quote,
             self.escape,
-            doubts_quotes=isinstance(self.quote, _UsualQuote) and not self.escape,
+            doubts_quotes=isinstance(self.quote, _Usual) and not self.escape,
             has_guards=self.escape_formulas,
+            expects_tabs=isinstance(self.delimiter, _Usual),
+            is_our_part=_OUR_PART.search(path) is not None,
+            types=self.types,
+            folder_texts=self.folder_texts(path),
         )
+
+    def for_files(self, files: Sequence[InputFile], depths: Sequence[int]) -> list[Format]:
+        """A name in `types` that no file has is refused. Usually the first file settles that."""
+        readers = super().for_files(files, depths)
+        known: dict[str, None] = {}
+        for reader, file in zip(readers, files, strict=True):
+            if self.types.keys() <= known.keys():
+                return readers
+            assert isinstance(reader, Csv)
+            try:
+                known |= dict.fromkeys(reader._names_in(file))
+            except (BrokenFile, Error):
+                return readers  # The task that reads the file says what is wrong with it.
+        if known and (unknown := [name for name in self.types if name not in known]):
+            raise UsageError(
+                f"types names {short(unknown)}, which the input has no column for. Its columns "
+                f"are {short(list(known))}."
+            )
+        return readers
+
+    def _names_in(self, file: InputFile) -> list[str]:
+        options = self._options(file.name)
+        with (
+            filesystem.open_read(file.path) as stored,
+            compression.reading(stored, file.compression, file.name) as stream,
+        ):
+            names = layout_of(Source(stream, file.name), options)[0].names
+        return [*names, *options.folder_texts] if names else []
+
+    def batches(self, source: Source) -> Batches:
         try:
-            yield from read(source, options)
+            yield from read(source, self._options(source.name))
         except BrokenFile as broken:
             mark, problem = broken.args
             raise Error(f"{self.locate(source, mark)}: {problem}") from None
@@ -118,51 +170,59 @@ class Csv(Format):
 
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        writer = RowWriter(self._dialect, self.header, self.escape_formulas)
         write = encoded_writer(file, self.encoding)
-
-        def line_of(key: Any, value: Any) -> bytes:
-            is_first = writer.is_empty
-            line = utf8(writer.lines_for(key, value))
-            if is_first:
-                writer.enable_fast_path(sink, key, value)
-            return line
+        writer = RowWriter(
+            self._dialect, self.header, self.escape_formulas, self._names_fields, write
+        )
 
         def write_spooled(key: Any, values: SpooledValues) -> None:
             for piece in writer.pieces_for(key, values):
                 write(utf8(piece))
 
-        sink = CsvSink(write, line_of)
+        sink = writer.sink
         sink.write_spooled = write_spooled
         if not self.encoding.startswith("utf"):
             sink.block_bytes = 1  # Then an unencodable character is traced to its own pair.
         yield sink
         sink.flush()
-        header = utf8(writer.header_line)
-        if writer.is_empty and header:
-            write(header)
-        self.schema = header or (_NO_HEADER if self.header else b"")
+        schemas = list(writer.schemas)
+        if self.header and not schemas:
+            if header := utf8(writer.header_for(self._given_columns())):
+                write(header)
+            # Columns that no row has are not forced on the other parts.
+            schemas = [_NO_ROWS if self.header is True else header]
+        *self.earlier_schemas, self.schema = schemas or [b""]
+
+    def for_items(self) -> "Csv":
+        writer = copy.copy(self)
+        writer._names_fields = True
+        return writer
+
+    def for_columns(self, given_columns: Callable[[], KnownColumns]) -> "Csv":
+        writer = copy.copy(self)
+        writer._given_columns = given_columns
+        return writer
 
     def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
-        headers = [schema.decode() for schema in schemas if schema != _NO_HEADER]
-        if not self.header:
-            raise Error(
-                f"The output's parts have different columns, {headers[0].strip()!r} and "
-                f"{headers[1].strip()!r}, and no header to say so. Give every row the same "
-                "columns in the same order, or leave out header=False."
-            )
+        schemas = [schema for schema in schemas if schema != _NO_ROWS]
+        if not self._has_header(schemas):
+            return fill_gaps(old, new, schemas, self._dialect, self.encoding)
+        headers = [schema.decode() for schema in schemas]
         return conform(old, new, headers, self._dialect, self.encoding)
+
+    def _has_header(self, schemas: Sequence[bytes]) -> bool:
+        return bool(self.header) and not any(schema.startswith(UNNAMED) for schema in schemas)
 
     def settled_schema(self, file: BinaryIO) -> bytes:
         return utf8(header_of(file, self._dialect, self.encoding)) if self.header is True else b""
 
     def as_input(self, schemas: Sequence[bytes]) -> "Csv":
         delimiter, quote, escape, _ = self._dialect
-        has_header = bool(self.header) and any(schema != _NO_HEADER for schema in schemas)
         return Csv(
             delimiter,
-            has_header,
+            self._has_header(schemas),
             self.encoding,
+            types=self.types if self._has_header(schemas) else None,
             quote=quote,
             escape=escape,
             escape_formulas=self.escape_formulas,

@@ -11,7 +11,7 @@ from ..base import SETTLED, OpenFile, unlike_the_settled
 from ..text import decoded, encoded_writer
 from .dialect import Dialect
 from .rows import Line, RowJoiner
-from .writing import LineFormatter
+from .writing import UNNAMED, LineFormatter
 
 
 def conform(
@@ -26,41 +26,71 @@ def conform(
     settled = SETTLED.decode()
     in_order = [dialect.cells(line.removeprefix(settled)[:-1]) for line in headers]
     known = sorted(in_order, key=len, reverse=True)
-    names = list(dict.fromkeys(name for header in known for name in header))
     if headers and headers[0].startswith(settled):
-        if extra := [name for name in names if name not in in_order[0]]:
+        earlier, *fresh = in_order
+        if fresh and all(set(earlier).isdisjoint(header) for header in fresh):
             raise unlike_the_settled(
-                f"The earlier partitions have the columns {short(in_order[0])}, and not "
-                f"{short(extra)}"
+                f"The earlier partitions have the columns {short(earlier)}, and none of "
+                f"{short(fresh[0])}"
             )
-        names = in_order[0]
+        known.insert(0, earlier)
+    names = list(dict.fromkeys(name for header in known for name in header))
     with decoded(old, encoding) as text:
         rows = _rows(text, dialect)
         own = next(rows, [])
-        if own and own == names:
+        if own == names:
             return False
-        if own and own not in known:
-            raise Error(
-                f"Some of the output's rows have the columns {short(names)}, and some have no "
-                f"names: {short(own)}. Give every row the same columns, or use JsonLines."
-            )
         with new() as file:
             write, formatter = encoded_writer(file, encoding), LineFormatter(dialect)
-            write(formatter.line(names, is_header=True).encode())
+            write(formatter.header(names).encode())
             for cells in rows:
-                row = dict(zip(own, cells, strict=True))
-                write(formatter.line([row.get(name, "") for name in names]).encode())
+                if cells:
+                    row = dict(zip(own, cells, strict=True))
+                    write(formatter.line([row.get(name, "") for name in names]).encode())
+                else:  # `RowWriter` has met new columns here.
+                    own = next(rows)
+    return True
+
+
+def fill_gaps(
+    old: BinaryIO, new: OpenFile, schemas: Sequence[bytes], dialect: Dialect, encoding: str
+) -> bool:
+    """With no header, give a key or a value that is None as many empty cells as the others fill."""
+    if named := [schema.decode().strip() for schema in schemas if not schema.startswith(UNNAMED)]:
+        raise Error(
+            f"The output's rows have different columns, {short(named[:2])} among them, and no "
+            "header to say so. Give every row the same columns in the same order, or name them "
+            "all with Csv(header=[...])."
+        )
+    shapes = [tuple(map(int, schema.removeprefix(UNNAMED).split(b","))) for schema in schemas]
+    if len({(bool(of_key), bool(of_value)) for of_key, of_value in shapes}) == 1:
+        return False  # Rows of several lengths are the user's own choice.
+    key_width, value_width = map(max, zip(*shapes, strict=True))
+    by_length = {max(sum(shape), 1): shape for shape in shapes}
+    fit = all(key in (0, key_width) and value in (0, value_width) for key, value in shapes)
+    if not fit or len(by_length) < len(shapes):
+        raise Error(
+            "Some pairs have None for a key or a value, and with no header their cells cannot be "
+            "kept in their columns. Name the columns with Csv(header=[...])."
+        )
+    with decoded(old, encoding) as text, new() as file:
+        write, formatter = encoded_writer(file, encoding), LineFormatter(dialect)
+        for cells in _rows(text, dialect):
+            of_key, of_value = by_length[len(cells) or 1]
+            key, value = cells[:of_key], cells[of_key : of_key + of_value]
+            filled = (key or [""] * key_width) + (value or [""] * value_width)
+            write(formatter.line(filled).encode())
     return True
 
 
 def header_of(file: BinaryIO, dialect: Dialect, encoding: str) -> str:
     with decoded(file, encoding, "replace") as text:
         names = next(_rows(text, dialect), None)
-    return LineFormatter(dialect).line(names, is_header=True) if names else ""
+    return LineFormatter(dialect).header(names) if names else ""
 
 
 def _rows(lines: Iterator[str], dialect: Dialect) -> Iterator[list[str]]:
     joiner = RowJoiner(dialect)
     for line in lines:
         if row := joiner.add(Line(0, 0, line)):
-            yield dialect.cells(row.text.removesuffix("\n")) or [""]
+            yield dialect.cells(row.text.removesuffix("\n"))

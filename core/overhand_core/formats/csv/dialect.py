@@ -49,6 +49,9 @@ class Dialect(NamedTuple):
             at = cell.end()
         raise csv.Error
 
+    def quotes_in(self, row: str) -> int:
+        return row.count(self.quote) if self.quote else 0
+
     def quoted(self, cell: str) -> str:
         assert self.quote
         if self.escape:

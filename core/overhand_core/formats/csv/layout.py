@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from overhand_core.errors import short
@@ -37,6 +37,17 @@ class Options(NamedTuple):
     escape: str | None
     doubts_quotes: bool  # whether a quote may be only text, if the file is tab-separated
     has_guards: bool  # whether to take off the apostrophes that guard against formulas
+    expects_tabs: bool  # whether `delimiter` comes only from the file's name
+    is_our_part: bool  # whether it is named as an output's parts are, which may lack a header
+    types: Mapping[str, type]
+    folder_texts: Mapping[str, str | None]  # the columns that the file's folders give
+
+
+class Header(NamedTuple):
+    """The header as it is spelt, by which it is known again in files joined end to end."""
+
+    cells: list[str]
+    quotes: int  # A row with more than these is data, whatever its cells are.
 
 
 class CsvLayout(NamedTuple):
@@ -47,11 +58,12 @@ class CsvLayout(NamedTuple):
     width: int  # which is more than the names if the header ends in empty cells
     data_start: int
     title_hint: str = ""
+    header: Header | None = None
 
 
 def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Iterator[Line]]:
     """The layout, and the lines that follow the header."""
-    delimiter = options.delimiter
+    delimiter = None if options.expects_tabs else options.delimiter
     first = next(lines, None)
     if first:
         declared = _DECLARED_DELIMITER.fullmatch(first.text)
@@ -60,10 +72,14 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
         else:
             lines = itertools.chain([first], lines)
     lines = itertools.islice(lines, options.skip_rows, None)
-    lines = itertools.dropwhile(lambda line: is_empty(line.text, delimiter or DELIMITERS), lines)
+    above, lines = _past_empty_rows(lines, delimiter or DELIMITERS)
     top = _top(lines)
     if not top:
-        return CsvLayout(Dialect(","), None, 0, TO_THE_END), lines
+        names = None if isinstance(options.header, bool) else options.header
+        return CsvLayout(Dialect(","), names, 0, TO_THE_END), lines
+    if options.expects_tabs and not delimiter:
+        has_other = any(mark in top[0].text for mark in DELIMITERS) and "\t" not in top[0].text
+        delimiter = None if has_other else "\t"
     below = list(itertools.islice(lines, 1))
     lines = itertools.chain(top, below, lines)
     title_rows = "N" if options.skip_rows else 1
@@ -80,12 +96,44 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
     if not options.header:
         return CsvLayout(dialect, None, widths[0] if widths else 0, top[0].offset, hint), lines
     dialect = _spaced_like(top[0], dialect)
-    cells = _header(lines, dialect, options)
+    header, cells = _header(lines, dialect, options)
+    if above and above.text.count(dialect.delimiter) + 1 == len(cells) > 1:
+        _refuse_blank_header(above, _rows(top, dialect))
+    if options.is_our_part and not header.quotes and has_number(cells):
+        raise BrokenFile(
+            top[0].mark,
+            f"This part of an output seems to have no header: it starts with {short(cells)}. Read "
+            "it with Csv(header=False), or name its columns with Csv(header=[...]). If that row "
+            "is the header, add skip_rows=1.",
+        )
     names = _names(cells, top, dialect, hint)
     following = list(itertools.islice(lines, 1))
     data_start = following[0].offset if following else TO_THE_END
     lines = itertools.chain(following, lines)
-    return CsvLayout(dialect, names, len(cells), data_start, hint), lines
+    return CsvLayout(dialect, names, len(cells), data_start, hint, header), lines
+
+
+def _past_empty_rows(lines: Iterator[Line], delimiters: str) -> tuple[Line | None, Iterator[Line]]:
+    """The last of the empty rows at the top, and the lines after it."""
+    above = None
+    for line in lines:
+        if not is_empty(line.text, delimiters):
+            return above, itertools.chain([line], lines)
+        above = line
+    return above, lines
+
+
+def _refuse_blank_header(blank: Line, rows: list[list[str]]) -> None:
+    """A row of only delimiters may be the header, if the next one is like data."""
+    first, *below = rows or [[]]
+    recurs = any(a and a == b for row in below for a, b in zip(first, row, strict=False))
+    if has_number(first) or (recurs and first not in below):
+        raise BrokenFile(
+            blank.mark,
+            f"This may be a header without names, since the next row looks like data: "
+            f"{short(first)}. Give names with Csv(header=[...]). If that row is the header, "
+            "pass over the lines above it, as with Csv(skip_rows=1).",
+        )
 
 
 def _spaced_like(header: Line, dialect: Dialect) -> Dialect:
@@ -163,7 +211,7 @@ def _find_delimiter(
     return "\t" if "\t" in best else next(iter(best), ",")
 
 
-def _header(lines: Iterator[Line], dialect: Dialect, options: Options) -> list[str]:
+def _header(lines: Iterator[Line], dialect: Dialect, options: Options) -> tuple[Header, list[str]]:
     joiner = RowJoiner(dialect)
     row = next(joiner.rows_of(lines), None)
     if not row:
@@ -178,7 +226,8 @@ def _header(lines: Iterator[Line], dialect: Dialect, options: Options) -> list[s
     named = list(filter(None, names))
     if len(set(named)) < len(named):
         names = cells
-    return formulas.unguarded(names) if options.has_guards else names
+    header = Header(cells, dialect.quotes_in(row.text))
+    return header, formulas.unguarded(names) if options.has_guards else names
 
 
 def _is_quoted_padding(cell: str, row: Line, dialect: Dialect) -> bool:
@@ -212,12 +261,12 @@ def _is_title(names: list[str], rows: list[list[str]]) -> bool:
     if len(names) > 1 and not any(names[1:]):
         return True
     blanks = names.count("")
-    if blanks < 2 or not rows or not all(rows[0][: len(names)]) or _has_number(rows[0]):
+    if blanks < 2 or not rows or not all(rows[0][: len(names)]) or has_number(rows[0]):
         return False
-    return blanks > len(names) / 2 or any(map(_has_number, rows[1:]))
+    return blanks > len(names) / 2 or any(map(has_number, rows[1:]))
 
 
-def _has_number(cells: list[str]) -> bool:
+def has_number(cells: list[str]) -> bool:
     return any(re.fullmatch(r"[-+]?[.,]?\d[\d.,:/ -]*", cell) for cell in cells)
 
 

@@ -3,40 +3,52 @@
 import codecs
 import contextlib
 import csv
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from overhand_core import limits
-from overhand_core.kernel import CellSplitter
+from overhand_core.errors import Error, short
+from overhand_core.kernel import CellSplitter, Column, Columns
 
 from ..base import TO_THE_END, Batch, Batches, Source, Unreadable
 from ..binary import head_of, refuse_binary
 from ..lines import first_line_start, line_blocks
 from ..text import transcoded_lines
 from . import formulas, tabs
-from .layout import CsvLayout, Options, check_encoding, problem_of, read_layout
+from .cell_types import CELL_TYPES, BadCell, converted
+from .layout import CsvLayout, Header, Options, check_encoding, problem_of, read_layout
 from .quoting import is_inside_at
 from .rows import BrokenFile, Line, RowJoiner, is_empty, lines_of_block, without_line_end
 
 _ROWS_IN_A_BATCH = 500
 _SMALL_BLOCK = 8 << 10
+_BOM = "\ufeff"
+_LIKE_THE_HEADER = (
+    "This row is the same as the header. If it is data, use Csv(header={}, skip_rows=1). If files "
+    "were joined to make this one, skip_bad_records passes over their headers."
+)
 
 
 def read(source: Source, options: Options) -> Batches:
     """The records that start in the source's range. This call and its result raise BrokenFile."""
-    csv.field_size_limit(limits.RECORD_BYTES)
-    whole = source._replace(start=0, end=TO_THE_END)
     if not options.is_bytewise:
-        layout, lines = read_layout(_all_lines(whole, options), options)
-        return _Rows(layout, options).to_the_end(lines)
+        layout, lines = layout_of(source, options)
+        return _Rows(source, layout, options).to_the_end(lines)
     memo = {} if source.memo is None else source.memo  # A sample reads many small ranges.
     if "rows" not in memo:
-        source.file.seek(0)
-        refuse_binary(source, head_of(source), "Csv")
-        layout, _ = read_layout(_all_lines(whole, options), options)
-        memo["rows"] = _Rows(layout, options)
+        memo["rows"] = _Rows(source, layout_of(source, options)[0], options)
     rows: _Rows = memo["rows"]
     return rows.in_range(source)
+
+
+def layout_of(source: Source, options: Options) -> tuple[CsvLayout, Iterator[Line]]:
+    """The layout of the whole file, and the lines that follow its header."""
+    csv.field_size_limit(limits.RECORD_BYTES)
+    if options.is_bytewise:
+        source.file.seek(0)
+        refuse_binary(source, head_of(source), "Csv")
+    return read_layout(_all_lines(source._replace(start=0, end=TO_THE_END), options), options)
 
 
 def _all_lines(source: Source, options: Options) -> Iterator[Line]:
@@ -48,15 +60,40 @@ def _all_lines(source: Source, options: Options) -> Iterator[Line]:
             yield from map(Line, offsets, marks, lines)
 
 
+def _folder_cells(source: Source, names: Sequence[str], options: Options) -> dict[str, Any]:
+    """Those that the file does not have itself."""
+    cells = {}
+    for name, text in options.folder_texts.items():
+        kind = options.types.get(name, str)
+        if name not in names:
+            try:
+                cells[name] = text if kind is str else converted(text, name, kind)
+            except BadCell as error:
+                raise Error(f"The folder of {source.name}: {error}") from None
+    return cells
+
+
 class _Rows:
     """Reads the rows of one file, whose layout is known."""
 
-    def __init__(self, layout: CsvLayout, options: Options) -> None:
+    def __init__(self, source: Source, layout: CsvLayout, options: Options) -> None:
         self._layout, self._dialect, self._encoding = layout, layout.dialect, options.encoding
         self._has_guards = options.has_guards
         self._doubts_quotes = options.doubts_quotes and layout.dialect.delimiter == "\t"
         self._joiner = RowJoiner(layout.dialect)
         self._row_start = 0  # the last one found, which no later scan backwards need pass
+        names, types = layout.names or (), options.types
+        self._types = {name: types[name] for name in names if types.get(name, str) is not str}
+        self._folder_cells = _folder_cells(source, names, options) if names else {}
+        self._sorted_header = sorted(layout.header.cells) if layout.header else []
+        words = re.findall(r"\w+", " ".join(self._sorted_header))
+        self._header_word = max(words, key=len, default="")
+        if source.columns is not None:
+            for name in (*names, *self._folder_cells):
+                kind = CELL_TYPES[types[name]].carried if name in types else b""
+                known = source.columns.setdefault(name, [])
+                if kind and kind not in known:
+                    known.append(kind)
 
     def in_range(self, source: Source) -> Batches:
         """The rows that start in the source's range. The last may end beyond it."""
@@ -118,31 +155,55 @@ class _Rows:
 
         Return None for any other block.
         """
-        dialect, names, width, _, _ = self._layout
+        dialect, names, width, _, _, header = self._layout
         delimiter, quote, escape, is_spaced = dialect
         if not width or (escape and escape.encode() in block) or (names and len(names) < width):
             return None
         has_guards = self._has_guards and b"'" in block and formulas.may_have_guards(block)
         splitter = CellSplitter(delimiter, quote, is_spaced, width, self._encoding)
+        if header:
+            spellings = (mark + cell for cell in header.cells for mark in ("", _BOM))
+            splitter.look_out_for(cell.encode(self._encoding, "ignore") for cell in spellings)
         try:
             found = splitter.split(block, offset, None if has_guards else names)
-        except UnicodeError:
+            if not found:
+                return None
+            offsets, rows = found
+            if has_guards:
+                records = [self._record(formulas.unguarded(row)) for row in rows]
+                return Batch(offsets, records, offsets)
+            if names and (self._types or self._folder_cells):
+                columns = [self._column(splitter, *named, len(rows)) for named in enumerate(names)]
+                columns += [Column([cell] * len(rows)) for cell in self._folder_cells.values()]
+                rows = Columns(len(rows), columns, [*names, *self._folder_cells])
+        except (UnicodeError, BadCell):
             return None
-        if not found:
-            return None
-        offsets, rows = found
-        if not has_guards:
-            return Batch(offsets, rows, offsets)
-        unguarded = map(formulas.unguarded, rows)
-        named = [dict(zip(names, row, strict=True)) if names else row for row in unguarded]
-        return Batch(offsets, named, offsets)
+        return Batch(offsets, rows, offsets)
+
+    def _column(self, splitter: CellSplitter, number: int, name: str, length: int) -> Column:
+        kind = self._types.get(name)
+        column = splitter.column(number, kind) if kind in (None, int, float) else None
+        if column is None:
+            assert kind
+            texts = Columns(length, [splitter.column(number, None)], is_bare=True)
+            column = Column([converted(text, name, kind) for text in texts])
+        return column
+
+    def _record(self, cells: list[str]) -> list[str] | dict[str, Any]:
+        if self._layout.names is None:
+            return cells
+        record: dict[str, Any] = dict(zip(self._layout.names, cells, strict=False))
+        for name, kind in self._types.items():
+            record[name] = converted(record[name], name, kind)
+        record.update(self._folder_cells)
+        return record
 
     def _batches(self, rows: Iterable[Line]) -> Batches:
         offsets, records, marks = list[int](), list[Any](), list[int]()
         for row in rows:
-            if is_empty(row.text, self._dialect.delimiter):
+            record = None if is_empty(row.text, self._dialect.delimiter) else self._parse(row)
+            if record is None:
                 continue
-            record = self._parse(row)
             if isinstance(record, Unreadable) or len(marks) == _ROWS_IN_A_BATCH:
                 yield Batch(offsets, records, marks)
                 offsets, records, marks = [], [], []
@@ -154,9 +215,12 @@ class _Rows:
                 marks.append(row.mark)
         yield Batch(offsets, records, marks)
 
-    def _parse(self, row: Line) -> list[str] | dict[str, str] | Unreadable:
-        dialect, names, width, data_start, title_hint = self._layout
+    def _parse(self, row: Line) -> list[str] | dict[str, Any] | Unreadable | None:
+        """None for a header that comes again."""
+        dialect, names, width, data_start, title_hint, header = self._layout
         delimiter, text = dialect.delimiter, without_line_end(row.text)
+        if header and any(header.cells) and self._is_header(text, row.mark, header):
+            return None if width > 1 else Unreadable(row.mark, text, _LIKE_THE_HEADER.format(names))
         try:
             check_encoding(text, self._encoding)
             cells = self._cells(text, row.mark)
@@ -172,7 +236,10 @@ class _Rows:
         named = len(names or cells)
         expected = named if names else width
         if len(cells) in (width, expected) and not any(cells[named:]):
-            return cells if names is None else dict(zip(names, cells, strict=False))
+            try:
+                return self._record(cells)
+            except BadCell as error:
+                return Unreadable(row.mark, text, str(error))
         problem = (
             f"This row has {len(cells)} cell(s) where {expected} are expected. "
             f"A cell with {delimiter!r} in it needs quotes. skip_bad_records passes over such rows."
@@ -180,6 +247,23 @@ class _Rows:
         if row.offset == data_start:
             problem += f" {title_hint}"
         return Unreadable(row.mark, text, problem)
+
+    def _is_header(self, text: str, mark: int, header: Header) -> bool:
+        if self._header_word not in text:  # the quick answer for nearly every row
+            return False
+        try:
+            cells = self._dialect.cells(text.removeprefix(_BOM))
+        except csv.Error:
+            return False
+        if sorted(cells) != self._sorted_header or self._dialect.quotes_in(text) > header.quotes:
+            return False
+        if cells != header.cells:
+            raise BrokenFile(
+                mark,
+                f"This is the header again, in another order: {short(cells)}. If files were "
+                "joined to make this one, read those instead.",
+            )
+        return True
 
     def _cells(self, text: str, mark: int) -> list[str]:
         """A row's cells. Stray quotes are never allowed to join rows or cells silently."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from overhand_core.errors import Error, short
@@ -14,10 +14,21 @@ from ..columns import columns_of, own_columns
 from ..fields import field_text, fields_of, json_pieces, utf8
 from . import formulas
 from .dialect import Dialect
-from .layout import DELIMITERS
+from .layout import DELIMITERS, has_number
 from .rows import is_empty
 
 _PLACEHOLDER = "\U0010fffe"  # a noncharacter, which Unicode reserves for such uses
+_NO_FIELDS = (0, 0)  # as shapes, which no pair that fills a row has
+UNNAMED = b"\0unnamed:"  # starts the schema of rows that have neither names nor a header
+
+
+def unnamed_schema(key_fields: int, value_fields: int) -> bytes:
+    return b"%s%d,%d" % (UNNAMED, key_fields, value_fields)
+
+
+def _shape(item: Any) -> int:
+    """As `CsvSink.expect` takes it."""
+    return 2 * len(fields_of(item)) + isinstance(item, tuple)
 
 
 class LineFormatter:
@@ -28,16 +39,46 @@ class LineFormatter:
         special = re.escape(f"{dialect.quote or ''}{dialect.escape or ''}\r\n")
         self._special = re.compile(f"[{special}]")
         self._special_in_cell = re.compile(f"[{special}{re.escape(dialect.delimiter)}]")
+        self._header: list[str] = []  # its cells, sorted
+        self._header_quotes = 0
 
-    def line(self, cells: list[str], is_header: bool = False) -> str:
+    def header(self, names: list[str]) -> str:
+        """The header's line. Rows after it are kept from looking like it."""
+        self._header = []
+        # Quotes show that spaces are meant, and that a name such as 2024 is not data.
+        is_odd = has_number(names) or any(name != name.strip() for name in names)
+        line = self._all_quoted(names) if is_odd and self.dialect.quote else self.line(names)
+        self._header, self._header_quotes = sorted(names), self.dialect.quotes_in(line)
+        return line
+
+    def line(self, cells: list[str]) -> str:
         delimiter = self.dialect.delimiter
         line = delimiter.join(cells)
-        is_padded = is_header and any(name != name.strip() for name in cells)
-        if self.dialect.quote and (is_padded or self._is_misleading(line, len(cells))):
-            line = delimiter.join(map(self.dialect.quoted, cells or [""]))
-        elif line.count(delimiter) >= len(cells) or self._special.search(line):
+        if self._header and self._would_be_passed_over(cells, line):
+            return self._marked_as_data(cells)
+        if self.dialect.quote and self._is_misleading(line, len(cells)):
+            return self._all_quoted(cells or [""])
+        if line.count(delimiter) >= len(cells) or self._special.search(line):
             line = delimiter.join(map(self.cell, cells))
         return f"{line}\n"
+
+    def _all_quoted(self, cells: list[str]) -> str:
+        return self.dialect.delimiter.join(map(self.dialect.quoted, cells)) + "\n"
+
+    def _would_be_passed_over(self, cells: list[str], line: str) -> bool:
+        """As a header that comes again, or as an empty row that no quotes can mark."""
+        if not self.dialect.quote and is_empty(line, self.dialect.delimiter):
+            return True
+        return self._header[-1] in cells and sorted(cells) == self._header and any(cells)
+
+    def _marked_as_data(self, cells: list[str]) -> str:
+        line = self._all_quoted(cells) if self.dialect.quote else ""
+        if self.dialect.quotes_in(line) <= self._header_quotes:
+            raise Error(
+                f"The row {short(cells)} would be read as an empty row or as the header. "
+                "Write it with JsonLines(), or with Csv(header=False) and its usual quote."
+            )
+        return line
 
     def _is_misleading(self, line: str, width: int) -> bool:
         """Whether it would read as an empty row, a BOM, several columns or several rows."""
@@ -67,54 +108,96 @@ class LineFormatter:
 
 
 class RowWriter:
-    """Decides the columns of one file, and puts each pair's fields in them."""
+    """Decides the columns of one file, and puts each pair's fields in them.
 
-    def __init__(self, dialect: Dialect, header: bool | Sequence[str], guards: bool) -> None:
+    With `names_fields`, fields that have no names are called key, value and so on.
+    When a pair brings new columns, an empty line and a new header go before it. Such a file is
+    never published: it has several schemas, so `conforming` writes it again.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        header: bool | Sequence[str],
+        guards: bool,
+        names_fields: bool,
+        write: Callable[[bytes], object],
+    ) -> None:
         self._formatter, self._guards = LineFormatter(dialect), guards
         self._has_header = bool(header)
+        self._names_fields = names_fields and self._has_header
         self._is_given = not isinstance(header, bool)
         self._names = {} if isinstance(header, bool) else dict.fromkeys(map(field_text, header))
-        self.is_empty = True
+        self._usual_width = 0  # of the pairs that the kernel writes
+        self.schemas: dict[bytes, None] = {}  # as a set that keeps its order
+        self.sink = CsvSink(write, lambda key, value: utf8(self.lines_for(key, value)))
 
-    @property
-    def header_line(self) -> str:
-        """Empty if the columns have no names."""
-        return self._formatter.line(self._cells(self._names), is_header=True) if self._names else ""
+    def header_for(self, names: Iterable[str]) -> str:
+        """The header of a file that has no rows, with these names unless others were given."""
+        self._names = self._names or dict.fromkeys(names)
+        return self._formatter.header(self._cells(self._names)) if self._names else ""
 
     def lines_for(self, key: Any, value: Any) -> str:
-        """A pair's line, after the header if it is the first pair.
-
-        Unless names are given, the first pair decides whether the columns have any.
-        """
+        """A pair's line, after a header if it needs one."""
         key, header = plain(key), ""
-        of_key, of_value = own_columns(key), own_columns(value)
-        is_named = of_key is not None or of_value is not None
-        if self.is_empty:
-            self.is_empty = False
-            if is_named and not self._is_given:
-                self._names = dict.fromkeys(columns_of(key, value))
-            header = self.header_line if self._has_header else ""
-        if not is_named:
-            fields = self._by_position(key, value)
-        elif key is None and of_value is not None and of_value.keys() <= self._names.keys():
-            fields = map(of_value.get, self._names)
-        else:
+        of_value = own_columns(value)
+        is_named = own_columns(key) is not None or of_value is not None
+        is_first = not self.schemas
+        if self._is_given and is_first:
+            header = self._new_header()
+        if key is None and of_value and of_value.keys() <= self._names.keys():
+            fields: Iterable[Any] = map(of_value.get, self._names)
+        elif self._is_given:
+            fields = self._by_name(key, value) if is_named else self._by_position(key, value)
+        elif self._names_fields or (is_named and is_first) or (self._has_header and self._names):
+            columns = columns_of(key, value)
+            if is_first or not columns.keys() <= self._names.keys():
+                has_all = columns.keys() >= self._names.keys()
+                names = columns if has_all else self._names | columns
+                self._names = dict.fromkeys(names or ["value"])
+                header = self._new_header()
+            if not is_named and not self._usual_width and list(columns) == list(self._names):
+                self._enable_fast_path(len(columns), (_shape(key), _shape(value)))
+            fields = map(columns.get, self._names)
+        elif is_named or self._names:
             fields = self._by_name(key, value)
+        else:
+            of_key, fields = fields_of(key), fields_of(value)
+            self.schemas[unnamed_schema(len(of_key), len(fields))] = None
+            fields = *of_key, *fields
+            if len(fields) > self._usual_width:
+                self._enable_fast_path(len(fields), (_shape(key), _shape(value)))
         return header + self._formatter.line(self._cells(fields))
 
-    def enable_fast_path(self, sink: CsvSink, key: Any, value: Any) -> None:
-        """Have the kernel write the pairs that are like the first, which has been written."""
+    def _new_header(self) -> str:
+        """Note that the columns have changed, and return the lines that say so."""
+        gap, names = "\n" if self.schemas else "", self._cells(self._names)
+        formatter = self._formatter if self._has_header else LineFormatter(self._formatter.dialect)
+        line = formatter.header(names)
+        if len(self.schemas) > 1:
+            self.schemas.popitem()  # This one has all its columns.
+        self.schemas[utf8(line)] = None
+        self._enable_fast_path(len(names), None if self._is_given else _NO_FIELDS)
+        return gap + line if self._has_header else ""
+
+    def _enable_fast_path(self, width: int, shapes: tuple[int, int] | None) -> None:
+        """Have the kernel write the rows with our names, and the unnamed pairs of these shapes."""
+        self._usual_width = 0 if shapes == _NO_FIELDS else width
         delimiter, quote, escape, _ = self._formatter.dialect
-        width = len(self._names) or len(fields_of(plain(key))) + len(fields_of(value))
         marks = f"\r\n{delimiter}{quote or ''}{escape or ''}"  # what makes a cell unusual
         if width == 1:
             marks += DELIMITERS
         if marks.isascii() and "\0" not in marks:
             # A row of cells that all start so may look empty, or start with a BOM.
             starts = "".join({*DELIMITERS, *formulas.FIRST_CHARACTERS, "\ufeff"})
-            takes_fields = self._is_given or not self._names
             names = list(self._names)
-            sink.expect(delimiter, width, names, takes_fields, marks, starts, self._unusual_cell)
+            header = utf8("".join(map(self._with_delimiter, names)) if self._has_header else "")
+            self.sink.expect(
+                delimiter, width, names, shapes, header, marks, starts, self._unusual_cell
+            )
+
+    def _with_delimiter(self, name: str) -> str:
+        return self._formatter.cell(self._cells([name])[0]) + self._formatter.dialect.delimiter
 
     def _unusual_cell(self, field: Any, is_first: bool) -> bytes | None:
         """The bytes of a cell that the kernel cannot write itself.
@@ -153,12 +236,10 @@ class RowWriter:
 
     def _by_position(self, key: Any, value: Any) -> Iterable[Any]:
         fields = *fields_of(key), *fields_of(value)
-        if not self._names:
-            return fields
-        if not self._is_given:
-            return self._by_name(key, value)
         if value is None and len(fields) + 1 == len(self._names):
             return *fields, None
+        if key is None and len(fields) == 1 and len(self._names) == 2:
+            return None, *fields
         if len(fields) != len(self._names):
             raise Error(
                 f"The pair {short((key, value))} has {len(fields)} field(s), and the header has "

@@ -145,7 +145,9 @@ cdef class CsvSink(LineSink):
     cdef uint8_t delimiter
     cdef uint64_t width  # 0 until `expect`
     cdef list names
-    cdef bint takes_fields
+    cdef bint takes_any_fields
+    cdef uint64_t key_shape, value_shape
+    cdef size_t header_size, header_sum
     cdef bytes marks
     cdef bint[256] is_unusual_start
     cdef bint has_plain_cell
@@ -154,8 +156,11 @@ cdef class CsvSink(LineSink):
     def __dealloc__(self):
         release(&self.merged)
 
-    def expect(self, delimiter, width, names, takes_fields, marks, starts, spell):
-        self.delimiter, self.width, self.takes_fields = ord(delimiter), width, takes_fields
+    def expect(self, delimiter, width, names, shapes, header, marks, starts, spell):
+        self.delimiter, self.width = ord(delimiter), width
+        self.takes_any_fields = shapes is None
+        self.key_shape, self.value_shape = shapes or (0, 0)
+        self.header_size, self.header_sum = len(header), sum(header)
         self.names = [encode_values([name]) for name in names]
         self.marks, self.spell = b"\xed" + marks.encode(), spell
         for byte in starts.encode():
@@ -164,6 +169,7 @@ cdef class CsvSink(LineSink):
     cdef int put_cells(self, Reader key, Reader value) except -1:
         cdef uint64_t index, of_key, of_value
         cdef size_t start = self.block.size
+        cdef bint is_key_tuple, is_value_tuple, has_shapes
         self.has_plain_cell = False
         if not self.width:
             return 0
@@ -183,16 +189,29 @@ cdef class CsvSink(LineSink):
                 if not self.put_cell(&value, index == 0):
                     return 0
         else:
+            is_key_tuple, is_value_tuple = peek(&key) == VALUE_TUPLE, peek(&value) == VALUE_TUPLE
             of_key, of_value = count_fields(&key), count_fields(&value)
-            if not self.takes_fields or of_key + of_value != self.width:
+            has_shapes = (
+                2 * of_key + is_key_tuple == self.key_shape
+                and 2 * of_value + is_value_tuple == self.value_shape
+            )
+            if not (has_shapes or self.takes_any_fields) or of_key + of_value != self.width:
                 return 0
             for index in range(self.width):
                 if not self.put_cell(&key if index < of_key else &value, index == 0):
                     return 0
+        if self.block.size - start == self.header_size and self.sum_from(start) == self.header_sum:
+            return 0  # It may have the header's cells, in some order.
         # Python quotes a row that looks empty, or like the note that Excel takes a delimiter from.
         return self.has_plain_cell and not (
             self.block.size - start >= 4 and memcmp(self.block.data + start, b"sep=", 4) == 0
         )
+
+    cdef size_t sum_from(self, size_t start) noexcept:
+        cdef size_t at, total = 0
+        for at in range(start, self.block.size):
+            total += self.block.data[at]
+        return total
 
     cdef inline int put_cell(self, Reader* reader, bint is_first) except -1:
         cdef Bytes* block = &self.block

@@ -72,6 +72,58 @@ cdef inline uint64_t marks_in(const uint8_t* data, uint8_t delimiter, uint8_t qu
     return marks
 
 
+cdef extern from "Python.h":
+    double PyOS_string_to_double(const char* text, char** end, PyObject* overflow) except? -1
+
+
+cdef inline bint parse_int(Span text, int64_t* number) noexcept:
+    """Takes up to 18 digits, which cannot overflow, after an optional minus."""
+    cdef size_t index, sign = text.data[0] == b"-"
+    number[0] = 0
+    if not sign < text.size <= 18:
+        return False
+    for index in range(sign, text.size):
+        if not b"0" <= text.data[index] <= b"9":
+            return False
+        number[0] = 10 * number[0] + (text.data[index] - ord("0"))
+    if sign:
+        number[0] = -number[0]
+    return True
+
+
+cdef inline bint parse_float(Span text, double* number) noexcept:
+    cdef char* end
+    try:
+        number[0] = PyOS_string_to_double(<const char*>text.data, &end, NULL)
+    except ValueError:
+        return False
+    return end == <char*>text.data + text.size
+
+
+cdef Column column_of_numbers(Column texts, bint is_int):
+    """An empty cell is None. So is the result, if any other is not a plain number."""
+    cdef bytearray cells = bytearray(8 * texts.length), present = bytearray(texts.length // 8 + 1)
+    cdef Py_ssize_t row
+    cdef Span text
+    cdef bint has_gaps = False
+    for row in range(texts.length):
+        text = texts.text(row)
+        set_bit(<uint8_t*><char*>present, row, text.size != 0)
+        if not text.size:
+            has_gaps = True
+        elif is_int:
+            if not parse_int(text, <int64_t*><char*>cells + row):
+                return None
+        elif not parse_float(text, <double*><char*>cells + row):
+            return None
+    buffers = [present if has_gaps else None, cells]
+    return Column.from_buffers("int64" if is_int else "double", texts.length, 0, buffers)
+
+
+cdef inline uint8_t rough_hash(Span text) noexcept:
+    return 37 * text.size + text.data[0] if text.size else 0
+
+
 @cython.final
 cdef class CellSplitter:
     cdef uint8_t delimiter, quote
@@ -80,6 +132,9 @@ cdef class CellSplitter:
     cdef object encoding
     cdef Bytes table, offsets
     cdef bytearray mended  # a copy of the block, once a doubled quote has to be taken out
+    cdef list columns  # of the last block
+    cdef frozenset header
+    cdef bint[256] is_in_header  # by rough_hash, which spares nearly every row a look in the set
 
     def __init__(self, str delimiter, quote, bint is_spaced, size_t width, encoding):
         if not width:
@@ -91,6 +146,17 @@ cdef class CellSplitter:
         release(&self.table)
         release(&self.offsets)
 
+    def look_out_for(self, header):
+        self.header = frozenset(header)
+        for cell in self.header:
+            self.is_in_header[rough_hash(span_of(cell))] = True
+
+    def column(self, Py_ssize_t number, kind):
+        cdef Column texts = self.columns[number]
+        if kind is None:
+            return texts
+        return column_of_numbers(texts, kind is int) if texts.kind == TEXTS else None
+
     def split(self, bytes block not None, int64_t offset, names):
         if not block.endswith((b"\n", b"\r")):
             block += b"\n"
@@ -100,8 +166,25 @@ cdef class CellSplitter:
             return None
         offsets = take_offsets(&self.offsets)
         data, table = self.mended or block, take_bytes(&self.table)
-        columns = columns_of_texts(block, data, table, self.width, self.encoding)
-        return offsets, Columns(len(offsets), columns, names)
+        if self.header and self.has_header(<const uint8_t*><char*>data, table):
+            return None
+        self.columns = columns_of_texts(block, data, table, self.width, self.encoding)
+        return offsets, Columns(len(offsets), self.columns, names)
+
+    cdef bint has_header(self, const uint8_t* data, bytes table) except -1:
+        """A row's first cell counts only if it is alone, since it may start with a BOM."""
+        cdef const Bounds* cells = <const Bounds*>PyBytes_AS_STRING(table)
+        cdef size_t width = self.width, row, at
+        for row in range(len(table) // (width * sizeof(Bounds))):
+            at = (row + 1) * width - 1
+            while self.is_name(Span(data + cells[at].start, cells[at].end - cells[at].start)):
+                if at <= row * width + 1:
+                    return True
+                at -= 1
+        return False
+
+    cdef inline bint is_name(self, Span cell) except -1:
+        return self.is_in_header[rough_hash(cell)] and cell.data[: cell.size] in self.header
 
     cdef int find_cells(self, bytes block, int64_t offset) except -1:
         cdef const uint8_t* data = span_of(block).data

@@ -1,0 +1,110 @@
+"""What files' names say: their formats, and which files of a folder are its data."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+
+from overhand_core.errors import UsageError
+from overhand_core.files import compression, filesystem
+from overhand_core.files.filesystem import FileInfo
+from overhand_core.formats.base import Format, Source
+from overhand_core.formats.csv import USUAL_TAB, Csv
+from overhand_core.formats.json_array import JsonOrLines, has_lines
+from overhand_core.formats.json_lines import JsonLines
+from overhand_core.formats.parquet import Parquet
+from overhand_core.formats.text import Text
+from overhand_core.formats.whole_files import WholeFiles
+
+_KINDS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet"}
+_KINDS |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "JSON")
+_NOTES = re.compile(r"(?i)(readme|licen[cs]e)(\.txt|\.rst)?|.*\.md")
+_WORTH_SPLITTING = 1 << 20
+
+
+class ByName(Format):
+    """Stands for whichever format each file's name suggests."""
+
+    def __init__(self) -> None:
+        self._lines, self._text = JsonLines(), Text()
+        self._formats = {".csv": Csv(), ".tsv": Csv(USUAL_TAB), ".parquet": Parquet()}
+        self._formats |= {".json": JsonOrLines(), ".jsonl": self._lines, ".ndjson": self._lines}
+
+    def of(self, path: str, size: int = 0) -> Format:
+        """A large .json file is looked into, since tasks can share it if it has lines."""
+        if size > _WORTH_SPLITTING and path.lower().endswith(".json"):
+            with filesystem.open_read(path) as file:
+                if has_lines(Source(file, path)):
+                    return self._lines
+        return self._formats.get(_suffix(path), self._text)
+
+
+def _suffix(path: str) -> str:
+    """The one before that of any compression."""
+    stem, suffix = os.path.splitext(path.lower())
+    return os.path.splitext(stem)[1] if compression.of_name(path) else suffix
+
+
+def _kind(path: str) -> str:
+    return _KINDS.get(_suffix(path), "text")
+
+
+def data_files(pattern: str, found: Iterable[FileInfo], given: Format) -> list[FileInfo]:
+    """Those of the files that a folder or glob has found that are its data, which is of one kind.
+
+    A file such as _k9Q.csv is data if it is of the others' kind. One such as _schema.json, among
+    files of another, is a note about them.
+    """
+    files = list(found)
+    if len(files) == 1 and files[0].path == pattern:
+        return files
+    marked = {file for file in files if "/_" in f"/{file.path}" and _is_marked(file.path, pattern)}
+    if marked:
+        kinds = {_kind(file.path) for file in files if file not in marked}
+        if not isinstance(given, WholeFiles):  # for which every file is an item
+            notes = {f for f in marked if not f.size or (kinds and _kind(f.path) not in kinds)}
+            files, marked = [file for file in files if file not in notes], marked - notes
+        if glob.escape(pattern) == pattern:
+            _refuse_set_aside(pattern, sorted(marked))
+    if isinstance(given, ByName | Csv):  # Other formats refuse what is not theirs, or take all.
+        _refuse_mixed(pattern, [file.path for file in files if file.size], given)
+    return files
+
+
+def _names_below(pattern: str, path: str) -> list[str]:
+    """The names in a path that the pattern does not spell out."""
+    spelt = pattern.split("/")
+    return [name for name in path.split("/") if name not in spelt]
+
+
+def _is_marked(path: str, pattern: str) -> bool:
+    return any(name[:1] == "_" and "=" not in name for name in _names_below(pattern, path))
+
+
+def _refuse_set_aside(folder: str, marked: list[FileInfo]) -> None:
+    """Nothing tells a folder such as _backup from one that is named by an id."""
+    for file in marked:
+        if _is_marked(os.path.dirname(file.path), folder):
+            raise UsageError(
+                f"The input has {file.path}, in a folder whose name starts with _, which may be "
+                f"data or may be set aside. To read it too, give {os.path.join(folder, '**')!r}. "
+                "To pass over it, start that folder's name with a dot."
+            )
+
+
+def _refuse_mixed(pattern: str, paths: list[str], given: Format) -> None:
+    examples: dict[str, str] = {}  # by kind
+    for path in paths:
+        kind = _kind(path)
+        if kind == "text" and isinstance(given, Csv):  # CSV files go by all sorts of names.
+            kind = kind if _NOTES.fullmatch(os.path.basename(path)) else "CSV"
+        examples.setdefault(kind, path)
+    if len(examples) > 1:
+        listed = " and ".join(f"{path} is {kind}" for kind, path in examples.items())
+        table = next(path for kind, path in examples.items() if kind != "text")
+        ending = table[table.lower().rfind(_suffix(table)) :]
+        start = os.path.join(pattern, "**/*") if glob.escape(pattern) == pattern else pattern
+        raise UsageError(
+            f"The input {pattern} has files of different kinds: {listed}. Choose one with a glob, "
+            f"such as {start + ending!r}, or give a list of globs to read several as one."
+        )

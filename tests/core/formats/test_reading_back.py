@@ -1,0 +1,90 @@
+"""What is written reads back with default settings: as many items, each value under its name."""
+
+import random
+
+import pytest
+
+import overhand
+from overhand import Csv, JsonLines, Parquet, Records, Text
+
+inline = overhand.Client("inline")
+TEXTS = ["a", "key", "value", "x", "y", "", " ", "a,b", "a;b", "\t", '"', "1\n2", "\r", "=1", "é"]
+
+
+def generated(chance):
+    """Items of one kind, each with the columns that it stands for."""
+    cells = chance.choice([TEXTS, chance.sample(TEXTS, 2), [0, -7, 2**62], [0.5, 1e300]])
+    cells = [*cells, *[None] * chance.choice([0, 1, 3])]
+    kind = chance.choice(["plain", "pair", "triple", "row", "keyed row"])
+    for _ in range(chance.choice([1, 4, 60])):
+        first, second, third = chance.choices(cells, k=3)
+        row = {name: chance.choice(cells) for name in chance.sample("axy", chance.randint(1, 3))}
+        yield {
+            "plain": (first, {"value": first}),
+            "pair": ((first, second), {"key": first, "value": second}),
+            "triple": (
+                (first, second, third),
+                {"value_1": first, "value_2": second, "value_3": third},
+            ),
+            "row": (row, row),
+            "keyed row": ((first, row), {"key": first} | row),
+        }[kind]
+
+
+def in_parts(chance, items):
+    size = chance.choice([1, 30, 100]) if len(items) < 10 else chance.choice([20, 100])
+    first, *others = (inline.from_items(items[at : at + size]) for at in range(0, len(items), size))
+    return first.union(*others) if others else first
+
+
+def filled(row):
+    return {name: str(cell) for name, cell in row.items() if cell not in (None, "")}
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("kind", [Csv, Parquet])
+def test_tables(out, kind, seed):
+    chance = random.Random(seed)
+    items, rows = zip(*generated(chance), strict=True)
+    in_parts(chance, items).write(out, kind())
+    found = list(inline.read(out))
+    assert list(map(filled, found)) == list(map(filled, rows))
+    assert len(set(map(tuple, found))) == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_json_lines_and_records(tmp_path, seed):
+    chance = random.Random(seed)
+    items = [item for item, _ in generated(chance)]
+    pairs = [item if type(item) is tuple and len(item) == 2 else (None, item) for item in items]
+    dataset = in_parts(chance, items)
+    assert list(inline.read(dataset.write(tmp_path / "records", Records()))) == pairs
+    result = dataset.write(tmp_path / "lines", JsonLines(chance.choice(["utf-8", "utf-16"])))
+    if any(key is not None for key, _ in pairs):
+        wanted = [{"key": key, "value": value} for key, value in pairs]
+    else:
+        wanted = [list(value) if type(value) is tuple else value for _, value in pairs]
+    assert list(inline.read(tmp_path / "lines")) == list(inline.read(result)) == wanted
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_text_is_one_line_or_is_refused(out, text):
+    if "\n" in text or "\r" in text:
+        with pytest.raises(overhand.Error, match="Csv or JsonLines"):
+            inline.from_items([text]).write(out, Text())
+    else:
+        inline.from_items([text] * 2).write(out, Text())
+        assert list(inline.read(out)) == [text] * 2
+
+
+def test_none_keeps_its_cell_with_no_header(client, out):
+    client.from_items([(None, 2), ("a", 1)]).write(out, Csv(header=False))
+    assert list(client.read(out, Csv(header=False))) == [["", "2"], ["a", "1"]]
+    with pytest.raises(overhand.Error, match="None"):
+        inline.from_items([(None, 2), ("a", None)]).write(out, Csv(header=False), overwrite=True)
+
+
+def test_a_later_day_may_have_a_new_column(out):
+    for row in {"day": "1", "a": "x"}, {"b": "z", "day": "2", "a": "y"}:
+        inline.from_items([row]).write(out, Csv(), partition_by="day", overwrite="partitions")
+    assert [list(row.values()) for row in inline.read(out)] == [["1", "x"], ["2", "y", "z"]]
