@@ -11,6 +11,7 @@ from overhand_core.formats.tables import TableReader
 from overhand_core.kernel import Columns
 from overhand_core.observations import KnownColumns, Observation, of_columns
 
+from .copying import copied_wholly
 from .items import PENDING, FunctionStep
 
 FORMS = ("list", "arrow", "pandas", "numpy")
@@ -57,7 +58,7 @@ class MapBatches(FunctionStep):
     ) -> list[Columns | list[Any]]:
         """The items that come of one batch, whose pieces are lists of items, and Columns."""
         if may_be_retried:  # The function may change the objects that it is given.
-            pieces = copy.deepcopy(pieces)
+            pieces = copy.deepcopy(pieces) if self.form == "list" else copied_wholly(pieces)
         if self.form == "list":
             reader, batch = TableReader(self._seen), items_in(pieces)
         else:

@@ -10,7 +10,6 @@ from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 from overhand_core.steps.base import Enough
 from overhand_core.steps.copying import copied_wholly
-from overhand_core.steps.items import FunctionStep
 
 from .batching import Batcher
 from .concurrent_calls import ConcurrentCalls
@@ -22,8 +21,8 @@ from .skipping import Skipper
 def item_sink(step: RunningStep, out: Sink, lasting: Lasting) -> Iterator[Sink]:
     """A sink for the step's items. Leaving the block passes on any that are still held."""
     code = step.code
-    if isinstance(code, FunctionStep):
-        code.loop = lasting.loop
+    if code.function is not None:
+        code.loop = lasting.loop  # type: ignore[attr-defined]
     if code.is_concurrent:
         with ConcurrentCalls(step, out).open() as sink:
             yield sink
