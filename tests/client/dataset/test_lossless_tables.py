@@ -120,7 +120,7 @@ TYPED = pa.table(
 
 
 @pytest.mark.parametrize("form", ["list", *TABLES])
-@pytest.mark.parametrize("source", ["table"])
+@pytest.mark.parametrize("source", ["table", "file"])
 def test_a_type_is_carried_from_the_source_to_the_end(form, source, tmp_path):
     pq.write_table(TYPED, path := tmp_path / "typed.parquet")
     rows = inline.read(path) if source == "file" else inline.from_items(TYPED)
