@@ -12,6 +12,7 @@ from overhand._results.result import Result
 from overhand._submit.checks.outputs import checked_output, stem_of, style_of
 from overhand._submit.compiler.builder import Branches, GraphBuilder, then
 from overhand._submit.compiler.call import Call
+from overhand._submit.compiler.former_columns import last_describers
 from overhand._submit.compiler.recipe import Node, compile_recipe
 from overhand._submit.seeding import note_draws
 from overhand._submit.submission import PathLike, Submission
@@ -149,7 +150,8 @@ def _ending(builder: GraphBuilder, action: Action, style: PartStyle) -> tuple[in
         step = builder.step(Keep(), action.call, output=style)
         return step, Output(typed=True, is_cache=action.is_cache)
     code = WriteFolders() if place.partition_by else Write()
-    step = builder.step(code, action.call, output=style)
+    former = last_describers(builder, action.node) if style.format.uses_tables else ()
+    step = builder.step(code, action.call, output=style, observed_steps=former)
     return step, checked_output(
         place.path, place.overwrite, style, builder.input, builder.steps, place.partition_by
     )

@@ -92,16 +92,12 @@ def _lists(like: Any, values: list[Any], exactly: bool) -> Any:
         _classes(values, list, exactly)
     cells, items = items_of(values)
     _require(not any(isinstance(cell, str | bytes | dict) for cell in cells))
-    if pa.types.is_fixed_size_list(kind):
-        _require(all(cell is None or len(cell) == kind.list_size for cell in cells))
-        if any(cell is None for cell in cells):  # A gap takes as much room as a list.
-            lists = _lists(pa.ListArray.from_arrays([0], like.values[:0]), values, exactly)
-            return lists.cast(kind)
-        items = array_like(like.values[:0], items, exactly)
-        return pa.FixedSizeListArray.from_arrays(items, type=kind)
     items = array_like(like.values[:0], items, exactly)
     _require(kind.value_field.nullable or not items.null_count)
-    return type(like).from_arrays(_offsets(cells), items, type=kind, mask=_missing(cells))
+    if not pa.types.is_fixed_size_list(kind):
+        return type(like).from_arrays(_offsets(cells), items, type=kind, mask=_missing(cells))
+    _require(all(cell is None or len(cell) == kind.list_size for cell in cells))
+    return pa.ListArray.from_arrays(_offsets(cells), items, mask=_missing(cells)).cast(kind)
 
 
 def _dicts(cells: list[Any], exactly: bool) -> list[dict[Any, Any]]:

@@ -1,14 +1,16 @@
 """The columns that `Parquet(schema=...)` declares."""
 
+import contextlib
 from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
 from overhand_core.errors import Error, short
 
+from .. import column_types
 from .building import MISFIT, array_like
-from .schemas import can_read_gaps, has_gaps
-from .types import as_cells, is_list
+from .schemas import Needs, can_read_gaps, has_gaps
+from .types import as_cells, from_arrow_type, is_list
 
 
 def declared_fields(schema: bytes) -> dict[str, Any]:
@@ -17,13 +19,32 @@ def declared_fields(schema: bytes) -> dict[str, Any]:
     )
 
 
+def declared_needs(field: Any, carried: tuple[bytes, ...]) -> Needs:
+    """A schema has no categories, so those that the column has carried are used."""
+    kind, like = field.type, column_types.settled(carried)
+    if like is not None and pa.types.is_dictionary(kind) and pa.types.is_dictionary(like.type):
+        with contextlib.suppress(*MISFIT):
+            categories = array_like(pa.nulls(0, kind.value_type), like.dictionary)
+            codes = pa.nulls(0, kind.index_type)
+            like = pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)
+    if like is None or like.type != kind:
+        like = pa.nulls(0, kind)
+    return Needs(from_arrow_type(kind), (column_types.type_of(like),))
+
+
 def declared_array(field: Any, like: Any, cells: Any) -> Any:
     """The cells, which are a list or a flat array, in the field's type."""
     try:
         array = array_like(like, cells)
     except MISFIT:
         misfit = _first_misfit(like, cells if isinstance(cells, list) else cells.to_pylist())
-        raise _refusal(field, short(misfit)) from None
+        is_ordered = pa.types.is_dictionary(like.type) and like.type.ordered
+        order = (
+            f" with the input's categories, {short(like.dictionary.to_pylist())}"
+            if is_ordered
+            else ""
+        )
+        raise _refusal(field, short(misfit), order) from None
     if array.null_count and not field.nullable:
         raise _refusal(field, "None", " not null")
     if not can_read_gaps(field.type) and has_gaps(array):

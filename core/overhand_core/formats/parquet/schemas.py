@@ -87,7 +87,8 @@ def can_read_gaps(kind: Any) -> bool:
     """pyarrow writes a gap where a list of a fixed size belongs, but may then fail to read it."""
     if "fixed_size_list<" not in str(kind):
         return True
-    return not re.search(r"\[\d+\] not null", str(kind)) and _reads_optional_fixed_size_lists()
+    is_required = re.search(r"\[\d+\] not null|not null>\[\d+\]", str(kind))  # it, or its items
+    return not is_required and _reads_optional_fixed_size_lists()
 
 
 @functools.cache

@@ -138,14 +138,16 @@ def type_of(values: list[Any]) -> Type:
 
 
 def _holds_numbers(value: Any) -> bool:
-    """Whether it is one of NumPy's ints or floats, or a plain array of them."""
+    """Whether it is one of NumPy's bools, ints or floats, or a plain array of them."""
     numpy = sys.modules.get("numpy")
-    if not numpy or not (type(value) is numpy.ndarray or isinstance(value, numpy.number)):
+    if not numpy or not (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
         return False
-    return bool(value.dtype.kind in "iuf" and value.dtype.itemsize <= 8 and value.dtype.isnative)
+    return bool(value.dtype.kind in "biuf" and value.dtype.itemsize <= 8 and value.dtype.isnative)
 
 
 def _type_of_array(array: Any) -> Type:
+    if array.dtype.kind == "b":
+        return Simple("bool")
     number = Number("float")
     if array.dtype.kind != "f":
         number = type_of_ints(int(array.min(initial=0)), int(array.max(initial=0)))

@@ -20,7 +20,7 @@ from . import folder_types
 from .arrays import exact_or_none, to_python
 from .building import CASTABLE, array_like
 from .columns import arrays_of
-from .declared import declared_array, declared_fields
+from .declared import declared_array, declared_fields, declared_needs
 from .folder_columns import FolderColumns, folder_columns, packed
 from .layout import folder_texts
 from .schemas import Needs, PartSchema, about_column, can_read_gaps, has_gaps
@@ -67,7 +67,7 @@ class Part:
             cells = by_name[name] if name in by_name else pa.nulls(length)
             carried = types.get(name, ())
             if field := self._declared.get(name):
-                needs[name] = _declared_needs(field, carried)
+                needs[name] = declared_needs(field, carried)
                 arrays[name] = declared_array(field, needs[name].like(), cells)
             else:
                 with about_column(name, cells):
@@ -84,11 +84,15 @@ class Part:
         }
 
     def _metadata(self) -> dict[bytes, bytes]:
-        carried, types = self._carried_types() if self._in_folders else {}, {}
-        for name, field in self._in_folders.items():
-            own = carried.get(name, ())
-            types[name] = list(_declared_needs(field, own).carried if field else own)
-        return self._folder_columns.metadata() | folder_types.as_metadata(types)
+        """The values and types of the columns that are left to the folders."""
+        metadata, carried, types = self._folder_columns.metadata(), self._carried_types(), {}
+        for name, cell in folder_columns(pa.schema([], metadata)).items():
+            needs = Needs(None, carried.get(name, ()))
+            if field := self._in_folders[name]:
+                needs = declared_needs(field, needs.carried)
+                declared_array(field, needs.like(), [cell])
+            types[name] = list(needs.carried)
+        return metadata | folder_types.as_metadata(types)
 
     def write(self, file: BinaryIO) -> bytes:
         """Write the file, and return what its columns need, for `conform`."""
@@ -97,21 +101,13 @@ class Part:
             known = {
                 name: Needs(None, tuple(types)) for name, types in self._given_columns().items()
             }
-            known |= {name: _declared_needs(field, ()) for name, field in self._declared.items()}
+            known |= {name: declared_needs(field, ()) for name, field in self._declared.items()}
             self._schema = PartSchema(known, has_rows=False)
         self._waiting.seek(0)
         tables = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
         layout = FileLayout(self._schema, self._declared, self._metadata())
         layout.write(file, tables)
         return msgpack.encode(self._schema)
-
-
-def _declared_needs(field: Any, carried: tuple[bytes, ...]) -> Needs:
-    """A schema has no categories, so those that the column has carried are used."""
-    like = column_types.settled(carried)
-    if like is None or like.type != field.type:
-        carried = (column_types.type_of(pa.nulls(0, field.type)),)
-    return Needs(from_arrow_type(field.type), carried)
 
 
 def _typed(cells: Any, carried: tuple[bytes, ...] = ()) -> tuple[Any, Needs]:
