@@ -58,7 +58,7 @@ def settled(types: Iterable[bytes]) -> Any:
 
 @functools.lru_cache(1024)
 def _settled(types: tuple[bytes, ...]) -> Any:
-    from .parquet import settling
+    from .arrow import settling
 
     return settling.settled(list(map(empty_array, types)))
 
@@ -76,13 +76,13 @@ def exact_array(cells: list[Any], types: Iterable[bytes] = ()) -> Any:
     It has the type that the column's carried `types` settle on if that is exact, and otherwise the
     one that the cells show.
     """
-    from .parquet import arrays
+    from .arrow.building import exact_or_none
 
     like = settled(types)
-    array = None if like is None else arrays.exact_or_none(cells, like)
+    array = None if like is None else exact_or_none(cells, like)
     if array is not None:
         return array
     first = next((cell for cell in cells if cell is not None), None)
     if type(first) in _PLAIN:  # This saves going through the cells to find their type.
-        array = arrays.exact_or_none(cells, empty_array(_PLAIN[type(first)]))
-    return arrays.exact_or_none(cells) if array is None else array
+        array = exact_or_none(cells, empty_array(_PLAIN[type(first)]))
+    return exact_or_none(cells) if array is None else array

@@ -70,18 +70,21 @@ SCALARS = [
 ]
 
 
-def generated(chance, size, depth=0, may_have_gaps=True):
+def generated(chance, size, depth=0):
     """An array of any type, with none, some or all of its cells missing."""
-    share = chance.choice([0, 0, 0.3, 1]) if may_have_gaps else 0
+    share = chance.choice([0, 0, 0.3, 1])
     shape = chance.choice(["list", "fixed", "map", "struct", "", "", ""]) if depth < 2 else ""
     mask = pa.array([chance.random() < share for _ in range(size)], pa.bool_())
     lengths = [0 if is_gap else chance.randrange(3) for is_gap in mask.to_pylist()]
     offsets = pa.array(np.cumsum([0, *lengths]), pa.int32())
+    rows = pa.array(range(size), pa.int32(), mask=np.array(mask, bool))
+    if shape == "struct" and chance.random() < 0.5:
+        parts = [generated(chance, size, depth + 1) for _ in "ba"]
+        return pa.StructArray.from_arrays(parts, ["b", "a"]).take(rows)
     if shape == "struct":
-        is_required = chance.random() < 0.5
-        parts = [generated(chance, size, depth + 1, not is_required) for _ in "ab"]
-        fields = [pa.field(n, p.type, not is_required) for n, p in zip("ba", parts, strict=True)]
-        return pa.StructArray.from_arrays(parts, fields=fields, mask=mask)
+        part = chance.choice(SCALARS)(chance, size + 1)[:size]
+        required = pa.field("a", part.type, nullable=False)
+        return pa.StructArray.from_arrays([part], fields=[required], mask=mask)
     if shape == "fixed":
         items = generated(chance, 2 * size, depth + 1)
         return pa.FixedSizeListArray.from_arrays(items, 2, mask=mask)
@@ -93,15 +96,15 @@ def generated(chance, size, depth=0, may_have_gaps=True):
         keys = pa.array([f"k{n}" for length in lengths for n in range(length)], pa.string())
         items = generated(chance, len(keys), depth + 1)
         return pa.MapArray.from_arrays(offsets, keys, items, mask=mask)
-    rows = pa.array(range(size), pa.int32(), mask=np.array(mask, bool))
     return chance.choice(SCALARS)(chance, size + 1).take(rows)
 
 
 def whole(path):
     """Each part's table. They all have one schema."""
-    parts = [pq.ParquetFile(part, arrow_extensions_enabled=True).read() for part in sorted(path)]
-    assert all(part.schema.equals(parts[0].schema) for part in parts)
-    return pa.concat_tables(parts)
+    parts = [pq.ParquetFile(part, arrow_extensions_enabled=True) for part in sorted(path)]
+    assert all(part.schema_arrow.equals(parts[0].schema_arrow) for part in parts)
+    groups = [part.read_row_group(n) for part in parts for n in range(part.num_row_groups)]
+    return pa.concat_tables([parts[0].schema_arrow.empty_table(), *groups])
 
 
 def table_in(folder):

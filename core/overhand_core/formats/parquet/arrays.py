@@ -6,9 +6,10 @@ from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
+from ..arrow.building import array_like
+from ..arrow.building import exact_or_none as exact_or_none
+from ..arrow.types import Type, arrow_type, in_microseconds
 from ..nanoseconds import with_nanoseconds
-from .building import MISFIT, array_like
-from .types import Type, arrow_type, in_microseconds, type_of
 
 
 def to_python(array: Any, finer: Any = None) -> list[Any]:
@@ -94,12 +95,3 @@ def _from_nanoseconds(array: Any, finer: Any) -> list[Any]:
 def to_arrow(values: list[Any], kind: Type) -> Any:
     """Values as an array. `kind` is their own type, or a wider one."""
     return array_like(pa.nulls(0, arrow_type(kind)), values)
-
-
-def exact_or_none(values: Any, like: Any = None) -> Any:
-    """Values as an array of the type of `like`, or of their own, unless one would change."""
-    try:
-        like = pa.nulls(0, arrow_type(type_of(values))) if like is None else like
-        return array_like(like, values, exactly=True)
-    except MISFIT:
-        return None

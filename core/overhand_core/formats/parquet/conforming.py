@@ -13,10 +13,10 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
 from .. import column_types
+from ..arrow.types import from_arrow_type, has_categories, widest
 from ..base import SETTLED, OpenFile, unlike_the_settled
 from .declared import declared_fields
 from .schemas import Needs, PartSchema
-from .types import from_arrow_type, has_categories, widest
 from .writing import FileLayout
 
 

@@ -8,9 +8,9 @@ import pyarrow as pa  # type: ignore[import-untyped]
 from overhand_core.errors import Error, short
 
 from .. import column_types
-from .building import MISFIT, array_like
+from ..arrow.building import MISFIT, array_like
+from ..arrow.types import as_cells, from_arrow_type, is_list
 from .schemas import Needs, can_read_gaps, has_gaps
-from .types import as_cells, from_arrow_type, is_list
 
 
 def declared_fields(schema: bytes) -> dict[str, Any]:

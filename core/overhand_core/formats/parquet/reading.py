@@ -16,12 +16,12 @@ from overhand_core.errors import Error
 from overhand_core.kernel import Column, Columns
 
 from .. import column_types
+from ..arrow.types import has_categories
 from ..base import Batch, Source
 from . import folder_types
 from .columns import column_of
 from .folder_columns import folder_columns
 from .layout import Layout
-from .types import has_categories
 
 _BATCH_BYTES = 4 << 20
 _FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 16_384

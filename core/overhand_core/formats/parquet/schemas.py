@@ -20,7 +20,7 @@ from overhand_core.errors import Error, short
 from overhand_core.structs import FrozenStruct
 
 from .. import column_types
-from .types import Type, arrow_type, widest
+from ..arrow.types import Type, arrow_type, widest
 
 
 class Needs(FrozenStruct):

@@ -14,17 +14,25 @@ from overhand_core.kernel.keys import plain
 from overhand_core.observations import KnownColumns
 
 from .. import column_types
+from ..arrow.building import CASTABLE, array_like, exact_or_none
+from ..arrow.types import (
+    Type,
+    class_of,
+    from_arrow_type,
+    has_categories,
+    shape_of,
+    type_of,
+    type_of_ints,
+)
 from ..column_types import GivenColumns
 from ..columns import columns_of
 from . import folder_types
-from .arrays import exact_or_none, to_python
-from .building import CASTABLE, array_like
+from .arrays import to_python
 from .columns import arrays_of
 from .declared import declared_array, declared_fields, declared_needs
 from .folder_columns import FolderColumns, folder_columns, packed
 from .layout import folder_texts
 from .schemas import Needs, PartSchema, about_column, can_read_gaps, has_gaps
-from .types import Type, class_of, from_arrow_type, has_categories, shape_of, type_of, type_of_ints
 
 _ROW_GROUP_BYTES = 4 << 20
 

@@ -15,6 +15,7 @@ from overhand_core.errors import Error
 
 from ..nanoseconds import MICROSECOND, nanoseconds_of, split
 from .types import (
+    arrow_type,
     as_cells,
     as_dict,
     class_of,
@@ -22,6 +23,7 @@ from .types import (
     is_list,
     items_of,
     kind_of,
+    type_of,
     zone_name,
 )
 
@@ -243,3 +245,12 @@ def _nanoseconds(cell: datetime | time | timedelta) -> int:
     if isinstance(whole, datetime):
         whole -= _EPOCH if whole.tzinfo is None else _EPOCH.replace(tzinfo=UTC)
     return int(whole // MICROSECOND) * 1000 + rest
+
+
+def exact_or_none(values: Any, like: Any = None) -> Any:
+    """Values as an array of the type of `like`, or of their own, unless one would change."""
+    try:
+        like = pa.nulls(0, arrow_type(type_of(values))) if like is None else like
+        return array_like(like, values, exactly=True)
+    except MISFIT:
+        return None
