@@ -17,7 +17,7 @@ from overhand_core.formats.base import Format, Source, Unreadable
 from overhand_core.formats.records import Records
 from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.messages.status import JobReport, State
-from overhand_core.observations import columns_in
+from overhand_core.observations import KnownColumns, columns_in
 from overhand_core.plan.outcome import Outcome
 from overhand_core.profile.model import hot_lines, total_seconds
 from overhand_core.terminal import printable
@@ -126,7 +126,9 @@ class Result:
             )
         return itertools.chain.from_iterable(self._batches(Records()))
 
-    def _batches(self, reader: Format) -> Iterator[Iterator[tuple[Any, Any]]]:
+    def _batches(
+        self, reader: Format, columns: KnownColumns | None = None
+    ) -> Iterator[Iterator[tuple[Any, Any]]]:
         for file in self.parts:
             path = f"{self.folder}/{file.name}"
             codec = "" if reader.compresses_itself else compression.of_name(path)
@@ -134,12 +136,13 @@ class Result:
                 filesystem.open_read(path) as stored,
                 compression.reading(stored, codec, path) as stream,
             ):
-                for batch in reader.batches(Source(stream, path, memo={})):
+                for batch in reader.batches(Source(stream, path, memo={}, columns=columns)):
                     if isinstance(batch, Unreadable):
                         raise Error(f"{path} cannot be read back: {batch.problem}")
                     yield zip(batch.keys, batch.values, strict=True)
 
-    def _items(self) -> Iterator[Any]:
+    def _items(self, columns: KnownColumns | None = None) -> Iterator[Any]:
+        """As the files are read, `columns` is given the types that they state."""
         if self.outcome.output.typed:
             return iter(self)
         reader = self.format.as_input(self.outcome.schemas) if self.format else None
@@ -148,7 +151,7 @@ class Result:
                 f"The format of {self.output} is not one that this result can read. "
                 "Read it with overhand.read(path, format)."
             )
-        pairs = itertools.chain.from_iterable(self._batches(reader))
+        pairs = itertools.chain.from_iterable(self._batches(reader, columns))
         return pairs if isinstance(reader, WholeFiles) else (value for _, value in pairs)
 
     def __len__(self) -> int:
@@ -170,10 +173,11 @@ class Result:
         """All that `head` starts with, as a DataFrame with the columns that Parquet would write."""
         from overhand_core.formats import frames  # It imports pyarrow, which is slow.
 
-        items = self._items()
+        columns = columns_in(self.outcome.columns)
+        items = self._items(columns)
         if self.outcome.output.typed:
             items = (value if key is None else (key, value) for key, value in items)
-        return frames.to_pandas(items, columns_in(self.outcome.columns))
+        return frames.to_pandas(items, columns)
 
     def _repr_html_(self) -> str:
         summary = "\n".join(self.summary(None))
