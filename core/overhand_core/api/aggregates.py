@@ -24,6 +24,7 @@ from .job import Context
 
 _MOST_UNMERGED = 10_000
 _PLAIN_NUMBERS = (int, float, bool)
+_EXACT_NUMBERS = (decimal.Decimal, int)
 # By NumPy's codes for its types.
 _WIDER = dict.fromkeys("?bBhHiI", "int64") | {"e": "float64", "f": "float64", "F": "complex128"}
 _UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
@@ -141,7 +142,8 @@ def _added(total: Any, value: Any) -> Any:
     value = _widened(value)
     if total is None:
         return value
-    if isinstance(total, decimal.Decimal) or isinstance(value, decimal.Decimal):
+    has_decimal = isinstance(total, decimal.Decimal) or isinstance(value, decimal.Decimal)
+    if has_decimal and isinstance(total, _EXACT_NUMBERS) and isinstance(value, _EXACT_NUMBERS):
         return _UNROUNDED.add(total, value)
     result = total + value
     if _has_overflowed(total, value, result):
@@ -234,18 +236,25 @@ class Extreme(Merged[Any]):
             try:
                 if (best := self._pick(values)) == best:
                     return best
-            except TypeError:
-                pass  # There is a None among them.
+            except (TypeError, decimal.InvalidOperation):
+                pass  # There is a None or a NaN among them.
         if getattr(next(_present(values), None), "ndim", 0):
             import numpy
 
             return functools.reduce(
                 numpy.fmin if self._pick is min else numpy.fmax, _present(values)
             )
-        best = self._pick(_present(values), default=None)
-        if best != best:
-            return self._pick((value for value in _present(values) if value == value), default=best)
-        return best
+        try:
+            return self._best(values)
+        except TypeError:
+            if not isinstance(self.of, list):
+                raise
+            return self._best(values, encode_key)  # One of the fields has a gap, as a sort allows.
+
+    def _best(self, values: Sequence[Any], key: Callable[[Any], bytes] | None = None) -> Any:
+        # NaNs are left out before any comparison, since pandas has them in columns of text too.
+        others = (value for value in _present(values) if value == value)
+        return self._pick(others, key=key, default=next(_present(values), None))
 
     @property
     def merges_items(self) -> bool:

@@ -198,6 +198,8 @@ def _no_field(item: Any, name: str) -> Error:
         advice = "If these are lines of a table, give read() their format, such as overhand.Csv()."
     elif type(item) is tuple:
         advice = f"After a join, items are pairs: write lambda pair: pair[0][{name!r}]."
+    elif not isinstance(item, bytes | list | int | float | None):
+        advice = f"It has {short([each for each in dir(item) if not each.startswith('_')])}."
     return Error(f"The item is a {type(item).__name__}, which has no field {name!r}. {advice}")
 
 

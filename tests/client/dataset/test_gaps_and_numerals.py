@@ -157,7 +157,7 @@ def test_decimals_are_not_rounded():
 
 
 def test_a_sum_of_nanoseconds_does_not_wrap_around():
-    with pytest.raises(overhand.JobFailed, match=r"m8\[us\]"):
+    with pytest.raises(overhand.Error, match=r"m8\[us\]"):
         inline.from_items([np.timedelta64(3 * 2**61, "ns")] * 2).aggregate(agg.sum())
 
 

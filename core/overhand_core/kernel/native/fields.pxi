@@ -212,7 +212,7 @@ cdef class Field:
         cdef Py_ssize_t row = 0
         self.column = self.columns.column(self.number) if self.number >= 0 else None
         while self.is_watching and row < self.columns.length:
-            self.shown(self.at(row))
+            self.shown(self.at(row) if self.watch.checks_numerals else None)
             row += 1
         for part in self.parts or (self.inner, self.what):
             if isinstance(part, Field) and self.kind != CONSTANT:
