@@ -9,6 +9,8 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import overhand
@@ -154,3 +156,11 @@ def test_the_line_to_type_mends_the_join(left, right, matches):
             left.join(right, on).count()
         line = re.search(r"[Ww]rite (on=.*?)\.( |$)", str(refusal.value))[1]
         assert left.join(right, **eval(f"dict({line})")).count() == matches
+
+
+def test_a_pair_has_the_types_of_both_sides(strategy, tmp_path):
+    key = pa.array([1], pa.int16())
+    pq.write_table(pa.table({"k": key, "a": pa.array([2], pa.float32())}), tmp_path / "l.parquet")
+    pq.write_table(pa.table({"k": key, "b": pa.array([None], pa.uint8())}), tmp_path / "r.parquet")
+    pairs = read(tmp_path / "l.parquet").join(read(tmp_path / "r.parquet"), "k")
+    assert pairs.to_arrow().schema.types == [pa.int16(), pa.float32(), pa.uint8()]

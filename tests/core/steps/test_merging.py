@@ -240,3 +240,12 @@ def test_a_plan_shows_a_merge_of_tables_in_the_stage_that_reads():
     plan = left.merge(right, "k", how="left").select("v").explain()
     assert plan.count("Stage") == 2
     assert "merge('k'), with the table from stage 1\n    select('v')" in plan
+
+
+def test_a_column_that_was_declared_text_stays_so_under_its_suffix():
+    Path("codes.csv").write_text("k,code\na,9\na,10\n")
+    left = from_items([{"k": "a", "code": 0}])
+    rows = left.merge(read("codes.csv", Csv(types={"code": str})), "k").sort("code_right")
+    assert [row["code_right"] for row in rows] == ["10", "9"]
+    with pytest.raises(overhand.Error, match="numerals"):
+        list(left.merge(read("codes.csv"), "k").sort("code_right"))

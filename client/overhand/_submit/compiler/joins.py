@@ -69,8 +69,10 @@ class Join(Node):
             replace(source, side=Side.LEFT) for source in builder.buckets(probes, step, target)
         ]
         meeting = Stage(Phase.REDUCE, (step,), tuple(inputs), (), too_large=too_large)
-        # A semi or an anti join gives some of the left items, and any other gives pairs.
-        builder.columns_from = () if table_side else builder.describers[self.parents[0]]
+        # A semi or an anti join gives left items. In a table, a pair has both sides' columns.
+        kept_sides = self.parents if table_side else self.parents[:1]
+        describers = (step for parent in kept_sides for step in builder.describers[parent])
+        builder.columns_from = tuple(dict.fromkeys(describers))
         return [*broadcast, Branch(meeting, size_of(entries if broadcast else entries + probes))]
 
     def _left_is_the_table(self, left: Branches, right: Branches) -> bool:

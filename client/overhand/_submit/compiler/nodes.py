@@ -88,9 +88,17 @@ class Grouping(Node):
         return [Branch(branch.stage, size, _fields_in(self.key_in_result))]
 
     def _sources(self, builder: GraphBuilder) -> tuple[int, ...]:
-        """The steps that read its items, which may declare that a column of numerals is text."""
-        reads = (node for node in parents_first([self]) if isinstance(node, Read))
-        return tuple(step for node in reads for step in builder.describers[node])
+        """The steps that can tell that a column of numerals was declared to be text.
+
+        Those that read can. So can a merge, which may have renamed the column, unless a batch has
+        given its own types to all the columns.
+        """
+        earlier = parents_first(self.parents)
+        codes = {
+            step: builder.steps[step].code for node in earlier for step in builder.describers[node]
+        }
+        has_batch = any(code.batch_size for code in codes.values())
+        return tuple(step for step, code in codes.items() if code.reads_input or not has_batch)
 
 
 @dataclass(eq=False)
