@@ -104,7 +104,7 @@ def whole(path):
     parts = [pq.ParquetFile(part, arrow_extensions_enabled=True) for part in sorted(path)]
     assert all(part.schema_arrow.equals(parts[0].schema_arrow) for part in parts)
     groups = [part.read_row_group(n) for part in parts for n in range(part.num_row_groups)]
-    return pa.concat_tables([parts[0].schema_arrow.empty_table(), *groups])
+    return pa.concat_tables(groups) if groups else parts[0].read()
 
 
 def table_in(folder):
