@@ -16,7 +16,7 @@ from overhand_core.kernel import decode_values, encode_values
 from overhand_core.observations import KnownColumns
 
 from . import column_types, gaps, tabulating
-from .parquet.arrays import exact_or_none
+from .arrow.building import exact_or_none
 from .tables import Cells, TableReader, library_of, objects_in
 from .tabulating import exact_array, first_present, flat_array, object_array
 

@@ -16,8 +16,8 @@ from overhand_core.kernel import Columns, columns_in, encode_values
 from overhand_core.kernel.keys import is_numpy_scalar
 
 from . import column_types, gaps
+from .arrow.building import exact_or_none
 from .columns import own_columns
-from .parquet.arrays import exact_or_none
 from .parquet.columns import arrays_of
 from .parquet.writing import table_of
 from .tables import Cells, objects_in

@@ -206,6 +206,8 @@ def run_seed(seed, folder, as_rows, monkeypatch):
         result = result.write(folder / "out", format, overwrite=True)
         if isinstance(format, Parquet):
             return repr(described(pq.read_table(sorted(folder.glob("out/part-*")))))
+        if not len(result):  # Only the columns know what an empty file's header would be.
+            return []
         if isinstance(format, Records):
             return repr(list(result))
         return [data for name, data in sorted(contents(folder / "out").items()) if "part" in name]

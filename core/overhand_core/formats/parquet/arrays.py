@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa  # type: ignore[import-untyped]
 
 from ..arrow.building import array_like
-from ..arrow.building import exact_or_none as exact_or_none
 from ..arrow.types import Type, arrow_type, in_microseconds
 from ..nanoseconds import with_nanoseconds
 
