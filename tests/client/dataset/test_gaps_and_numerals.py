@@ -7,6 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import overhand
@@ -123,6 +125,20 @@ def test_only_all_the_data_shows_that_a_field_is_numerals(seed, tmp_path):
     assert largest(read()) == max(cells)
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), "category", "csv"], ids=str)
+def test_numerals_that_their_source_calls_text(kind, tmp_path, client):
+    cells = ["9", "120", "35"]
+    if kind == "csv":
+        (tmp_path / "n.csv").write_text("\n".join(["n", *cells]))
+        rows = client.read(tmp_path / "n.csv", overhand.Csv(types={"n": str}))
+    else:
+        array = pa.array(cells).dictionary_encode() if kind == "category" else pa.array(cells, kind)
+        pq.write_table(pa.table({"n": array}), tmp_path / "n.parquet")
+        rows = client.read(tmp_path / "n.parquet")
+    assert [row["n"] for row in rows.sort("n")] == sorted(cells)
+    assert rows.map(dict).distinct().aggregate(agg.max("n")) == "9"
+
+
 def test_a_batch_declares_nothing(tmp_path):
     (tmp_path / "n.csv").write_text("n\n9\n120\n")
     rows = inline.read(tmp_path / "n.csv").map_batches(lambda table: table, format="arrow")
@@ -179,3 +195,16 @@ def test_distinct_keeps_the_first_of_equal_items(seed):
     dataset = inline.from_items(items).with_settings(split_size=[2000, "1MB"][seed % 2])
     assert sorted(map(repr, dataset.distinct())) == sorted(map(repr, firsts))
     assert dataset.aggregate(agg.count_distinct()) == len(firsts) - 1  # It passes over None.
+
+
+def test_an_aggregate_has_its_columns_with_no_rows(tmp_path, client):
+    table = pa.table({"port": pa.array([1], pa.int16()), "tons": pa.array([2], pa.float32())})
+    pq.write_table(table, tmp_path / "t.parquet")
+    for keeps in True, False:
+        rows = client.read(tmp_path / "t.parquet").filter(lambda _: keeps)  # noqa: B023
+        found = rows.group_by("port").aggregate(n=agg.count(), most=agg.max("tons")).to_arrow()
+        expected = {"port": pa.int16(), "n": pa.int64(), "most": pa.float32()}
+        assert found.schema == pa.schema(expected)
+        pairs = rows.group_by(["port", "tons"]).aggregate(agg.count())
+        assert list(pairs.to_pandas()) == ["key_1", "key_2", "value"]
+        assert list(rows.group_by(len).aggregate(n=agg.count()).to_pandas()) == ["key", "n"]
