@@ -53,7 +53,7 @@ def settled(types: Iterable[bytes]) -> Any:
     It is None if there are no types, or if some value would come back as another: an int as a
     float, for one.
     """
-    return _settled(tuple(types))
+    return _settled(tuple(dict.fromkeys(types)))
 
 
 @functools.lru_cache(1024)
@@ -66,8 +66,9 @@ def _settled(types: tuple[bytes, ...]) -> Any:
 @functools.lru_cache(1024)
 def fewest(types: tuple[bytes, ...]) -> tuple[bytes, ...]:
     """Types that settle as these do. Each of many files may have its own categories."""
+    types = tuple(dict.fromkeys(types))
     like = _settled(types) if len(types) > 1 else None
-    return tuple(dict.fromkeys(types)) if like is None else (type_of(like),)
+    return types if like is None else (type_of(like),)
 
 
 def exact_array(cells: list[Any], types: Iterable[bytes] = ()) -> Any:

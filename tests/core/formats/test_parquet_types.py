@@ -361,3 +361,11 @@ def test_a_column_in_folders_keeps_its_type(tmp_path, out):
     rows.write(tmp_path / "days", Parquet(), partition_by="day")
     inline.read(tmp_path / "days").write(out, Parquet())
     assert table_in(out).equals(table)
+
+
+def test_nested_categories_keep_their_order_when_parts_are_made_to_agree(tmp_path, out):
+    risks = pa.DictionaryArray.from_arrays([3], RISKS, ordered=True)
+    nested = pa.StructArray.from_arrays([risks], ["risk"])
+    folder = saved(tmp_path / "in", {"x": nested, "n": [1]}, {"x": nested, "n": [0.5]})
+    inline.read(folder).with_settings(split_size=700).write(out, Parquet())
+    assert table_in(out)["x"].chunks == [nested, nested]

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from .types import from_arrow_type, is_list
+from .types import from_arrow_type, has_order, is_list
 
 _MOST_CATEGORIES = 4096  # Each row group would repeat them all.
 
@@ -23,6 +23,8 @@ def settled(likes: Sequence[Any]) -> Any:
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
     filled = [from_arrow_type(kind) for kind in kinds if not _is_unfilled(kind)]
     if any(kind != filled[0] for kind in filled):
+        return None
+    if any(map(has_order, kinds)):  # Nested categories would lose theirs.
         return None
     try:
         return pa.nulls(0, _roomiest(kinds))

@@ -413,6 +413,11 @@ def has_categories(arrow: Any) -> bool:
     return "dictionary<" in str(arrow)
 
 
+def has_order(arrow: Any) -> bool:
+    """Whether it has ordered categories, at any depth."""
+    return "ordered=1>" in str(arrow)
+
+
 def from_arrow_type(arrow: Any, keeps_widths: bool = False) -> Type:
     """The type that any values of this Arrow type would show, whatever their size.
 

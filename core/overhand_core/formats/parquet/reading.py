@@ -16,7 +16,7 @@ from overhand_core.errors import Error
 from overhand_core.kernel import Column, Columns
 
 from .. import column_types
-from ..arrow.types import has_categories
+from ..arrow.types import has_categories, has_order
 from ..base import Batch, Source
 from . import folder_types
 from .columns import column_of
@@ -141,7 +141,7 @@ class _File:
         if has_categories(kind) and self._metadata.num_rows:
             file = _reader(self._source, self._metadata, "us")
             first = next(file.iter_batches(1, columns=[name], use_threads=False))[name]
-            if "ordered=1" in str(kind) or first.get_total_buffer_size() <= _MOST_CATEGORY_BYTES:
+            if has_order(kind) or first.get_total_buffer_size() <= _MOST_CATEGORY_BYTES:
                 return column_types.type_of(first)
         return column_types.type_of(pa.nulls(0, kind))
 
