@@ -30,8 +30,9 @@ def to_python(array: Any, finer: Any = None) -> list[Any]:
     if pa.types.is_map(kind):
         return _from_maps(array, finer)
     if pa.types.is_nested(kind):
-        items = iter(to_python(array.flatten(), finer.flatten()))
         lengths = array.value_lengths().to_pylist()
+        # Arrow cannot flatten lists of UUIDs that have no items at all.
+        items = iter(to_python(array.flatten(), finer.flatten()) if any(lengths) else ())
         return [None if size is None else list(itertools.islice(items, size)) for size in lengths]
     return _from_nanoseconds(array, finer)
 

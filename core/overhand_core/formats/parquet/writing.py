@@ -9,6 +9,7 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
 from overhand_core import kernel
+from overhand_core.files.folder_names import folder_texts
 from overhand_core.kernel import PairSink, columns_in, decode_values, values
 from overhand_core.kernel.keys import plain
 from overhand_core.observations import KnownColumns
@@ -31,7 +32,6 @@ from .arrays import to_python
 from .columns import arrays_of
 from .declared import declared_array, declared_fields, declared_needs
 from .folder_columns import FolderColumns, folder_columns, packed
-from .layout import folder_texts
 from .schemas import Needs, PartSchema, about_column, can_read_gaps, has_gaps
 
 _ROW_GROUP_BYTES = 4 << 20
@@ -62,13 +62,13 @@ class Part:
     def _keep(self, block: bytes) -> None:
         columns = columns_in(block, has_keys=True)
         if columns is not None:
-            by_name, length = cells_in(columns), len(columns)
+            by_name, length = _cells_in(columns), len(columns)
             self._folder_columns.take_from_columns(by_name)
         else:
             items = decode_values(block)
             rows = list(map(columns_of, items[::2], items[1::2]))
             self._folder_columns.take_from(rows)
-            by_name, length = cells_by_name(rows), len(rows)
+            by_name, length = _cells_by_name(rows), len(rows)
         types = self._carried_types()
         arrays, needs = {}, {}
         for name in by_name | self._declared:
@@ -145,12 +145,12 @@ def _type_of_array(array: Any) -> Type:
     return from_arrow_type(array.type)
 
 
-def cells_by_name(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def _cells_by_name(rows: list[dict[str, Any]]) -> dict[str, Any]:
     names = dict.fromkeys(itertools.chain.from_iterable(rows))
     return {name: [row.get(name) for row in rows] for name in names}
 
 
-def cells_in(columns: kernel.Columns) -> dict[str, Any]:
+def _cells_in(columns: kernel.Columns) -> dict[str, Any]:
     return dict(zip(columns.names or ["value"], arrays_of(columns), strict=True))
 
 
