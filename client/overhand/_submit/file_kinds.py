@@ -1,8 +1,10 @@
 """What files' names say: their formats, and which files of a folder are its data."""
 
+import functools
 import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from overhand_core.errors import UsageError
@@ -20,6 +22,7 @@ _KINDS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet"}
 _KINDS |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "JSON")
 _NOTES = re.compile(r"(?i)(readme|licen[cs]e)(\.txt|\.rst)?|.*\.md")
 _WORTH_SPLITTING = 1 << 20
+_compression_by_suffix = functools.lru_cache(compression.of_name)
 
 
 class ByName(Format):
@@ -39,14 +42,24 @@ class ByName(Format):
         return self._formats.get(_suffix(path), self._text)
 
 
+def compression_of(path: str) -> str:
+    return _compression_by_suffix(path[path.rfind(".") :])
+
+
 def _suffix(path: str) -> str:
     """The one before that of any compression."""
-    stem, suffix = os.path.splitext(path.lower())
-    return os.path.splitext(stem)[1] if compression.of_name(path) else suffix
+    stem, dot, ending = path.lower().rpartition(".")  # which is much quicker than splitext
+    if compression_of(path):
+        stem, dot, ending = stem.rpartition(".")
+    return "" if "/" in ending else dot + ending
 
 
 def _kind(path: str) -> str:
     return _KINDS.get(_suffix(path), "text")
+
+
+def _is_for_people(path: str) -> bool:
+    return _NOTES.fullmatch(os.path.basename(path)) is not None
 
 
 def data_files(pattern: str, found: Iterable[FileInfo], given: Format) -> list[FileInfo]:
@@ -60,7 +73,7 @@ def data_files(pattern: str, found: Iterable[FileInfo], given: Format) -> list[F
         return files
     marked = {file for file in files if "/_" in f"/{file.path}" and _is_marked(file.path, pattern)}
     if marked:
-        kinds = {_kind(file.path) for file in files if file not in marked}
+        kinds = {_kind(f.path) for f in files if f not in marked and not _is_for_people(f.path)}
         if not isinstance(given, WholeFiles):  # for which every file is an item
             notes = {f for f in marked if not f.size or (kinds and _kind(f.path) not in kinds)}
             files, marked = [file for file in files if file not in notes], marked - notes
@@ -93,18 +106,19 @@ def _refuse_set_aside(folder: str, marked: list[FileInfo]) -> None:
 
 
 def _refuse_mixed(pattern: str, paths: list[str], given: Format) -> None:
-    examples: dict[str, str] = {}  # by kind
+    by_kind: dict[str, list[str]] = defaultdict(list)
     for path in paths:
         kind = _kind(path)
-        if kind == "text" and isinstance(given, Csv):  # CSV files go by all sorts of names.
-            kind = kind if _NOTES.fullmatch(os.path.basename(path)) else "CSV"
-        examples.setdefault(kind, path)
-    if len(examples) > 1:
-        listed = " and ".join(f"{path} is {kind}" for kind, path in examples.items())
-        table = next(path for kind, path in examples.items() if kind != "text")
-        ending = table[table.lower().rfind(_suffix(table)) :]
-        start = os.path.join(pattern, "**/*") if glob.escape(pattern) == pattern else pattern
-        raise UsageError(
-            f"The input {pattern} has files of different kinds: {listed}. Choose one with a glob, "
-            f"such as {start + ending!r}, or give a list of globs to read several as one."
-        )
+        is_unlabelled_csv = kind == "text" and isinstance(given, Csv) and not _is_for_people(path)
+        by_kind["CSV" if is_unlabelled_csv else kind].append(path)
+    if len(by_kind) < 2:
+        return
+    listed = " and ".join(f"{own[0]} is {kind}" for kind, own in by_kind.items())
+    table = max((own for kind, own in by_kind.items() if kind != "text"), key=len)[0]
+    is_folder = glob.escape(pattern) == pattern or pattern.endswith("/")
+    start = os.path.join(pattern, "**/*") if is_folder else re.sub(r"\*\*$", "**/*", pattern)
+    example = start + table[table.lower().rfind(_suffix(table)) :]
+    raise UsageError(
+        f"The input {pattern} has files of different kinds: {listed}. Choose one with a glob, "
+        f"such as {example!r}, or give a list of globs to read several as one."
+    )

@@ -25,7 +25,7 @@ from overhand_core.formats.records import Records, Unshuffled
 from overhand_core.settings import checked_format
 
 from .file_kinds import ByName as ByName
-from .file_kinds import data_files
+from .file_kinds import compression_of, data_files
 
 _TABLE_FILES = (".parquet", ".orc", ".avro")
 
@@ -209,19 +209,21 @@ class Listing:
         return os.path.join(self._folders[folder], name)
 
     def _add_files(self, found: Iterable[tuple[filesystem.FileInfo, str]], given: Format) -> None:
+        can_split: dict[int, bool] = {}  # by format, since asking each time is slow
         for (path, size, stamp, _), name in found:
             reader = given.of(path, size) if isinstance(given, ByName) else given
-            number, splittable = self._number_of(reader), reader.splittable
+            if (number := self._number_of(reader)) not in can_split:
+                can_split[number] = reader.splittable
             if len(self.files) == limits.INPUT_FILES:
                 raise UsageError(f"The input has more than {limits.INPUT_FILES:,} files.")
             is_elsewhere = filesystem.is_remote(path) or path in self.earlier_results
             if not is_elsewhere and not os.access(path, os.R_OK):
                 raise UsageError(f"The input {name} cannot be read: Permission denied.")
-            kind = compression.of_name(path) if size and not reader.compresses_itself else ""
+            kind = compression_of(path) if size and not reader.compresses_itself else ""
             path = self._resolved(path)
             check_name(path + name)
             self.files.append(
-                InputFile(path, name, size, stamp, number, kind, splittable and not kind)
+                InputFile(path, name, size, stamp, number, kind, can_split[number] and not kind)
             )
 
 

@@ -21,7 +21,7 @@ class RowFormat(Format):
 
     def for_files(self, files: Sequence[InputFile], depths: Sequence[int]) -> list[Format]:
         paths = zip((file.name for file in files), depths, strict=True)
-        folders = {_folders_above(path, depth) for path, depth in paths if "=" in path}
+        folders = {folders_above(path, depth) for path, depth in paths if "=" in path}
         cells = [cell for above in folders for cell in folder_texts(above).items()]
         if not cells:
             return [self] * len(files)
@@ -33,7 +33,7 @@ class RowFormat(Format):
         return [readers[depth] for depth in depths]
 
     def folder_texts(self, path: str) -> dict[str, str | None]:
-        return folder_texts(_folders_above(path, self._depth)) if self._depth else {}
+        return folder_texts(folders_above(path, self._depth)) if self._depth else {}
 
     def with_folder_columns(self, batches: Batches, path: str) -> Batches:
         """For batches of JSON values, of which only the dicts are rows."""
@@ -50,5 +50,5 @@ class RowFormat(Format):
             yield batch
 
 
-def _folders_above(path: str, depth: int) -> tuple[str, ...]:
+def folders_above(path: str, depth: int) -> tuple[str, ...]:
     return tuple(re.split("/+", path)[-depth - 1 : -1])

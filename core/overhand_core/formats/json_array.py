@@ -24,6 +24,7 @@ _decode_whole = msgspec.json.Decoder().decode
 _OPENING = re.compile(r'\{\s*"[^"]{0,100}"|[\[{"]')  # of an object, up to its first name
 _NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")
 _SEPARATOR = re.compile(r"[ \t\r\n]*([,\]]?)[ \t\r\n]*")
+_VALUE_STARTS = b'{"-0123456789tfn'
 _BYTES_TO_GO_BY = 64 << 10
 _LONGEST_TOKEN = 16  # An error this near the end of what was read may be only a token cut in two.
 _OTHER_WAYS = (
@@ -73,7 +74,8 @@ def has_lines(source: Source) -> bool:
     first, second, *_ = [*filter(None, map(bytes.strip, head.splitlines())), b"", b""]
     if first.startswith(b"["):
         return first.endswith(b"]") and second[:1] not in b",]"
-    return not (second and first.endswith((b"{", b"[", b",", b":")))
+    is_unfinished = second and first.endswith((b"{", b"[", b",", b":"))
+    return first[:1] in _VALUE_STARTS and not is_unfinished
 
 
 class _Array:

@@ -11,7 +11,7 @@ from support.reading import read_in_splits
 
 inline = overhand.Client("inline")
 SPELLINGS = {
-    int: {"7": 7, "-012": -12, "+3": 3, " 4 ": 4, '"5"': 5, str(10**30): 10**30},
+    int: {"7": 7, "-012": -12, "+3.0": 3, " 4 ": 4, '"5"': 5, str(10**30): 10**30},
     float: {"1.5": 1.5, "-2e3": -2000.0, "7": 7.0, ".5": 0.5, "inf": float("inf"), " 1 ": 1.0},
     bool: {"true": True, "FALSE": False, "1": True, "no": False},
     Decimal: {"1.10": Decimal("1.10"), "-3": Decimal(-3)},

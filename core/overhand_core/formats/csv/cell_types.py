@@ -17,6 +17,11 @@ _NANOSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 _NUMBER = "-1234.5, with a decimal point and no thousands separator"
 
 
+def _int(text: str) -> int:
+    """pandas writes 12 as 12.0 in a column that has gaps. But 12.000 may be twelve thousand."""
+    return int(text.removesuffix(".0"))
+
+
 def _datetime(text: str) -> Any:
     moment, finer = datetime.fromisoformat(text), _NANOSECONDS.search(text)
     return with_nanoseconds(moment, int(finer[1].ljust(3, "0"))) if finer else moment
@@ -29,7 +34,7 @@ class CellType(NamedTuple):
 
 
 CELL_TYPES: dict[type, CellType] = {
-    int: CellType(int, column_types.INT, "-1234, with no point and no thousands separator"),
+    int: CellType(_int, column_types.INT, "-1234, with no fraction and no thousands separator"),
     float: CellType(float, column_types.FLOAT, _NUMBER),
     bool: CellType(lambda text: _BOOLS[text.lower()], column_types.BOOL, "true, yes or 1"),
     Decimal: CellType(Decimal, b"", _NUMBER),

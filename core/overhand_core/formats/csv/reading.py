@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import csv
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -86,8 +87,6 @@ class _Rows:
         self._types = {name: types[name] for name in names if types.get(name, str) is not str}
         self._folder_cells = _folder_cells(source, names, options) if names else {}
         self._sorted_header = sorted(layout.header.cells) if layout.header else []
-        words = re.findall(r"\w+", " ".join(self._sorted_header))
-        self._header_word = max(words, key=len, default="")
         if source.columns is not None:
             for name in (*names, *self._folder_cells):
                 kind = CELL_TYPES[types[name]].carried if name in types else b""
@@ -162,8 +161,8 @@ class _Rows:
         has_guards = self._has_guards and b"'" in block and formulas.may_have_guards(block)
         splitter = CellSplitter(delimiter, quote, is_spaced, width, self._encoding)
         if header:
-            spellings = (mark + cell for cell in header.cells for mark in ("", _BOM))
-            splitter.look_out_for(cell.encode(self._encoding, "ignore") for cell in spellings)
+            cells = header.cells if width > 1 else [header.cells[0], _BOM + header.cells[0]]
+            splitter.look_out_for([cell.encode(self._encoding, "ignore") for cell in cells])
         try:
             found = splitter.split(block, offset, None if has_guards else names)
             if not found:
@@ -247,6 +246,10 @@ class _Rows:
         if row.offset == data_start:
             problem += f" {title_hint}"
         return Unreadable(row.mark, text, problem)
+
+    @functools.cached_property
+    def _header_word(self) -> str:
+        return max(re.findall(r"\w+", " ".join(self._sorted_header)), key=len, default="")
 
     def _is_header(self, text: str, mark: int, header: Header) -> bool:
         if self._header_word not in text:  # the quick answer for nearly every row

@@ -165,7 +165,7 @@ class RowWriter:
             of_key, fields = fields_of(key), fields_of(value)
             self.schemas[unnamed_schema(len(of_key), len(fields))] = None
             fields = *of_key, *fields
-            if len(fields) > self._usual_width:
+            if is_first or self._usual_width == 1 < len(fields):  # A key of None sorts first.
                 self._enable_fast_path(len(fields), (_shape(key), _shape(value)))
         return header + self._formatter.line(self._cells(fields))
 
