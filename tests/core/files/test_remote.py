@@ -161,11 +161,11 @@ def test_a_server_that_is_not_there(monkeypatch):
 
 def test_another_file_system_follows_the_same_rules(tmp_path):
     root = f"memory://{tmp_path.name}"
-    files = {"a": b"1\n", "b/c.gz": gzip.compress(b"2\n"), "b/_d": b"3\n"}
+    files = {"a": b"1\n", "b/c.gz": gzip.compress(b"2\n"), "b/.d": b"3\n"}
     fsspec.filesystem("memory").pipe({f"{root}/{name}": data for name, data in files.items()})
     assert run(root) == [(f"{root}/a", 1), (f"{root}/b/c.gz", 2)]
     assert run(f"{root}/**/*.gz") == [(f"{root}/b/c.gz", 2)]
-    assert run(f"{root}/b/_d") == [(f"{root}/b/_d", 3)]
+    assert run(f"{root}/b/.d") == [(f"{root}/b/.d", 3)]
     with pytest.raises(overhand.UsageError, match="does not exist"):
         run(f"{root}/nothing")
 

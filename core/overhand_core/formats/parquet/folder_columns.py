@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa  # type: ignore[import-untyped]
 
 from overhand_core.errors import Error, short
+from overhand_core.files.folder_names import folder_texts
 
+from ..arrow.types import as_cells, type_of
 from ..fields import field_text
 from .arrays import to_arrow, to_python
-from .layout import folder_texts
-from .types import as_cells, type_of
 
 _KEY = b"overhand.folder_columns.1"  # The number is the version.
 
