@@ -12,8 +12,9 @@ from overhand_core.kernel import Sink
 from overhand_core.observations import KnownColumns
 
 from ..base import Batch, Format, OpenFile, Source
+from ..folders import folders_above
 from . import footers
-from .layout import Layout, folders_above, layout_of
+from .layout import Layout, layout_of
 
 
 class Parquet(Format):

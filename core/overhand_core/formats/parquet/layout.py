@@ -1,13 +1,14 @@
 """What no one file can tell about an input: all its columns, and those in `name=value` folders."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+from overhand_core.files.folder_names import folder_texts
+
+from ..folders import folders_above
+
 _PARSERS: dict[str, Callable[[str], Any]] = {"int": int, "date": date.fromisoformat, "str": str}
 
 
@@ -22,20 +23,6 @@ class Layout(NamedTuple):
             name: None if text is None else _PARSERS[types[name]](text)
             for name, text in folder_texts(folders_above(path, self.depth)).items()
         }
-
-
-def folders_above(path: str, depth: int) -> tuple[str, ...]:
-    return tuple(re.split("/+", path)[-depth - 1 : -1])
-
-
-def folder_texts(folders: Iterable[str]) -> dict[str, str | None]:
-    """The columns that these folders' names give, as Hive spells them."""
-    pairs = (folder.partition("=") for folder in folders)
-    return {
-        unquote(name): None if text == NO_VALUE else unquote(text)
-        for name, sign, text in pairs
-        if name and sign
-    }
 
 
 def layout_of(file_columns: Iterable[str], folder_paths: Iterable[Sequence[str]]) -> Layout:
