@@ -46,9 +46,7 @@ def test_over_a_thousand_objects(client, daemons, place, write, out):
     names = [f"in/{number % 7}/{number} x+y" for number in range(1100)]
     with ThreadPoolExecutor(4) as pool:
         list(
-            pool.map(
-                place.put, [*names, "in/_SUCCESS", "in-other"], [f"{n}\n" for n in range(1102)]
-            )
+            pool.map(place.put, [*names, "in/.hidden", "in-other"], [f"{n}\n" for n in range(1102)])
         )
     daemons.worker()
     job = overhand.chain(Paths(), Collect())

@@ -118,7 +118,7 @@ def test_inputs_keep_their_order_and_their_names(run, write, tmp_path, monkeypat
         "d/b",
         "d/a/z",
         "d/a.txt",
-        "d/_skip",
+        "d/_SUCCESS",
         "d/.skip/x",
         "e[1]/2.log",
         "e[1]/1.log",
@@ -126,9 +126,10 @@ def test_inputs_keep_their_order_and_their_names(run, write, tmp_path, monkeypat
     ):
         write(name, name)
     monkeypatch.chdir(tmp_path / "in")
-    found = list(run(Where(), input=["e[1]/*.log", Path("d"), "d/_skip"]))
+    found = list(run(Where(), input=["e[1]/*.log", Path("d"), "d/_SUCCESS"]))
     assert found == [
-        (name, name) for name in ("e[1]/1.log", "e[1]/2.log", "d/a/z", "d/a.txt", "d/b", "d/_skip")
+        (name, name)
+        for name in ("e[1]/1.log", "e[1]/2.log", "d/a/z", "d/a.txt", "d/b", "d/_SUCCESS")
     ]
     assert [name for name, _ in run(Where(), input="d/**")] == ["d/a/z", "d/a.txt", "d/b"]
 
