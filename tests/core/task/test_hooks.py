@@ -122,7 +122,7 @@ def test_inputs_keep_their_order_and_their_names(run, write, tmp_path, monkeypat
         "d/.skip/x",
         "e[1]/2.log",
         "e[1]/1.log",
-        "e[1]/_0.log",
+        "e[1]/.0.log",
     ):
         write(name, name)
     monkeypatch.chdir(tmp_path / "in")
