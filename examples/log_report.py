@@ -20,7 +20,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
     hits = overhand.read(sys.argv[1]).group_by("user", order_by="second").reduce(mark_sessions)
-    rows = hits.join(overhand.read(sys.argv[2]), "user").map(lambda pair: pair[0] | pair[1])
+    rows = hits.merge(overhand.read(sys.argv[2]), "user")
     report = rows.group_by(["day", "country"]).aggregate(
         sessions=agg.sum("starts_session"),
         users=agg.count_distinct("user"),

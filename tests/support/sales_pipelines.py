@@ -4,6 +4,10 @@ import json
 import random
 from collections import defaultdict
 from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import overhand
 from overhand import agg
@@ -115,3 +119,109 @@ def weighted(client, sales):
 
         datasets.append(sales.filter(lambda sale: is_dear(sale)))
     return [dear.aggregate(agg.sum(lambda sale: WEIGHTS.copy()[sale[0]])) for dear in datasets]
+
+
+def as_rows(sales):
+    return sales.map(lambda sale: {"city": sale[0], "amount": sale[1]})
+
+
+def refusal(action):
+    try:
+        action()
+    except overhand.Error as error:
+        return str(error)
+    return ""
+
+
+def merged(client, sales):
+    regions = client.from_items([{"city": "Faro", "amount": -1}, {"city": "Beja", "amount": -2}])
+    found = []
+    for how in "left", "outer":
+        rows = as_rows(sales).merge(regions, "city", how=how).select("amount_right", "city")
+        found.append({tuple(row.values()) for row in rows})
+    return found
+
+
+def typed_cells(client, sales):
+    """The two bad sales are skipped, since their cells do not convert."""
+    rows = client.read("in", overhand.Csv(types={"amount": int})).with_settings(skip_bad_records=2)
+    rows.sort("amount").write(
+        "out.parquet", overhand.Parquet(schema=pa.schema({"amount": "uint8"}))
+    )
+    table = client.read("out.parquet").to_arrow()
+    return str(table["amount"].type), table["amount"].to_pylist()
+
+
+def carried_types(client, sales):
+    def embed(batch):
+        amounts = batch["amount"].astype("int16")
+        return {"amount": amounts, "vector": amounts[:, None].repeat(2, 1).astype("float32")}
+
+    vectors = as_rows(sales).map_batches(embed, 16, "numpy").sort("amount").cache()
+    vectors.map_batches(lambda frame: frame, 7, "pandas").write("out.parquet")
+    nothing = vectors.filter(lambda row: False).to_arrow()
+    table = pq.read_table("out.parquet")
+    kinds = table["amount"].type, table["vector"].type.value_type
+    return list(map(str, kinds)), table["vector"][-1].as_py(), nothing.column_names
+
+
+def cannot_be_meant(client, sales):
+    rows, texts = as_rows(sales), client.from_items([{"amount": "9"}, {"amount": "120"}])
+    said = [refusal(rows.join(texts, "amount", how=how).count) for how in ("left", "outer")]
+    said += (
+        refusal(texts.sort("amount").count),
+        refusal(rows.group_by("town").aggregate(agg.count()).count),
+    )
+    causes = "No keys can match", "No keys can match", "types=", "town"
+    return [cause in message for cause, message in zip(causes, said, strict=True)]
+
+
+def with_gaps(client, sales):
+    rows = sales.map(lambda sale: {"city": sale[0]} | ({"fee": 2} if sale[1] > 50 else {}))
+    return rows.aggregate(agg.sum("fee")), rows.distinct().count()
+
+
+def changed_in_a_large_group(client, sales):
+    def numbered(_, rows):
+        for number, row in enumerate(rows):
+            row["number"] = number
+        return rows
+
+    padded = sales.map(lambda sale: {"note": f"{sale}" * 3000})
+    return padded.group_by(lambda _: 0).reduce(numbered).aggregate(agg.sum("number"))
+
+
+async def is_odd(number):
+    return number % 2
+
+
+def awaited_and_flattened(client, sales):
+    odd = sales.filter(lambda sale: is_odd(sale[1]))
+    return [row["n"] for row in odd.flat_map(lambda sale: pa.table({"n": [sale[1]] * 2}))]
+
+
+def a_file_for_each(client, sales):
+    totals = sales.group_by(0, value=1).aggregate(agg.sum())
+    totals.map(lambda total: (f"{total[0]}/sum.txt", str(total[1]))).write(
+        "out", overhand.WholeFiles()
+    )
+    return sorted((path.parent.name, int(path.read_text())) for path in Path("out").glob("*/*"))
+
+
+def named_outputs(client, sales):
+    sales.write("out.csv.gz")
+    (part, *_) = Path("out.csv.gz").glob("part-*")
+    return part.suffixes, sorted(tuple(row.values()) for row in client.read("out.csv.gz"))
+
+
+def daily_tables(client, sales):
+    """A second day with a new column, and then the first one mended from itself."""
+    found = []
+    for name in "days.parquet", "days.jsonl":
+        options = {"partition_by": "day", "overwrite": "partitions"}
+        client.from_items([{"day": 7, "tons": -1}]).write(name, **options)
+        client.from_items([{"day": 8, "tons": 2, "note": "gale"}]).write(name, **options)
+        mended = client.read(f"{name}/day=7").map(lambda row: row | {"day": 7.0, "tons": 1})
+        mended.write(name, **options)
+        found.append([(row["day"], row["tons"], row.get("note")) for row in client.read(name)])
+    return found

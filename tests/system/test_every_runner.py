@@ -336,6 +336,8 @@ CASES = {
     ),
 }
 
+MERGED = {(-1 if city == "Faro" else None, city) for city in CITIES}
+
 PIPELINES = {  # Each is given a client and the sales, of which two more are bad.
     "steps, a sort and a limit": (
         sales_pipelines.largest_odd,
@@ -386,6 +388,37 @@ PIPELINES = {  # Each is given a client and the sales, of which two more are bad
         sales_pipelines.doubled,
         [(city, 4 * amount) for city, amount in SALES],
     ),
+    "merge and select": (
+        sales_pipelines.merged,
+        [MERGED, MERGED | {(-2, "Beja")}],
+    ),
+    "types for a CSV file, and a schema for Parquet": (
+        sales_pipelines.typed_cells,
+        ("uint8", sorted(amount for _, amount in SALES)),
+    ),
+    "types that last through batches, a sort and a cache": (
+        sales_pipelines.carried_types,
+        (["int16", "float"], [max(amount for _, amount in SALES)] * 2, ["amount", "vector"]),
+    ),
+    "joins, sorts and keys that cannot be meant": (sales_pipelines.cannot_be_meant, [True] * 4),
+    "a field that some rows lack, and distinct rows": (
+        sales_pipelines.with_gaps,
+        (2 * sum(n > 50 for _, n in SALES), len({(city, n > 50) for city, n in SALES})),
+    ),
+    "rows that are changed in a large group": (
+        sales_pipelines.changed_in_a_large_group,
+        sum(range(len(SALES))),
+    ),
+    "a coroutine from a lambda, and a table from flat_map": (
+        sales_pipelines.awaited_and_flattened,
+        [amount for _, amount in SALES if amount % 2 for _ in range(2)],
+    ),
+    "a file for each item": (sales_pipelines.a_file_for_each, for_each_city(sum)),
+    "pairs, in the format that the output's name gives": (
+        sales_pipelines.named_outputs,
+        ([".csv", ".gz"], sorted((city, str(amount)) for city, amount in SALES)),
+    ),
+    "daily tables": (sales_pipelines.daily_tables, [[(7, 1, None), (8, 2, "gale")]] * 2),
 }
 
 
@@ -631,3 +664,16 @@ def test_a_requirement_that_cannot_be_met_is_named(runner, request, monkeypatch)
     with pytest.raises(overhand.JobFailed if runner == "spark" else overhand.UsageError) as caught:
         run(sales.Totals(), Pairs(enumerate(SALES)), requirements=["iniconfig==0.0.1"])
     assert "iniconfig==0.0.1" in str(caught.value)
+
+
+@pytest.mark.parametrize("runner", CLIENTS)
+def test_a_file_that_a_function_saves_is_kept_or_refused(runner, request, tmp_path):
+    client = CLIENTS[runner](request.getfixturevalue)
+    folder = Path() if runner == "distant" else tmp_path
+    saving = client.from_items([folder / "saved.txt"]).map(lambda path: path.write_text("made"))
+    if runner == "distant":
+        with pytest.raises(overhand.JobFailed, match="WholeFiles"):
+            saving.count()
+    else:
+        saving.count()
+        assert (tmp_path / "saved.txt").read_text() == "made"
