@@ -205,7 +205,7 @@ def a_file_for_each(client, sales):
     totals.map(lambda total: (f"{total[0]}/sum.txt", str(total[1]))).write(
         "out", overhand.WholeFiles()
     )
-    return sorted((path.parent.name, int(path.read_text())) for path in Path("out").glob("*/*"))
+    return sorted((path.parent.name, int(path.read_text())) for path in Path("out").glob("*/*.txt"))
 
 
 def named_outputs(client, sales):
