@@ -120,11 +120,11 @@ class Python:
         )
 
 
-def add_worker(daemons, python, *options):
+def add_worker(daemons, python, *options, **popen):
     program = [python.program, "-P", "-m", "overhand_worker"]
     # Nothing answers at that address, so a worker that tried to fetch would fail.
     variables = python.variables(PIP_INDEX_URL="http://127.0.0.1:9")
-    return daemons.worker(*options, program=program, env=variables)
+    return daemons.worker(*options, program=program, env=variables, **popen)
 
 
 class Index(http.server.ThreadingHTTPServer):

@@ -430,7 +430,8 @@ def distant_client(tmp_path_factory):
     """Of a cluster that, as on Compose, lacks the user's folders and packages."""
     with Daemons(tmp_path_factory.mktemp("distant") / "daemons") as daemons:
         daemons.master("--share", tmp_path_factory.mktemp("shared"))
-        add_worker(daemons, Python(tmp_path_factory.mktemp("venv")), "--slots", 2)
+        python = Python(tmp_path_factory.mktemp("venv"))
+        add_worker(daemons, python, "--slots", 2, cwd=tmp_path_factory.mktemp("empty"))
         yield daemons.client
 
 
