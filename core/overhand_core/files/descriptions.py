@@ -50,6 +50,7 @@ class Output(FrozenStruct):
     partitioning: Partitioning | None = None
     is_cache: bool = False  # It stays in the store while it is wanted, and then goes at once.
     holder: str = ""  # the client whose disappearance frees that cache
+    lacks_header: bool = False  # whether its parts are CSV with none; known once the job has run
 
 
 class OutputFile(FrozenStruct):

@@ -13,6 +13,7 @@ from overhand_core.observations import KnownColumns
 TO_THE_END = 1 << 62
 OpenFile = Callable[[], contextlib.AbstractContextManager[BinaryIO]]
 SETTLED = b"\0settled:"  # starts the schema of parts that are published, and so cannot change
+NO_HEADER = b"\0no header:"  # starts the schema of CSV rows that have none
 
 
 class Source(NamedTuple):

@@ -1092,6 +1092,7 @@ class Output(_message.Message):
     PARTITIONING_FIELD_NUMBER: _builtins.int
     IS_CACHE_FIELD_NUMBER: _builtins.int
     HOLDER_FIELD_NUMBER: _builtins.int
+    LACKS_HEADER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """the folder that the cluster publishes; empty for one in its store"""
     staging: _builtins.str
@@ -1111,6 +1112,8 @@ class Output(_message.Message):
     """It stays in the store until Collected, and then goes at once."""
     holder: _builtins.str
     """the client whose disappearance frees that cache; see Jobs.Hold"""
+    lacks_header: _builtins.bool
+    """whether its parts are CSV with none; known once the job has run"""
     @_builtins.property
     def partitioning(self) -> Global___Partitioning: ...
     def __init__(
@@ -1127,10 +1130,11 @@ class Output(_message.Message):
         partitioning: Global___Partitioning | None = ...,
         is_cache: _builtins.bool = ...,
         holder: _builtins.str = ...,
+        lacks_header: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_partitioning", b"_partitioning", "partitioning", b"partitioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partitioning", b"_partitioning", "client_host", b"client_host", "client_path", b"client_path", "holder", b"holder", "is_cache", b"is_cache", "is_in_store", b"is_in_store", "name", b"name", "overwrite", b"overwrite", "partitioning", b"partitioning", "path", b"path", "staging", b"staging", "typed", b"typed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partitioning", b"_partitioning", "client_host", b"client_host", "client_path", b"client_path", "holder", b"holder", "is_cache", b"is_cache", "is_in_store", b"is_in_store", "lacks_header", b"lacks_header", "name", b"name", "overwrite", b"overwrite", "partitioning", b"partitioning", "path", b"path", "staging", b"staging", "typed", b"typed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__partitioning: _TypeAlias = _typing.Literal["partitioning"]  # noqa: Y015
     _WhichOneofArgType__partitioning: _TypeAlias = _typing.Literal["_partitioning", b"_partitioning"]  # noqa: Y015
