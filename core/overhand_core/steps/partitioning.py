@@ -62,9 +62,9 @@ class ByFolder(Step):
         if data is None:
             return f"{escaped(name)}={NO_VALUE}"
         text = str(data).lower() if isinstance(data, bool) else field_text(cell)
-        is_whole = type(data) is float and data.is_integer() and abs(data) <= _LARGEST_EXACT_FLOAT
-        if is_whole and self._keeps_numbers:
-            text = str(int(data))
+        if type(data) is float and self._keeps_numbers:  # Even a float32 is read back as this.
+            is_whole = data.is_integer() and abs(data) <= _LARGEST_EXACT_FLOAT
+            text = field_text(int(data) if is_whole else data)
         if value_named(text) != text:  # so it has other spellings, unless it is meant as text
             self._seen.add((TEXT_FOLDERS if isinstance(data, str | bytes) else TYPED_FOLDERS, name))
         return f"{escaped(name)}={escaped(text)}"

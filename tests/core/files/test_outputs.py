@@ -322,8 +322,6 @@ def test_new_csv_partitions_get_the_earlier_header(inline, out):
         ({}, {"format": Csv()}, r"suffix \.parquet, and .* suffix \.csv"),
         ({"format": Records()}, {"format": overhand.Text()}, "holds Records"),
         ({}, {"rows": [("tue", "two")]}, "'n' is string in the new partitions and int64"),
-        ({}, {"rows": [("tue", 2.5)]}, "'n' is double in the new partitions and int64"),
-        ({}, {"rows": [{"day": "tue", "more": 1}]}, "no column 'more'"),
     ],
 )
 def test_partitions_that_would_not_make_one_table_are_refused(inline, out, earlier, later, message):

@@ -369,3 +369,40 @@ def test_nested_categories_keep_their_order_when_parts_are_made_to_agree(tmp_pat
     folder = saved(tmp_path / "in", {"x": nested, "n": [1]}, {"x": nested, "n": [0.5]})
     inline.read(folder).with_settings(split_size=700).write(out, Parquet())
     assert table_in(out)["x"].chunks == [nested, nested]
+
+
+def test_a_struct_stays_one_as_days_add_and_lack_fields(out):
+    days = [{"a": 1}, {"a": 2, "b": 3}, {"c": "gale"}]
+    schemas = daily(out, *({"x": members} for members in days))
+    assert [schema.types[0].names for schema in schemas] == [["a"], ["a", "b"], ["a", "b", "c"]]
+    query = f"select x.a, x.b, x.c from read_parquet('{out}/*/*', union_by_name=true) order by day"
+    assert duckdb.sql(query).fetchall() == [(1, None, None), (2, 3, None), (None, None, "gale")]
+
+
+def test_dicts_that_were_empty_may_be_filled_with_anything(out):
+    daily(out, {"x": {}}, {"x": {"a": 1, "b": "gale"}})
+    assert [row["x"] for row in inline.read(out)] == [{}, {"a": 1, "b": "gale"}]
+
+
+def test_categories_stay_categories_from_day_to_day(out):
+    for day, name in enumerate("ab"):
+        names = pa.array([name], pa.large_string()).dictionary_encode()
+        rows = inline.from_items(pa.table({"day": [day], "x": names}))
+        rows.write(out, Parquet(), partition_by="day", overwrite="partitions")
+    assert list(pd.read_parquet(out)["x"].cat.categories) == ["a", "b"]
+    assert all(pa.types.is_dictionary(pq.read_schema(part).types[0]) for part in out.glob("*/*"))
+
+
+def test_a_float32_names_the_folder_that_it_is_read_back_from(out):
+    for rows in (
+        lambda: inline.from_items([{"rate": np.float32(0.1), "n": 1}]),
+        lambda: inline.read(out),
+    ):
+        rows().write(out, Parquet(), partition_by="rate", overwrite="partitions")
+    assert list(inline.read(out)) == [{"rate": float(np.float32(0.1)), "n": 1}]
+
+
+def test_a_declared_column_in_folders_is_read_back_in_its_type(out):
+    schema = pa.schema({"fee": pa.decimal128(5, 2)})
+    inline.from_items([{"fee": 1, "n": 1}]).write(out, Parquet(schema=schema), partition_by="fee")
+    assert repr(list(inline.read(out))) == repr([{"n": 1, "fee": Decimal("1.00")}])

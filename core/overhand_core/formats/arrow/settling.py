@@ -45,12 +45,11 @@ def _roomiest(kinds: Sequence[Any]) -> Any:
 def _settled_categories(likes: Sequence[Any]) -> Any:
     """Ordered categories settle only if one list has all the others', in their order."""
     kind = likes[0].type
-    if any(
-        (one.type.ordered, one.type.value_type) != (kind.ordered, kind.value_type) for one in likes
-    ):
+    values = settled([like.dictionary[:0] for like in likes])
+    if values is None or any(like.type.ordered != kind.ordered for like in likes):
         return None
     index = _roomiest([like.type.index_type for like in likes])
-    lists = [like.dictionary for like in likes]
+    lists = [like.dictionary.cast(values.type) for like in likes]
     if kind.ordered:
         categories = max(lists, key=len)
         if not all(categories.filter(_among(categories, own)).equals(own) for own in lists):

@@ -95,6 +95,7 @@ class StructOf(FrozenStruct, tag="Record"):  # Tags are stored with a part's res
 
     fields: "dict[str, Type]"
     varies: bool = False  # whether some dict lacks one of the fields
+    is_published: bool = False  # as a struct, which later partitions then have to keep it
     kind = "dict"
 
     def as_map(self) -> MapOf:
@@ -103,7 +104,7 @@ class StructOf(FrozenStruct, tag="Record"):  # Tags are stored with a part's res
 
     def as_written(self) -> "StructOf | MapOf":
         """A struct would give each dict the others' keys, so a map is better where one will do."""
-        if self.varies or not 0 < len(self.fields) <= _MOST_FIELDS:
+        if (self.varies and not self.is_published) or not 0 < len(self.fields) <= _MOST_FIELDS:
             try:
                 return self.as_map()
             except TypeError:
@@ -291,13 +292,12 @@ def _type_of_dicts(cells: list[Any]) -> Type:
     varies = len(keys) < len(fields) * len(dicts)
     if varies and len(fields) > _MOST_FIELDS:
         return MapOf(Simple("str"), type_of(list(itertools.chain.from_iterable(fields.values()))))
-    return _struct_of({name: type_of(values) for name, values in fields.items()}, varies)
+    return _bounded(StructOf({name: type_of(values) for name, values in fields.items()}, varies))
 
 
-def _struct_of(fields: dict[str, Type], varies: bool) -> Type:
-    """A struct, or a map once the names are too many to keep."""
-    struct = StructOf(fields, varies)
-    return struct.as_written() if len(fields) > _MOST_FIELDS else struct
+def _bounded(struct: StructOf) -> Type:
+    """The struct, or a map once the names are too many to keep."""
+    return struct.as_written() if len(struct.fields) > _MOST_FIELDS else struct
 
 
 def widest(first: Type, second: Type) -> Type:
@@ -320,7 +320,7 @@ def widest(first: Type, second: Type) -> Type:
                 name: widest(first.fields.get(name), second.fields.get(name)) for name in names
             }
             varies = first.varies or second.varies or first.fields.keys() != second.fields.keys()
-            return _struct_of(fields, varies)
+            return _bounded(StructOf(fields, varies, first.is_published or second.is_published))
         case StructOf() | MapOf(), StructOf() | MapOf():
             first = first.as_map() if isinstance(first, StructOf) else first
             second = second.as_map() if isinstance(second, StructOf) else second
@@ -418,24 +418,28 @@ def has_order(arrow: Any) -> bool:
     return "ordered=1>" in str(arrow)
 
 
-def from_arrow_type(arrow: Any, keeps_widths: bool = False) -> Type:
+def from_arrow_type(arrow: Any, is_published: bool = False) -> Type:
     """The type that any values of this Arrow type would show, whatever their size.
 
-    With `keeps_widths`, its numbers are taken for NumPy's.
+    If an earlier partition has it, its numbers keep their widths and its structs stay structs.
     """
-    cls, of_part = class_of(arrow), functools.partial(from_arrow_type, keeps_widths=keeps_widths)
+    cls, of_part = class_of(arrow), functools.partial(from_arrow_type, is_published=is_published)
     if cls is Decimal:
         return Number("Decimal", scale=max(arrow.scale, 0))
     if cls in (int, float):
         name = "uint" if pa.types.is_unsigned_integer(arrow) else cls.__name__
-        return Number(cls.__name__, dtype=f"{name}{arrow.bit_width}" if keeps_widths else "")
+        return Number(cls.__name__, dtype=f"{name}{arrow.bit_width}" if is_published else "")
     if cls in (datetime, time, timedelta):
         return Temporal(cls.__name__, arrow.unit == "ns", getattr(arrow, "tz", None))
     if cls is not object:
         return None if cls is type(None) else Simple(cls.__name__)
     if pa.types.is_struct(arrow):
-        return StructOf({field.name: of_part(field.type) for field in arrow})
+        return StructOf(
+            {field.name: of_part(field.type) for field in arrow}, is_published=is_published
+        )
     if pa.types.is_map(arrow):
+        if is_published and pa.types.is_null(arrow.item_type):  # as for dicts that were all empty
+            return StructOf({})
         return MapOf(of_part(arrow.key_type), of_part(arrow.item_type))
     if isinstance(arrow, pa.BaseExtensionType):
         return of_part(arrow.storage_type)

@@ -1,4 +1,4 @@
-"""Arrow's arrays as Python's values, and back."""
+"""Arrow's arrays as Python's values."""
 
 import itertools
 from collections.abc import Iterable
@@ -6,8 +6,7 @@ from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from ..arrow.building import array_like
-from ..arrow.types import Type, arrow_type, in_microseconds
+from ..arrow.types import in_microseconds
 from ..nanoseconds import with_nanoseconds
 
 
@@ -90,8 +89,3 @@ def _from_nanoseconds(array: Any, finer: Any) -> list[Any]:
         None if value is None else with_nanoseconds(value, (count - 1000 * whole) % (1 << 64))
         for value, count, whole in zip(array.to_pylist(), counts, coarse, strict=True)
     ]
-
-
-def to_arrow(values: list[Any], kind: Type) -> Any:
-    """Values as an array. `kind` is their own type, or a wider one."""
-    return array_like(pa.nulls(0, arrow_type(kind)), values)

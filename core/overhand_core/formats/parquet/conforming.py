@@ -62,7 +62,7 @@ def _needs_of(kind: Any) -> Needs:
         shape.append(item.list_size)
         item = item.value_type
     carried = (column_types.type_of(pa.nulls(0, kind)),)
-    return Needs(from_arrow_type(kind, keeps_widths=True), carried, shape=tuple(shape))
+    return Needs(from_arrow_type(kind, is_published=True), carried, shape=tuple(shape))
 
 
 def _check_fit(settled: PartSchema, new: PartSchema) -> None:

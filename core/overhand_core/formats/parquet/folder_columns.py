@@ -13,9 +13,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 from overhand_core.errors import Error, short
 from overhand_core.files.folder_names import folder_texts
 
-from ..arrow.types import as_cells, type_of
+from ..arrow.types import as_cells
 from ..fields import field_text
-from .arrays import to_arrow, to_python
 
 _KEY = b"overhand.folder_columns.1"  # The number is the version.
 
@@ -25,26 +24,26 @@ class FolderColumns:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._texts = folder_texts(folder.split("/"))
-        self._values: dict[str, Any] = {}
+        self.texts = folder_texts(folder.split("/"))
+        self.values: dict[str, Any] = {}
 
     def take_from(self, rows: list[dict[str, Any]]) -> None:
-        for name in self._texts:
+        for name in self.texts:
             self._take(name, [row.pop(name) for row in rows if name in row])
 
     def take_from_columns(self, columns: dict[str, Any]) -> None:
         """Each column is a list or an Arrow array."""
-        for name in self._texts:
+        for name in self.texts:
             cells = columns.pop(name, [])
             self._take(name, cells if isinstance(cells, list) else cells.unique().to_pylist())
 
     def _take(self, name: str, cells: list[Any]) -> None:
         for cell in as_cells(cells):
-            if name in self._values:
-                agrees = self._values[name] == cell or str(self._values[name]) == str(cell)
+            if name in self.values:
+                agrees = self.values[name] == cell or str(self.values[name]) == str(cell)
             else:
                 agrees = self._is_named_by(name, cell)
-                self._values[name] = cell
+                self.values[name] = cell
             if not agrees:
                 raise Error(
                     f"A row in the folder {short(self._folder)} has {short(cell)} in its "
@@ -54,7 +53,7 @@ class FolderColumns:
 
     def _is_named_by(self, name: str, cell: Any) -> bool:
         """Whether the folder's name is some spelling of this cell."""
-        text = self._texts[name]
+        text = self.texts[name]
         if cell is None:  # Jobs call that "unknown", "None" or whatever they like.
             return True
         if type(cell) in (int, float):
@@ -67,20 +66,18 @@ class FolderColumns:
         unencoded = {f"{name}={spelling}" for spelling in spellings}
         return text in spellings or not unencoded.isdisjoint(self._folder.split("/"))
 
-    def metadata(self) -> dict[bytes, bytes]:
-        if not self._values:
-            return {}
-        row = {name: to_arrow([cell], type_of([cell])) for name, cell in self._values.items()}
-        return {_KEY: base64.b64encode(packed(pa.table(row)))}
+
+def as_metadata(arrays: dict[str, Any]) -> dict[bytes, bytes]:
+    return {_KEY: base64.b64encode(packed(pa.table(arrays)))} if arrays else {}
 
 
-def folder_columns(schema: Any) -> dict[str, Any]:
-    """The values that the file with this schema has left to its folders."""
-    stored = (schema.metadata or {}).get(_KEY)
+def folder_columns(metadata: dict[bytes, bytes] | None) -> dict[str, Any]:
+    """The columns that a file has left to its folders, each as an array of one cell."""
+    stored = (metadata or {}).get(_KEY)
     if not stored:
         return {}
     row = pa.ipc.open_stream(base64.b64decode(stored)).read_next_batch()
-    return {name: to_python(row[name])[0] for name in row.schema.names}
+    return dict(zip(row.schema.names, row.columns, strict=True))
 
 
 def packed(table: Any) -> Any:

@@ -18,7 +18,7 @@ from overhand_core.kernel import Column, Columns
 from .. import column_types
 from ..arrow.types import has_categories, has_order
 from ..base import Batch, Source
-from . import folder_types
+from .arrays import to_python
 from .columns import column_of
 from .folder_columns import folder_columns
 from .layout import Layout
@@ -108,9 +108,11 @@ class _File:
         self._batch_bytes = 0
         schema = self._schema = _reader(source, metadata, "us").schema_arrow
         self._ranges = _pandas_ranges(schema, metadata.num_rows)
-        left_to_folders = folder_columns(schema)
-        self._constants = layout.folder_values(source.name) | left_to_folders
-        stored = [name for name in schema.names if name not in left_to_folders]
+        self._left_to_folders = folder_columns(schema.metadata)
+        self._constants = layout.folder_values(source.name)
+        for name, array in self._left_to_folders.items():
+            (self._constants[name],) = to_python(array)
+        stored = [name for name in schema.names if name not in self._left_to_folders]
         known = dict.fromkeys([*layout.columns, *stored, *self._ranges, *self._constants])
         self._names = list(known if wanted is None else dict.fromkeys(wanted))
         for name in self._names:
@@ -129,11 +131,12 @@ class _File:
         """Add the columns and their types to those that are known of the input."""
         if self._source.columns is None:
             return
-        types = folder_types.from_metadata(self._schema)
-        types |= {name: [self._type_of(name)] for name in self._stored}
+        types = {name: column_types.type_of(cell) for name, cell in self._left_to_folders.items()}
+        types |= {name: self._type_of(name) for name in self._stored}
         for name in self._names:
             known = self._source.columns.setdefault(name, [])
-            known += [kind for kind in types.get(name, ()) if kind not in known]
+            if name in types and types[name] not in known:
+                known.append(types[name])
 
     def _type_of(self, name: str) -> bytes:
         """Categories are stored with the data. Every task takes them from the file's first row."""

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
 from overhand_core import kernel
-from overhand_core.files.folder_names import folder_texts
 from overhand_core.kernel import PairSink, columns_in, decode_values, values
 from overhand_core.kernel.keys import plain
 from overhand_core.observations import KnownColumns
@@ -27,11 +26,10 @@ from ..arrow.types import (
 )
 from ..column_types import GivenColumns
 from ..columns import columns_of
-from . import folder_types
 from .arrays import to_python
 from .columns import arrays_of
 from .declared import declared_array, declared_fields, declared_needs
-from .folder_columns import FolderColumns, folder_columns, packed
+from .folder_columns import FolderColumns, as_metadata, folder_columns, packed
 from .schemas import Needs, PartSchema, about_column, can_read_gaps, has_gaps
 
 _ROW_GROUP_BYTES = 4 << 20
@@ -53,9 +51,6 @@ class Part:
         )
         self._folder_columns = FolderColumns(folder)
         self._declared = declared_fields(declared)
-        self._in_folders = {
-            name: self._declared.pop(name, None) for name in folder_texts(folder.split("/"))
-        }
         self._schema = PartSchema({}, has_rows=False)
         self._sizes: list[int] = []
 
@@ -69,38 +64,27 @@ class Part:
             rows = list(map(columns_of, items[::2], items[1::2]))
             self._folder_columns.take_from(rows)
             by_name, length = _cells_by_name(rows), len(rows)
-        types = self._carried_types()
+        for name in self._declared:
+            if name not in by_name and name not in self._folder_columns.texts:
+                by_name[name] = pa.nulls(length)
+        arrays, needs = self._typed_columns(by_name)
+        self._schema = self._schema.together_with(PartSchema(needs))
+        self._sizes.append(self._waiting.write(packed(_table(arrays, length))))
+
+    def _typed_columns(self, by_name: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Needs]]:
+        """Each column as an array to write, and what it needs."""
+        given = self._given_columns()
+        former = given.former if isinstance(given, GivenColumns) else {}
         arrays, needs = {}, {}
-        for name in by_name | self._declared:
-            cells = by_name[name] if name in by_name else pa.nulls(length)
-            carried = types.get(name, ())
+        for name, cells in by_name.items():
+            carried = column_types.fewest(tuple(given.get(name) or former.get(name, ())))
             if field := self._declared.get(name):
                 needs[name] = declared_needs(field, carried)
                 arrays[name] = declared_array(field, needs[name].like(), cells)
             else:
                 with about_column(name, cells):
                     arrays[name], needs[name] = _typed(cells, carried)
-        self._schema = self._schema.together_with(PartSchema(needs))
-        self._sizes.append(self._waiting.write(packed(_table(arrays, length))))
-
-    def _carried_types(self) -> dict[str, tuple[bytes, ...]]:
-        given = self._given_columns()
-        former = given.former if isinstance(given, GivenColumns) else {}
-        return {
-            name: column_types.fewest(tuple(given.get(name) or former.get(name, ())))
-            for name in former | given
-        }
-
-    def _metadata(self) -> dict[bytes, bytes]:
-        """The values and types of the columns that are left to the folders."""
-        metadata, carried, types = self._folder_columns.metadata(), self._carried_types(), {}
-        for name, cell in folder_columns(pa.schema([], metadata)).items():
-            needs = Needs(None, carried.get(name, ()))
-            if field := self._in_folders[name]:
-                needs = declared_needs(field, needs.carried)
-                declared_array(field, needs.like(), [cell])
-            types[name] = list(needs.carried)
-        return metadata | folder_types.as_metadata(types)
+        return arrays, needs
 
     def write(self, file: BinaryIO) -> bytes:
         """Write the file, and return what its columns need, for `conform`."""
@@ -113,8 +97,9 @@ class Part:
             self._schema = PartSchema(known, has_rows=False)
         self._waiting.seek(0)
         tables = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
-        layout = FileLayout(self._schema, self._declared, self._metadata())
-        layout.write(file, tables)
+        in_folders = {name: [cell] for name, cell in self._folder_columns.values.items()}
+        arrays, _ = self._typed_columns(in_folders)
+        FileLayout(self._schema, self._declared, as_metadata(arrays)).write(file, tables)
         return msgpack.encode(self._schema)
 
 
@@ -173,7 +158,7 @@ class FileLayout:
     def __init__(
         self, part: PartSchema, declared: dict[str, Any], metadata: dict[bytes, bytes]
     ) -> None:
-        in_folders = folder_columns(pa.schema([], metadata))
+        in_folders = folder_columns(metadata)
         names = [name for name in part.columns if name not in in_folders]
         if declared.keys() >= set(names):
             names = [name for name in declared if name in part.columns and name not in in_folders]
