@@ -62,6 +62,7 @@ def _piece_of(block: bytes, clashes: set[str]) -> tabulating.Piece:
 def _piece_of_pairs(block: bytes, clashes: set[str], renamed: dict[str, str]) -> tabulating.Piece:
     """Adds to `clashes` the names under which the two sides of a pair differ."""
     rows, sides = [], iter(decode_values(block))
+    of_keys: dict[str, Any] = {}  # These columns come first, even if the first key is None.
     for key, value in zip(sides, sides, strict=True):
         left = named_fields(key, "key", tabulating.row_or_none)
         right = named_fields(value, "value", tabulating.row_or_none)
@@ -70,8 +71,10 @@ def _piece_of_pairs(block: bytes, clashes: set[str], renamed: dict[str, str]) ->
                 clashes.add(name)
         if renamed:
             right = {renamed.get(name, name): cell for name, cell in right.items()}
+        of_keys |= left
         rows.append(left | right)
-    return tabulating.piece_of_rows(rows)
+    length, columns = tabulating.piece_of_rows(rows)
+    return length, of_keys | columns
 
 
 def _are_equal(first: Any, second: Any) -> bool:

@@ -37,7 +37,7 @@ class TableReader:
     def pieces_of(self, table: Any) -> Iterator[Columns] | None:
         """A table's rows, some at a time, or None if it is no table. A mapping holds columns."""
         parts = _parts_of(table)
-        return None if parts is None else map(self._piece_of, parts)
+        return None if parts is None else map(self.piece_of, parts)
 
     def items_of(self, column: Any) -> list[Any]:
         """The cells of a library's column that stands alone, or any other iterable's items."""
@@ -45,7 +45,7 @@ class TableReader:
             return list(column)
         return objects_in(self.cells_of("value", column))
 
-    def _piece_of(self, table: Mapping[Any, Any]) -> Columns:
+    def piece_of(self, table: Mapping[Any, Any]) -> Columns:
         columns = list(itertools.starmap(self._column_of, table.items()))
         lengths = dict(zip(table, map(len, columns), strict=True))
         if len(set(lengths.values())) > 1:
@@ -110,6 +110,10 @@ def objects_in(cells: Cells) -> list[Any]:
     return [cell for chunk in getattr(cells, "chunks", [cells]) for cell in to_python(chunk)]
 
 
+def unchunked(array: Any) -> Any:
+    return array.combine_chunks() if hasattr(array, "chunks") else array
+
+
 def may_be_table(thing: Any) -> bool:
     """A quick test, for `flat_map`, which makes it for each item."""
     return hasattr(thing, "shape") or hasattr(thing, "read_next_batch")
@@ -131,6 +135,8 @@ def _parts_of(table: Any) -> Iterable[Mapping[Any, Any]] | None:
     if _is_labelled_series(table):
         is_named = table.name is not None and table.name not in table.index.names
         return _parts_of(table.to_frame(table.name if is_named else "value"))
+    if library == "numpy" and getattr(table, "ndim", 0) == 1 and table.dtype.names:
+        return [{name: table[name] for name in table.dtype.names}]
     if (library, kind) == ("polars", "DataFrame"):
         return (table[rows].to_dict() for rows in _slices(table, ROWS_AT_ONCE))
     if _is_from_pandas(table, "DataFrame"):
@@ -197,7 +203,7 @@ def _arrow_array(column: Any, library: str) -> Any:
     """None for a column of objects, whose type Arrow would have to guess."""
     kind: Any = getattr(column, "dtype", None)
     if library == "pyarrow" and hasattr(column, "null_count"):
-        return column.combine_chunks() if hasattr(column, "chunks") else column
+        return unchunked(column)
     is_polars = library == "polars" and hasattr(kind, "is_float")
     if not (is_polars or (library in ("numpy", "pandas") and _has_arrow_type(column))):
         return None
@@ -212,7 +218,7 @@ def _arrow_array(column: Any, library: str) -> Any:
             array = pa.array(column)
     except pa.ArrowException:  # such as a Polars Int128, or NumPy's months
         return None
-    array = _arrow_array(array, "pyarrow")
+    array = unchunked(array)
     # These libraries keep all text with wide offsets, which says nothing of the data.
     return array.cast(pa.string()) if getattr(array, "type", None) == pa.large_string() else array
 

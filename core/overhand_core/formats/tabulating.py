@@ -29,7 +29,7 @@ Piece = tuple[int, dict[str, Cells]]  # a number of rows, and their columns
 
 def piece_of(items: Sequence[Any]) -> Piece:
     """Items that are not rows make one column, `value`."""
-    if isinstance(items, Columns) and (items.is_bare or set(map(type, items.names or ())) == {str}):
+    if isinstance(items, Columns) and (items.is_bare or items.names):
         columns: Columns | None = items
     else:  # A value that would need a pickle is no plain row, so its bytes do not matter.
         columns = columns_in(encode_values(items, lambda value: b""), has_keys=False)
@@ -48,9 +48,7 @@ def piece_of_rows(rows: list[dict[str, Any]]) -> Piece:
 
 
 def _row_of(item: Any) -> dict[str, Any]:
-    if type(item) is dict and all(type(name) is str for name in item):
-        return item
-    row = row_or_none(item)
+    row = item if type(item) is dict else row_or_none(item)
     return {"value": item} if row is None else row
 
 

@@ -64,9 +64,9 @@ class MapBatches(FunctionStep):
         else:
             from overhand_core.formats.batch_tables import Batch  # It imports pyarrow.
 
-            reader = Batch(pieces, self.given_columns(), self._seen)
+            reader = Batch(pieces, self.form, self.given_columns(), self._seen)
             reader.type_gaps(self._latest_types)
-            batch = reader.as_table(self.form)
+            batch = reader.as_table()
         try:
             made = self.awaited(self.function(batch))
         except Exception as error:

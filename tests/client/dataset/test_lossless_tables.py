@@ -139,11 +139,81 @@ def test_numbers_can_be_computed_with_in_every_batch(form, cells):
     assert list(halves) == [cell and cell / 2 for cell in cells]
 
 
-def test_arrow_can_add_up_ints_among_floats():
-    totals = inline.from_items([1, 2.5]).map_batches(
+@pytest.mark.parametrize(
+    "prices", [[1, 2.5], [1, 1.0, 2.5], [Decimal("1.5"), Decimal("1.50"), Decimal(2)]]
+)
+def test_arrow_can_add_up_numbers_that_no_type_holds_exactly(prices):
+    totals = inline.from_items(prices).map_batches(
         lambda table: [pa.compute.sum(table["value"]).as_py()], format="arrow"
     )
-    assert list(totals) == [3.5]
+    assert list(totals) == [sum(prices)]
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_equal_values_keep_their_own_types_in_a_large_batch(form):
+    prices = random.Random(0).choices([1, 1.0, 2.5], k=10_100)
+    passed = inline.from_items(prices).map_batches(unchanged, format=form)
+    assert spelt([row["value"] for row in passed]) == spelt(prices)
+
+
+@pytest.mark.parametrize("form", TABLES)
+@pytest.mark.parametrize(
+    "cells", [[0, 1, None, 2.5, 4, 3], [0, 1, 2, None, 4, 3], [1, 1.0, 1.0, 1]]
+)
+def test_a_column_may_be_filtered_and_renamed_at_once(form, cells):
+    def renamed(batch):
+        kept = ODD_ROWS[form](batch)
+        return {"row": kept["row"], "new": kept["old"]}
+
+    rows = inline.from_items({"row": n, "old": cell} for n, cell in enumerate(cells))
+    kept = rows.map_batches(renamed, format=form)
+    assert spelt([row["new"] for row in kept]) == spelt(cells[1::2])
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+@pytest.mark.parametrize(
+    ("form", "cells", "dtype"),
+    [
+        ("numpy", pa.array([1, None, 3, None], pa.int8()), "float64"),
+        ("pandas", pa.array([1, None, 3, None], pa.int8()), "float64"),
+        ("numpy", pa.array([1.5, None]), "float32"),
+        ("pandas", pa.array([1.5, None]), "float32"),
+        ("numpy", pa.array([[1, 2], [3, 4]], pa.list_(pa.float32())), "float64"),
+    ],
+)
+def test_a_cast_is_not_undone(form, cells, dtype, size):
+    rows = inline.from_items(pa.table({"n": cells}))
+    table = rows.map_batches(lambda batch: {"n": batch["n"].astype(dtype)}, size, form).to_arrow()
+    assert table["n"].to_pylist() == cells.to_pylist()
+    assert getattr(table["n"].type, "value_type", table["n"].type) == pa.from_numpy_dtype(dtype)
+
+
+def test_a_category_that_is_cast_to_objects_is_text():
+    rows = inline.from_items(TYPED.select(["risk"]))
+    cast = rows.map_batches(lambda frame: frame.astype(object), format="pandas")
+    assert cast.to_arrow()["risk"].type == pa.string()
+
+
+def test_a_column_that_is_computed_beside_its_source_stays_floats():
+    orders = inline.from_items([{"price": 1, "n": 1}, {"price": 2.5, "n": 1}])
+    totals = orders.map_batches(lambda f: f.assign(total=f["price"] * f["n"]), format="pandas")
+    assert spelt(next(iter(totals))) == spelt({"price": 1, "n": 1, "total": 1.0})
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_names_need_not_be_text(form):
+    rows = [{"city": "Oslo", 2023: 1, date(2024, 1, 1): 2}]
+    passed = inline.from_items(rows).map_batches(unchanged, format=form)
+    assert list(passed.map_batches(unchanged, format=form)) == rows
+
+
+def test_a_structured_array_is_a_table():
+    table = np.array([(1, 2.5)], [("n", "int8"), ("x", "float32")])
+    assert list(inline.from_items(table)) == [{"n": 1, "x": 2.5}]
+
+
+def test_the_key_is_the_first_column_even_if_the_first_key_is_missing():
+    assert list(inline.from_items([(None, 2), ("a", 1)]).to_pandas()) == ["key", "value"]
 
 
 @pytest.mark.parametrize("form", TABLES)

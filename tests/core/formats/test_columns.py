@@ -154,8 +154,13 @@ def listed(key, values):
     return [(key, list(values))]
 
 
+def any_row(row):
+    """A filter turns columns into rows. Unlike a map, it leaves their types known."""
+    return True
+
+
 def described(table):
-    return [table.to_pylist()]  # Its types are carried, and the `map` that makes rows drops them.
+    return [(str(table.schema.types), table.to_pylist())]
 
 
 def step(chance, dataset, other):
@@ -185,7 +190,7 @@ def outcome(action):
         return action()
     except Exception as error:
         lines = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
-        # The first of these names the `map`, and the second the job.
+        # The first of these names the `filter`, and the second the job.
         return [line for line in lines if not line.startswith(("From:", "Its finished tasks"))]
 
 
@@ -197,17 +202,15 @@ def run_seed(seed, folder, as_rows, monkeypatch):
     dataset, rows = source(random.Random(seed), client, folder / "in")
     assert repr(list(dataset)) == repr(rows)
     other, _ = source(random.Random(seed + chance.randrange(2)), client, folder / "other")
-    sides = [side.map(unchanged) if as_rows else side for side in (dataset, other)]
+    sides = [side.filter(any_row) if as_rows else side for side in (dataset, other)]
     made = step(chance, *sides).with_settings(skip_bad_records=chance.choice([0, 0, 0, 1000]))
     format = chance.choice([Text(), Csv(), Csv("\t", False), JsonLines(), Parquet(), Records()])
 
     def written():
-        result = made.map(unchanged) if as_rows else made
+        result = made.filter(any_row) if as_rows else made
         result = result.write(folder / "out", format, overwrite=True)
         if isinstance(format, Parquet):
             return repr(described(pq.read_table(sorted(folder.glob("out/part-*")))))
-        if not len(result):  # Only the columns know what an empty file's header would be.
-            return []
         if isinstance(format, Records):
             return repr(list(result))
         return [data for name, data in sorted(contents(folder / "out").items()) if "part" in name]
