@@ -51,22 +51,32 @@ def _answers(connection: Connection, method: str, request: Any, **options: Any) 
     ours, theirs = multiprocessing.Pipe()
     is_stream = isinstance(request, Iterator)
     with ours:
-        with theirs:
-            socket.send_fds(_relay_of(os.getpid())[0], [b"."], [theirs.fileno()])
-        ours.send((connection, method, options, None if is_stream else request))
-        if is_stream:
-            with contextlib.suppress(ConnectionError):  # The call has ended; its answer says why.
+        # A send fails if the call or the relay has ended. What is then received says which.
+        with contextlib.suppress(ConnectionError):
+            with theirs:
+                socket.send_fds(_running_relay(), [b"."], [theirs.fileno()])
+            ours.send((connection, method, options, None if is_stream else request))
+            if is_stream:
                 for message in request:
                     ours.send(message)
                 ours.send(None)
-        for answer in iter(ours.recv, None):
-            if isinstance(answer, tuple):
-                raise RelayedError(*answer)
-            yield answer
+        try:
+            for answer in iter(ours.recv, None):
+                if isinstance(answer, tuple):
+                    raise RelayedError(*answer)
+                yield answer
+        except (EOFError, OSError):  # As when the master is away, the caller tries again.
+            raise RelayedError(grpc.StatusCode.UNAVAILABLE, "the relay has ended") from None
+
+
+def _running_relay() -> socket.socket:
+    if _relay_of(os.getpid())[1].poll() is not None:
+        _relay_of.cache_clear()
+    return _relay_of(os.getpid())[0]
 
 
 @functools.cache
-def _relay_of(process: int) -> tuple[socket.socket, object]:
+def _relay_of(process: int) -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
     """A socket to the relay, and its process, which ends when the socket is closed."""
     ours, theirs = socket.socketpair()
     with theirs:

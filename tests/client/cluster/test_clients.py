@@ -176,6 +176,37 @@ def test_a_forked_child_can_use_and_close_its_parents_client_without_harming_it(
     assert finished.stdout == "True [3000000]\nTrue\n0 [1, 2]\n"
 
 
+LOSING_THE_RELAY = """
+import os, sys, time, overhand, psutil
+
+started, relay_is_gone = (os.path.join(sys.argv[1], name) for name in ("started", "gone"))
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+
+def wait_in_a_task(n):
+    open(started, "w").close()
+    wait_for(relay_is_gone)
+    return n
+
+with overhand.Client() as client:
+    if not (child := os.fork()):
+        print(list(client.from_items([7]).map(wait_in_a_task)))
+        sys.exit()
+    wait_for(started)
+    (relay,) = psutil.Process(child).children()
+    relay.kill()
+    open(relay_is_gone, "w").close()
+    print(os.wait()[1])
+"""
+
+
+def test_a_forked_child_replaces_a_relay_that_dies(cluster, tmp_path):
+    finished = python("-c", LOSING_THE_RELAY, tmp_path, OVERHAND_CLUSTER=cluster.connection_file)
+    assert finished.stdout == "[7]\n0\n"
+
+
 CHANGING_THE_PROCESS = """
 import contextlib, os, sys, overhand
 
