@@ -47,6 +47,13 @@ def caller_of(innermost: FrameType) -> CallerKind:
     return CallerKind.PACKAGE if _is_installed(innermost) else CallerKind.JOB
 
 
+def outside_python(frame: FrameType) -> FrameType:
+    """The frame for which the standard library is at work, if this is one of its own."""
+    while frame.f_back and _is_pythons(frame):
+        frame = frame.f_back
+    return frame
+
+
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 

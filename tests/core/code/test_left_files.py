@@ -3,6 +3,8 @@
 import itertools
 import logging
 import os
+import shutil
+import sqlite3
 import subprocess
 import tempfile
 from pathlib import Path
@@ -46,10 +48,19 @@ def writes_and_renames(n):
     os.replace(f".{n}", f"renamed-{n}.txt")
 
 
+def writes_and_checks(n):
+    Path(f"checked-{n}.txt").write_text("made")
+    assert Path(f"checked-{n}.txt").read_text() == "made"
+
+
 def has_a_library_write(n):
     import numpy as np
 
     np.savetxt(f"array-{n}.txt", [n])
+
+
+def fills_a_database(n):
+    sqlite3.connect(f"database-{n}.txt").execute("create table made (n)").close()
 
 
 def has_compiled_code_write(n):
@@ -63,9 +74,8 @@ def has_a_program_write(n):
 @pytest.mark.parametrize(
     ("distant", "function"),
     [
-        *itertools.product(
-            FOLDERS, [writes, writes_in_a_folder, writes_and_renames, has_a_library_write]
-        ),
+        *itertools.product(FOLDERS, [writes, writes_in_a_folder, writes_and_renames]),
+        *itertools.product(FOLDERS, [writes_and_checks, has_a_library_write, fills_a_database]),
         *itertools.product(FOLDERS[:1], [has_compiled_code_write, has_a_program_write]),
     ],
     indirect=["distant"],
@@ -75,6 +85,17 @@ def test_a_file_that_would_be_lost_fails_the_job(distant, function, tmp_path):
     with pytest.raises(overhand.JobFailed, match=r"(?s)7\.txt.*WholeFiles"):
         items.write(tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_second_attempt_is_refused_for_the_files_of_the_first(distant, tmp_path):
+    def writes_and_fails_once(n):
+        Path("again.txt").write_text("made")
+        if not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            raise ConnectionError
+
+    with pytest.raises(overhand.JobFailed, match=r"again\.txt.*WholeFiles"):
+        distant.client.from_items([7]).map(writes_and_fails_once).count()
 
 
 def removes_it(n):
@@ -92,18 +113,15 @@ def fills_caches(n):
         Path(folder, f"{n}.bin").write_text("weights")
 
 
-def reads_its_download(n):
-    Path(f"download-{n}.bin").write_text("weights")
-    return Path(f"download-{n}.bin").read_text()
+def leaves_a_lock(n):
+    Path("model.lock").touch()
 
 
 def logs(n):
     logging.FileHandler("job.log").emit(logging.makeLogRecord({"msg": n}))
 
 
-@pytest.mark.parametrize(
-    "function", [removes_it, uses_tempfile, fills_caches, reads_its_download, logs]
-)
+@pytest.mark.parametrize("function", [removes_it, uses_tempfile, fills_caches, leaves_a_lock, logs])
 def test_temporary_files_and_caches_do_not_count(distant, function):
     assert distant.client.from_items(range(200)).map(function).count() == 200
 
@@ -112,6 +130,28 @@ def test_a_shared_folder_may_be_written(distant):
     shared = distant.shared
     distant.client.from_items([7]).map(lambda n: (shared / f"{n}.txt").write_text("made")).count()
     assert (shared / "7.txt").read_text() == "made"
+
+
+def test_a_library_may_fill_a_folder_of_its_own_choice(distant):
+    def downloads(n):
+        import numpy as np
+
+        # A function that passes for NumPy's own. The worker's folder stands for the user's home.
+        library = {"__file__": np.__file__, "os": os, "Path": Path, "data": f"{home}/data"}
+        exec("def get(): os.makedirs(data); Path(data, 'words').write_text('a')", library)
+        library["get"]()
+
+    home = distant.shared.with_name("theirs")
+    assert distant.client.from_items([7]).map(downloads).count() == 1
+    shutil.rmtree(home / "data")
+
+
+def test_a_file_that_is_opened_for_writing_but_not_changed_does_not_count(distant):
+    path = distant.shared.with_name("theirs") / "table.bin"
+    path.write_text("a")
+    opened = distant.client.from_items([path]).map(lambda path: path.open("r+").read())
+    assert list(opened) == ["a"]
+    path.unlink()
 
 
 def test_the_workers_own_files_are_found(distant):
