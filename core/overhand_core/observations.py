@@ -46,9 +46,13 @@ def of_columns(columns: KnownColumns) -> list[Observation]:
     ]
 
 
+def standing_doubts(observations: list[Observation]) -> list[Observation]:
+    proved = {(seen.step, seen.name) for seen in observations if seen.kind == PROOF}
+    doubts = (seen for seen in observations if seen.kind == DOUBT)
+    return [doubt for doubt in doubts if (doubt.step, doubt.name) not in proved]
+
+
 def refuse_doubts(observations: list[Observation], step_name: str) -> None:
     """Takes all that one step has observed."""
-    proved = {seen.name for seen in observations if seen.kind == PROOF}
-    for seen in observations:
-        if seen.kind == DOUBT and seen.name not in proved:
-            raise Error(f"{step_name}: {seen.value.decode()}")
+    if doubts := standing_doubts(observations):
+        raise Error(f"{step_name}: {doubts[0].value.decode()}")

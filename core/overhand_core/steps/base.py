@@ -12,13 +12,10 @@ from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
 from overhand_core.kernel import ItemSink, Sink
 from overhand_core.kernel.keys import Descending
-from overhand_core.observations import DOUBT, PROOF, KnownColumns, Observation, columns_in
+from overhand_core.observations import KnownColumns, Observation, columns_in, standing_doubts
 
 Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
-
-# A kind of observation: the step has no doubt yet, but the task's further items could raise one.
-UNSETTLED = "unsettled"
 
 # These attributes say where a step stands in its job, and not what it does.
 _SURROUNDINGS = (
@@ -152,12 +149,8 @@ class Step:
         return columns_in(self.observed(self.columns_from))
 
     def may_stop_early(self) -> bool:
-        """Whether `observed_steps` have read enough to be sure that they will refuse nothing."""
-        seen = {(each.kind, each.step, each.name) for each in self.observed(self.observed_steps)}
-        return not any(
-            kind == UNSETTLED or (kind == DOUBT and (PROOF, step, name) not in seen)
-            for kind, step, name in seen
-        )
+        """Whether `observed_steps` have no doubt that the task's further items could answer."""
+        return not standing_doubts(self.observed(self.observed_steps))
 
     @property
     def is_concurrent(self) -> bool:

@@ -1,14 +1,17 @@
 """Refusing a join whose keys could never be equal, or would match for being empty.
 
 A *kind* of key has a tag for each part, as `kernel.JoinKey` gives it. Equal keys have one kind.
+A side may mix kinds. One that the other side lacks is then a mistake only if it looks like one that
+the other side has: "7" beside ints is, and "guest" is not.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from overhand_core.observations import DOUBT, PROOF, Observation
 
-_EMPTY, _TEXT = b"\x2f", b"\x30"
+_NUMERAL, _EMPTY, _TEXT = b"\x2e", b"\x2f", b"\x30"
 # By their tags in kernel/native/keys.pxi and kernel/rare_keys.py.
 _NAMES = {
     0x00: "no further part",
@@ -31,6 +34,7 @@ _CONVERSIONS = {
     ("a str", "an aware datetime"): "datetime.fromisoformat({})",
     ("a str", "a UUID"): "UUID({})",
     ("bytes", "a str"): "{}.decode()",
+    ("a list", "a tuple"): "tuple({})",
     ("a naive datetime", "a date"): "{}.date()",
     ("an aware datetime", "a date"): "{}.date()",
     ("a naive datetime", "an aware datetime"): "{}.replace(tzinfo=UTC)",
@@ -49,21 +53,40 @@ def spelling_of(field: Any) -> Any:
     return repr(field), "row" if field is None else f"row[{field!r}]"
 
 
-def has_empty_text(kind: bytes) -> bool:
-    return _EMPTY in kind
-
-
-def verdict(kinds: Sequence[list[bytes]], spellings: Sequence[Any]) -> list[Observation]:
+def verdict(kinds: Sequence[list[bytes]], spellings: Sequence[Any]) -> Iterator[Observation]:
     """What follows from some of the kinds of the left side and of the right."""
-    if not all(kinds):
-        return []
-    for kind in sorted(set(kinds[0]).intersection(kinds[1])):
-        if has_empty_text(kind):
-            return [Observation(DOUBT, "empty", _about_empty_texts(kind, spellings).encode())]
-    left, right = ([kind.replace(_EMPTY, _TEXT) for kind in side] for side in kinds)
-    if set(left).intersection(right):
-        return [Observation(PROOF, "kinds")]
-    return [Observation(DOUBT, "kinds", _about_kinds([left[0], right[0]], spellings).encode())]
+    lefts, rights = ({kind.replace(_NUMERAL, _TEXT) for kind in side} for side in kinds)
+    for kind in sorted(lefts & rights):
+        if _EMPTY in kind:
+            yield Observation(DOUBT, "empty", _about_empty_texts(kind, spellings).encode())
+    sides = (sorted({kind.replace(_EMPTY, _TEXT) for kind in side}) for side in (lefts, rights))
+    for pair in itertools.product(*sides):
+        if pair[0] == pair[1]:
+            yield from (Observation(PROOF, name) for name in ("any", pair[0].hex()))
+        else:
+            yield from _doubts(pair, kinds, spellings)
+
+
+def _doubts(
+    pair: Sequence[bytes], kinds: Sequence[list[bytes]], spellings: Sequence[Any]
+) -> Iterator[Observation]:
+    """About a kind of the left side and another of the right."""
+    place = next(at for at, tags in enumerate(zip(*pair, strict=False)) if tags[0] != tags[1])
+    left, right = (_NAMES.get(kind[place], "an object of another class") for kind in pair)
+    changes = [_CONVERSIONS.get(names, "") for names in [(left, right), (right, left)]]
+    advice = "Give on and other_on keys of one type, with the same number of parts."
+    if any(changes):
+        advice = f"Write {_arguments(spellings, place, changes)}."
+    look_alike = any(changes)
+    if "a str" in (left, right):
+        advice += " CSV cells are str unless Csv(types=...) gives their column a type."
+        texts = kinds[right == "a str"]
+        look_alike &= any(kind.startswith(_NUMERAL, place) for kind in texts)
+    problem = f"where the left has {left}, the right has {right}. {advice}"
+    yield Observation(DOUBT, "any", f"No keys can match: {problem}".encode())
+    if look_alike:
+        for kind in pair:
+            yield Observation(DOUBT, kind.hex(), f"Some keys can never match: {problem}".encode())
 
 
 def _about_empty_texts(kind: bytes, spellings: Sequence[Any]) -> str:
@@ -74,21 +97,6 @@ def _about_empty_texts(kind: bytes, spellings: Sequence[Any]) -> str:
         "Both sides have keys with an empty text, and each of those would match all the others. "
         f"If empty means missing, write {missing}. If they are meant to match, write {matching}."
     )
-
-
-def _about_kinds(kinds: list[bytes], spellings: Sequence[Any]) -> str:
-    place = next(at for at, tags in enumerate(zip(*kinds, strict=False)) if tags[0] != tags[1])
-    left, right = (_NAMES.get(kind[place], "an object of another class") for kind in kinds)
-    if _NAMES[0x00] in (left, right) or _NAMES[0x50] in (left, right):
-        advice = "Give on and other_on keys with the same number of parts."
-    else:
-        changes = [_CONVERSIONS.get(names, "") for names in [(left, right), (right, left)]]
-        if not any(changes):
-            changes = ["" if name == "a str" else "str({})" for name in (left, right)]
-        advice = f"Write {_arguments(spellings, place, changes)}."
-        if "a str" in (left, right):
-            advice += " CSV cells are str unless Csv(types=...) gives their column a type."
-    return f"No keys can match: where the left has {left}, the right has {right}. {advice}"
 
 
 def _arguments(spellings: Sequence[Any], place: int, changes: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from overhand_core.kernel.fields import Constant, Encoded
 from overhand_core.observations import Observation, refuse_doubts
 
 from . import join_keys
-from .base import UNSETTLED, Explain, Hooks
+from .base import Explain, Hooks
 from .grouping import Keyed
 
 
@@ -58,7 +58,9 @@ class _Side(Keyed):
     def _verdict(self, probing: list[bytes]) -> list[Observation]:
         """The first of `observed_steps` is the table's side."""
         kinds = [probing, self._kinds_seen_by(self.observed_steps[:1])]
-        return join_keys.verdict(kinds[::-1] if self._rules.is_swapped else kinds, self._spellings)
+        if self._rules.is_swapped:
+            kinds.reverse()
+        return list(join_keys.verdict(kinds, self._spellings))
 
 
 class TableSide(_Side):
@@ -83,11 +85,7 @@ class Lookup(_Side):
 
     def observations(self) -> Iterator[Observation]:
         yield from super().observations()
-        verdict = self._verdict(list(self._join_key.kinds))
-        yield from verdict
-        table = self._kinds_seen_by(self.observed_steps)
-        if (table and not verdict) or any(map(join_keys.has_empty_text, table)):
-            yield Observation(UNSETTLED, "")
+        yield from self._verdict(list(self._join_key.kinds))
 
 
 class ProbeSide(_Side):

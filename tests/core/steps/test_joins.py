@@ -105,6 +105,7 @@ def test_kinds_that_never_meet_are_refused_and_nothing_is_published(how, strateg
         (("a", 1), ("a", "1"), "left has a number, the right has a str"),
         ((1, 2), (1, 2, 3), "no further part"),
         ((1, 2), 1, "left has a tuple"),
+        ((1, 2), [1, 2], r"other_on=lambda row: tuple\("),
         ("", "", "empty text"),
         ((1, ""), (1, ""), "empty text"),
     ],
@@ -128,15 +129,36 @@ def test_a_key_that_every_row_lacks_is_refused(strategy):
             keyed(1).join(keyed(1), how="left", **keys).count()
 
 
-def test_head_agrees_with_the_whole_job(strategy):
+def test_head_reads_on_while_the_keys_are_in_doubt(strategy):
     def first(lefts, rights):
         return keyed(*lefts).join(keyed(*rights), "k", how="left").head(1)
 
     assert len(first(["a"] * 50 + [1], [1])) == 1
     with pytest.raises(overhand.Error, match="No keys can match"):
-        first([None] * 50 + ["1"], [1])
-    with pytest.raises(overhand.Error, match="empty text"):
-        first(["a"] * 50 + [""], ["a", ""])
+        first(["1"] * 50, [1])
+
+
+@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize(
+    ("mixed", "other"),
+    [
+        ([1, "2"], [1, 2]),
+        ([1, "2"], ["1", "2"]),
+        ([("a", 1), ("a", "-2.5")], [("a", 1)]),
+        ([date(2024, 1, 1), "2024-01-02"], [date(2024, 1, 1)]),
+        ([date(2024, 1, 1), datetime(2024, 1, 2)], [date(2024, 1, 1)]),
+    ],
+)
+def test_a_side_that_is_only_partly_converted_is_refused(mixed, other, how, strategy):
+    sides = keyed(mixed[0]).union(keyed(mixed[1])), keyed(*other)
+    for left, right in sides, sides[::-1]:
+        with pytest.raises(overhand.Error, match="Some keys can never match"):
+            left.join(right, "k", how=how).count()
+
+
+def test_kinds_may_be_mixed_if_both_sides_have_them_or_they_are_unlike(strategy):
+    assert keyed(1).union(keyed("2")).join(keyed("2", 1, "1"), "k").count() == 2
+    assert keyed(1, "guest", "", "3M", b"1", (1, 2)).join(keyed(1), "k").count() == 1
 
 
 @pytest.mark.parametrize("how", ["left", "outer"])

@@ -4,8 +4,17 @@
 cdef enum:
     KEY_NOT_A_TIME = 0x49  # These two are as in rare_keys.py.
     KEY_NOT_AVAILABLE = 0x4A
-    EMPTY_TEXT = 0x2F  # only in a kind
+    NUMERAL = 0x2E  # Only a kind has these two, in place of KEY_STR.
+    EMPTY_TEXT = 0x2F
     LONGEST_KIND = 16  # so that long keys cannot have as many kinds as there are keys
+
+
+cdef inline uint8_t tag_of_text(Span text) noexcept:
+    """A date counts as a numeral too."""
+    for byte in text.data[: text.size]:
+        if byte not in b"0123456789.-":
+            return KEY_STR
+    return NUMERAL if text.size else EMPTY_TEXT
 
 
 @cython.final
@@ -67,8 +76,9 @@ cdef class JoinKey:
         cdef uint8_t tag = self.encoded.data[start]
         if KEY_VERY_NEGATIVE <= tag <= KEY_VERY_POSITIVE:
             tag = KEY_ZERO
-        elif tag == KEY_STR and self.encoded.size == start + 2 and self.kind.size < LONGEST_KIND:
-            tag, self.has_empty_text = EMPTY_TEXT, True
+        elif tag == KEY_STR and self.kind.size < LONGEST_KIND:
+            tag = tag_of_text(Span(self.encoded.data + start + 1, self.encoded.size - start - 2))
+            self.has_empty_text |= tag == EMPTY_TEXT
         elif tag in (KEY_NONE, KEY_NAN, KEY_NOT_A_TIME, KEY_NOT_AVAILABLE):
             self.is_missing = True
         return put_byte(&self.kind, tag)
