@@ -68,14 +68,14 @@ class Batch(TableReader):
         if (array := exact_array(cells, self._types[name])) is not None:
             return array
         try:
-            array = stored = tabulating.written_array(name, cells)
+            array = stored = tabulating.written_array(str(name), cells)
         except Error:
             self.advice = (
                 f"No Arrow type holds the column {name!r}, so it is opaque. To compute with it, "
                 "give its cells one type in a map first, or use format='pandas'."
             )
             encoded = [None if cell is None else encode_values([cell]) for cell in cells]
-            stored = pa.array(encoded, pa.large_binary())  # Polars hands back only these bytes.
+            stored = pa.array(encoded, pa.binary())  # Polars hands back only these bytes.
             array = pa.ExtensionArray.from_storage(Objects(), stored)
         self._stand_ins[name] = StandIn(cells, stored)
         return array

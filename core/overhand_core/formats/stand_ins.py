@@ -29,7 +29,8 @@ class Objects(pa.ExtensionType):  # type: ignore[misc]
     """Arrow has no column of objects, so this holds them encoded."""
 
     def __init__(self) -> None:
-        super().__init__(pa.large_binary(), "overhand.objects")
+        # With large_binary, a join in Arrow ends the process.
+        super().__init__(pa.binary(), "overhand.objects")
 
     def __arrow_ext_serialize__(self) -> bytes:
         return b""

@@ -133,8 +133,10 @@ def _parts_of(table: Any) -> Iterable[Mapping[Any, Any]] | None:
 
         return _parts_of(pandas.DataFrame(table))
     if _is_labelled_series(table):
-        is_named = table.name is not None and table.name not in table.index.names
-        return _parts_of(table.to_frame(table.name if is_named else "value"))
+        # As after `groupby("value").size()`, a Series may have no name, or that of its labels.
+        names = (table.name, "value", "result")
+        name = next((name for name in names if name not in (None, *table.index.names)), 0)
+        return _parts_of(table.to_frame(name))
     if library == "numpy" and getattr(table, "ndim", 0) == 1 and table.dtype.names:
         return [{name: table[name] for name in table.dtype.names}]
     if (library, kind) == ("polars", "DataFrame"):

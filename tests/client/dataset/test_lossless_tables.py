@@ -203,8 +203,17 @@ def test_a_column_that_is_computed_beside_its_source_stays_floats():
 @pytest.mark.parametrize("form", TABLES)
 def test_names_need_not_be_text(form):
     rows = [{"city": "Oslo", 2023: 1, date(2024, 1, 1): 2}]
+    rows.append(rows[0] | {2023: 1.5})
     passed = inline.from_items(rows).map_batches(unchanged, format=form)
     assert list(passed.map_batches(unchanged, format=form)) == rows
+
+
+def test_arrow_can_join_a_table_that_has_an_opaque_column():
+    books = inline.from_items([{"id": 1, "title": "Tides"}, {"id": 2, "title": 1905}])
+    sold = books.map_batches(
+        lambda table: table.join(pa.table({"id": [2]}), "id", join_type="inner"), format="arrow"
+    )
+    assert list(sold) == [{"id": 2, "title": 1905}]
 
 
 def test_a_structured_array_is_a_table():
@@ -246,6 +255,7 @@ TOTALS = [{"city": "Oslo", "n": 3}, {"city": "Rome", "n": 5}]
     [
         (lambda f: f.groupby("city")["n"].sum(), TOTALS),
         (lambda f: f.groupby("city").sum(), TOTALS),
+        (lambda f: f[:1].groupby(f["n"].rename("value")).size(), [{"value": 1, "result": 1}]),
         (lambda f: f[["n"]].sum(), [{"index": "n", "value": 8}]),
         (lambda f: f[["n"]].agg(["max"]), [{"index": "max", "n": 5}]),
         (lambda f: f.set_index("city", drop=False), SALES.to_dict("records")),
