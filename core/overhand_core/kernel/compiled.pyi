@@ -22,8 +22,8 @@ def list_header(length: int) -> bytes:
     """Before that many encoded values, it makes them one list."""
 
 def decode_values(data: bytes) -> list[Any]: ...
-def count_shared_parts(values: list[Any]) -> list[int]:
-    """A number for each value, which rises when other code takes hold of any part that can change.
+def sharing_of(values: list[Any]) -> list[int]:
+    """A number for each value, which differs once other code holds any part that can change.
 
     The result is empty if no value can change.
     """

@@ -73,10 +73,10 @@ class SpooledValues(Sequence[Any]):
         folder: str,
         decode: Callable[[bytes], list[Any]],
         encode: Callable[[list[Any]], bytes],
-        count_shared_parts: Callable[[list[Any]], list[int]],
+        sharing_of: Callable[[list[Any]], list[int]],
     ) -> None:
         self._head = head
-        self._decode, self._encode, self._count_shared_parts = decode, encode, count_shared_parts
+        self._decode, self._encode, self._sharing_of = decode, encode, sharing_of
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (a hook may keep `values`)
         weakref.finalize(self, self._file.close)
         self._ends = [len(head)]  # how many values there are up to the end of each chunk
@@ -109,7 +109,7 @@ class SpooledValues(Sequence[Any]):
         offset, size = self._places[number]
         self._file.seek(offset)
         values = self._decode(data := self._file.read(size))
-        sharing = self._count_shared_parts(values)
+        sharing = self._sharing_of(values)
         if held := self._held.pop(number, None):
             sharing = sharing or [0] * len(values)
             for position, value, shared in zip(*held, strict=True):
@@ -120,7 +120,7 @@ class SpooledValues(Sequence[Any]):
         values, old_data, before = chunk
         if not before:
             return
-        is_held = map(operator.gt, self._count_shared_parts(values), before)
+        is_held = map(operator.ne, self._sharing_of(values), before)
         positions = list(itertools.compress(itertools.count(), is_held))
         stored = values.copy()
         for position in positions:
@@ -144,7 +144,7 @@ class SpooledValues(Sequence[Any]):
         """Write back what the hook has let go of. This is done each time that `_held` doubles."""
         for number in list(self._held):
             held = self._held[number]
-            if not all(map(operator.gt, self._count_shared_parts(held.values), held.sharing)):
+            if not all(map(operator.ne, self._sharing_of(held.values), held.sharing)):
                 del held  # Its list would count as a hold on the values.
                 self._close(number, self._read(number))
         self._newly_held = 0

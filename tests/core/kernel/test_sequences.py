@@ -4,19 +4,20 @@ import random
 import threading
 import tracemalloc
 from types import SimpleNamespace
+from uuid import UUID
 
 import numpy as np
 import pytest
 
 import overhand
-from overhand_core.kernel import count_shared_parts, decode_values, encode_values
+from overhand_core.kernel import decode_values, encode_values, sharing_of
 from overhand_core.kernel.sequences import SpooledValues
 
 
 def spooled(values, folder, per_chunk):
     chunks = [values[start : start + per_chunk] for start in range(0, len(values), per_chunk)]
     head = decode_values(encode_values(chunks[0]))
-    result = SpooledValues(head, folder, decode_values, encode_values, count_shared_parts)
+    result = SpooledValues(head, folder, decode_values, encode_values, sharing_of)
     for chunk in chunks[1:]:
         result.add_chunk(encode_values(chunk), len(chunk))
     return result
@@ -28,6 +29,8 @@ SHAPES = {
     "nested": (lambda n: {"of": [[n]]}, lambda value: value["of"][0]),
     "pair": (lambda n: ("k", [n]), lambda value: value[1]),
     "object": (lambda n: SimpleNamespace(of=[n]), lambda value: value.of),
+    "with shared parts": (lambda n: {0: n, 1: UUID(int=n), 2: [[]] * 2}, lambda value: value),
+    "with them nested": (lambda n: [{0: n, 1: [[]] * 3}], lambda value: value[0]),
     "array": (lambda n: np.array([n]), lambda value: value[:]),
 }
 
@@ -77,7 +80,7 @@ def test_rows_that_are_let_go_leave_memory(tmp_path):
     tracemalloc.start()
     try:
         for row in rows:
-            row["key"] = key
+            row["key"], row["id"] = key, UUID(int=row["n"])
             batch = [*batch[-200:], row]
             if row["n"] % 50 == 0:
                 rare.append(row)

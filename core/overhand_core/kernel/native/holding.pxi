@@ -1,6 +1,10 @@
 # Objects that may change while they are held: a record's pairs, until it is known that the record
 # will not be skipped, and a large group's values, until they go back to disk.
 
+from enum import Enum
+
+cdef tuple PICKLED_BY_NAME = (type, Enum)
+
 
 cdef bint is_frozen(object thing) except -1:
     """Whether the object is of a plain type, and can never change."""
@@ -14,27 +18,37 @@ cdef bint is_frozen(object thing) except -1:
     return True
 
 
+cdef inline bint is_plain_scalar(object thing) noexcept:
+    """The other common types that never change, and are never missing."""
+    return type(thing) in (bool, DateType, DatetimeType, DecimalType)
+
+
 cdef extern from "Python.h":
     Py_ssize_t references_to "Py_REFCNT"(PyObject*)
 
 
 cdef struct Sharing:
-    Py_ssize_t shared_parts
+    size_t fingerprint
     int depth
     bint can_change
 
 
 cdef int note_sharing(PyObject* part, void* found) except -1:
-    """Count the parts of a value that something else refers to, without looking into those."""
+    """Add up the addresses of the parts that something else refers to, without looking into those.
+
+    A count would not do, since a part that becomes shared hides any shared parts within it.
+    """
     cdef Sharing* sharing = <Sharing*>found
     cdef PyTypeObject* kind = Py_TYPE(<object>part)
-    if is_frozen(<object>part) or type(<object>part) in (bool, DateType, DatetimeType, DecimalType):
+    if is_frozen(<object>part) or is_plain_scalar(<object>part):
         return 0
     cdef Py_ssize_t references = references_to(part)
+    if references > 1 and isinstance(<object>part, PICKLED_BY_NAME):
+        return 0
     sharing.can_change |= kind != <PyTypeObject*>tuple or references > 1
     if references > 1 or sharing.depth > KEY_DEPTH:
         # A value whose parts refer back to it has several references from the start.
-        sharing.shared_parts += 1 if sharing.depth else references
+        sharing.fingerprint += <size_t>part + (0 if sharing.depth else references)
     elif kind.tp_traverse != NULL:
         sharing.depth += 1
         kind.tp_traverse(part, note_sharing, found)
@@ -42,15 +56,15 @@ cdef int note_sharing(PyObject* part, void* found) except -1:
     return 0
 
 
-def count_shared_parts(values):
+def sharing_of(values):
     cdef Sharing sharing = Sharing(0, 0, False)
     cdef Py_ssize_t position
-    cdef list counts = []
+    cdef list fingerprints = []
     for position in range(PyList_GET_SIZE(values)):
-        sharing.shared_parts = 0
+        sharing.fingerprint = 0
         note_sharing(PyList_GET_ITEM(values, position), &sharing)
-        counts.append(sharing.shared_parts)
-    return counts if sharing.can_change else []
+        fingerprints.append(sharing.fingerprint)
+    return fingerprints if sharing.can_change else []
 
 
 @cython.final

@@ -96,7 +96,7 @@ cdef class Merger(Tournament):
 
     cdef object spooled(self, object head):
         folder = self.spool_folder
-        return SpooledValues(head, folder, decode_values, encode_values, count_shared_parts)
+        return SpooledValues(head, folder, decode_values, encode_values, sharing_of)
 
     cdef object spool(self, object head):
         cdef uint64_t records = 0
