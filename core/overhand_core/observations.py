@@ -6,16 +6,18 @@ No task sees all the data, and nothing may depend on how tasks are cut. So a ste
     COLUMN   the items that the step gives have this column, of this type (`formats.column_types`)
     DOUBT    the job cannot be meant, for the reason in `value`, unless a task has the proof
     PROOF    answers the step's doubt of the same name
+    EXCUSE   answers it too, if all the step's excuses of that name have the same `value`
 
 A step may have kinds of its own as well, which only the steps that name it will read.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 
 from overhand_core.errors import Error
 from overhand_core.structs import FrozenStruct
 
-COLUMN, DOUBT, PROOF = "column", "doubt", "proof"
+COLUMN, DOUBT, PROOF, EXCUSE = "column", "doubt", "proof", "excuse"
 
 # By name, in the order that they were met, with each type that was observed for the column.
 KnownColumns = dict[str, list[bytes]]
@@ -48,6 +50,8 @@ def of_columns(columns: KnownColumns) -> list[Observation]:
 
 def standing_doubts(observations: list[Observation]) -> list[Observation]:
     proved = {(seen.step, seen.name) for seen in observations if seen.kind == PROOF}
+    excuses = Counter((seen.step, seen.name) for seen in set(observations) if seen.kind == EXCUSE)
+    proved.update(doubt for doubt, count in excuses.items() if count == 1)
     doubts = (seen for seen in observations if seen.kind == DOUBT)
     return [doubt for doubt in doubts if (doubt.step, doubt.name) not in proved]
 

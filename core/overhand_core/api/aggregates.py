@@ -26,7 +26,8 @@ _MOST_UNMERGED = 10_000
 _PLAIN_NUMBERS = (int, float, bool)
 _EXACT_NUMBERS = (decimal.Decimal, int)
 # By NumPy's codes for its types.
-_WIDER = dict.fromkeys("?bBhHiI", "int64") | {"e": "float64", "f": "float64", "F": "complex128"}
+_WIDER = dict.fromkeys("?bBhHiIlLqQ", "int64") | {"e": "float64", "f": "float64", "F": "complex128"}
+_HALF_OF_INT64 = 2**62
 _UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _DIGITS_FOR_A_FRACTION = 6  # that a mean has beyond those of its total
 _RANK_OF_NAN = encode_key(math.nan)
@@ -145,32 +146,31 @@ def _added(total: Any, value: Any) -> Any:
     has_decimal = isinstance(total, decimal.Decimal) or isinstance(value, decimal.Decimal)
     if has_decimal and isinstance(total, _EXACT_NUMBERS) and isinstance(value, _EXACT_NUMBERS):
         return _UNROUNDED.add(total, value)
-    result = total + value
-    if _has_overflowed(total, value, result):
-        if result.dtype.kind == "m":
+    result = _widened(total) + value
+    if type(result).__module__ == "numpy" and result.dtype.kind == "m":
+        zero = result.dtype.type(0)
+        if ((result < total) & (value > zero) | (result > total) & (value < zero)).any():
             raise Error(f'The total overflows {result.dtype}. Convert with .astype("m8[us]").')
-        return _as_objects(total) + _as_objects(value)
     return result
 
 
 def _widened(value: Any) -> Any:
-    """NumPy adds arrays in their own type, however narrow, and takes + between bools for `or`."""
-    code = getattr(getattr(value, "dtype", None), "char", None)
-    if code in ("L", "Q"):  # The sum of a uint64 and an int64 would be a float.
-        return value.astype("int64" if not value.size or value.max() < 2**63 else object)
-    return value.astype(_WIDER[code]) if code in _WIDER else value
+    """An array, Series or DataFrame in types with room for the sum of two such.
 
-
-def _has_overflowed(total: Any, value: Any, result: Any) -> bool:
-    if type(result).__module__ != "numpy" or result.dtype.kind not in "im":
-        return False
-    zero = result.dtype.type(0)
-    return bool(((result < total) & (value > zero) | (result > total) & (value < zero)).any())
-
-
-def _as_objects(value: Any) -> Any:
-    """An array of Python's ints, which have no limit."""
-    return value.astype(object) if hasattr(value, "astype") else value
+    They add in their own types, however narrow, and take + between bools for `or`.
+    """
+    if type(value).__name__ == "DataFrame" and type(value).__module__.startswith("pandas"):
+        return value.apply(_widened)
+    dtype = getattr(value, "dtype", None)
+    wider = _WIDER.get(getattr(getattr(dtype, "numpy_dtype", dtype), "char", ""))
+    if not wider:
+        return value
+    if wider == "int64" and value.size:
+        extremes = _present([value.min(), value.max()])
+        if any(abs(int(extreme)) >= _HALF_OF_INT64 for extreme in extremes):
+            return value.astype(object)  # Python's ints have no limit.
+    # pandas' types that can hold NA are called Int64 and Float64.
+    return value.astype(wider.title() if hasattr(dtype, "numpy_dtype") else wider)
 
 
 class Count(Merged[int]):

@@ -16,7 +16,7 @@ from overhand_core.errors import Error, short
 from .keys import Descending, is_numpy_scalar
 
 LACKING = object()
-Findings = tuple[bool, str, str, bool]  # all that a `Watched` has seen
+Findings = tuple[bool, str, str, bool, set[bytes]]  # all that a `Watched` has seen
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Known(_Wrapper):
 
 
 class Comparable(_Wrapper):
-    """As `Known`, but dicts and arrays are replaced by keys that are equal when they are."""
+    """As `Known`, but dicts and arrays, at any depth, become keys that are equal when they are."""
 
 
 class UnlessPlain(_Wrapper):
@@ -75,10 +75,15 @@ class Watched:
     if_never_found = ""  # the message
     numeral = ""  # the first, while `checks_numerals`
 
-    def __init__(self, name: str, is_declared_text: Callable[[str], bool] | None = None) -> None:
+    def __init__(
+        self, name: str, is_declared_text: Callable[[str], bool] | None, allows_blanks: bool
+    ) -> None:
         self.name, self._is_declared_text = name, is_declared_text
+        self._allows_blanks = allows_blanks
         # This stays true for as long as the field has held only numerals and gaps.
         self.checks_numerals = is_declared_text is not None
+        # Numerals that all have one shape are in order as text too, so two are enough to keep.
+        self.shapes: set[bytes] = set()
 
     def of(self, item: Any) -> Any:
         """The field's value, or `LACKING`."""
@@ -94,31 +99,43 @@ class Watched:
             return self.checks_numerals
         if not isinstance(value, str):
             self.checks_numerals = isinstance(value, float) and value != value  # pandas' gap
-        elif value.strip():
-            self._see_text(value)
+        elif not value.strip():
+            if not self._allows_blanks:
+                self.shapes.add(b"blank")
+        elif not _is_numeral(value):
+            self.checks_numerals = False
+        else:
+            self._see_numeral(value)
         return self.checks_numerals
 
     def findings(self) -> Findings:
         message = "" if self.is_found else self.if_never_found
-        return self.is_found, message, self.numeral, self.checks_numerals
+        return self.is_found, message, self.numeral, self.checks_numerals, self.shapes
 
     def add(self, findings: Findings) -> None:
         """Take in what another task has seen."""
-        is_found, message, numeral, checks_numerals = findings
+        is_found, message, numeral, checks_numerals, shapes = findings
         self.is_found |= is_found
         self.if_never_found = self.if_never_found or message
         self.numeral = self.numeral or numeral
         self.checks_numerals &= checks_numerals
+        if len(self.shapes) < 2:
+            self.shapes |= shapes
 
-    def _see_text(self, text: str) -> None:
-        try:
-            float(text)
-        except ValueError:
-            self.checks_numerals = False
-        else:
-            if not self.numeral and any(map(str.isdigit, text)):  # "Nan" may be someone's name.
-                assert self._is_declared_text
-                self.numeral, self.checks_numerals = text, not self._is_declared_text(self.name)
+    def _see_numeral(self, text: str) -> None:
+        if len(self.shapes) < 2:
+            self.shapes.add(b"%d digits" % len(text) if text.isdigit() else text.encode())
+        if not self.numeral and any(map(str.isdigit, text)):  # "Nan" may be someone's name.
+            assert self._is_declared_text
+            self.numeral, self.checks_numerals = text, not self._is_declared_text(self.name)
+
+
+def _is_numeral(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return "_" not in text  # Only Python reads 2024_01 as a number.
 
 
 def with_leaves(field: Any, change: Callable[[Any], Any]) -> Any:
@@ -127,24 +144,22 @@ def with_leaves(field: Any, change: Callable[[Any], Any]) -> Any:
         return [with_leaves(part, change) for part in field]
     if isinstance(field, Descending):
         return Descending(with_leaves(field.value, change))
+    if isinstance(field, Within):
+        return Within(with_leaves(field.outer, change), with_leaves(field.inner, change))
     if isinstance(field, _Wrapper):
         return replace(field, of=with_leaves(field.of, change))
     return field if isinstance(field, Constant) else change(field)
 
 
+def leaves(field: Any) -> list[Any]:
+    found: list[Any] = []
+    with_leaves(field, found.append)
+    return found
+
+
 def digest(encoded: bytes) -> bytes:
     """What stands for a row in a key, so that a shuffle need not carry the row twice."""
     return hashlib.blake2b(encoded, digest_size=20).digest()
-
-
-def calls_a_function(field: Any) -> bool:
-    if isinstance(field, list):
-        return any(map(calls_a_function, field))
-    if isinstance(field, Descending):
-        return calls_a_function(field.value)
-    if isinstance(field, Within):
-        return calls_a_function([field.outer, field.inner])
-    return calls_a_function(field.of) if isinstance(field, _Wrapper) else callable(field)
 
 
 def label(field: Any) -> str:

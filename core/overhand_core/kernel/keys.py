@@ -42,6 +42,21 @@ def compared_fields(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind) if field.compare)
 
 
+def compared_parts(key: Any) -> list[Any]:
+    kind: type = type(key)
+    return [getattr(key, name) for name in compared_fields(kind)]
+
+
+def with_compared_parts(key: Any, parts: list[Any]) -> Any:
+    """A dataclass's object, which is copied if any of its parts is to be another."""
+    kind: type = type(key)
+    for name, part in zip(compared_fields(kind), parts, strict=True):
+        if part is not getattr(key, name):
+            key = copy.copy(key)
+            object.__setattr__(key, name, part)
+    return key
+
+
 def plain(key: Any, depth: int = 0) -> Any:
     """`key` as hooks and the output see it: without `descending`, and without NumPy's types."""
     if depth > limits.KEY_DEPTH:
@@ -59,12 +74,5 @@ def plain(key: Any, depth: int = 0) -> Any:
     if kind is frozenset:
         return frozenset(plain(item, depth + 1) for item in key)
     if dataclasses.is_dataclass(kind):
-        original = key
-        for name in compared_fields(kind):
-            old = getattr(original, name)
-            new = plain(old, depth + 1)
-            if new is not old:
-                key = copy.copy(key)
-                object.__setattr__(key, name, new)
-        return key
+        return with_compared_parts(key, [plain(part, depth + 1) for part in compared_parts(key)])
     return key.item() if is_numpy_scalar(key) else key

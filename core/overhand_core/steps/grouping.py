@@ -28,7 +28,7 @@ from overhand_core.kernel.fields import (
     Known,
     UnlessPlain,
     Within,
-    calls_a_function,
+    leaves,
     with_leaves,
 )
 from overhand_core.observations import KnownColumns, Observation, of_columns
@@ -55,9 +55,7 @@ class Keyed(Step):
     @property
     def orders_by_name(self) -> bool:
         """If so, its `observed_steps` are the pipeline's sources, for their columns' types."""
-        leaves: list[Any] = []
-        with_leaves(self.ordering_fields, leaves.append)
-        return any(isinstance(leaf, str) for leaf in leaves)
+        return any(isinstance(leaf, str) for leaf in leaves(self.ordering_fields))
 
     def attach(self, context: Context) -> None:
         super().attach(context)
@@ -71,7 +69,7 @@ class Keyed(Step):
 
     def _as_key(self, field: Any, gives_order: bool = False) -> Any:
         """Whatever is missing is one key, None."""
-        return with_leaves(self._watcher.watch(field, gives_order), Known)
+        return with_leaves(self._watcher.watch(field, gives_order, allows_blanks=True), Known)
 
     def advice_for(self, item: Any) -> str:
         if self.key is not None or not isinstance(item, dict):
@@ -260,7 +258,7 @@ class Aggregating(Keyed):
             return Keying(out, explain, [key, *order] if order else key, merged)
         counted = [_within(value, self._watcher.watch(each.field)) for each in self._counted]
         picked = [key, order, merged, *counted]
-        if not calls_a_function(picked):
+        if not any(map(callable, leaves(picked))):
             return self._counting(out, explain, *picked)
         # The key is in several pairs, and its function is to be called only once.
         counting = self._counting(out, lambda error, item: None, *range(len(picked)))

@@ -1,7 +1,8 @@
 """What only the whole of the data can say about a step's named fields.
 
 A row that lacks a name has None there, but a name that every row lacks is a mistake. So is putting
-items in order by a field that holds nothing but numerals, such as a CSV file's "9" and "120".
+items in order by a field that holds nothing but numerals, such as a CSV file's "9" and "120",
+unless they are digits of one width, such as years, whose order is the same either way.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 from overhand_core.errors import short
 from overhand_core.formats import column_types
 from overhand_core.kernel import fields
-from overhand_core.observations import DOUBT, PROOF, Observation, columns_in
+from overhand_core.observations import DOUBT, EXCUSE, PROOF, Observation, columns_in
 
 from .base import Step
 
@@ -25,13 +26,17 @@ class FieldWatcher:
         self._where = f"\nStep:   {step.label}, added at {step.place}" if step.place else ""
         self.watches: list[fields.Watched] = []
 
-    def watch(self, field: Any, gives_order: bool = False) -> Any:
-        """The field to give to the kernel."""
+    def watch(self, field: Any, gives_order: bool = False, allows_blanks: bool = False) -> Any:
+        """The field to give to the kernel.
+
+        A sort `allows_blanks` among numerals: they come first, as None does. `min` would pick one.
+        """
+        is_declared_text = self._is_text if gives_order else None
 
         def watched(leaf: Any) -> Any:
             if not isinstance(leaf, str):
                 return leaf
-            self.watches.append(fields.Watched(leaf, self._is_text if gives_order else None))
+            self.watches.append(fields.Watched(leaf, is_declared_text, allows_blanks))
             return self.watches[-1]
 
         return fields.with_leaves(field, watched)
@@ -50,6 +55,7 @@ class FieldWatcher:
                     yield Observation(PROOF, is_text)
                 elif watch.numeral:
                     yield self._doubt(is_text, _about_numerals(watch))
+                yield from (Observation(EXCUSE, is_text, shape) for shape in sorted(watch.shapes))
             elif watch.if_never_found:
                 yield self._doubt(is_there, watch.if_never_found)
 

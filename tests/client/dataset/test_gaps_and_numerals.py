@@ -1,5 +1,6 @@
 """Missing values, fields that rows lack, numerals, wide sums and distinct rows, on drawn data."""
 
+import dataclasses
 import json
 import random
 from decimal import Decimal
@@ -125,6 +126,31 @@ def test_only_all_the_data_shows_that_a_field_is_numerals(seed, tmp_path):
     assert largest(read()) == max(cells)
 
 
+@pytest.mark.parametrize("largest", ORDERINGS)
+@pytest.mark.parametrize("size", SIZES)
+def test_digits_of_one_width_are_in_order_as_they_are(largest, size, tmp_path):
+    def read(*others):
+        cells = [*(f"{n * 37 % 2000:04}" for n in range(90)), *others]
+        (tmp_path / "n.csv").write_text("k,n\n" + "".join(f"a,{n}\n" for n in cells))
+        return inline.read(tmp_path / "n.csv").with_settings(split_size=size)
+
+    assert largest(read()) == "1998"
+    for other in "999", "-999", "9.99", " 999":
+        with pytest.raises(overhand.JobFailed, match="only numerals"):
+            largest(read(*[other] * 40))
+
+
+def test_an_empty_cell_is_sorted_first_but_is_not_the_least_year():
+    rows = inline.from_items({"year": year} for year in ["2024", "", "1999"])
+    assert [row["year"] for row in rows.sort("year")] == ["", "1999", "2024"]
+    with pytest.raises(overhand.JobFailed, match="only numerals"):
+        rows.aggregate(agg.min("year"))
+
+
+def test_codes_with_underscores_are_text():
+    assert inline.from_items([{"n": "9_1"}, {"n": "10_1"}]).aggregate(agg.max("n")) == "9_1"
+
+
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), "category", "csv"], ids=str)
 def test_numerals_that_their_source_calls_text(kind, tmp_path, client):
     cells = ["9", "120", "35"]
@@ -163,6 +189,22 @@ def test_sums_are_wide_enough(dtype):
     assert column.aggregate(s=agg.sum("n"), m=agg.mean("n")) == {"s": total, "m": total / 70}
 
 
+@pytest.mark.parametrize("size", SIZES)
+def test_sums_of_frames_and_series_are_wide_enough(size):
+    cells = {"bool": True, "int8": -128, "Int8": 127, "int64": 2**60, "UInt64": 2**64 - 1}
+    cells |= {"boolean": True, "int8[pyarrow]": 127, "float16": 2047.0}
+    frame = pd.DataFrame({kind: pd.Series([cell], dtype=kind) for kind, cell in cells.items()})
+
+    def total(item):
+        return inline.from_items([0] * 40).map(lambda _: item.copy()).with_settings(split_size=size)
+
+    summed = total(frame).aggregate(agg.sum())
+    for kind, cell in cells.items():
+        series = total(frame[kind]).aggregate(agg.sum())
+        assert summed[kind].tolist() == series.tolist() == [40 * cell]
+    assert total(pd.Series([None], dtype="Int8")).aggregate(agg.sum()).tolist() == [pd.NA]
+
+
 def test_decimals_are_not_rounded():
     chance = random.Random(1)
     cells = [Decimal(f"{chance.randrange(10**50)}e-18") for _ in range(4)]
@@ -177,13 +219,18 @@ def test_a_sum_of_nanoseconds_does_not_wrap_around():
         inline.from_items([np.timedelta64(3 * 2**61, "ns")] * 2).aggregate(agg.sum())
 
 
+@dataclasses.dataclass(frozen=True)
+class Box:
+    parts: list
+
+
 def drawn_value(chance, depth=0):
     kind = chance.randrange(4 if depth < 2 else 1)
     if kind == 0:
         return chance.choice([None, 1, "1", "", b"", 2**70, "a"])
     parts = [drawn_value(chance, depth + 1) for _ in range(chance.randrange(3))]
     if kind == 1:
-        return chance.choice([list, tuple])(parts)
+        return chance.choice([list, tuple, Box])(parts)
     return dict(zip(chance.sample("ab", 2), parts, strict=False))
 
 

@@ -1,5 +1,6 @@
 # Picking a field from an item or, once it is bound to some columns, straight from those.
 
+from dataclasses import is_dataclass
 from operator import is_not
 
 cdef enum FieldKind:
@@ -24,7 +25,7 @@ cdef dict WRAPPERS = {
 
 cdef inline bint is_missing(object value) except -1:
     """None, or what pandas and NumPy have for it. A NaN is a number."""
-    if type(value) is str or type(value) is int or type(value) is float:
+    if type(value) is str or type(value) is int or type(value) is float or is_plain_scalar(value):
         return False
     cdef const char* name = Py_TYPE(value).tp_name
     if value is None or strcmp(name, "NAType") == 0 or strcmp(name, "NaTType") == 0:
@@ -36,7 +37,7 @@ cdef inline bint is_missing(object value) except -1:
 
 cdef object as_key(object value, bint takes_rows, int depth):
     """As `fields.Known` describes or, if it `takes_rows`, `fields.Comparable`."""
-    if is_frozen(value) or type(value) is DateType:
+    if is_frozen(value) or is_plain_scalar(value):
         return value
     check_depth(depth)
     if isinstance(value, (tuple, list)):
@@ -51,6 +52,9 @@ cdef object as_key(object value, bint takes_rows, int depth):
         return fields.digest(b"".join(cells))
     if takes_rows and strcmp(Py_TYPE(value).tp_name, "numpy.ndarray") == 0:
         return as_key(value.tolist(), True, depth + 1)
+    if takes_rows and is_dataclass(type(value)):
+        parts = [as_key(part, True, depth + 1) for part in plain_keys.compared_parts(value)]
+        return plain_keys.with_compared_parts(value, parts)
     return None if is_missing(value) else value
 
 
@@ -63,9 +67,10 @@ cdef class Field:
     cdef tuple parts
     cdef bytes encoded  # a constant's bytes as a value, if it needs no pickle
     cdef Bytes scratch
-    cdef PyTypeObject* usual_type  # of the values that a wrapper passes on as they are
+    cdef PyTypeObject* usual_type  # if this is a wrapper that passes on these, and ints, as they are
     cdef object watch  # the fields.Watched, if this is one
     cdef bint is_watching  # whether that has more to learn from the values
+    cdef Py_ssize_t digits  # of the last value that it was shown, if that had nothing else
     # Set by `bind`:
     cdef Columns columns
     cdef Py_ssize_t number  # of the column that this field is
@@ -95,7 +100,7 @@ cdef class Field:
             self.kind, self.inner = WRAPPERS[type(field)], Field(field.of)
             self.what = None
             if self.kind == ADDEND:
-                self.usual_type = <PyTypeObject*>int
+                self.usual_type = <PyTypeObject*>float
             elif self.kind >= KNOWN:
                 self.usual_type = <PyTypeObject*>str
         else:
@@ -108,27 +113,26 @@ cdef class Field:
         return self.of(item)
 
     cdef inline object of(self, object item):
-        cdef PyObject* found = self.found_in(item)
-        if found == NULL and self.usual_type != NULL:
-            found = self.inner.found_in(item)
-            if found != NULL and Py_TYPE(<object>found) != self.usual_type:
-                found = NULL
-        return self.picked_from(item) if found == NULL else <object>found
+        if self.usual_type == NULL:
+            return self.found_in(item)
+        value = self.inner.found_in(item)
+        if Py_TYPE(value) == self.usual_type or type(value) is int:
+            return value
+        return self.wrapped(value)
 
-    cdef inline PyObject* found_in(self, object item) noexcept:
-        """The field's value if it is of the commonest kinds, which need no call; or else NULL."""
+    cdef inline object found_in(self, object item):
+        """The commonest kinds of field need no call."""
         if self.kind == INDEX and type(item) is tuple and self.index < PyTuple_GET_SIZE(item):
-            return PyTuple_GET_ITEM(item, self.index)
+            return <object>PyTuple_GET_ITEM(item, self.index)
         if self.kind == ITSELF:
-            return <PyObject*>item
-        return <PyObject*>self.what if self.kind == CONSTANT else NULL
+            return item
+        return self.what if self.kind == CONSTANT else self.picked_from(item)
 
     cdef object picked_from(self, object item):
         cdef PyObject* found
         cdef Py_ssize_t number
         if self.kind >= DESCENDING:
-            value = self.inner.of(item)
-            return value if Py_TYPE(value) == self.usual_type else self.wrapped(value)
+            return self.wrapped(self.inner.of(item))
         if self.kind == CALL:
             return self.what(item)
         if self.kind == NAME:
@@ -157,16 +161,17 @@ cdef class Field:
 
     cdef object shown(self, object value):
         """Show a value of the field to its watch, and return it."""
-        self.is_watching = self.watch.see(None if is_missing(value) else value)
+        cdef Py_ssize_t digits = len(value) if type(value) is str and value.isdigit() else 0
+        if not digits or digits != self.digits:  # One year or zip code says as much as all.
+            self.is_watching = self.watch.see(None if is_missing(value) else value)
+        self.digits = digits
         return value
 
-    cdef inline object wrapped(self, object value):
+    cdef object wrapped(self, object value):
         if self.kind >= KNOWN:
             return as_key(value, self.kind == COMPARABLE, 0)
         if self.kind == ADDEND:
-            if type(value) is int or type(value) is float:
-                return value
-            if type(value) is DecimalType or type(value) is bool:
+            if type(value) is int or type(value) is float or is_plain_scalar(value):
                 return value
             return None if is_missing(value) else fields.addend(value, self.inner.what)
         if self.kind == PRESENT:
