@@ -57,10 +57,8 @@ class LeftFiles:
         """Around a task. What loading has left, such as a model, counts if the task adds to it."""
         self._before = self._stamps()
         yield
-        changed = (
-            path for path, stamp in self._stamps().items() if stamp != self._before.get(path)
-        )
-        left = sorted(filter(self._is_lost, changed))
+        changed = self._stamps().items() - self._before.items()
+        left = sorted(path for path, _ in changed if self._is_lost(path))
         if not left:
             return
         folder = self._working_folder

@@ -110,7 +110,7 @@ class Attempt:
             (step.code.label, step.code.place, function)
             for step in self._steps
             if not step.code.takes_pairs
-            for function in step.code.functions()
+            for function in step.functions
             if not str(getattr(function, "__module__", "")).startswith("overhand_core")
         ]
 

@@ -64,6 +64,7 @@ class RunningStep:
             self.hooks["combine"] = None
         if config.checkpoint is Checkpoint.READ:
             self.hooks["map"] = self.hooks["finish_map"] = context.counts = None
+        self.functions = list(code.functions())  # before the step has any state of its own
         code.attach(context)
         activity.watch((self, "counts"), context)
 

@@ -65,7 +65,7 @@ class TaskState:
             elif step.config.enters is None:  # The state of a context manager lasts as it is.
                 label = f"the function of {step.code.label}"
                 self._function_labels.add(label)
-                self._own.add(step.code.functions(), label=label)
+                self._own.add(step.functions, label=label)
 
     def note_if_wasted(self) -> None:
         """Call this when a task has ended whole. If it was quick, the stage's others will be."""

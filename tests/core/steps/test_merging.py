@@ -184,7 +184,7 @@ def test_merges_follow_one_another_on_a_cluster(client):
 
 
 def test_each_row_has_cells_of_its_own(strategy):
-    left, right = parquet("left", k=[1, 1], v=[[], []]), parquet("right", k=[1, 1], w=[[], []])
+    left, right = parquet("left", k=[1, 1], v=[[], []]), parquet("right", k=[1] * 50, w=[[]] * 50)
 
     def fill(rows):
         for row in rows:
@@ -192,7 +192,8 @@ def test_each_row_has_cells_of_its_own(strategy):
             row["w"].append(1)
         return rows
 
-    assert list(left.merge(right, "k").map_batches(fill)) == [{"k": 1, "v": [1], "w": [1]}] * 4
+    filled = left.merge(right, "k", how="left").map_batches(fill, 7)
+    assert list(filled) == [{"k": 1, "v": [1], "w": [1]}] * 100
 
 
 @dataclass

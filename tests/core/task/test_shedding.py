@@ -172,6 +172,18 @@ def test_a_pipeline_sheds_its_batches_and_kept_items_name_their_lines(client, wr
     assert dawdle.has_spread() and f"{path}:591" in result.warnings[0]
 
 
+@pytest.mark.parametrize("how", ["left", "outer"])
+def test_steps_that_observe_their_items_shed_and_keep_the_types(client, dawdle, how):
+    rows = client.from_items(pa.table({"n": pa.array(NUMBERS, pa.int16())}))
+    merged = (
+        rows.merge(client.from_items([{"n": 1}]), "n", how=how)
+        .select("n")
+        .filter(lambda row: dawdle(True))
+    )
+    assert merged.to_arrow().sort_by("n") == rows.to_arrow()
+    assert dawdle.has_spread()
+
+
 def test_a_bad_record_that_a_piece_passes_over_is_skipped_once(client, write, dawdle):
     lines = [f'{{"n": {n}}}\n' if n % 100 != 3 else "{\n" for n in NUMBERS]
     path = write("n.jsonl", "".join(lines))

@@ -160,6 +160,8 @@ cdef class Merging(ItemSink):
 
     cdef inline int pass_on_if_full(self, size_t size, Py_ssize_t most) except -1:
         self.held_bytes += size
+        # Few at first. If a later step is slow, the task then finds out in time to be cut.
+        most = min(most, self.records // 4)
         if self.held_bytes >= MOST_HELD_BYTES or len(self.lefts) >= most:
             self.pass_on_held()
         return 0
@@ -194,12 +196,11 @@ cdef Column rows_of(Column column, size_t first, list rows):
     cdef Bounds bounds
     cdef list cells = []
     if column.kind == OBJECTS:
-        previous = None
-        for row in rows:
+        # Only a row's last match gets its own cell. The last row here may have more to come.
+        for row, following in zip(rows, rows[1:] + rows[-1:]):
             cell = column.objects[first + <size_t>row]
-            is_shared = row == previous and not is_frozen(cell)
+            is_shared = row == following and not is_frozen(cell)
             cells.append(decode_values(encode_values((cell,)))[0] if is_shared else cell)
-            previous = row
         return Column(cells)
     try:
         for row in rows:
