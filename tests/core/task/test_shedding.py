@@ -175,11 +175,8 @@ def test_a_pipeline_sheds_its_batches_and_kept_items_name_their_lines(client, wr
 @pytest.mark.parametrize("how", ["left", "outer"])
 def test_steps_that_observe_their_items_shed_and_keep_the_types(client, dawdle, how):
     rows = client.from_items(pa.table({"n": pa.array(NUMBERS, pa.int16())}))
-    merged = (
-        rows.merge(client.from_items([{"n": 1}]), "n", how=how)
-        .select("n")
-        .filter(lambda row: dawdle(True))
-    )
+    few = client.from_items(pa.table({"n": pa.array([1], pa.int16())}))
+    merged = rows.merge(few, "n", how=how).select("n").filter(lambda row: dawdle(True))
     assert merged.to_arrow().sort_by("n") == rows.to_arrow()
     assert dawdle.has_spread()
 
