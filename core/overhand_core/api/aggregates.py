@@ -17,7 +17,6 @@ from overhand_core.errors import Error, short
 from overhand_core.formats import column_types
 from overhand_core.kernel import Field, encode_key, fields
 from overhand_core.kernel.keys import plain
-from overhand_core.observations import KnownColumns
 
 from .helpers import running_context
 from .job import Context
@@ -27,6 +26,7 @@ _PLAIN_NUMBERS = (int, float, bool)
 _EXACT_NUMBERS = (decimal.Decimal, int)
 # By NumPy's codes for its types.
 _WIDER = dict.fromkeys("?bBhHiIlLqQ", "int64") | {"e": "float64", "f": "float64", "F": "complex128"}
+_WIDE_TYPES = [column_types.INT], [column_types.FLOAT]
 _HALF_OF_INT64 = 2**62
 _UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _DIGITS_FOR_A_FRACTION = 6  # that a mean has beyond those of its total
@@ -57,8 +57,8 @@ class Aggregate(Generic[R_co]):
     def of_items(self, items: Sequence[Any]) -> R_co:
         raise NotImplementedError
 
-    def types(self, columns: KnownColumns) -> list[bytes]:
-        """Those of its result, if they follow from the columns of its items."""
+    def types(self, given: list[bytes]) -> list[bytes]:
+        """Those of its result, if they follow from those of its field."""
         return []
 
     def __call__(self, key: Any, values: Sequence[Any], /) -> list[tuple[Any, R_co]]:
@@ -179,13 +179,16 @@ class Count(Merged[int]):
     def merge(self, values: Sequence[Any]) -> Any:
         return sum(values)
 
-    def types(self, columns: KnownColumns) -> list[bytes]:
+    def types(self, given: list[bytes]) -> list[bytes]:
         return [column_types.INT]
 
 
 class Sum(Merged[Any]):
     fold = "sum"
     merge = staticmethod(_total)
+
+    def types(self, given: list[bytes]) -> list[bytes]:
+        return given if given in _WIDE_TYPES else []
 
     def result(self, values: Sequence[Any]) -> Any:
         return 0 if (total := _total(values)) is None else total
@@ -197,6 +200,9 @@ class Sum(Merged[Any]):
 
 class Mean(Merged[Any]):
     fold = "mean"
+
+    def types(self, given: list[bytes]) -> list[bytes]:
+        return [column_types.FLOAT] if given in _WIDE_TYPES else []
 
     def merge(self, values: Sequence[Any]) -> Any:
         total, count = None, 0
@@ -228,8 +234,8 @@ class Extreme(Merged[Any]):
         super().__init__(pick.__name__, fields.Known(field), field)
         self._pick, self.fold = pick, pick.__name__
 
-    def types(self, columns: KnownColumns) -> list[bytes]:
-        return columns.get(self.of, []) if isinstance(self.of, str) else []
+    def types(self, given: list[bytes]) -> list[bytes]:
+        return given
 
     def merge(self, values: Sequence[Any]) -> Any:
         if values and type(values[0]) in (int, float, str):
@@ -338,7 +344,7 @@ class CountDistinct(Counted[int]):
     def result(self, counts: Counts) -> int:
         return sum(1 for _ in counts())
 
-    def types(self, columns: KnownColumns) -> list[bytes]:
+    def types(self, given: list[bytes]) -> list[bytes]:
         return [column_types.INT]
 
 

@@ -233,6 +233,8 @@ def addend(value: Any, field: Any) -> Any:
     advice = 'Name the field that has the number, as in agg.sum("price") or agg.sum(1).'
     if isinstance(value, str | bytes):
         advice = how_to_convert(field if isinstance(field, str) else "price")
+    elif isinstance(value, list) and isinstance(field, str):
+        advice = f"To add vectors, write lambda row: numpy.array(row[{quoted(field)}])."
     raise Error(f"{short(value)} is a {type(value).__name__}, which cannot be added up. {advice}")
 
 

@@ -197,29 +197,38 @@ class Aggregating(Keyed):
 
     @property
     def ordering_fields(self) -> Any:
-        ordering = (each.of for each in self._aggregates if each.gives_order)
-        return [*self._order, *(self.value if of is None else of for of in ordering)]
+        ordering = [each for each in self._aggregates if each.gives_order]
+        return [*self._order, *map(self._field_of, ordering)]
+
+    def _field_of(self, aggregate: Aggregate[Any]) -> Any:
+        """What an aggregate takes from the item."""
+        return self.value if aggregate.of is None else _within(self.value, aggregate.of)
 
     def observations(self) -> Iterable[Observation]:
-        return [*super().observations(), *of_columns(self._columns_given())]
+        return [*super().observations(), *of_columns(self._columns_of_results())]
 
-    def _columns_given(self) -> KnownColumns:
-        taken = self.given_columns()
+    def _columns_of_results(self) -> KnownColumns:
+        given = self.given_columns()
         parts = self.key if isinstance(self.key, list) else [self.key]
         has_named_key = self._key_names == self.key
-        key_types = [taken.get(part, []) for part in parts] if has_named_key else []
-        results = [each.types(taken if self.value is None else {}) for each in self._aggregates]
-        if self._names and has_named_key:
-            return dict(zip([*parts, *self._names], key_types + results, strict=True))
+
+        def types_of(field: Any) -> list[bytes]:
+            return given.get(field, []) if isinstance(field, str) else []
+
+        results = [each.types(types_of(self._field_of(each))) for each in self._aggregates]
+        if not has_named_key:
+            # In a table, a pair's columns depend on its shape, which a function alone may know.
+            key: KnownColumns = {"key": []} if self._names and self._key_names else {}
+            return key | dict(zip(self._names, results, strict=False))
         if self._names:
-            key: KnownColumns = {"key": []} if self._key_names else {}
-            return key | dict(zip(self._names, results, strict=True))
-        # In a table, a pair's columns depend on its shape, which a function alone may know.
-        if not has_named_key or not self.trusts_combiner:
-            return {}
-        names = [f"key_{number}" for number, _ in enumerate(parts, 1)]
-        names = names if isinstance(self.key, list) else ["key"]
-        return dict(zip([*names, "value"], key_types + results, strict=True))
+            names = [*parts, *self._names]
+        elif not self.trusts_combiner:
+            return {}  # A fold's result may have any shape too.
+        elif isinstance(self.key, list):
+            names = [*(f"key_{number}" for number, _ in enumerate(parts, 1)), "value"]
+        else:
+            names = ["key", "value"]
+        return dict(zip(names, [*map(types_of, parts), *results], strict=True))
 
     def hooks(self) -> Hooks:
         if self._counted:

@@ -205,6 +205,11 @@ def test_sums_of_frames_and_series_are_wide_enough(size):
     assert total(pd.Series([None], dtype="Int8")).aggregate(agg.sum()).tolist() == [pd.NA]
 
 
+def test_a_sum_of_lists_says_how_to_add_vectors():
+    with pytest.raises(overhand.Error, match=r'numpy.array\(row\["v"\]\)'):
+        inline.from_items([{"v": [1, 2]}]).aggregate(agg.sum("v"))
+
+
 def test_decimals_are_not_rounded():
     chance = random.Random(1)
     cells = [Decimal(f"{chance.randrange(10**50)}e-18") for _ in range(4)]
@@ -252,6 +257,11 @@ def test_an_aggregate_has_its_columns_with_no_rows(tmp_path, client):
         found = rows.group_by("port").aggregate(n=agg.count(), most=agg.max("tons")).to_arrow()
         expected = {"port": pa.int16(), "n": pa.int64(), "most": pa.float32()}
         assert found.schema == pa.schema(expected)
+        of_values = rows.group_by("port", value="tons").aggregate(most=agg.max())
+        assert of_values.to_arrow().schema.field("most").type == pa.float32()
+        counts = rows.group_by("port").aggregate(n=agg.count())
+        totals = counts.group_by("port").aggregate(all=agg.sum("n"), usual=agg.mean("n"))
+        assert totals.to_arrow().schema.types == [pa.int16(), pa.int64(), pa.float64()]
         pairs = rows.group_by(["port", "tons"]).aggregate(agg.count())
         assert list(pairs.to_pandas()) == ["key_1", "key_2", "value"]
         assert list(rows.group_by(len).aggregate(n=agg.count()).to_pandas()) == ["key", "n"]
