@@ -84,7 +84,8 @@ class Merge(Step):
     holds_items = True
 
     def __init__(self, keys: dict[str, str], how: str, suffix: str, of_left: int) -> None:
-        self._keys, self._how, self._suffix, self._of_left = keys, how, suffix, of_left
+        self._keys, self._suffix, self._of_left = keys, suffix, of_left
+        self._keeps_lone_rights = how in ("right", "outer")
 
     def sink(self, out: Sink, explain: Explain) -> Sink:
         return Merging(out, explain, self._plan)
@@ -94,10 +95,6 @@ class Merge(Step):
         if not (plan.knows_left or self._keeps_lone_rights):
             return []  # This task has read nothing, so it cannot tell which names are taken.
         return of_columns({name: types for name, types in plan.names.items() if type(name) is str})
-
-    @property
-    def _keeps_lone_rights(self) -> bool:
-        return self._how in ("right", "outer")
 
     def _plan(self) -> "MergePlan":
         left = self._columns_seen_by(self.observed_steps[: self._of_left])

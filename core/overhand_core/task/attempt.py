@@ -204,16 +204,9 @@ class Attempt:
     def _conform(self, work: Conforming, config: PartsConfig) -> TaskResult:
         code = self._program.fresh_step(self._config.steps[0].step)
         style = code.output
-        writer = PartWriter(
-            style,
-            config.folder,
-            self._id,
-            0,
-            self.activity,
-            lambda: columns_in(
-                seen for seen in self._config.observed if seen.step in code.columns_from
-            ),
-        )
+        seen = (each for each in self._config.observed if each.step in code.columns_from)
+        columns = columns_in(seen)
+        writer = PartWriter(style, config.folder, self._id, 0, self.activity, lambda: columns)
         writer.conform(work.files, config.schemas)
         if not work.files:
             with writer.one_file(style.name_of(0)):

@@ -84,6 +84,11 @@ class GraphBuilder:
             self.columns_from = (number,) if code.describes_columns else ()
         return number
 
+    def take_columns_from(self, nodes: Sequence[object]) -> None:
+        """The next step takes the items of these nodes."""
+        steps = (step for node in nodes for step in self.describers[node])
+        self.columns_from = tuple(dict.fromkeys(steps))
+
     def _add(self, step: PreparedStep) -> int:
         self.steps.append(step)
         return len(self.steps) - 1

@@ -70,9 +70,7 @@ class Join(Node):
         ]
         meeting = Stage(Phase.REDUCE, (step,), tuple(inputs), (), too_large=too_large)
         # A semi or an anti join gives left items. In a table, a pair has both sides' columns.
-        kept_sides = self.parents if table_side else self.parents[:1]
-        describers = (step for parent in kept_sides for step in builder.describers[parent])
-        builder.columns_from = tuple(dict.fromkeys(describers))
+        builder.take_columns_from(self.parents if table_side else self.parents[:1])
         return [*broadcast, Branch(meeting, size_of(entries if broadcast else entries + probes))]
 
     def _left_is_the_table(self, left: Branches, right: Branches) -> bool:
@@ -129,10 +127,8 @@ def _has_fixed_names(builder: GraphBuilder, branches: Branches) -> bool:
     if not all(isinstance(format, Csv) for format in formats):
         # One Parquet reader gives every row the columns of all its files.
         return isinstance(formats[0], Parquet) and all(other is formats[0] for other in formats)
-    with (
-        contextlib.suppress(Error, OSError),
-        ThreadPoolExecutor() as pool,
-    ):  # A task reports it.
+    # A file that cannot be read is for a task to report.
+    with contextlib.suppress(Error, OSError), ThreadPoolExecutor() as pool:
         return len(set(filter(None, pool.map(_header_of, files, formats)))) == 1
     return False
 

@@ -39,8 +39,7 @@ def compile_recipe(builder: GraphBuilder, ends: Sequence[Node]) -> list[Branches
     made: dict[Node, Branches] = {}
     for node in nodes:
         given = [made[parent] for parent in node.parents]
-        describers = (step for parent in node.parents for step in builder.describers[parent])
-        builder.columns_from = tuple(dict.fromkeys(describers))
+        builder.take_columns_from(node.parents)
         if node.seeds:
             given = [builder.without_draws(branches, node.call) for branches in given]
         builder.seeds = node.seeds
