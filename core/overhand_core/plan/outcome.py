@@ -14,6 +14,7 @@ from overhand_core.files.commit import SKIPPED_FILE
 from overhand_core.files.commit.names import check_distinct
 from overhand_core.files.descriptions import Output, OutputFile
 from overhand_core.files.filesystem.base import is_hidden
+from overhand_core.formats.base import NO_HEADER
 from overhand_core.observations import Observation
 from overhand_core.profile.model import ProfileSummary
 from overhand_core.profile.totals import ProfileTotals
@@ -152,7 +153,10 @@ def _written(spec: JobSpec, destination: int, finished: Finished) -> Written:
     if output.partitioning:
         typed = _typed_columns(spec, sources[0], finished)
         output = replace(output, partitioning=replace(output.partitioning, typed_columns=typed))
-    return Written(tuple(_with_distinct_names(parts)), output, schemas_of(parts))
+    schemas = schemas_of(parts)
+    if any(schema.startswith(NO_HEADER) for schema in schemas):
+        output = replace(output, lacks_header=True)
+    return Written(tuple(_with_distinct_names(parts)), output, schemas)
 
 
 def _typed_columns(spec: JobSpec, published: PartsOf, finished: Finished) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from overhand._submit.prepared import PreparedStep
 from overhand_core.api.job import Job
 from overhand_core.errors import UsageError, short
 from overhand_core.files import commit, compression, filesystem
-from overhand_core.files.commit import partitions
+from overhand_core.files.commit import marker, partitions
 from overhand_core.files.descriptions import Output, Partitioning
 from overhand_core.formats.base import SETTLED, Source
 from overhand_core.formats.csv import Csv
@@ -139,7 +139,9 @@ def _replacing_only_written(output: Output, names: Sequence[str], style: PartSty
     for name in parts[:1]:
         with filesystem.open_read(f"{output.path}/{name}") as file:
             _check_typed(output, style, file)
-    return replace(output, partitioning=replace(layout, schemas=_settled(output, style, parts)))
+    layout = replace(layout, schemas=_settled(output, style, parts))
+    lacks_header = bool(marker.says_no_header(output.path))
+    return replace(output, partitioning=layout, lacks_header=lacks_header)
 
 
 def _settled(output: Output, style: PartStyle, parts: list[str]) -> tuple[bytes, ...]:

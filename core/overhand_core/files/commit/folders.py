@@ -132,7 +132,7 @@ def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
         _gather(file, new / file.name)
     if output.partitioning:
         _link_kept(output, kept, files)
-    (new / MARKER).write_bytes(marker.contents([*(file.name for file in files), *kept]))
+    (new / MARKER).write_bytes(marker.contents(output, [*(file.name for file in files), *kept]))
     check(output)
     if path.exists():
         _copy_permissions(path, new)

@@ -2,6 +2,7 @@
 
 In version 1 it lists the files. In version 2 it is empty, and they are known by their names, which
 is possible where every one ends in a format's suffix. Polars takes any other marker for data.
+CSV parts with no header get version 1 with `"header": false`, since nothing in them shows that.
 """
 
 import json
@@ -21,16 +22,28 @@ STAGING = "_overhand-"  # starts the name of a job's staging folder on S3
 _PART_WITH_SUFFIX = re.compile(
     r"(.*/)?part-[mr]-\d{5,}\.(csv|tsv|jsonl|parquet)(\.(gz|bz2|xz|zst))?"
 )
+_NO_HEADER = b'{"overhand": 1, "header": false'
 LITTER = ".DS_Store"  # left by merely looking at a folder on a Mac
 
 
-def contents(names: Sequence[str]) -> bytes:
+def contents(output: Output, names: Sequence[str]) -> bytes:
     """The marker for an output of these files: empty where their names are enough."""
+    if output.lacks_header:
+        return listing(names, header=False)
     return b"" if all(map(_PART_WITH_SUFFIX.fullmatch, names)) else listing(names)
 
 
-def listing(names: Sequence[str]) -> bytes:
-    return json.dumps({"overhand": 1, "files": list(names)}).encode() + b"\n"
+def listing(names: Sequence[str], **notes: object) -> bytes:
+    return json.dumps({"overhand": 1, **notes, "files": list(names)}).encode() + b"\n"
+
+
+def says_no_header(folder: str) -> bool | None:
+    """None if the folder has no marker."""
+    try:
+        with filesystem.open_read(f"{folder}/{MARKER}") as file:
+            return file.read(len(_NO_HEADER)) == _NO_HEADER
+    except OSError:
+        return None
 
 
 def names_in(path: str) -> list[str]:

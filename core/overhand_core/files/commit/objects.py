@@ -114,7 +114,7 @@ def switch(output: Output, files: Sequence[OutputFile]) -> None:
         if file.pieces:
             filesystem.join(file.pieces, f"{output.path}/{file.name}")
     names = [*(file.name for file in files), *kept]
-    _write(f"{output.path}/{marker.MARKER}", marker.contents(names))
+    _write(f"{output.path}/{marker.MARKER}", marker.contents(output, names))
 
 
 @_patient
