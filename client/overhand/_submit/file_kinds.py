@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from overhand_core.errors import UsageError
 from overhand_core.files import compression, filesystem
 from overhand_core.files.filesystem import FileInfo
+from overhand_core.files.filesystem.base import NAMED_AS_ROWS
 from overhand_core.formats.base import Format, Source
 from overhand_core.formats.csv import USUAL_TAB, Csv
 from overhand_core.formats.json_array import JsonOrLines, has_lines
@@ -65,33 +66,33 @@ def _is_for_people(path: str) -> bool:
 def data_files(pattern: str, found: Iterable[FileInfo], given: Format) -> list[FileInfo]:
     """Those of the files that a folder or glob has found that are its data, which is of one kind.
 
-    A file such as _k9Q.csv is data if it is of the others' kind. One such as _schema.json, among
-    files of another, is a note about them.
+    A file whose name starts with _ is data if it is named as rows are, as _k9Q.csv is, or if it is
+    of the others' kind. Any other, such as _schema.json among CSV files, is a note about them.
     """
     files = list(found)
     if len(files) == 1 and files[0].path == pattern:
         return files
     marked = {file for file in files if "/_" in f"/{file.path}" and _is_marked(file.path, pattern)}
-    if marked:
-        kinds = {_kind(f.path) for f in files if f not in marked and not _is_for_people(f.path)}
-        if not isinstance(given, WholeFiles):  # for which every file is an item
-            notes = {f for f in marked if not f.size or (kinds and _kind(f.path) not in kinds)}
-            files, marked = [file for file in files if file not in notes], marked - notes
-        if glob.escape(pattern) == pattern:
-            _refuse_set_aside(pattern, sorted(marked))
+    if marked and not isinstance(given, WholeFiles):  # for which every file is an item
+        others = (file.path for file in files if file not in marked)
+        kinds = {_kind(path) for path in others if not _is_for_people(path)}
+        files = [file for file in files if file not in marked or _is_data(file, kinds)]
+    if marked and glob.escape(pattern) == pattern:
+        _refuse_set_aside(pattern, sorted(marked.intersection(files)))
     if isinstance(given, ByName | Csv):  # Other formats refuse what is not theirs, or take all.
         _refuse_mixed(pattern, [file.path for file in files if file.size], given)
     return files
 
 
-def _names_below(pattern: str, path: str) -> list[str]:
-    """The names in a path that the pattern does not spell out."""
-    spelt = pattern.split("/")
-    return [name for name in path.split("/") if name not in spelt]
-
-
 def _is_marked(path: str, pattern: str) -> bool:
-    return any(name[:1] == "_" and "=" not in name for name in _names_below(pattern, path))
+    """Whether a name that the pattern does not spell out starts with _, and is no partition's."""
+    names = set(path.split("/")).difference(pattern.split("/"))
+    return any(name.startswith("_") and "=" not in name for name in names)
+
+
+def _is_data(marked: FileInfo, kinds: set[str]) -> bool:
+    is_like_the_others = not kinds or _kind(marked.path) in kinds
+    return bool(marked.size and (is_like_the_others or re.match(NAMED_AS_ROWS, marked.path)))
 
 
 def _refuse_set_aside(folder: str, marked: list[FileInfo]) -> None:

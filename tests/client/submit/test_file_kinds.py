@@ -32,7 +32,7 @@ def names(given):
 
 @pytest.mark.parametrize("pattern", ["in", "in/", "in/*", "in/**/*.csv"])
 def test_data_is_read_whatever_its_name_and_litter_is_not(write, pattern):
-    data = ["_day=mon/a.csv", "_k9Q.csv", "_tmpX.csv", "a.csv"]
+    data = ["_day=mon/a.csv", "_k9Q.csv", "_temp_2024.csv", "a.csv"]
     for name in data + LITTER:
         write(f"in/{name}")
     assert names(pattern) == [f"in/{name}" for name in data]
@@ -48,7 +48,7 @@ def test_a_folder_that_may_be_set_aside_is_left_to_the_user(write):
 
 
 @pytest.mark.parametrize("given", [None, Csv()])
-@pytest.mark.parametrize("other", ["README.md", "a.jsonl"])
+@pytest.mark.parametrize("other", ["README.md", "a.jsonl", "_a.jsonl"])
 def test_files_of_different_kinds_are_read_only_if_listed(write, other, given):
     write("in/b.csv")
     write(f"in/{other}")

@@ -373,7 +373,7 @@ def test_an_empty_part_has_the_header_too(client, out):
 
 def test_a_column_is_never_dropped(out):
     given = Pairs([(None, {"a": 1}), (None, {"a": 1, "b": 2})])
-    with pytest.raises(overhand.Error, match="lacked: \\['b'\\]"):
+    with pytest.raises(overhand.Error, match="different columns.*'a,b'"):
         overhand.run(overhand.Job(), given, out, output_format=Csv(header=False), inline=True)
 
 
@@ -389,7 +389,7 @@ def test_the_headers_of_joined_files_are_passed_over(header, size):
         ("a,b\n1,2\nb,a\n2,1\n", ":3.*another order"),
         ("a\n1\na\n", ":3.*same as the header"),
         (",,\nOban,Tern,3\n", ":1.*header without names"),
-        (",\nOban,Tern\nOban,Skua\n", ":1.*header without names"),
+        (",\nOban,Tern\nWick,Skua\n", ":1.*header without names"),
     ],
 )
 def test_a_header_that_is_in_doubt(write, text, fact):
@@ -397,10 +397,6 @@ def test_a_header_that_is_in_doubt(write, text, fact):
         overhand.Client("inline").read(write("in.csv", text)).count()
 
 
-def test_a_jobs_pairs_have_no_header_and_none_is_taken_from_them(client, out):
-    result = client.run(overhand.Job(), Pairs([("a", 1), (None, 2)]), out, output_format=Csv())
-    assert sorted(client.read(result)) == [["", "2"], ["a", "1"]]
-    with pytest.raises(overhand.Error, match="header=False"):
-        client.read(out).count()
-    client.from_items([{"2024": 1}]).write(out, Csv(), overwrite=True)
-    assert list(client.read(out)) == [{"2024": "1"}]
+def test_empty_rows_above_a_header_are_passed_over_unless_it_is_in_doubt():
+    assert rows(",\n,\nport,tons\nOban,3\n") == [{"port": "Oban", "tons": "3"}]
+    assert rows(",\nport,boat\nOban,Tern\n", skip_rows=1) == [{"port": "Oban", "boat": "Tern"}]

@@ -88,3 +88,39 @@ def test_a_later_day_may_have_a_new_column(out):
     for row in {"day": "1", "a": "x"}, {"b": "z", "day": "2", "a": "y"}:
         inline.from_items([row]).write(out, Csv(), partition_by="day", overwrite="partitions")
     assert [list(row.values()) for row in inline.read(out)] == [["1", "x"], ["2", "y", "z"]]
+
+
+class ByKey(overhand.Job):
+    def folder(self, key, value):
+        return f"key={key}"
+
+
+@pytest.mark.parametrize("value", ["text", "a,b", 1e-07])
+def test_a_jobs_pairs_are_all_read_back_with_no_header(client, out, value):
+    pairs = overhand.Pairs([("a", value), (None, value)])
+    result = client.run(overhand.Job(), pairs, out, output_format=Csv(), reducers=3)
+    for given in result, out, out / "*.csv", sorted(out.glob("part-*")):
+        assert sorted(inline.read(given)) == [["", str(value)], ["a", str(value)]]
+    with pytest.raises(overhand.UsageError, match="has no header"):
+        inline.read(out, Csv(types={"a": int})).count()
+
+
+def test_a_job_adds_partitions_with_no_header(out):
+    for pairs in [("a", "x")], [("b", "y")], []:
+        given = overhand.Pairs(pairs)
+        inline.run(ByKey(), given, out, output_format=Csv(), overwrite="partitions")
+    assert list(inline.read(out)) == [["a", "x"], ["b", "y"]]
+    assert list(inline.read(out / "key=b")) == [["b", "y"]]
+
+
+def test_a_job_may_lay_out_its_own_rows(out):
+    pairs = overhand.Pairs([(None, ("port", "tons")), ("Oban", 3)])
+    inline.run(overhand.Job(), pairs, out, output_format=Csv())
+    assert (out / "part-r-00000.csv").read_text() == "port,tons\nOban,3\n"
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+@pytest.mark.parametrize("row", [{"2024": "2024"}, {"a;b": "1;5", "c,d": "2,5"}])
+def test_odd_names_of_columns(out, row, delimiter):
+    inline.from_items([row]).write(out, Csv(delimiter))
+    assert list(inline.read(out)) == [row]

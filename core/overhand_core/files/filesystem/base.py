@@ -6,10 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+NAMED_AS_ROWS = r"(?i:.*\.(?:csv|tsv|jsonl|ndjson|parquet)(?:\.(?:gz|bz2|xz|zst))?\Z)"
 # A name that merely starts with _ is not among these: one in 64 base64 ids does.
 _HIDDEN = re.compile(
     r"\.|~\$|(?:Thumbs\.db|desktop\.ini|__MACOSX|__pycache__|.*_\$folder\$)\Z"
-    r"|_(?:SUCCESS|FAILURE|DONE|(?:common_|spark_)?metadata|(?:symlink_format_)?manifest|committed"
+    f"|(?!{NAMED_AS_ROWS})"
+    r"_(?:SUCCESS|FAILURE|DONE|(?:common_|spark_)?metadata|(?:symlink_format_)?manifest|committed"
     r"|started|temporary|te?mp|logs|delta_log|impala_insert_staging|skipped|overhand)"
     r"(?:[-_.][^=]*)?\Z"
 )

@@ -3,12 +3,12 @@
 To read, `layout` finds a file's dialect and header, `quoting` lets a task start in the middle of
 the file, `rows` joins lines into rows, and `reading` makes records of them. `tabs` deals with stray
 quotes in tab-separated files, and `cell_types` with `types=`. To write, `writing` makes rows and
-`conforming` gives all the parts one header. `dialect` and `formulas` serve both.
+`conforming` gives all the parts one header. `dialect` and `formulas` serve both. `headerless` finds
+the parts that were written with no header.
 """
 
 import contextlib
 import copy
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -19,7 +19,7 @@ from overhand_core.kernel import Sink
 from overhand_core.kernel.sequences import SpooledValues
 from overhand_core.observations import KnownColumns
 
-from ..base import Batches, Format, OpenFile, Source
+from ..base import NO_HEADER, Batches, Format, OpenFile, Source
 from ..fields import utf8
 from ..folders import RowFormat
 from ..lines import line_number
@@ -27,13 +27,14 @@ from ..text import checked_encoding, encoded_writer, has_plain_line_ends
 from .cell_types import checked_types
 from .conforming import conform, fill_gaps, header_of
 from .dialect import Dialect
+from .headerless import headerless_parts
 from .layout import DELIMITERS, Options
 from .reading import layout_of, read
 from .rows import BrokenFile
-from .writing import UNNAMED, RowWriter
+from .writing import RowWriter
 
 _NO_ROWS = b"no rows"  # as a schema. One that is a header ends in a line feed.
-_OUR_PART = re.compile(r"(^|/)part-[mr]-\d{5}\.[^/]*$")
+_NEEDS_NAMES = "types needs the columns' names. Give them with header=[...]."
 
 
 class _Usual(str):
@@ -88,7 +89,7 @@ class Csv(RowFormat):
             raise UsageError(f"skip_rows must be a number of lines, not {short(skip_rows)}.")
         self.types = {} if types is None else checked_types(types)
         if self.types and not header:
-            raise UsageError("types needs the columns' names. Give them with header=[...].")
+            raise UsageError(_NEEDS_NAMES)
         self.delimiter, self.header, self.skip_rows = delimiter, header, skip_rows
         self.encoding = checked_encoding(encoding)
         self.quote, self.escape, self.escape_formulas = quote, escape, escape_formulas
@@ -125,29 +126,39 @@ class Csv(RowFormat):
             doubts_quotes=isinstance(self.quote, _Usual) and not self.escape,
             has_guards=self.escape_formulas,
             expects_tabs=isinstance(self.delimiter, _Usual),
-            is_our_part=_OUR_PART.search(path) is not None,
             types=self.types,
             folder_texts=self.folder_texts(path),
         )
 
     def for_files(self, files: Sequence[InputFile], depths: Sequence[int]) -> list[Format]:
-        """A name in `types` that no file has is refused. Usually the first file settles that."""
+        """The parts of an output that has no header are read as lists, as its result is."""
         readers = super().for_files(files, depths)
+        if self.header is True and (parts := headerless_parts(file.path for file in files)):
+            if self.types:
+                raise UsageError(f"{min(parts)} has no header. {_NEEDS_NAMES}")
+            of_lists = copy.copy(self)
+            of_lists.header = False
+            paired = zip(readers, files, strict=True)
+            return [of_lists if file.path in parts else reader for reader, file in paired]
+        self._check_names_of_types(readers, files)
+        return readers
+
+    def _check_names_of_types(self, readers: list[Format], files: Sequence[InputFile]) -> None:
+        """A name in `types` that no file has is refused. Usually the first file settles that."""
         known: dict[str, None] = {}
         for reader, file in zip(readers, files, strict=True):
             if self.types.keys() <= known.keys():
-                return readers
+                return
             assert isinstance(reader, Csv)
             try:
                 known |= dict.fromkeys(reader._names_in(file))
             except (BrokenFile, Error):
-                return readers  # The task that reads the file says what is wrong with it.
+                return  # The task that reads the file says what is wrong with it.
         if known and (unknown := [name for name in self.types if name not in known]):
             raise UsageError(
                 f"types names {short(unknown)}, which the input has no column for. Its columns "
                 f"are {short(list(known))}."
             )
-        return readers
 
     def _names_in(self, file: InputFile) -> list[str]:
         options = self._options(file.name)
@@ -211,7 +222,7 @@ class Csv(RowFormat):
         return conform(old, new, headers, self._dialect, self.encoding)
 
     def _has_header(self, schemas: Sequence[bytes]) -> bool:
-        return bool(self.header) and not any(schema.startswith(UNNAMED) for schema in schemas)
+        return bool(self.header) and not any(schema.startswith(NO_HEADER) for schema in schemas)
 
     def settled_schema(self, file: BinaryIO) -> bytes:
         return utf8(header_of(file, self._dialect, self.encoding)) if self.header is True else b""

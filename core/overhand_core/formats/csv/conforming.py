@@ -7,11 +7,11 @@ from typing import BinaryIO
 from overhand_core import limits
 from overhand_core.errors import Error, short
 
-from ..base import SETTLED, OpenFile, unlike_the_settled
+from ..base import NO_HEADER, SETTLED, OpenFile, unlike_the_settled
 from ..text import decoded, encoded_writer
 from .dialect import Dialect
 from .rows import Line, RowJoiner
-from .writing import UNNAMED, LineFormatter
+from .writing import LineFormatter
 
 
 def conform(
@@ -56,22 +56,24 @@ def fill_gaps(
     old: BinaryIO, new: OpenFile, schemas: Sequence[bytes], dialect: Dialect, encoding: str
 ) -> bool:
     """With no header, give a key or a value that is None as many empty cells as the others fill."""
-    if named := [schema.decode().strip() for schema in schemas if not schema.startswith(UNNAMED)]:
+    fresh = {schema.removeprefix(NO_HEADER) for schema in schemas if not schema.startswith(SETTLED)}
+    if len(fresh) < 2:
+        return False
+    if named := sorted(schema.decode().strip() for schema in fresh if schema.endswith(b"\n")):
         raise Error(
             f"The output's rows have different columns, {short(named[:2])} among them, and no "
             "header to say so. Give every row the same columns in the same order, or name them "
             "all with Csv(header=[...])."
         )
-    shapes = [tuple(map(int, schema.removeprefix(UNNAMED).split(b","))) for schema in schemas]
-    if len({(bool(of_key), bool(of_value)) for of_key, of_value in shapes}) == 1:
-        return False  # Rows of several lengths are the user's own choice.
+    shapes = [tuple(map(int, schema.split(b","))) for schema in fresh]
     key_width, value_width = map(max, zip(*shapes, strict=True))
+    if any(key not in (0, key_width) or value not in (0, value_width) for key, value in shapes):
+        return False  # Keys or values of several lengths are the user's own layout.
     by_length = {max(sum(shape), 1): shape for shape in shapes}
-    fit = all(key in (0, key_width) and value in (0, value_width) for key, value in shapes)
-    if not fit or len(by_length) < len(shapes):
+    if len(by_length) < len(shapes):
         raise Error(
-            "Some pairs have None for a key or a value, and with no header their cells cannot be "
-            "kept in their columns. Name the columns with Csv(header=[...])."
+            "Some pairs have None for a key and some for a value, and with no header their cells "
+            "cannot be kept in their columns. Name the columns with Csv(header=[...])."
         )
     with decoded(old, encoding) as text, new() as file:
         write, formatter = encoded_writer(file, encoding), LineFormatter(dialect)

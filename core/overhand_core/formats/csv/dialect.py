@@ -23,6 +23,8 @@ class Dialect(NamedTuple):
         """Split a row that has no line end. Raises csv.Error if its quotes are amiss."""
         if self.escape and self.escape in row:
             return list(self._escaped_cells(row))
+        if row and not (self.is_spaced or self.quotes_in(row)):
+            return row.split(self.delimiter)  # Making a reader takes several times as long.
         return next(self.rows([row]), [])
 
     def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:

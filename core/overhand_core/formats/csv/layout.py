@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from overhand_core.errors import short
@@ -38,7 +38,6 @@ class Options(NamedTuple):
     doubts_quotes: bool  # whether a quote may be only text, if the file is tab-separated
     has_guards: bool  # whether to take off the apostrophes that guard against formulas
     expects_tabs: bool  # whether `delimiter` comes only from the file's name
-    is_our_part: bool  # whether it is named as an output's parts are, which may lack a header
     types: Mapping[str, type]
     folder_texts: Mapping[str, str | None]  # the columns that the file's folders give
 
@@ -87,7 +86,8 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
     dialect = _find_dialect(top, not below, options._replace(delimiter=delimiter), hint)
     if not isinstance(options.header, bool):
         return CsvLayout(dialect, options.header, len(options.header), top[0].offset), lines
-    widths = [len(cells) for cells in _rows(top, dialect) if cells]
+    rows = _rows(top, dialect)
+    widths = [len(cells) for cells in rows if cells]
     if len(widths) > 2 and widths[0] not in widths[1:] and len(set(widths[-2:])) == 1:
         problem = f"This row has {widths[0]} cells, and those below have {widths[-1]}. {hint}"
         if widths[-1] == widths[0] + 1:
@@ -97,16 +97,15 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
         return CsvLayout(dialect, None, widths[0] if widths else 0, top[0].offset, hint), lines
     dialect = _spaced_like(top[0], dialect)
     header, cells = _header(lines, dialect, options)
-    if above and above.text.count(dialect.delimiter) + 1 == len(cells) > 1:
-        _refuse_blank_header(above, _rows(top, dialect))
-    if options.is_our_part and not header.quotes and has_number(cells):
+    is_under_blanks = above and above.text.count(dialect.delimiter) + 1 == len(cells) > 1
+    if above and is_under_blanks and not options.skip_rows and not _stands_out(cells, rows[1:]):
         raise BrokenFile(
-            top[0].mark,
-            f"This part of an output seems to have no header: it starts with {short(cells)}. Read "
-            "it with Csv(header=False), or name its columns with Csv(header=[...]). If that row "
-            "is the header, add skip_rows=1.",
+            above.mark,
+            f"This may be a header without names, since the next row may be data: {short(cells)}. "
+            "If so, give names with Csv(header=[...]). If that row is the header, use "
+            "Csv(skip_rows=1).",
         )
-    names = _names(cells, top, dialect, hint)
+    names = _names(cells, rows[1:], top[0].mark, hint)
     following = list(itertools.islice(lines, 1))
     data_start = following[0].offset if following else TO_THE_END
     lines = itertools.chain(following, lines)
@@ -123,17 +122,10 @@ def _past_empty_rows(lines: Iterator[Line], delimiters: str) -> tuple[Line | Non
     return above, lines
 
 
-def _refuse_blank_header(blank: Line, rows: list[list[str]]) -> None:
-    """A row of only delimiters may be the header, if the next one is like data."""
-    first, *below = rows or [[]]
-    recurs = any(a and a == b for row in below for a, b in zip(first, row, strict=False))
-    if has_number(first) or (recurs and first not in below):
-        raise BrokenFile(
-            blank.mark,
-            f"This may be a header without names, since the next row looks like data: "
-            f"{short(first)}. Give names with Csv(header=[...]). If that row is the header, "
-            "pass over the lines above it, as with Csv(skip_rows=1).",
-        )
+def _stands_out(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is surely a header: it has no number, and has a word above a number."""
+    named = (cell for row in below for name, cell in zip(cells, row, strict=False) if name)
+    return not _has_number(cells) and _has_number(named)
 
 
 def _spaced_like(header: Line, dialect: Dialect) -> Dialect:
@@ -234,22 +226,21 @@ def _is_quoted_padding(cell: str, row: Line, dialect: Dialect) -> bool:
     return cell != cell.strip() and bool(dialect.quote) and dialect.quoted(cell) in row.text
 
 
-def _names(cells: list[str], top: list[Line], dialect: Dialect, hint: str) -> list[str]:
+def _names(cells: list[str], rows: list[list[str]], mark: int, hint: str) -> list[str]:
     """The columns' names, from the header's cells. A title or a repeated name is refused."""
     names = list(cells)
-    rows = _rows(top, dialect)[1:]
     # Spreadsheets add columns that have neither a name nor any contents.
     while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in rows):
         names.pop()
     if _is_title(names, rows):
         problem = f"Columns here have no names. {hint} Or give names with Csv(header=[...])."
-        raise BrokenFile(top[0].mark, problem)
+        raise BrokenFile(mark, problem)
     if names.count("") > 1:
         names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
     name, times = Counter(names).most_common(1)[0]
     if times > 1:
         raise BrokenFile(
-            top[0].mark,
+            mark,
             f"The column name {short(name)} is repeated. Give the names yourself, with "
             "Csv(header=[...], skip_rows=1), or read lists with header=False.",
         )
@@ -261,12 +252,12 @@ def _is_title(names: list[str], rows: list[list[str]]) -> bool:
     if len(names) > 1 and not any(names[1:]):
         return True
     blanks = names.count("")
-    if blanks < 2 or not rows or not all(rows[0][: len(names)]) or has_number(rows[0]):
+    if blanks < 2 or not rows or not all(rows[0][: len(names)]) or _has_number(rows[0]):
         return False
-    return blanks > len(names) / 2 or any(map(has_number, rows[1:]))
+    return blanks > len(names) / 2 or any(map(_has_number, rows[1:]))
 
 
-def has_number(cells: list[str]) -> bool:
+def _has_number(cells: Iterable[str]) -> bool:
     return any(re.fullmatch(r"[-+]?[.,]?\d[\d.,:/ -]*", cell) for cell in cells)
 
 

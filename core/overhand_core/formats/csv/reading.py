@@ -3,8 +3,6 @@
 import codecs
 import contextlib
 import csv
-import functools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -86,7 +84,6 @@ class _Rows:
         names, types = layout.names or (), options.types
         self._types = {name: types[name] for name in names if types.get(name, str) is not str}
         self._folder_cells = _folder_cells(source, names, options) if names else {}
-        self._sorted_header = sorted(layout.header.cells) if layout.header else []
         if source.columns is not None:
             for name in (*names, *self._folder_cells):
                 kind = CELL_TYPES[types[name]].carried if name in types else b""
@@ -218,17 +215,18 @@ class _Rows:
         """None for a header that comes again."""
         dialect, names, width, data_start, title_hint, header = self._layout
         delimiter, text = dialect.delimiter, without_line_end(row.text)
-        if header and any(header.cells) and self._is_header(text, row.mark, header):
-            return None if width > 1 else Unreadable(row.mark, text, _LIKE_THE_HEADER.format(names))
         try:
             check_encoding(text, self._encoding)
             cells = self._cells(text, row.mark)
+            is_header = header and self._is_header(row.mark, text, cells, header)
         except (csv.Error, UnicodeError) as error:
             problem = problem_of(error, self._encoding)
             if isinstance(error, csv.Error) and ("\n" in text or "\r" in text):
                 # A quote that was never closed has swallowed the rows up to the next one.
                 raise BrokenFile(row.mark, problem) from None
             return Unreadable(row.mark, text, problem)
+        if is_header:
+            return None if width > 1 else Unreadable(row.mark, text, _LIKE_THE_HEADER.format(names))
         if self._has_guards and "'" in text:
             cells = formulas.unguarded(cells)
         width = width or len(cells)
@@ -247,18 +245,12 @@ class _Rows:
             problem += f" {title_hint}"
         return Unreadable(row.mark, text, problem)
 
-    @functools.cached_property
-    def _header_word(self) -> str:
-        return max(re.findall(r"\w+", " ".join(self._sorted_header)), key=len, default="")
-
-    def _is_header(self, text: str, mark: int, header: Header) -> bool:
-        if self._header_word not in text:  # the quick answer for nearly every row
-            return False
-        try:
+    def _is_header(self, mark: int, text: str, cells: list[str], header: Header) -> bool:
+        if text.startswith(_BOM):
             cells = self._dialect.cells(text.removeprefix(_BOM))
-        except csv.Error:
+        if header.cells[0] not in cells or sorted(cells) != sorted(header.cells):
             return False
-        if sorted(cells) != self._sorted_header or self._dialect.quotes_in(text) > header.quotes:
+        if not any(cells) or self._dialect.quotes_in(text) > header.quotes:
             return False
         if cells != header.cells:
             raise BrokenFile(

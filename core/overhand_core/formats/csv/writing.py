@@ -10,20 +10,16 @@ from overhand_core.kernel import CsvSink
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.sequences import SpooledValues
 
+from ..base import NO_HEADER
 from ..columns import columns_of, own_columns
 from ..fields import field_text, fields_of, json_pieces, utf8
 from . import formulas
 from .dialect import Dialect
-from .layout import DELIMITERS, has_number
+from .layout import DELIMITERS
 from .rows import is_empty
 
 _PLACEHOLDER = "\U0010fffe"  # a noncharacter, which Unicode reserves for such uses
 _NO_FIELDS = (0, 0)  # as shapes, which no pair that fills a row has
-UNNAMED = b"\0unnamed:"  # starts the schema of rows that have neither names nor a header
-
-
-def unnamed_schema(key_fields: int, value_fields: int) -> bytes:
-    return b"%s%d,%d" % (UNNAMED, key_fields, value_fields)
 
 
 def _shape(item: Any) -> int:
@@ -45,8 +41,8 @@ class LineFormatter:
     def header(self, names: list[str]) -> str:
         """The header's line. Rows after it are kept from looking like it."""
         self._header = []
-        # Quotes show that spaces are meant, and that a name such as 2024 is not data.
-        is_odd = has_number(names) or any(name != name.strip() for name in names)
+        # Quotes show that spaces are meant, and which of several marks is the delimiter.
+        is_odd = any(name != name.strip() or set(name) & set(DELIMITERS) for name in names)
         line = self._all_quoted(names) if is_odd and self.dialect.quote else self.line(names)
         self._header, self._header_quotes = sorted(names), self.dialect.quotes_in(line)
         return line
@@ -112,7 +108,10 @@ class RowWriter:
 
     With `names_fields`, fields that have no names are called key, value and so on.
     When a pair brings new columns, an empty line and a new header go before it. Such a file is
-    never published: it has several schemas, so `conforming` writes it again.
+    never published: it has several schemas, so `conforming` writes it again or refuses it.
+
+    A schema is the header's line. With no header it is NO_HEADER and then that line or, if the
+    fields have no names, how many the key and the value have, as in `1,2`.
     """
 
     def __init__(
@@ -139,46 +138,52 @@ class RowWriter:
 
     def lines_for(self, key: Any, value: Any) -> str:
         """A pair's line, after a header if it needs one."""
-        key, header = plain(key), ""
-        of_value = own_columns(value)
+        key, of_value = plain(key), own_columns(value)
         is_named = own_columns(key) is not None or of_value is not None
-        is_first = not self.schemas
-        if self._is_given and is_first:
-            header = self._new_header()
+        header = self._new_header() if self._is_given and not self.schemas else ""
         if key is None and of_value and of_value.keys() <= self._names.keys():
             fields: Iterable[Any] = map(of_value.get, self._names)
         elif self._is_given:
             fields = self._by_name(key, value) if is_named else self._by_position(key, value)
-        elif self._names_fields or (is_named and is_first) or (self._has_header and self._names):
+        elif is_named or self._names or self._names_fields:
             columns = columns_of(key, value)
-            if is_first or not columns.keys() <= self._names.keys():
-                has_all = columns.keys() >= self._names.keys()
-                names = columns if has_all else self._names | columns
-                self._names = dict.fromkeys(names or ["value"])
-                header = self._new_header()
+            header = self._add_columns(columns)
             if not is_named and not self._usual_width and list(columns) == list(self._names):
                 self._enable_fast_path(len(columns), (_shape(key), _shape(value)))
             fields = map(columns.get, self._names)
-        elif is_named or self._names:
-            fields = self._by_name(key, value)
         else:
-            of_key, fields = fields_of(key), fields_of(value)
-            self.schemas[unnamed_schema(len(of_key), len(fields))] = None
-            fields = *of_key, *fields
-            if is_first or self._usual_width == 1 < len(fields):  # A key of None sorts first.
-                self._enable_fast_path(len(fields), (_shape(key), _shape(value)))
+            fields = self._unnamed(key, value)
         return header + self._formatter.line(self._cells(fields))
+
+    def _unnamed(self, key: Any, value: Any) -> Iterable[Any]:
+        of_key, of_value = fields_of(key), fields_of(value)
+        fields = *of_key, *of_value
+        if not self.schemas or self._usual_width == 1 < len(fields):  # A key of None sorts first.
+            self._enable_fast_path(len(fields), (_shape(key), _shape(value)))
+        self.schemas[NO_HEADER + b"%d,%d" % (len(of_key), len(of_value))] = None
+        return fields
+
+    def _add_columns(self, columns: dict[str, Any]) -> str:
+        """Return the lines of a new header, if any of these columns is new."""
+        if self._names and columns.keys() <= self._names.keys():
+            return ""
+        has_all = columns.keys() >= self._names.keys()
+        names = columns if has_all else self._names | columns
+        self._names = dict.fromkeys(names or ["value"])
+        return self._new_header()
 
     def _new_header(self) -> str:
         """Note that the columns have changed, and return the lines that say so."""
         gap, names = "\n" if self.schemas else "", self._cells(self._names)
-        formatter = self._formatter if self._has_header else LineFormatter(self._formatter.dialect)
-        line = formatter.header(names)
         if len(self.schemas) > 1:
-            self.schemas.popitem()  # This one has all its columns.
-        self.schemas[utf8(line)] = None
+            self.schemas.popitem()  # The new one has all its columns.
         self._enable_fast_path(len(names), None if self._is_given else _NO_FIELDS)
-        return gap + line if self._has_header else ""
+        if not self._has_header:
+            self.schemas[NO_HEADER + utf8(self._formatter.line(names))] = None
+            return ""
+        line = self._formatter.header(names)
+        self.schemas[utf8(line)] = None
+        return gap + line
 
     def _enable_fast_path(self, width: int, shapes: tuple[int, int] | None) -> None:
         """Have the kernel write the rows with our names, and the unnamed pairs of these shapes."""
@@ -191,13 +196,12 @@ class RowWriter:
             # A row of cells that all start so may look empty, or start with a BOM.
             starts = "".join({*DELIMITERS, *formulas.FIRST_CHARACTERS, "\ufeff"})
             names = list(self._names)
-            header = utf8("".join(map(self._with_delimiter, names)) if self._has_header else "")
+            # The kernel leaves to Python any row that may spell the header.
+            spelt = map(self._formatter.cell, self._cells(names if self._has_header else ()))
+            header = utf8("".join(cell + delimiter for cell in spelt))
             self.sink.expect(
                 delimiter, width, names, shapes, header, marks, starts, self._unusual_cell
             )
-
-    def _with_delimiter(self, name: str) -> str:
-        return self._formatter.cell(self._cells([name])[0]) + self._formatter.dialect.delimiter
 
     def _unusual_cell(self, field: Any, is_first: bool) -> bytes | None:
         """The bytes of a cell that the kernel cannot write itself.
@@ -249,21 +253,14 @@ class RowWriter:
 
     def _by_name(self, key: Any, value: Any) -> Iterable[Any]:
         columns = columns_of(key, value)
-        if self._is_given and not columns.keys() <= self._names.keys():
+        if not columns.keys() <= self._names.keys():
             columns = self._with_given_names(key, value) or columns
-        if columns.keys() <= self._names.keys():
-            return map(columns.get, self._names)
-        new = short([name for name in columns if name not in self._names])
-        if self._is_given:
+        if new := [name for name in columns if name not in self._names]:
             raise Error(
-                f"The pair {short((key, value))} has columns that are not in the header: {new}. "
-                "Add them to Csv(header=[...]), or leave them out of the row."
+                f"The pair {short((key, value))} has columns that are not in the header: "
+                f"{short(new)}. Add them to Csv(header=[...]), or leave them out of the row."
             )
-        raise Error(
-            f"The pair {short((key, value))} has columns that the first in its file lacked: {new}. "
-            "Give every row the same columns, name them all with Csv(header=[...]), or use "
-            "JsonLines."
-        )
+        return map(columns.get, self._names)
 
     def _with_given_names(self, key: Any, value: Any) -> dict[str, Any] | None:
         """A key without names takes the header's first ones, and such a value its last."""
