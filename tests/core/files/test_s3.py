@@ -71,6 +71,15 @@ def test_the_store_carries_uploads_and_results(client, place, write, out):
     assert [row for _, row in typed] == [{"key": "a", "value": 2}, {"key": "b", "value": 1}]
 
 
+def test_csv_parts_are_known_to_have_a_header_or_none(client, place, out):
+    pairs = Pairs([("Oban", "Tern")])
+    for output in f"{place.url}/out", out:
+        client.run(overhand.Job(), pairs, output, output_format=overhand.Csv())
+        assert list(client.read(output)) == [["Oban", "Tern"]]
+    place.put("moved/part-r-00000.csv", "port\nOban\n")
+    assert list(client.read(f"{place.url}/moved")) == [{"port": "Oban"}]
+
+
 def test_existing_output_is_safe(client, place):
     out = f"{place.url}/out"
     place.put("bad", "x\n")
