@@ -120,7 +120,17 @@ def test_a_job_may_lay_out_its_own_rows(out):
 
 
 @pytest.mark.parametrize("delimiter", [",", ";"])
-@pytest.mark.parametrize("row", [{"2024": "2024"}, {"a;b": "1;5", "c,d": "2,5"}])
+@pytest.mark.parametrize("row", [{"2024": "7"}, {"a;b": "1;5", "c,d": "2,5"}])
 def test_odd_names_of_columns(out, row, delimiter):
     inline.from_items([row]).write(out, Csv(delimiter))
     assert list(inline.read(out)) == [row]
+
+
+def test_a_part_that_nothing_marks_as_headerless_loses_no_row(out):
+    """As 0.2.0 wrote a job's counts."""
+    out.mkdir()
+    (out / "_SUCCESS").touch()
+    (out / "part-r-00000.csv").write_text("tern,2\nskua,1\n")
+    with pytest.raises(overhand.Error, match=r"Csv\(header=False\)"):
+        list(inline.read(out))
+    assert list(inline.read(out, Csv(header=False))) == [["tern", "2"], ["skua", "1"]]

@@ -9,6 +9,7 @@ the parts that were written with no header.
 
 import contextlib
 import copy
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -34,6 +35,7 @@ from .rows import BrokenFile
 from .writing import RowWriter
 
 _NO_ROWS = b"no rows"  # as a schema. One that is a header ends in a line feed.
+_PART = re.compile(r"(^|/)part-[mr]-\d{5}\.[^/]*$")
 _NEEDS_NAMES = "types needs the columns' names. Give them with header=[...]."
 
 
@@ -126,6 +128,7 @@ class Csv(RowFormat):
             doubts_quotes=isinstance(self.quote, _Usual) and not self.escape,
             has_guards=self.escape_formulas,
             expects_tabs=isinstance(self.delimiter, _Usual),
+            is_a_part=_PART.search(path) is not None,
             types=self.types,
             folder_texts=self.folder_texts(path),
         )

@@ -38,6 +38,7 @@ class Options(NamedTuple):
     doubts_quotes: bool  # whether a quote may be only text, if the file is tab-separated
     has_guards: bool  # whether to take off the apostrophes that guard against formulas
     expects_tabs: bool  # whether `delimiter` comes only from the file's name
+    is_a_part: bool  # whether it is named as an output's parts are, which may lack a header
     types: Mapping[str, type]
     folder_texts: Mapping[str, str | None]  # the columns that the file's folders give
 
@@ -105,6 +106,14 @@ def read_layout(lines: Iterator[Line], options: Options) -> tuple[CsvLayout, Ite
             "If so, give names with Csv(header=[...]). If that row is the header, use "
             "Csv(skip_rows=1).",
         )
+    if options.is_a_part and not header.quotes and has_number(cells):
+        # Only `_SUCCESS` can say for sure. The part may have left it, or be older than that note.
+        raise BrokenFile(
+            top[0].mark,
+            f"This part of an output seems to have no header: it starts with {short(cells)}. Read "
+            "it with Csv(header=False), or name its columns with Csv(header=[...]). If that row "
+            "is the header, add skip_rows=1.",
+        )
     names = _names(cells, rows[1:], top[0].mark, hint)
     following = list(itertools.islice(lines, 1))
     data_start = following[0].offset if following else TO_THE_END
@@ -125,7 +134,7 @@ def _past_empty_rows(lines: Iterator[Line], delimiters: str) -> tuple[Line | Non
 def _stands_out(cells: list[str], below: list[list[str]]) -> bool:
     """Whether a row is surely a header: it has no number, and has a word above a number."""
     named = (cell for row in below for name, cell in zip(cells, row, strict=False) if name)
-    return not _has_number(cells) and _has_number(named)
+    return not has_number(cells) and has_number(named)
 
 
 def _spaced_like(header: Line, dialect: Dialect) -> Dialect:
@@ -252,12 +261,12 @@ def _is_title(names: list[str], rows: list[list[str]]) -> bool:
     if len(names) > 1 and not any(names[1:]):
         return True
     blanks = names.count("")
-    if blanks < 2 or not rows or not all(rows[0][: len(names)]) or _has_number(rows[0]):
+    if blanks < 2 or not rows or not all(rows[0][: len(names)]) or has_number(rows[0]):
         return False
-    return blanks > len(names) / 2 or any(map(_has_number, rows[1:]))
+    return blanks > len(names) / 2 or any(map(has_number, rows[1:]))
 
 
-def _has_number(cells: Iterable[str]) -> bool:
+def has_number(cells: Iterable[str]) -> bool:
     return any(re.fullmatch(r"[-+]?[.,]?\d[\d.,:/ -]*", cell) for cell in cells)
 
 

@@ -15,7 +15,7 @@ from ..columns import columns_of, own_columns
 from ..fields import field_text, fields_of, json_pieces, utf8
 from . import formulas
 from .dialect import Dialect
-from .layout import DELIMITERS
+from .layout import DELIMITERS, has_number
 from .rows import is_empty
 
 _PLACEHOLDER = "\U0010fffe"  # a noncharacter, which Unicode reserves for such uses
@@ -41,8 +41,10 @@ class LineFormatter:
     def header(self, names: list[str]) -> str:
         """The header's line. Rows after it are kept from looking like it."""
         self._header = []
-        # Quotes show that spaces are meant, and which of several marks is the delimiter.
+        # Quotes show that spaces are meant, which of several marks is the delimiter, and that a
+        # name such as 2024 is not data.
         is_odd = any(name != name.strip() or set(name) & set(DELIMITERS) for name in names)
+        is_odd = is_odd or has_number(names)
         line = self._all_quoted(names) if is_odd and self.dialect.quote else self.line(names)
         self._header, self._header_quotes = sorted(names), self.dialect.quotes_in(line)
         return line
