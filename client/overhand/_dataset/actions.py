@@ -22,9 +22,11 @@ from overhand_core.errors import UsageError, short
 from overhand_core.files.descriptions import Output
 from overhand_core.formats.base import Format
 from overhand_core.formats.csv import Csv
+from overhand_core.formats.text import Text
 from overhand_core.plan.graph import Phase, Placement, Side, ToBuckets
 from overhand_core.settings import SETTINGS, Scope
 from overhand_core.steps.base import PartStyle
+from overhand_core.steps.grouping import Aggregating
 from overhand_core.steps.items import Keep
 from overhand_core.steps.partitioning import ByFolder, WriteFolders
 from overhand_core.steps.writing import Write
@@ -150,6 +152,9 @@ def _ending(builder: GraphBuilder, action: Action, style: PartStyle) -> tuple[in
         step = builder.step(Keep(), action.call, output=style)
         return step, Output(typed=True, is_cache=action.is_cache)
     code = WriteFolders() if place.partition_by else Write()
+    describers = (builder.steps[step].code for step in builder.columns_from)
+    if isinstance(style.format, Text) and any(isinstance(step, Aggregating) for step in describers):
+        code.missing_key = ""  # A group's key is data, so it keeps its field.
     former = last_describers(builder, action.node) if style.format.uses_tables else ()
     step = builder.step(code, action.call, output=style, observed_steps=former)
     return step, checked_output(

@@ -294,6 +294,8 @@ def gathered(columns: Columns, numbers: list[int], rows: list[int] | None = None
 class Pairing(ItemSink):
     """Takes a plain tuple of two as a pair, and any other item as a value with no key."""
 
+    missing_key: object  # stands in for a tuple's key of None
+
 class Unpairing(ItemSink):
     """Takes each pair as an item."""
 

@@ -134,3 +134,11 @@ def test_a_part_that_nothing_marks_as_headerless_loses_no_row(out):
     with pytest.raises(overhand.Error, match=r"Csv\(header=False\)"):
         list(inline.read(out))
     assert list(inline.read(out, Csv(header=False))) == [["tern", "2"], ["skua", "1"]]
+
+
+@pytest.mark.parametrize("then", [lambda pairs: pairs, lambda pairs: pairs.sort(1).filter(bool)])
+@pytest.mark.parametrize("key", ["port", lambda row: row.get("port")])
+def test_the_group_of_a_missing_key_keeps_its_field_in_text(out, key, then):
+    rows = inline.from_items([{"port": "Oban"}, {}, {"port": None}])
+    then(rows.group_by(key).aggregate(overhand.agg.count())).write(out)
+    assert sorted(inline.read(out)) == ["\t2", "Oban\t1"]

@@ -187,10 +187,13 @@ cdef class Marking(ItemSink):
 
 
 cdef class Pairing(Forwarding):
+    cdef public object missing_key
+
     cdef int take(self, object key, object item) except -1:
         if type(item) is tuple and PyTuple_GET_SIZE(item) == 2:
+            key = <object>PyTuple_GET_ITEM(item, 0)
             return self.out.give(
-                <object>PyTuple_GET_ITEM(item, 0), <object>PyTuple_GET_ITEM(item, 1)
+                self.missing_key if key is None else key, <object>PyTuple_GET_ITEM(item, 1)
             )
         return self.out.give(None, item)
 
@@ -200,6 +203,8 @@ cdef class Pairing(Forwarding):
         if item.size > 2 and item.data[0] == VALUE_TUPLE and item.data[1] == 2:
             reader.at += 2
             key = next_value(&reader)
+            if self.missing_key is not None and same(key, NONE):
+                return self.out.give(self.missing_key, read_value(&reader, 0))
         return self.out.give_encoded(key, Span(reader.at, reader.end - reader.at))
 
 
