@@ -64,7 +64,7 @@ def _is_for_people(path: str) -> bool:
 
 
 def data_files(pattern: str, found: Iterable[FileInfo], given: Format) -> list[FileInfo]:
-    """Those of the files that a folder or glob has found that are its data, which is of one kind.
+    """Those of the files that a folder or glob has found that are its data.
 
     A file whose name starts with _ is data if it is named as rows are, as _k9Q.csv is, or if it is
     of the others' kind. Any other, such as _schema.json among CSV files, is a note about them.
@@ -79,8 +79,6 @@ def data_files(pattern: str, found: Iterable[FileInfo], given: Format) -> list[F
         files = [file for file in files if file not in marked or _is_data(file, kinds)]
     if marked and glob.escape(pattern) == pattern:
         _refuse_set_aside(pattern, sorted(marked.intersection(files)))
-    if isinstance(given, ByName | Csv):  # Other formats refuse what is not theirs, or take all.
-        _refuse_mixed(pattern, [file.path for file in files if file.size], given)
     return files
 
 
@@ -106,20 +104,29 @@ def _refuse_set_aside(folder: str, marked: list[FileInfo]) -> None:
             )
 
 
-def _refuse_mixed(pattern: str, paths: list[str], given: Format) -> None:
+def check_kinds(pattern: str, files: list[FileInfo], given: Format) -> list[str]:
+    """Return any warning. Files of several kinds are refused, unless all surely hold rows."""
+    if not isinstance(given, ByName | Csv):  # Other formats refuse what is not theirs, or take all.
+        return []
+    paths = [file.path for file in files if file.size]
     by_kind: dict[str, list[str]] = defaultdict(list)
     for path in paths:
         kind = _kind(path)
         is_unlabelled_csv = kind == "text" and isinstance(given, Csv) and not _is_for_people(path)
         by_kind["CSV" if is_unlabelled_csv else kind].append(path)
     if len(by_kind) < 2:
-        return
+        return []
     listed = " and ".join(f"{own[0]} is {kind}" for kind, own in by_kind.items())
     table = max((own for kind, own in by_kind.items() if kind != "text"), key=len)[0]
     is_folder = glob.escape(pattern) == pattern or pattern.endswith("/")
     start = os.path.join(pattern, "**/*") if is_folder else re.sub(r"\*\*$", "**/*", pattern)
     example = start + table[table.lower().rfind(_suffix(table)) :]
-    raise UsageError(
+    message = (
         f"The input {pattern} has files of different kinds: {listed}. Choose one with a glob, "
         f"such as {example!r}, or give a list of globs to read several as one."
     )
+    # A .json file among tables is as likely to describe them.
+    has_only_rows = "text" not in by_kind and ".json" not in map(_suffix, paths)
+    if not (has_only_rows and isinstance(given, ByName)):
+        raise UsageError(message)
+    return [message]

@@ -25,7 +25,7 @@ from overhand_core.formats.records import Records, Unshuffled
 from overhand_core.settings import checked_format
 
 from .file_kinds import ByName as ByName
-from .file_kinds import compression_of, data_files
+from .file_kinds import check_kinds, compression_of, data_files
 
 _TABLE_FILES = (".parquet", ".orc", ".avro")
 
@@ -76,6 +76,7 @@ class Listing:
     from_memory: set[str] = field(default_factory=set)  # and downloads: both last for one job
     earlier_results: dict[str, Result] = field(default_factory=dict)  # by the path of each file
     sources: list[object] = field(default_factory=list)  # Temporary files last while these do.
+    warnings: list[str] = field(default_factory=list)
     _included: list["Listing"] = field(default_factory=list)
     _folders: dict[str, str] = field(default_factory=dict)
     _urls: dict[str, list[str]] = field(default_factory=dict)  # by the part that may be shown
@@ -98,6 +99,7 @@ class Listing:
     def include(self, other: "Listing") -> None:
         """Its files keep the numbers of their formats, which only their own step has."""
         self.files += other.files
+        self.warnings += other.warnings
         self.roots += other.roots
         self.from_memory |= other.from_memory
         self.earlier_results |= other.earlier_results
@@ -162,6 +164,7 @@ class Listing:
         self.roots.append((name, name))
         before = len(self.files)
         files = data_files(name, filesystem.find(name), input_format)
+        self.warnings += check_kinds(name, files, input_format)
         self._add_files(((info, info.path) for info in files), input_format)
         if found := [file.name for file in self.files[before:]]:
             self._note_folders(name, found, input_format.is_table)

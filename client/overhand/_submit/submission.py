@@ -126,7 +126,7 @@ class Submission:
             output,
             other_outputs=others or self.other_outputs,
             uses_tables=self.uses_tables,
-            warnings=self.warnings,
+            warnings=(*dict.fromkeys(self.input.warnings), *self.warnings),
             reuse=self.reuse,
             resume=self.resume or os.environ.get(RESUME_VARIABLE, ""),
             may_be_another=not self.resume,

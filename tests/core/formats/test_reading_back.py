@@ -142,3 +142,11 @@ def test_the_group_of_a_missing_key_keeps_its_field_in_text(out, key, then):
     rows = inline.from_items([{"port": "Oban"}, {}, {"port": None}])
     then(rows.group_by(key).aggregate(overhand.agg.count())).write(out)
     assert sorted(inline.read(out)) == ["\t2", "Oban\t1"]
+
+
+def test_rows_in_several_formats_are_read_together_with_a_word(write, out):
+    write("mon.csv", "boat\nTern\n")
+    folder = write("tue.jsonl", '{"boat": "Skua"}\n').parent
+    result = inline.read(folder).write(out, JsonLines())
+    assert list(inline.read(out)) == [{"boat": "Tern"}, {"boat": "Skua"}]
+    assert ["tue.jsonl is JSON" in warning for warning in result.warnings] == [True]
