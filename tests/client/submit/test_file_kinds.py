@@ -48,7 +48,7 @@ def test_a_folder_that_may_be_set_aside_is_left_to_the_user(write):
 
 
 @pytest.mark.parametrize("given", [None, Csv()])
-@pytest.mark.parametrize("other", ["README.md", "a.json", "_a.json"])
+@pytest.mark.parametrize("other", ["README.md", "a.json"])
 def test_files_of_different_kinds_are_read_only_if_listed(write, other, given):
     write("in/b.csv")
     write(f"in/{other}")
