@@ -195,7 +195,8 @@ def soak(first, count, folder):
             except Exception as error:
                 error.add_note(f"To try it again: python tests/soak.py {seed} 1")
                 raise
-        assert "Traceback" not in daemons.log
+        _, found, rest = daemons.log.partition("Traceback")
+        assert not found, found + rest[:5000]
     print(f"{runner.reused_tasks} tasks were reused.")
     return runner.struck
 
