@@ -96,7 +96,9 @@ def use_columns(rng, columns):
     key = rng.choice([name, [name, overhand.descending(name)], fields.Known(name)])
     value = rng.choice([None, [None], fields.Encoded(None), fields.Present(name)])
     buffer = kernel.Buffer(3, 1 << 30, None, rng.choice([None, kernel.first_part]))
-    table = {kernel.encode_key(one): [b"\x81"] * rng.randint(1, 2) for one in SCALARS}
+    entries = kernel.Buffer(2, 1 << 30, None)
+    entries.extend("map", [(one, b"\x81") for one in SCALARS for _ in range(rng.randint(1, 2))])
+    table = kernel.JoinTable([block for _, block, _ in entries.drain()] * rng.randint(1, 2))
     rules = JoinRules(True, wants_match=rng.choice([None, False]))
     kernel.Pairing(line_sink(rng), slice).map(None, None, columns)
     kernel.Probing(kernel.Pairing(line_sink(rng), slice), slice, name, rules, table).map(

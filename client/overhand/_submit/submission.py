@@ -20,7 +20,15 @@ from overhand_core.digests import digest_of
 from overhand_core.errors import UsageError
 from overhand_core.files.descriptions import InputFile, Output
 from overhand_core.formats.base import Format
-from overhand_core.plan.graph import JobSpec, PartsOf, ProcessStamps, Stage, StepOrigin, StepSpec
+from overhand_core.plan.graph import (
+    Capacity,
+    JobSpec,
+    PartsOf,
+    ProcessStamps,
+    Stage,
+    StepOrigin,
+    StepSpec,
+)
 from overhand_core.plan.splits import plan_splits
 from overhand_core.steps.base import PartStyle, Step
 
@@ -32,7 +40,7 @@ from .checks.jobs import RESUME_VARIABLE, check_names, resolve, setting_of
 from .checks.outputs import PathLike as PathLike
 from .checks.outputs import checked_output, style_of
 from .compiler.builder import GraphBuilder
-from .compiler.shedding import with_shedding
+from .compiler.shedding import needs_one_plan, with_shedding
 from .fingerprinting.identities import identified
 from .fingerprinting.outlines import outline_of, with_layouts
 from .fingerprinting.stages import with_fingerprints
@@ -130,6 +138,7 @@ class Submission:
             reuse=self.reuse,
             resume=self.resume or os.environ.get(RESUME_VARIABLE, ""),
             may_be_another=not self.resume,
+            capacity=None if self.reuse or needs_one_plan(stages, self.code) else Capacity(),
         )
 
     def with_digests(self, spec: JobSpec) -> JobSpec:

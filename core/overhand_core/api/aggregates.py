@@ -2,7 +2,7 @@
 
 Most are *merged*: any run of a key's values can be replaced by one that stands for them, again and
 again, and where the two differ in form that one is a list. The others are *counted*: they need
-every distinct value, so the shuffle sorts and counts those, and no task has to hold them all.
+every distinct value, with its count, and get those as a stream, since they may not fit in memory.
 """
 
 import decimal
@@ -10,6 +10,7 @@ import functools
 import heapq
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -327,20 +328,42 @@ def _returned(function: Callable[..., Any], state: Any, before: Any) -> Any:
     return state
 
 
+def counts_in(values: Sequence[Any], is_sorted: bool = False) -> tuple[list[Any], list[int]]:
+    """The distinct values other than None, and their counts. They compare as keys do."""
+    kinds = set(map(type, values)) - {type(None)}
+    are_numbers = kinds <= {int, float} and not (float in kinds and _has_nan(values))
+    if are_numbers or kinds in ({str}, {bytes}):  # Python compares these as the kernel would.
+        counts = Counter(values)
+        del counts[None]
+        distinct = sorted(counts) if is_sorted else list(counts)
+        return distinct, list(map(counts.__getitem__, distinct))
+    by_key: dict[bytes, list[Any]] = {}
+    for value in _present(values):
+        by_key.setdefault(encode_key(value), [plain(value), 0])[1] += 1
+    pairs = [by_key[key] for key in sorted(by_key)]
+    return [value for value, _ in pairs], [count for _, count in pairs]
+
+
+def _has_nan(numbers: Sequence[Any]) -> bool:
+    return any(map(operator.ne, numbers, numbers))
+
+
 class Counted(Aggregate[R_co]):
+    needs_order = True
+
     def result(self, counts: Counts) -> R_co:
         raise NotImplementedError
 
+    def counts_of(self, values: Sequence[Any]) -> Counts:
+        return functools.partial(zip, *counts_in(values, self.needs_order))
+
     def of_items(self, items: Sequence[Any]) -> R_co:
-        counts: dict[bytes, list[Any]] = {}
-        field = Field(self.field)
-        for value in _present(field(item) for item in items):
-            counts.setdefault(encode_key(value), [plain(value), 0])[1] += 1
-        in_order = [(counts[key][0], counts[key][1]) for key in sorted(counts)]
-        return self.result(lambda: iter(in_order))
+        return self.result(self.counts_of(list(map(Field(self.field), items))))
 
 
 class CountDistinct(Counted[int]):
+    needs_order = False
+
     def result(self, counts: Counts) -> int:
         return sum(1 for _ in counts())
 
@@ -363,19 +386,20 @@ class Quantile(Counted[Any]):
         self._q = q
 
     def result(self, counts: Counts) -> Any:
-        total = 0
-        for value, count in counts():
-            if value != value:
-                return value
+        total, value = 0, None
+        for value, count in counts():  # noqa: B007
             total += count
+        if value != value:  # A NaN comes last.
+            return value
         position, seen, low = self._q * (total - 1), 0, None
+        below = int(position)
         for value, count in counts():
             seen += count
-            if low is None and seen > int(position):
-                low = value
-            if seen - 1 >= position:
-                with decimal.localcontext(_UNROUNDED):
-                    return _between(low, value, position % 1)
+            if seen > below:
+                low = value if low is None else low
+                if seen - 1 >= position:
+                    with decimal.localcontext(_UNROUNDED):
+                        return _between(low, value, position % 1)
         return None
 
 

@@ -9,30 +9,30 @@ from overhand_core.errors import Error
 
 from .job import Context
 
-_context = contextvars.ContextVar[Context | None]("context", default=None)
+served_context = contextvars.ContextVar[Context | None]("context", default=None)
 _contexts: list[Context] = []  # for threads that a function starts, which inherit no ContextVar
 
 
 @contextlib.contextmanager
 def serving(context: Context) -> Iterator[None]:
-    before = _context.get()
-    _context.set(context)
+    before = served_context.get()
+    served_context.set(context)
     _contexts.append(context)
     try:
         yield
     finally:
-        _context.set(before)
+        served_context.set(before)
         del _contexts[max(at for at, served in enumerate(_contexts) if served is context)]
 
 
 def serve_from_here(context: Context) -> None:
     """For the rest of one call among many, which has `contextvars` of its own."""
-    _context.set(context)
+    served_context.set(context)
 
 
 def running_context() -> Context | None:
     """That of the step whose function is running."""
-    context = _context.get()
+    context = served_context.get()
     return _contexts[-1] if context is None and _contexts else context
 
 

@@ -15,7 +15,7 @@ SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MODULES = {"gzip": "zlib_ng.gzip_ng", "bzip2": "bz2", "xz": "lzma", "zstd": _ZSTD}
 _BUFFER_BYTES = 64 << 10
-_DEFLATE_LEVEL = 6
+_DEFLATE_LEVEL = 4  # On text, up to 1.6 times as fast as the usual 6, and at most 3% larger.
 
 
 def of_name(name: str) -> str:

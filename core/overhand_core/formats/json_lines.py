@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from overhand_core.errors import Error, short
-from overhand_core.kernel import CallSink, Sink
+from overhand_core.kernel import CallSink, JsonSink, Sink
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.sequences import SpooledValues
 from overhand_core.observations import KnownColumns
@@ -112,14 +112,18 @@ class JsonLines(LineFormat, RowFormat):
 
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
-        schemas = set[bytes]()
+        def write_unusual(key: Any, value: Any) -> bytes:
+            sink.has_pairs |= key is not None
+            sink.has_values |= key is None
+            sink.flush()
+            self.write(file, plain(key), value)
+            return b""
 
-        def put(key: Any, value: Any) -> None:
-            schemas.add(_VALUES if key is None else _PAIRS)
-            self.write(file, key if key is None else plain(key), value)
-
-        yield CallSink(put)
-        *self.earlier_schemas, self.schema = sorted(schemas) or [b""]
+        sink = JsonSink(file.write, write_unusual)
+        yield sink if type(self).write is JsonLines.write else CallSink(write_unusual)
+        sink.flush()
+        schemas = [_PAIRS] * sink.has_pairs + [_VALUES] * sink.has_values
+        *self.earlier_schemas, self.schema = schemas or [b""]
 
     def conform(self, old: BinaryIO, new: OpenFile, schemas: Sequence[bytes]) -> bool:
         """Where some pairs have keys, a key that is None is written as well."""

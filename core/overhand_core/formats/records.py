@@ -30,7 +30,7 @@ from overhand_core.shuffle import blocks
 from .base import Batch, Format, Source
 
 MAGIC = b"\x89OVHREC"
-VERSION = 2  # Version 1 is the same, but pickles dates, Decimals and arrays.
+VERSION = 3  # Version 2 pickles zoned datetimes, and version 1 also dates, Decimals and arrays.
 _HEADER = MAGIC + bytes([VERSION])
 _DEFINITIONS = type, FunctionType
 

@@ -1,6 +1,7 @@
 """The kernel's interface. A *run* is a series of blocks whose entries are in key order."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import tzinfo
 from types import CodeType, FrameType
 from typing import Any, Protocol, overload
 
@@ -37,6 +38,9 @@ class Column:
     @staticmethod
     def from_buffers(kind: str, length: int, offset: int, buffers: list[Any]) -> Column:
         """A column over the buffers of an Arrow array of string, binary, int64, double or bool."""
+
+def times_of(counts: Column, are_days: bool, zone: tzinfo | None = None) -> list[Any]:
+    """Dates from days since 1970, or datetimes from microseconds since then in UTC."""
 
 class Columns(Sequence[Any]):
     """Items that become objects only as they are asked for. It is no subclass of Sequence.
@@ -139,8 +143,24 @@ class Forking(Sink):
 class Holding(Sink):
     """Keeps pairs, with what `copied` makes of any key or value that is not plain or may change."""
 
-    def __init__(self, copied: Callable[[Any], Any], checks_keys: bool) -> None: ...
-    def release(self) -> list[tuple[Any, Any]]: ...
+    def __init__(self, copied: Callable[[Any], Any] | None, checks_keys: bool) -> None: ...
+
+class Guard(Sink):
+    """Gives all of a record's pairs or, if `skipper` skips the record, none.
+
+    It has `sink` map the record with `hook`. That sink is `held`, or else fills it. A guard is a
+    `map` hook or, given `out`, a sink.
+    """
+
+    def __init__(
+        self,
+        skipper: Any,
+        hook: Callable[[Any, Any], Any] | None,
+        sink: Sink,
+        held: Holding,
+        out: Sink | None = None,
+    ) -> None: ...
+    def __call__(self, key: Any, value: Any, /) -> list[tuple[Any, Any]]: ...
 
 class BlockSink(Sink):
     block_bytes: int
@@ -155,6 +175,12 @@ class LineSink(BlockSink):
     ) -> None: ...
 
 class TextSink(LineSink): ...
+
+class JsonSink(LineSink):
+    """Writes {"key": ..., "value": ...} or, if the key is None, the value. It notes which."""
+
+    has_pairs: bool
+    has_values: bool
 
 class CsvSink(LineSink):
     def expect(
@@ -207,7 +233,7 @@ class Filtering(ItemSink): ...
 class Flattening(ItemSink): ...
 
 class Keying(ItemSink):
-    """Makes a pair of two fields of each item. If it `skips_none`, not where the key ends so."""
+    """Makes a pair of two fields of each item."""
 
     def __init__(
         self,
@@ -215,7 +241,6 @@ class Keying(ItemSink):
         explain: _Explain,
         key: Any,
         value: Any,
-        skips_none: bool = False,
     ) -> None: ...
 
 class Marking(ItemSink):
@@ -256,6 +281,11 @@ class JoinKeying(ItemSink):
         self, out: Sink, explain: _Explain, key: JoinKey, value: Any, no_key: Any
     ) -> None: ...
 
+class JoinTable:
+    """An index of the entries in these blocks, whose values are encoded items."""
+
+    def __init__(self, blocks: Iterable[bytes]) -> None: ...
+
 class Probing(ItemSink):
     """Joins each item with the encoded items that `table` has under its encoded key."""
 
@@ -265,7 +295,7 @@ class Probing(ItemSink):
         explain: _Explain,
         key: JoinKey,
         rules: JoinRules,
-        table: dict[bytes, list[bytes]],
+        table: JoinTable,
     ) -> None: ...
 
 class Selecting(ItemSink):
@@ -315,11 +345,8 @@ class Joiner:
 
     def __init__(self, rules: JoinRules) -> None: ...
 
-class Tallying:
-    """A `reduce` that has Merger call `hook` for each group of keys that are tuples.
-
-    A key whose values are ints gives one value: the key's later parts, and then their sum.
-    """
+class ForManyValues:
+    """A `combine` that Merger calls only for a key that starts with a good part of a block."""
 
     def __init__(self, hook: Callable[[Any, Any], Any]) -> None: ...
     def __call__(self, key: Any, values: Any, /) -> Any: ...

@@ -41,6 +41,10 @@ class Comparable(_Wrapper):
     """As `Known`, but dicts and arrays, at any depth, become keys that are equal when they are."""
 
 
+class Countable(_Wrapper):
+    """The field, which is refused if it could not be a key."""
+
+
 class UnlessPlain(_Wrapper):
     """The field, or None where its key would give it back exactly."""
 

@@ -221,6 +221,13 @@ class Shipment(FrozenStruct):
     own: tuple[str, ...] = ()
 
 
+class Capacity(FrozenStruct):
+    """What the cluster had when a job was submitted. Zero stands for not known."""
+
+    slots: int = 0
+    slot_memory: int = 0  # of the worker that has least
+
+
 class JobSpec(FrozenStruct):
     id: str
     name: str
@@ -242,6 +249,8 @@ class JobSpec(FrozenStruct):
     shipments: tuple[Shipment, ...] = ()
     warnings: tuple[str, ...] = ()  # from the client, for the summary
     process: ProcessStamps = ProcessStamps()
+    # None if the plan has to follow from the input alone. The master fills any other in.
+    capacity: Capacity | None = None
 
     @property
     def outputs(self) -> tuple[Output, ...]:

@@ -7,14 +7,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .graph import Side
+from .graph import JobSpec, Side
 from .placement import HeavyKey
 from .tasks import Portion, ReducePartition
 
-LARGEST_TABLE = 16 << 20  # as a load. In a task's memory it takes about twice that.
+# As loads. A table takes no more than that of a task's memory.
+SMALL_TABLE, LARGEST_TABLE = 16 << 20, 256 << 20
 _PAST_EVERY_MAP = 1 << 62
 
 _LoadsByMap = dict[int, int]  # of one key on one side, by the maps' ordinals, in order
+
+
+def largest_table(spec: JobSpec) -> int:
+    """A job's tables share half of a slot's usual memory, or of less if a worker has less."""
+    if not spec.capacity:
+        return min(SMALL_TABLE, LARGEST_TABLE)
+    tables = {table.step for stage in spec.stages for table in stage.tables}
+    room = min(spec.capacity.slot_memory // 2 or LARGEST_TABLE, LARGEST_TABLE) // len(tables)
+    return min(max(room, SMALL_TABLE), LARGEST_TABLE)
 
 
 class MapReport(NamedTuple):

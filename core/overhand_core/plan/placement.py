@@ -47,9 +47,9 @@ def total_loads(buckets: int, results: Iterable[TaskResult]) -> list[int]:
     return totals
 
 
-def reducers_for(load: int) -> int:
-    """One reducer for a small job, enough for a laptop soon after, and more for large jobs."""
-    few = min(math.ceil(load / _SMALL_REDUCER), _USUAL_REDUCERS)
+def reducers_for(load: int, slots: int = 0) -> int:
+    """One reducer for a small job, one for each slot soon after, and more for large jobs."""
+    few = min(math.ceil(load / _SMALL_REDUCER), max(slots, _USUAL_REDUCERS))
     return min(max(1, few, math.ceil(load / _LARGE_REDUCER)), limits.REDUCERS)
 
 

@@ -61,13 +61,19 @@ def plan_stage(
     finished: Finished,
     steps: tuple[StepConfig, ...],
     readers: Sequence[Stage],
+    may_fit: bool = True,
 ) -> StagePlan:
-    """`readers` are the stages that will read its buckets."""
+    """`readers` are the stages that will read its buckets.
+
+    A stage whose tasks may be cut anywhere is *fitted* to the cluster's slots, if it `may_fit`.
+    """
     stage = spec.stages[number]
     # Of the two forms of a join, only the one that suits the sizes of its tables gets tasks.
-    tables_fit = all(_is_small(table, finished) for table in stage.tables)
-    has_better_form = any(_is_small(table, finished) for table in stage.too_large)
-    tasks = _tasks(spec, stage, finished) if tables_fit and not has_better_form else ()
+    tables_fit = all(_is_small(spec, table, finished) for table in stage.tables)
+    has_better_form = any(_is_small(spec, table, finished) for table in stage.too_large)
+    tasks = usual = _tasks(spec, stage, finished, 0) if tables_fit and not has_better_form else ()
+    if usual and may_fit and stage.may_shed and spec.capacity and spec.capacity.slots:
+        tasks = _tasks(spec, stage, finished, spec.capacity.slots)
     outputs: list[OutputConfig] = []
     next_bucket = 0
     for output, target in enumerate(stage.outputs):
@@ -77,7 +83,10 @@ def plan_stage(
                 maps = len(tasks) or 1
                 if spec.reuse:
                     maps = _FEW_MAPS if maps <= _MOST_THAT_ARE_FEW else _MANY_MAPS
-                buckets = _buckets(target, next_bucket, maps, meets_others, finished)
+                slots = spec.capacity.slots if spec.capacity else 0
+                if target.sampled_by is not None and not all(each.may_shed for each in readers):
+                    slots = 0  # Ranges are fixed here, and the reducers could tell.
+                buckets = _buckets(target, next_bucket, maps, meets_others, finished, slots)
                 next_bucket += buckets.buckets
                 outputs.append(buckets)
             case ToParts(is_output, destination):
@@ -106,6 +115,7 @@ def plan_stage(
         outline=digest_of([spec.steps[step].outline for step in stage.steps]),
         fingerprint=spec.reusable_by(number),
         layout=stage.layout,
+        is_fitted=tasks != usual,
     )
     return StagePlan(config, tuple(tasks))
 
@@ -124,8 +134,9 @@ def _loads_of(source: BucketsOf, finished: Finished) -> Sequence[int]:
     return finished[source.stage].bucket_loads[config.first_bucket :][: config.buckets]
 
 
-def _is_small(table: Table, finished: Finished) -> bool:
-    return sum(sum(_loads_of(source, finished)) for source in table.sources) <= joins.LARGEST_TABLE
+def _is_small(spec: JobSpec, table: Table, finished: Finished) -> bool:
+    load = sum(sum(_loads_of(source, finished)) for source in table.sources)
+    return load <= joins.largest_table(spec)
 
 
 def parts_of(spec: JobSpec, source: PartsOf, finished: Finished) -> list[PartFiles]:
@@ -139,17 +150,17 @@ def schemas_of(parts: Sequence[PartFiles]) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(schema for own in parts for schema in own.schemas))
 
 
-def _tasks(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[Work]:
+def _tasks(spec: JobSpec, stage: Stage, finished: Finished, slots: int) -> Sequence[Work]:
     match stage.phase:
         case Phase.MAP:
-            return _splits(spec, stage, _files(spec, stage, finished))
+            return _splits(spec, stage, _files(spec, stage, finished), slots)
         case Phase.SAMPLE:
             files = _files(spec, stage, finished)
             total_bytes = sum(file.size for file in files)
             tasks = min(max(total_bytes // _SAMPLE_BYTES_PER_TASK, 2), _MOST_SAMPLE_TASKS)
             return plan_splits(files, max(-(-total_bytes // tasks), 1 << 20))
         case Phase.REDUCE:
-            return _partitions(spec, stage, finished)
+            return _partitions(spec, stage, finished, slots)
         case Phase.CONFORM:
             # Readers take one file's schema for the folder's, and cannot open a bare folder.
             parts = _input_parts(spec, stage, finished)
@@ -202,7 +213,7 @@ def _files_in(spec: JobSpec, source: Source, finished: Finished) -> Sequence[Inp
     ]
 
 
-def _splits(spec: JobSpec, stage: Stage, files: Sequence[InputFile]) -> Sequence[Split]:
+def _splits(spec: JobSpec, stage: Stage, files: Sequence[InputFile], slots: int) -> Sequence[Split]:
     size = stage.split_size
     if size and any(isinstance(source, PartsOf) for source in stage.inputs):
         # A split size that suited a chain's input must not sink a later step.
@@ -210,7 +221,7 @@ def _splits(spec: JobSpec, stage: Stage, files: Sequence[InputFile]) -> Sequence
     if spec.reuse and stage.packs_files and size != ONE_TASK:
         return plan_steady_splits(files, size)
     combines = stage.makes_buckets and spec.steps[stage.steps[-1]].has_combiner
-    return plan_splits(files, size, stage.packs_files, combines)
+    return plan_splits(files, size, stage.packs_files, combines, slots)
 
 
 def _sample(target: ToSample, files: Sequence[InputFile], tasks: int) -> SampleConfig:
@@ -230,11 +241,12 @@ def _meets_other_inputs(readers: Iterable[Stage], number: int, output: int) -> b
 
 
 def _buckets(
-    target: ToBuckets, first: int, maps: int, meets_others: bool, finished: Finished
+    target: ToBuckets, first: int, maps: int, meets_others: bool, finished: Finished, slots: int
 ) -> BucketsConfig:
     if target.sampled_by is not None:
         samples = [result.sample for result in finished[target.sampled_by].results if result.sample]
-        reducers = target.reducers or placement.reducers_for(sum(sample.load for sample in samples))
+        load = sum(sample.load for sample in samples)
+        reducers = target.reducers or placement.reducers_for(load, slots)
         cuts = placement.choose_cuts(samples, reducers)
         return BucketsConfig(first, target.reducers or len(cuts) + 1, cuts)
     if target.reducers and target.placement is Placement.FIXED:
@@ -242,14 +254,18 @@ def _buckets(
     if target.reducers:
         buckets = max(min(16 * target.reducers, 4096), 4 * target.reducers)
     elif meets_others:  # All the inputs of a stage need the same number, whatever their sizes.
-        buckets = _BUCKETS_THAT_MEET
+        buckets = max(_BUCKETS_THAT_MEET, _buckets_for(slots))
     else:
-        buckets = min(max(1 << (2 * maps - 1).bit_length(), 64), 2048)
+        buckets = _buckets_for(max(maps, 2 * slots))
     if target.placement is Placement.FOLDED:
         return BucketsConfig(first, buckets)
     # The master keeps every map's list, so the lists are short where the maps are many.
     heavy_keys = max(min(buckets, _HEAVY_KEYS_IN_ALL // maps), 8)
     return BucketsConfig(first, buckets, heavy_keys=heavy_keys)
+
+
+def _buckets_for(tasks: int) -> int:
+    return min(max(1 << (2 * tasks - 1).bit_length(), 64), 2048)
 
 
 def _config_of(source: BucketsOf, finished: Finished) -> BucketsConfig:
@@ -268,12 +284,14 @@ def _reports(sources: Sequence[BucketsOf], finished: Finished) -> Iterator[joins
             yield joins.MapReport(source.side, map_ordinal(number, index), heavy_keys)
 
 
-def _partitions(spec: JobSpec, stage: Stage, finished: Finished) -> Sequence[ReducePartition]:
+def _partitions(
+    spec: JobSpec, stage: Stage, finished: Finished, slots: int
+) -> Sequence[ReducePartition]:
     sources = stage.reduced
     loads = list(map(sum, zip(*(_loads_of(source, finished) for source in sources), strict=True)))
     target = spec.stages[sources[0].stage].outputs[sources[0].output]
     assert isinstance(target, ToBuckets)
-    wanted = placement.reducers_for(sum(loads))
+    wanted = placement.reducers_for(sum(loads), slots)
     if target.placement is Placement.BALANCED:
         is_exact = target.reducers is not None
         heavy_keys = (key for report in _reports(sources, finished) for key in report.heavy_keys)

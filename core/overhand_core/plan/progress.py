@@ -27,6 +27,7 @@ class Progress:
         self.plans: dict[int, StagePlan] = {}
         self.finished: dict[int, FinishedStage] = {}
         self.dropped_combiners: dict[int, str] = {}  # by step, with the reason
+        self.kept_whole: set[int] = set()  # the stages whose tasks have proved to carry state
         self._earlier_counters = earlier_counters or {}
         self._counting: set[int] = set()  # the stages that have had counters of the user's
         self._may_skip = any(step.settings.skip_bad_records for step in spec.steps)
@@ -59,7 +60,8 @@ class Progress:
             if checkpoint := stages[number].checkpoint:
                 steps = (*steps[:-1], replace(steps[-1], checkpoint=checkpoint))
             readers = [stages[reader] for reader in self.links.consumers[number]]
-            plan = plan_stage(self.spec, number, self.finished, steps, readers)
+            may_fit = number not in self.kept_whole
+            plan = plan_stage(self.spec, number, self.finished, steps, readers, may_fit)
             config = replace(plan.config, observed=self._observed_before(number))
             self.plans[number] = replace(plan, config=config)
         return self.plans.get(number)

@@ -19,9 +19,13 @@ _MOST_FILES_APART = 2_000
 _SLACK = 1.1  # A task may be this much over the size, which spares tiny last tasks.
 
 
-def default_split_size(total_bytes: int, combines: bool = False) -> int:
-    """It depends on the input alone, so the cluster's size has no effect on the result."""
+def default_split_size(total_bytes: int, combines: bool = False, slots: int = 0) -> int:
+    """Without `slots` it depends on the input alone, and so is the same on every runner."""
     tasks = _USUAL_TASKS_THAT_COMBINE if combines else _USUAL_TASKS
+    if slots and total_bytes > tasks * _SMALLEST_DEFAULT:
+        tasks = slots if combines else max(tasks, 2 * slots)
+        rounds = -(-max(tasks, -(-total_bytes // _LARGEST_DEFAULT)) // slots)
+        tasks = rounds * slots  # so that no slot is idle in the last round
     usual = min(max(-(-total_bytes // tasks), _SMALLEST_DEFAULT), _LARGEST_DEFAULT)
     return max(usual, 4 * total_bytes // limits.MAP_TASKS)
 
@@ -31,10 +35,11 @@ def plan_splits(
     split_size: int | None = None,
     packs_files: bool = True,
     combines: bool = False,
+    slots: int = 0,
 ) -> tuple[Split, ...]:
     """Splits that cover the files in order. There is always at least one."""
     total_bytes = sum(file.size for file in files)
-    size = split_size or default_split_size(total_bytes, combines)
+    size = split_size or default_split_size(total_bytes, combines, slots)
     _check_count(files, size)
     splits: list[list[FileRange]] = [[]]
     filled = 0

@@ -181,6 +181,7 @@ class StageConfig(FrozenStruct):
     seeds: dict[str, str] = {}
     stream: int = 0
     observed: tuple[Observation, ...] = ()  # in earlier stages, by the steps that these steps name
+    is_fitted: bool = False  # whether its tasks are cut otherwise than usual, to suit the slots
 
     @property
     def timeout(self) -> float:

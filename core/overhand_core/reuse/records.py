@@ -9,7 +9,7 @@ import fcntl
 
 from msgspec.structs import replace
 
-from overhand_core.plan.graph import Resumed
+from overhand_core.plan.graph import Capacity, Resumed
 from overhand_core.structs import FrozenStruct
 
 from .entries import frame_of, read_frame, write_blocks
@@ -27,6 +27,7 @@ class JobRecord(FrozenStruct):
     reuse: bool
     resumed: tuple[Resumed, ...]  # the job itself, and then those that it took over
     is_running: bool
+    capacity: Capacity | None = None
 
 
 def record_name(job: str) -> str:

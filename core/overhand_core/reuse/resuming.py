@@ -22,7 +22,7 @@ def admitted(cache: TaskCache, spec: JobSpec) -> JobSpec:
             record = _checked(spec, record)
             resumed = record.resumed
             # Tasks are cut as they were then, or none of them would be the same.
-            spec = replace(spec, reuse=record.reuse)
+            spec = replace(spec, reuse=record.reuse, capacity=record.capacity)
     is_watched = any(_versions_of(spec))
     keeping = replace(cache.config, resumed=resumed, is_watched=is_watched, process=spec.process)
     return replace(spec, keeping=keeping)
@@ -32,7 +32,14 @@ def record_of(spec: JobSpec, started_at: float, is_running: bool) -> JobRecord:
     earlier = spec.keeping.resumed if spec.keeping else ()
     resumed = Resumed(spec.id, _versions_of(spec)), *earlier
     return JobRecord(
-        spec.name, started_at, _steps_of(spec), _inputs_of(spec), spec.reuse, resumed, is_running
+        spec.name,
+        started_at,
+        _steps_of(spec),
+        _inputs_of(spec),
+        spec.reuse,
+        resumed,
+        is_running,
+        spec.capacity,
     )
 
 

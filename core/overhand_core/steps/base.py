@@ -10,9 +10,10 @@ from overhand_core.api.partitioners import Partitioner
 from overhand_core.files import compression
 from overhand_core.formats.base import Format
 from overhand_core.formats.records import Records
-from overhand_core.kernel import ItemSink, Sink
+from overhand_core.kernel import ItemSink, JoinTable, Sink
 from overhand_core.kernel.keys import Descending
 from overhand_core.observations import KnownColumns, Observation, columns_in, standing_doubts
+from overhand_core.shuffle.scratch import Scratch
 
 Explain = Callable[[BaseException, Any], object]  # takes an error and the item that led to it
 Hooks = dict[str, Any]  # functions, or the kernel's objects that stand for them
@@ -26,6 +27,7 @@ _SURROUNDINGS = (
     "output",
     "context",
     "table",
+    "scratch",
     "seeds",
     "columns_from",
     "observed_steps",
@@ -110,7 +112,8 @@ class Step:
 
     # What a task gives the step before asking for its sink.
     context: Context
-    table: dict[bytes, list[bytes]]  # by encoded key, if its stage has a table for it
+    table: JoinTable  # if its stage has one for it
+    scratch: Scratch  # if it sorts or merges
 
     def hooks(self) -> Hooks:
         """The step's hooks, named as `Job`'s are. The kernel does any others without Python.

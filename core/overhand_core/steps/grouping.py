@@ -1,42 +1,43 @@
 """The steps that bring the items of a key together."""
 
-import functools
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
-from overhand_core.api.aggregates import Aggregate, Counted, Merged
+from overhand_core.api.aggregates import Aggregate, Counted, Counts, Merged, counts_in
 from overhand_core.api.job import Context, Pairs
 from overhand_core.errors import short
 from overhand_core.kernel import (
     CallSink,
-    Field,
     Folding,
-    Forking,
+    ForManyValues,
     ItemsOf,
     Keying,
-    Mapping,
     Sink,
-    Tallying,
     first_part,
     rules,
 )
 from overhand_core.kernel.fields import (
     Comparable,
     Constant,
+    Countable,
     Known,
     UnlessPlain,
     Within,
     leaves,
     with_leaves,
 )
+from overhand_core.kernel.sequences import SpooledValues
 from overhand_core.observations import KnownColumns, Observation, of_columns
 
 from .base import Enough, Explain, Hooks, Step
+from .counting import Tally
 from .watching import FieldWatcher
 
 _ROWS_AT_ONCE = 2_000
+_CHUNKS_AT_ONCE = 16
 
 
 class Keyed(Step):
@@ -162,13 +163,9 @@ class Reduce(Keyed):
 class Aggregating(Keyed):
     """Gives `(key, result)` or, with `names` for the results, a dict.
 
-    What the merged aggregates take from an item goes under its key: alone if there is only one,
-    and otherwise in a tuple. With counted aggregates, the pairs are these:
-
-        (key, 0, order)     (0, the tuple)
-        (key, slot, value)  count               for each counted aggregate, from slot 1
-
-    The reducer gets the latter as (slot, value, count), once for each value.
+    What the aggregates take from an item goes under its key: alone if there is only a merged one,
+    and otherwise in a *row*, a tuple in which the merged ones come first. With counted aggregates,
+    the combiner turns many rows into one list, which has distinct values and their counts.
     """
 
     keeps_columns = False
@@ -232,13 +229,10 @@ class Aggregating(Keyed):
 
     def hooks(self) -> Hooks:
         if self._counted:
-            hooks: Hooks = {
-                "combine": Folding(self._combine, ["count"]),
-                "reduce": Tallying(self._reduce),
-            }
+            hooks: Hooks = {"combine": ForManyValues(self._combine), "reduce": self._reduce}
         else:
             hooks = {"combine": self._folded(self._combine), "reduce": self._folded(self._reduce)}
-        if self._counted or self._order:
+        if self._order:
             hooks["group"] = first_part
         return hooks
 
@@ -262,43 +256,36 @@ class Aggregating(Keyed):
         is_ordered = any(each.gives_order and each.of is None for each in self._aggregates)
         value = self._watcher.watch(self.value, is_ordered)
         taken = [self._watcher.watch(each.field, each.gives_order) for each in self._merged]
-        merged = _within(value, taken[0] if self._is_alone else taken)
-        if not self._counted:
-            return Keying(out, explain, [key, *order] if order else key, merged)
-        counted = [_within(value, self._watcher.watch(each.field)) for each in self._counted]
-        picked = [key, order, merged, *counted]
-        if not any(map(callable, leaves(picked))):
-            return self._counting(out, explain, *picked)
-        # The key is in several pairs, and its function is to be called only once.
-        counting = self._counting(out, lambda error, item: None, *range(len(picked)))
-        return Mapping(counting, explain, Field(picked))
-
-    def _counting(self, out: Sink, explain: Explain, *picked: Any) -> Sink:
-        key, order, merged, *counted = picked
-        counts = (
-            Keying(out, explain, [key, Constant(slot), value], Constant(1), skips_none=True)
-            for slot, value in enumerate(counted, 1)
-        )
-        # With nothing to merge, this pair still makes a group of a key whose values are all None.
-        first = [Constant(0), merged] if self._merged else Constant(0)
-        return Forking([Keying(out, explain, [key, Constant(0), order], first), *counts])
+        taken += [Countable(self._watcher.watch(each.field)) for each in self._counted]
+        row = _within(value, taken[0] if self._is_alone else taken)
+        return Keying(out, explain, [key, *order] if order else key, row)
 
     def _combine(self, key: Any, values: Sequence[Any], /) -> Pairs:
         if self._is_alone:
             return [(key, self._merged[0].merge(values))]
         if not self._counted:
             return [(key, self._merge(values))]
-        is_a_count = key[1] > 0 or not self._merged
-        if is_a_count:
-            return [(key, sum(values))]
-        return [(key, (0, self._merge(map(itemgetter(1), values))))]
+        return ((key, row) for row in self._with_counts(values, is_merging=True))
+
+    def _with_counts(self, values: Sequence[Any], is_merging: bool) -> Iterator[list[Any]]:
+        """The values, with a list in place of each run of rows."""
+        first = len(self._merged)
+        for batch in _batches(values):
+            for kind, rows in itertools.groupby(batch, type):
+                if kind is list:
+                    yield from rows
+                    continue
+                columns: list[Any] = list(zip(*rows, strict=True))
+                for number, aggregate in enumerate(self._merged if is_merging else ()):
+                    columns[number] = aggregate.merge(columns[number])
+                yield [*columns[:first], *map(counts_in, columns[first:])]
 
     def _merge(self, rows: Any) -> tuple[Any, ...]:
         columns = self._columns(rows)
         return tuple(
             [
                 aggregate.merge(column)
-                for aggregate, column in zip(self._merged, columns, strict=True)
+                for aggregate, column in zip(self._merged, columns, strict=False)
             ]
         )
 
@@ -325,25 +312,42 @@ class Aggregating(Keyed):
 
     def _results(self, values: Sequence[Any]) -> list[Any]:
         rows: Any = values
-        if not self._merged:
-            rows = []
-        elif self._counted:
-            rows = map(itemgetter(1), itertools.takewhile(lambda value: not value[0], values))
-        columns, slots = iter(self._columns(rows)), itertools.count(1)
-        results = []
-        for aggregate in self._aggregates:
-            if isinstance(aggregate, Merged):
-                results.append(aggregate.result(next(columns)))
-            elif isinstance(aggregate, Counted):
-                results.append(aggregate.result(functools.partial(_counts, values, next(slots))))
-        return results
+        if self._counted and not isinstance(values, list):
+            rows = map(itemgetter(slice(len(self._merged))), values) if self._merged else []
+        columns = self._columns(rows)
+        with contextlib.ExitStack() as files:
+            merged, counted = iter(columns), iter(self._counts(values, columns, files))
+            return [
+                aggregate.result(next(merged if isinstance(aggregate, Merged) else counted))  # type: ignore[attr-defined]
+                for aggregate in self._aggregates
+            ]
+
+    def _counts(
+        self, values: Sequence[Any], columns: list[Sequence[Any]], files: contextlib.ExitStack
+    ) -> list[Counts]:
+        """For each counted aggregate. Only a large group needs files."""
+        first = len(self._merged)
+        if not self._counted or (isinstance(values, list) and list not in map(type, values)):
+            return list(map(Counted.counts_of, self._counted, columns[first:]))
+        memory = self.scratch.memory // 2 // len(self._counted)  # The merge has the other half.
+        tallies = [Tally(self.scratch, memory) for _ in self._counted]
+        for tally in tallies:
+            files.callback(tally.close)
+        for row in self._with_counts(values, is_merging=False):
+            for tally, counts in zip(tallies, row[first:], strict=True):
+                tally.add(*counts)
+        return [tally.totals for tally in tallies]
 
 
 def _within(value: Any, field: Any) -> Any:
     return field if value is None else Within(value, field)
 
 
-def _counts(values: Sequence[Any], slot: int) -> Iterator[tuple[Any, int]]:
-    """The distinct values of one counted aggregate, each with its count."""
-    from_slot = itertools.dropwhile(lambda value: value[0] < slot, values)
-    return map(itemgetter(1, 2), itertools.takewhile(lambda value: value[0] == slot, from_slot))
+def _batches(values: Sequence[Any]) -> Iterator[Iterable[Any]]:
+    """A group's values, a megabyte or two at a time."""
+    if not isinstance(values, SpooledValues):
+        yield values
+        return
+    chunks = values.chunks()
+    while batch := list(itertools.islice(chunks, _CHUNKS_AT_ONCE)):
+        yield itertools.chain.from_iterable(batch)

@@ -134,10 +134,9 @@ class Attempt:
                     raise
         parts = tuple(writer.result() for writer in writers)
         bad_records = chain.bad_records_to_leave_out()
-        if shedder.remainder or shedder.span != Span():  # This is only a piece of the task.
-            is_last = not (shedder.remainder or shedder.span.stop)
-            if not chain.state.allows_a_cut(is_last):
-                raise StateWasCarried("The job keeps state from one record to the next.")
+        is_fitted = self._config.is_fitted
+        if shedder.remainder or shedder.span != Span() or is_fitted:  # It is not a usual task.
+            chain.state.insist_on_a_cut(not (shedder.remainder or shedder.span.stop or is_fitted))
             if bad_records:
                 raise StateWasCarried("A bad record may have changed the job's state.")
         elif bad_records:  # Run once more, without them.
@@ -160,6 +159,7 @@ class Attempt:
         may_shed = self._assignment.task.may_shed and not self._assignment.bad_records
         may_stop = may_shed and chain.state.is_thorough
         shedder.can_stop = chain.state.allows_a_cut if may_stop else None
+        shedder.check_state = chain.state.insist_on_a_cut if self._config.is_fitted else None
         shedder.between_records = functools.partial(note_boundary, chain.steps)
         shedder.batch_size = max(step.code.batch_size or 1 for step in chain.steps)
         if any(step.code.is_concurrent for step in chain.steps):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from overhand_core.api.counters import check_amounts
 from overhand_core.api.job import noting_reads
 from overhand_core.code.program import Program
-from overhand_core.kernel import Marking, Sink
+from overhand_core.kernel import JoinTable, Marking, Sink
 from overhand_core.observations import Observation
 from overhand_core.plan.graph import Checkpoint, Phase, resource_id
 from overhand_core.plan.results import StepTally
@@ -26,7 +26,7 @@ from .cursor import SplitCursor
 from .item_steps import grouped_here, item_sink
 from .map import pair_sink
 from .reading import FileMapper
-from .reduce import Reducer, table_of
+from .reduce import Reducer
 from .running_step import RunningStep
 from .shedding import Shedder
 from .skipping import Skipper
@@ -51,7 +51,7 @@ class StepChain:
         task = f"{self._config.stream} {self._id.index}"
         with self.steps[0].at_work():  # A step that has `setup` is always the first.
             program.set_up(self._config.seeds, task, seeds, self.steps[0].hooks["setup"])
-        self.state = TaskState(self.steps, program, assignment.task)
+        self.state = TaskState(self.steps, program, assignment.task, self._config.is_fitted)
 
     def _new_step(self, config: StepConfig, is_first: bool) -> RunningStep:
         work = self._assignment.task.work
@@ -137,7 +137,8 @@ class StepChain:
         if sources:
             tables = self._program.tables_for((self._id.stage, self._id.epoch))
             if number not in tables:
-                tables[number] = table_of(itertools.chain(*sources), self._assignment.scratch)
+                runs = itertools.chain(*sources)
+                tables[number] = JoinTable(block for run in runs for block in run.blocks())
             step.code.table = tables[number]
 
     def _new_skipper(self, step: RunningStep, stack: contextlib.ExitStack) -> Skipper | None:
@@ -165,6 +166,7 @@ class StepChain:
         shares = len(sorting) + len(self._grouping_here) + int(self._reduces)
         scratch = Scratch(self._assignment.scratch, self._assignment.memory // shares)
         step.scratches.append(scratch)
+        step.code.scratch = scratch
         self._activity.watch(id(scratch), scratch)
         return scratch
 

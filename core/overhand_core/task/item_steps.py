@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from overhand_core.code.lasting import Lasting
-from overhand_core.kernel import CallSink, Holding, Merger, Sink, encode_values
+from overhand_core.kernel import Guard, Holding, Merger, Sink, encode_values
 from overhand_core.shuffle.scratch import Scratch
 from overhand_core.shuffle.sorting import Sorter
 from overhand_core.steps.base import Enough
@@ -43,12 +43,11 @@ def item_sink(step: RunningStep, out: Sink, lasting: Lasting) -> Iterator[Sink]:
 def _skipping_sink(step: RunningStep, skipper: Skipper, out: Sink) -> Sink:
     """Holds back what comes of an item until the step has finished with that item."""
     code = step.code
-    keep = copied_wholly if code.may_reuse_objects else lambda item: item
+    keep = copied_wholly if code.may_reuse_objects else None
     # What the shuffle would refuse must fail while it can be skipped.
     held = Holding(_checked if code.has_key else keep, code.has_key)
     step.activity.watch((step, "held"), held)
-    pairs_from = skipper.guarded(None, code.sink(held, step.explain_item), held)
-    return CallSink(lambda _, item: out.extend("", pairs_from(None, item)))
+    return Guard(skipper, None, code.sink(held, step.explain_item), held, out)
 
 
 def _checked(item: Any) -> Any:

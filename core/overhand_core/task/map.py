@@ -9,7 +9,16 @@ from collections.abc import Callable, Iterator
 
 from overhand_core.errors import UnreadableRecord, short
 from overhand_core.formats.base import Batch, Unreadable
-from overhand_core.kernel import BatchSink, Columns, Holding, PairSink, Sink, decode_values, rules
+from overhand_core.kernel import (
+    BatchSink,
+    Columns,
+    Guard,
+    Holding,
+    PairSink,
+    Sink,
+    decode_values,
+    rules,
+)
 from overhand_core.kernel.keys import plain
 from overhand_core.kernel.values import dump
 from overhand_core.steps.copying import copied_by_encoding
@@ -50,7 +59,7 @@ def map_batch(step: RunningStep, sink: Sink, locate: Locate, batch: Batch | Unre
         sink = step.activity.counting_first(sink)
         if step.skipper:
             held = Holding(copied_by_encoding, step.skipper.checks_keys)
-            hook = step.skipper.guarded(hook, held, held)
+            hook = Guard(step.skipper, hook, held, held)
     keys = batch.keys if step.code.takes_pairs or hook else None  # An item has no key.
     if isinstance(batch.values, Columns):  # Load them first: damage to a file is no record's fault.
         if keys is not None or isinstance(sink, BatchSink):

@@ -2,12 +2,12 @@
 
 import functools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from overhand_core.errors import short
-from overhand_core.kernel import CallSink, Merger, encode_key, sift
+from overhand_core.kernel import Merger, sift
 from overhand_core.plan.results import HotKey, PartitionSize
 from overhand_core.plan.tasks import KeyFilter, ReducePartition
 from overhand_core.shuffle.buckets import Run
@@ -109,12 +109,3 @@ class Reducer:
         seconds = read / _BYTES_MERGED_A_SECOND
         ahead = [range(place, min(end, self._span.stop or end))]
         return Estimate(place - self._span.start, ahead, seconds / max(groups, 1), seconds)
-
-
-def table_of(runs: Iterable[Run], folder: str) -> dict[bytes, list[bytes]]:
-    """All the values of these runs, by their encoded keys."""
-    table: dict[bytes, list[bytes]] = {}
-    sink = CallSink(lambda key, value: table.setdefault(encode_key(key), []).append(value))
-    for run in runs:
-        Merger([run.blocks()], folder).reduce(None, sink)
-    return table

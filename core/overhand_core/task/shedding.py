@@ -53,6 +53,7 @@ class Shedder:
     # The attempt sets these before it starts.
     can_stop: Callable[[], bool] | None = None  # has the last word, between two records
     between_records: Callable[[int | None], None] | None = None  # gets a slow task's place, or None
+    check_state: Callable[[], None] | None = None  # for a task that must not change any
     slow_seconds = SLOW_RECORD_SECONDS
     batch_size = 1  # the most records that one call works on
 
@@ -62,6 +63,7 @@ class Shedder:
     _estimate: Callable[[], Estimate] | None = None
     _loop: Sink | Merger | None = None  # the kernel's object that goes through the records
     _is_asked = False
+    _calls, _next_check = 0, 2
     _last_record_at = 0.0
     _seconds_to_start = 0.0  # until the first records were done
     _pace = 0.0  # seconds for each record of late, once that is known
@@ -100,6 +102,10 @@ class Shedder:
     def records_to_take(self, place: int) -> int:
         """How many to take from this place before calling again. 0 means it is time to shed."""
         self._set_pausing(False)
+        self._calls += 1
+        if self.check_state and self._calls == self._next_check:
+            self._next_check *= 4
+            self.check_state()
         if self._is_asked:
             self._is_asked = False
             # Every attempt does some of the work, so the job gets on however often it is asked.
@@ -114,7 +120,11 @@ class Shedder:
         is_slow = self._is_slow and self.can_stop
         if self.between_records:
             self.between_records(place if is_slow else None)
-        return 1 if is_slow else NO_LIMIT
+        return 1 if is_slow or self._is_about_to_check() else NO_LIMIT
+
+    def _is_about_to_check(self) -> bool:
+        """The state is checked after one record and then ever more rarely, to waste little work."""
+        return self.check_state is not None and self._calls == 1
 
     def leave_the_rest(self, estimate: Estimate) -> None:
         """The attempt has stopped at the first place that is `ahead`, if there is any."""

@@ -11,13 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from overhand_core.api.helpers import running_context
+from overhand_core.api.helpers import running_context, served_context
 from overhand_core.api.job import Context
 from overhand_core.errors import Error
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import OutputFile
 from overhand_core.formats.fields import jsonable
-from overhand_core.kernel import Holding, Sink
 from overhand_core.plan.outcome import MOST_NAMED
 
 from .activity import Activity, Where
@@ -43,8 +42,9 @@ class Skipper:
         self.records = self.skipped = 0  # `records` counts all that the step has been given.
         self.failed: dict[int, str] = {}  # the problem of each whose call raised, by its number
         self.warnings: list[str] = []  # on the first few
-        self._next_state_check = 1
+        self.next_state_check = 1
         self._file: BinaryIO | None = None
+        self.served = served_context.get  # The kernel asks this first, as it is quick.
 
     def closed_file(self) -> OutputFile | None:
         if not (self.path and self._file):
@@ -95,47 +95,30 @@ class Skipper:
 
     def check_state_if_due(self) -> None:
         """The checks grow ever rarer. A buffer that is filled and emptied shows only on the way."""
-        if self.records >= self._next_state_check:
-            self._next_state_check = self.records * 8 + 1
+        if self.records >= self.next_state_check:
+            self.next_state_check = self.records * 8 + 1
             self.check_state()
 
-    def error_of(self, call: Callable[..., object], *arguments: Any) -> Exception | None:
+    def context_in_use(self) -> Context:
+        return running_context() or self.context
+
+    def error_of(self, call: Callable[[], object]) -> Exception | None:
         """Make a call. If a record causes it to fail, undo what it counted and return the error."""
-        context = running_context() or self.context
-        counts, context.counts = context.counts, {}
+        before = dict(self.context_in_use().counts or {})
         try:
-            call(*arguments)
+            call()
         except Exception as error:
-            if not is_skippable(error):
+            if not self.undoes(error, before):
                 raise
             return error
-        finally:
-            counted, context.counts = context.counts, counts
-        if counted and counts is not None:
-            for name, amount in counted.items():
-                counts[name] = counts.get(name, 0) + amount
         return None
 
-    def guarded(
-        self, hook: Callable[[Any, Any], Any] | None, sink: Sink, held: Holding
-    ) -> Callable[[Any, Any], Any]:
-        """A `map` that gives all of a record's pairs or, if the record is bad, none.
-
-        It has `sink` map the record with `hook`. That sink is `held`, or else fills it.
-        """
-
-        def guarded_map(key: Any, value: Any) -> Any:
-            if self.skips_next(value):
-                return None
-            error = self.error_of(sink.map, hook, [key], [value])
-            pairs = held.release()
-            if error:
-                self.skip_failed(self.records, error, self.activity.origin(), value)
-            if self.records >= self._next_state_check:  # This spares most records a call.
-                self.check_state_if_due()
-            return None if error else pairs
-
-        return guarded_map
+    def undoes(self, error: Exception, counts_before: dict[str, int] | None) -> bool:
+        """Put the counters back as they were, and return whether a record may be at fault."""
+        if (counts := self.context_in_use().counts) is not None:
+            counts.clear()
+            counts.update(counts_before or {})
+        return is_skippable(error)
 
 
 def is_skippable(error: Exception) -> bool:

@@ -4,6 +4,7 @@ Every attempt starts afresh, so three things follow from such a change:
 
 - The task may not be cut. If every piece ends in the state that it started in, then together they
   have done just what one task would. A piece that finds a change has its stage start again, whole.
+  So does a task that was fitted to the slots, whose stage then gets the usual plan.
   The same goes for a task that has drawn a random number, or read its own index.
 - A record that was skipped may have spoilt the state, so the task runs once more without it.
 - If the state is outside the job, its author most likely expects it to last, and is warned.
@@ -16,6 +17,7 @@ from collections.abc import Sequence
 
 from overhand_core.code.program import Program
 from overhand_core.code.snapshot import Snapshot
+from overhand_core.errors import StateWasCarried
 from overhand_core.plan.tasks import Span, Task
 
 from .running_step import RunningStep
@@ -32,12 +34,15 @@ class TaskState:
     out the steps' own state, unless they need it. They are not `is_thorough`, and stay whole.
     """
 
-    def __init__(self, steps: Sequence[RunningStep], program: Program, task: Task) -> None:
+    def __init__(
+        self, steps: Sequence[RunningStep], program: Program, task: Task, is_fitted: bool
+    ) -> None:
         began = time.monotonic()
         self._steps, self._program, self._stage = steps, program, task.attempt.stage
         self.is_thorough = (
             self._stage not in program.stages_not_worth_watching
             or task.span != Span()
+            or is_fitted
             or any(step.config.settings.skip_bad_records for step in steps)
         )
         self._own = Snapshot(program.is_program)  # of what this attempt has its own copy of
@@ -93,6 +98,10 @@ class TaskState:
         if has_read_index or (self._program.streams.drawn_from() and not is_concurrent):
             return False
         return is_last or not (self._is_once_only or self.has_changed())
+
+    def insist_on_a_cut(self, is_last: bool = False) -> None:
+        if not self.allows_a_cut(is_last):
+            raise StateWasCarried("The job keeps state from one record to the next.")
 
     def names_changed(self) -> tuple[str, ...]:
         """The variables to warn of, at the task's end."""

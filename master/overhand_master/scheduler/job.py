@@ -78,6 +78,8 @@ class JobRun:
                     self._progress.plans[key.stage] = row.plan
                 case StageRow():
                     self.stages[key.stage].row = row
+                    if row.keeps_tasks_whole:
+                        self._progress.kept_whole.add(key.stage)
                     self.stages[key.stage].profiler.include(row.profile or Profile())
                 case TaskRow():
                     self.stages[key.stage].tasks.restore(key.slot, row)
@@ -255,6 +257,7 @@ class JobRun:
 
     def restart_without_shedding(self, stage: StageRun, now: float) -> None:
         stage.changing_row().keeps_tasks_whole = True
+        self._progress.kept_whole.add(stage.number)
         stage.profiler.carries_state = True
         self._restart(self._progress.restart(stage.number), now)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from overhand_core.messages.status import WorkerReport, WorkerState
 from overhand_core.messages.workers import StageInfo
 from overhand_core.packages.environment import Environment
+from overhand_core.plan.graph import Capacity
 from overhand_core.plan.tasks import AttemptId
 
 _STRIKES = 5
@@ -89,6 +90,11 @@ class Workers:
     def staying(self) -> Iterator[Worker]:
         """Those that can be given tasks, when they have a free slot and a connection."""
         return (worker for worker in self if not worker.is_leaving)
+
+    def capacity(self) -> Capacity:
+        known = [worker for worker in self.staying() if worker.slots]
+        least_memory = min((worker.memory // worker.slots for worker in known), default=0)
+        return Capacity(sum(worker.slots for worker in known), least_memory)
 
     def environments(self) -> list[Environment]:
         """With no workers, the next is likely to be as the last one was."""

@@ -102,6 +102,8 @@ class Master:
         try:
             await self.sweeper.make_room()
             await asyncio.to_thread(job_files.prepare, spec)
+            if spec.capacity:
+                spec = replace(spec, capacity=self.scheduler.workers.capacity())
             spec = await self.kept.admitted(spec, self.now())
             if self._is_winding_down:
                 raise UsageError("The cluster is closing.")

@@ -165,6 +165,7 @@ class JobSpec(_message.Message):
     SHIPMENTS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     PROCESS_FIELD_NUMBER: _builtins.int
+    CAPACITY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """8 to 32 lower-case hexadecimal digits, chosen by the client"""
     name: _builtins.str
@@ -210,6 +211,10 @@ class JobSpec(_message.Message):
 
     @_builtins.property
     def process(self) -> Global___ProcessStamps: ...
+    @_builtins.property
+    def capacity(self) -> Global___Capacity:
+        """Unset if the plan has to follow from the input alone."""
+
     def __init__(
         self,
         *,
@@ -231,16 +236,47 @@ class JobSpec(_message.Message):
         shipments: _abc.Iterable[Global___Shipment] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         process: Global___ProcessStamps | None = ...,
+        capacity: Global___Capacity | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping", "output", b"output", "process", b"process"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_capacity", b"_capacity", "_keeping", b"_keeping", "capacity", b"capacity", "keeping", b"keeping", "output", b"output", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bundle", b"bundle", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "process", b"process", "published", b"published", "resume", b"resume", "reuse", b"reuse", "shipments", b"shipments", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "warnings", b"warnings", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_capacity", b"_capacity", "_keeping", b"_keeping", "bundle", b"bundle", "capacity", b"capacity", "files", b"files", "id", b"id", "keeping", b"keeping", "may_be_another", b"may_be_another", "name", b"name", "other_outputs", b"other_outputs", "output", b"output", "process", b"process", "published", b"published", "resume", b"resume", "reuse", b"reuse", "shipments", b"shipments", "stages", b"stages", "steps", b"steps", "uses_tables", b"uses_tables", "warnings", b"warnings", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__capacity: _TypeAlias = _typing.Literal["capacity"]  # noqa: Y015
+    _WhichOneofArgType__capacity: _TypeAlias = _typing.Literal["_capacity", b"_capacity"]  # noqa: Y015
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__capacity) -> _WhichOneofReturnType__capacity | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keeping) -> _WhichOneofReturnType__keeping | None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class Capacity(_message.Message):
+    """What the cluster had when a job was submitted. The master fills it in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SLOTS_FIELD_NUMBER: _builtins.int
+    SLOT_MEMORY_FIELD_NUMBER: _builtins.int
+    slots: _builtins.int
+    slot_memory: _builtins.int
+    """of the worker that has least"""
+    def __init__(
+        self,
+        *,
+        slots: _builtins.int = ...,
+        slot_memory: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["slot_memory", b"slot_memory", "slots", b"slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Capacity: _TypeAlias = Capacity  # noqa: Y015
 
 @_typing.final
 class ProcessStamps(_message.Message):

@@ -451,6 +451,7 @@ class StageConfig(_message.Message):
     SEEDS_FIELD_NUMBER: _builtins.int
     STREAM_FIELD_NUMBER: _builtins.int
     OBSERVED_FIELD_NUMBER: _builtins.int
+    IS_FITTED_FIELD_NUMBER: _builtins.int
     phase: _plan_pb2.Phase.ValueType
     bundle: _builtins.str
     """the path of the job's code"""
@@ -464,6 +465,8 @@ class StageConfig(_message.Message):
     """a digest of the outlines of its steps"""
     stream: _builtins.int
     """as in the Stage"""
+    is_fitted: _builtins.bool
+    """whether its tasks are cut otherwise than usual, to suit the slots"""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepConfig]: ...
     @_builtins.property
@@ -513,10 +516,11 @@ class StageConfig(_message.Message):
         seeds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         stream: _builtins.int = ...,
         observed: _abc.Iterable[Global___Observation] | None = ...,
+        is_fitted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "keeping", b"keeping"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "keeping", b"keeping", "layout", b"layout", "name", b"name", "observed", b"observed", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "seeds", b"seeds", "skipped_to", b"skipped_to", "steps", b"steps", "stream", b"stream", "uses_tables", b"uses_tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keeping", b"_keeping", "bucket_inputs", b"bucket_inputs", "bundle", b"bundle", "fingerprint", b"fingerprint", "is_fitted", b"is_fitted", "keeping", b"keeping", "layout", b"layout", "name", b"name", "observed", b"observed", "outline", b"outline", "outputs", b"outputs", "paths", b"paths", "phase", b"phase", "seeds", b"seeds", "skipped_to", b"skipped_to", "steps", b"steps", "stream", b"stream", "uses_tables", b"uses_tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keeping: _TypeAlias = _typing.Literal["keeping"]  # noqa: Y015
     _WhichOneofArgType__keeping: _TypeAlias = _typing.Literal["_keeping", b"_keeping"]  # noqa: Y015

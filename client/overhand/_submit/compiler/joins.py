@@ -15,7 +15,7 @@ from overhand_core.formats.csv import Csv
 from overhand_core.formats.parquet import Parquet
 from overhand_core.observations import KnownColumns
 from overhand_core.plan.graph import InputFiles, Phase, Side, Stage, Table
-from overhand_core.plan.joins import LARGEST_TABLE
+from overhand_core.plan.joins import SMALL_TABLE
 from overhand_core.steps import joins, merging
 from overhand_core.task.reading import RangeReader
 
@@ -77,7 +77,7 @@ class Join(Node):
         """In an inner join the smaller is, unless that would move items which could stay."""
         if self.how != "inner":
             return self.how == "right"
-        if max(size_of(left), size_of(right)) <= LARGEST_TABLE:
+        if max(size_of(left), size_of(right)) <= SMALL_TABLE:
             is_left_placed, is_right_placed = map(is_placed, (left, right), self.keys)
             if is_left_placed != is_right_placed:
                 return is_right_placed

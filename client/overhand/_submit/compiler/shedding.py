@@ -41,6 +41,11 @@ def with_shedding(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage
     return tuple(replace(stage, may_shed=n not in whole) for n, stage in enumerate(stages))
 
 
+def needs_one_plan(stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
+    """Whether the job is promised the same bytes, or the same random numbers, on any cluster."""
+    return any(map(_sets_reducers, stages)) or any(step.holds_generator for step in steps)
+
+
 def _needs_whole_tasks(stage: Stage, stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
     own = [steps[number] for number in stage.steps]
     if stage.phase is Phase.MAP:

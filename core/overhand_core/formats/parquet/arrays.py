@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 
+from overhand_core.kernel import Column, times_of
+
 from ..arrow.types import in_microseconds
 from ..nanoseconds import with_nanoseconds
 
@@ -17,7 +19,11 @@ def to_python(array: Any, finer: Any = None) -> list[Any]:
     In `finer` they are in nanoseconds, which overflow, but not so as to change the last digits.
     """
     finer = array if finer is None else finer
+    if isinstance(array, pa.ChunkedArray):
+        return list(itertools.chain.from_iterable(map(to_python, array.chunks, finer.chunks)))
     kind = finer.type
+    if kind == pa.date32() or (pa.types.is_timestamp(kind) and kind.unit != "ns"):
+        return _times(array)
     if not _needs_care(kind):
         return array.to_pylist()  # type: ignore[no-any-return]
     if isinstance(kind, pa.BaseExtensionType):
@@ -34,6 +40,17 @@ def to_python(array: Any, finer: Any = None) -> list[Any]:
         items = iter(to_python(array.flatten(), finer.flatten()) if any(lengths) else ())
         return [None if size is None else list(itertools.islice(items, size)) for size in lengths]
     return _from_nanoseconds(array, finer)
+
+
+def _times(array: Any) -> list[Any]:
+    are_days, zone = array.type == pa.date32(), None
+    if are_days:
+        counts = array.view(pa.int32()).cast(pa.int64())
+    else:
+        counts = array.cast(pa.timestamp("us", array.type.tz)).view(pa.int64())
+        zone = array.type.tz and pa.lib.string_to_tzinfo(array.type.tz)
+    column = Column.from_buffers("int64", len(counts), counts.offset, counts.buffers())
+    return times_of(column, are_days, zone)
 
 
 def _needs_care(kind: Any) -> bool:
@@ -87,5 +104,5 @@ def _from_nanoseconds(array: Any, finer: Any) -> list[Any]:
         coarse = array.view(pa.int64()).to_pylist()
     return [
         None if value is None else with_nanoseconds(value, (count - 1000 * whole) % (1 << 64))
-        for value, count, whole in zip(array.to_pylist(), counts, coarse, strict=True)
+        for value, count, whole in zip(to_python(array), counts, coarse, strict=True)
     ]

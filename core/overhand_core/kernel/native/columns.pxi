@@ -184,6 +184,7 @@ cdef class Columns:
     cdef object read
     cdef Py_ssize_t first, length, unsliced_length
     cdef dict template
+    cdef list encoded_names
 
     def __init__(self, Py_ssize_t length, columns, names=None, *, is_bare=False, read=None):
         self.length = self.unsliced_length = length
@@ -255,12 +256,18 @@ cdef class Columns:
     cdef int put_item(self, Bytes* out, size_t row, int depth) except -1:
         """Append the item as an encoded value, to the same bytes as `put_common`."""
         cdef Py_ssize_t number, width = PyList_GET_SIZE(self.columns)
+        cdef Span name
         if self.is_bare:
             return self.column(0).put_value_at(out, self.first + row, depth)
         put_tagged(out, VALUE_LIST if self.names is None else VALUE_DICT, width)
+        if self.encoded_names is None:
+            self.encoded_names = [encode_values((each,)) for each in self.names or ()]
         for number in range(width):
-            if self.names is not None and not put_common(out, self.names[number], depth + 1):
-                return 0
+            if self.names is not None:
+                name = span_of(<bytes>PyList_GET_ITEM(self.encoded_names, number))
+                if is_pickled(name):
+                    return 0
+                put_span(out, name)
             if not self.column(number).put_value_at(out, self.first + row, depth + 1):
                 return 0
         return 1

@@ -72,12 +72,6 @@ def first_part(key, /):
     return key[0]
 
 
-cdef inline uint8_t* write_span(uint8_t* at, Span span) noexcept:
-    if span.size:
-        memcpy(at, span.data, span.size)
-    return at + span.size
-
-
 @cython.final
 cdef class BlockWriter:
     """Takes entries, and collects (block, records) in `finished`."""

@@ -6,7 +6,7 @@ from operator import is_not
 cdef enum FieldKind:
     ITSELF, NAME, INDEX, CALL, SEVERAL, CONSTANT, WITHIN
     # These wrap `inner`:
-    DESCENDING, PRESENT, ADDEND, RANK, ENCODED, UNLESS_PLAIN, KNOWN, COMPARABLE
+    DESCENDING, PRESENT, ADDEND, RANK, ENCODED, UNLESS_PLAIN, COUNTABLE, KNOWN, COMPARABLE
 
 cdef enum:
     WHOLE_ROW = -1
@@ -18,6 +18,7 @@ cdef dict WRAPPERS = {
     fields.Rank: RANK,
     fields.Encoded: ENCODED,
     fields.UnlessPlain: UNLESS_PLAIN,
+    fields.Countable: COUNTABLE,
     fields.Known: KNOWN,
     fields.Comparable: COMPARABLE,
 }
@@ -101,7 +102,7 @@ cdef class Field:
             self.what = None
             if self.kind == ADDEND:
                 self.usual_type = <PyTypeObject*>float
-            elif self.kind >= KNOWN:
+            elif self.kind >= COUNTABLE:
                 self.usual_type = <PyTypeObject*>str
         else:
             self.kind = CALL
@@ -126,6 +127,11 @@ cdef class Field:
             return <object>PyTuple_GET_ITEM(item, self.index)
         if self.kind == ITSELF:
             return item
+        cdef PyObject* found
+        if self.kind == NAME and type(item) is dict and not self.is_watching:
+            found = PyDict_GetItem(item, self.what)
+            if found != NULL:
+                return <object>found
         return self.what if self.kind == CONSTANT else self.picked_from(item)
 
     cdef object picked_from(self, object item):
@@ -147,8 +153,8 @@ cdef class Field:
             return self.shown(value) if self.is_watching else value
         if self.kind == SEVERAL:
             several = PyTuple_New(len(self.parts))
-            for number in range(len(self.parts)):
-                part = (<Field>self.parts[number]).of(item)
+            for number in range(PyTuple_GET_SIZE(self.parts)):
+                part = (<Field>PyTuple_GET_ITEM(self.parts, number)).of(item)
                 Py_INCREF(part)
                 PyTuple_SET_ITEM(several, number, part)
             return several
@@ -170,6 +176,9 @@ cdef class Field:
     cdef object wrapped(self, object value):
         if self.kind >= KNOWN:
             return as_key(value, self.kind == COMPARABLE, 0)
+        if self.kind == COUNTABLE:
+            self.scratch.size = 0
+            return plain(value) if put_key(&self.scratch, value, False, 0) & WRAPPED else value
         if self.kind == ADDEND:
             if type(value) is int or type(value) is float or is_plain_scalar(value):
                 return value
@@ -222,7 +231,7 @@ cdef class Field:
         for part in self.parts or (self.inner, self.what):
             if isinstance(part, Field) and self.kind != CONSTANT:
                 (<Field>part).find_columns()
-        if self.kind >= KNOWN and self.wraps_plain_cells():
+        if self.kind >= COUNTABLE and self.wraps_plain_cells():
             self.column = self.inner.column
         return 0
 

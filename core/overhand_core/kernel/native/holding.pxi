@@ -77,6 +77,9 @@ cdef class Holding(Sink):
         self.copied, self.checks_keys, self.pairs = copied, checks_keys, []
 
     cdef int put(self, object key, object value) except -1:
+        if self.copied is None:
+            self.pairs.append((key, value))
+            return 0
         if not is_frozen(key):
             key = self.copied(key)
             if self.checks_keys:
@@ -85,6 +88,49 @@ cdef class Holding(Sink):
         self.pairs.append((key, value if is_frozen(value) else self.copied(value)))
         return 0
 
-    def release(self):
-        pairs, self.pairs = self.pairs, []
+
+@cython.final
+cdef class Guard(Sink):
+    cdef object skipper, hook, served
+    cdef Sink sink, out
+    cdef Holding held
+
+    def __init__(self, skipper, hook, Sink sink not None, Holding held not None, Sink out=None):
+        self.skipper, self.hook, self.sink, self.held, self.out = skipper, hook, sink, held, out
+        self.served = skipper.served
+
+    def __call__(self, key, value, /):
+        return self.pairs_from(key, value)
+
+    cdef int put(self, object key, object value) except -1:
+        for pair in self.pairs_from(None, value):
+            self.out.give(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
+        return 0
+
+    cdef int settle(self) except -1:
+        return self.out.settle()
+
+    cdef list pairs_from(self, object key, object value):
+        skipper = self.skipper
+        if skipper.known_bad is None:
+            skipper.records += 1
+        elif skipper.skips_next(value):
+            return []
+        counts = (self.served() or skipper.context_in_use()).counts
+        before = (<dict>counts).copy() if counts else None
+        cdef list pairs = []
+        try:
+            if self.hook is None:
+                self.sink.give(key, value)
+            else:
+                self.sink.take_pairs("map", self.hook(key, value))
+            self.sink.settle()
+            pairs, self.held.pairs = self.held.pairs, pairs
+        except Exception as error:
+            self.held.pairs = []
+            if not skipper.undoes(error, before):
+                raise
+            skipper.skip_failed(skipper.records, error, skipper.activity.origin(), value)
+        if skipper.records >= skipper.next_state_check:
+            skipper.check_state_if_due()
         return pairs

@@ -44,7 +44,7 @@ cdef class StandIn:
         return self.hook(key, values)
 
 
-cdef class Tallying(StandIn):
+cdef class ForManyValues(StandIn):
     pass
 
 

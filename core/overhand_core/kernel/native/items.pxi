@@ -100,22 +100,17 @@ cdef class Flattening(Calling):
 @cython.final
 cdef class Keying(ItemSink):
     cdef Field key_field, value_field
-    cdef Field needed  # If there is one, an item gives no pair where that is None.
     cdef Buffer buffer  # `out`, if it can take a pair straight from columns
     cdef bint is_bound
 
-    def __init__(self, Sink out not None, explain, key, value, skips_none=False):
+    def __init__(self, Sink out not None, explain, key, value):
         super().__init__(out, explain)
         self.key_field, self.value_field = Field(key), Field(value)
-        self.needed = self.key_field.parts[len(key) - 1] if skips_none else None
         if type(out) is Buffer and (<Buffer>out).can_take_fields(self.key_field):
             self.buffer = out
 
     cdef int take(self, object key, object item) except -1:
-        key = self.key_field.of(item)
-        if self.needed is not None and key[len(key) - 1] is None:
-            return 0
-        return self.out.give(key, self.value_field.of(item))
+        return self.out.give(self.key_field.of(item), self.value_field.of(item))
 
     cdef int prepare(self, Columns columns) except -1:
         self.is_bound = bind_all(columns, (self.key_field, self.value_field))
@@ -124,8 +119,6 @@ cdef class Keying(ItemSink):
     cdef int take_row(self, Columns columns, size_t row) except -1:
         if not self.is_bound:
             return self.take(None, columns.item(row))
-        if self.needed is not None and not self.needed.is_some(row) and self.needed.at(row) is None:
-            return 0
         if self.buffer is None:
             return self.out.give(self.key_field.at(row), self.value_field.at(row))
         self.buffer.records += 1

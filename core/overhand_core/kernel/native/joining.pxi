@@ -47,7 +47,7 @@ cdef class JoinKey:
     cdef int put(self, object key, int depth) except -1:
         """To the same bytes as `put_key`, but a part at a time, so that each one's tag is seen."""
         cdef size_t start = self.encoded.size
-        if not isinstance(key, (tuple, list)):
+        if type(key) is str or not isinstance(key, (tuple, list)):
             put_key(&self.encoded, key, False, depth)
             return self.note_part(start)
         check_depth(depth)
@@ -154,7 +154,9 @@ cdef class Joiner:
         if len(entries) > 1:
             encoded = encode_values((item,))
             return self.give_encoded(out, span_of(encoded), entries)
-        entry = decoded(span_of(entries[0])) if entries else None
+        return self.give_one(out, item, decoded(span_of(entries[0])) if entries else None)
+
+    cdef inline int give_one(self, Sink out, object item, object entry) except -1:
         return out.give(None, (entry, item) if self.is_swapped else (item, entry))
 
     cdef int give_encoded(self, Sink out, Span item, object entries) except -1:
@@ -178,30 +180,58 @@ cdef class Joiner:
         return out.give_encoded(NONE, span_in(&self.pair))
 
 
+cdef enum:
+    ROWS_AHEAD = 8  # how long before its turn a row's entry is prefetched, and its slot before that
+
+
 @cython.final
 cdef class Probing(ItemSink):
     cdef Joiner joiner
     cdef JoinKey key
-    cdef dict table
+    cdef JoinTable table
     cdef Merging merging  # `out`, if it can take a match straight from columns
+    cdef uint32_t[ROWS_AHEAD] hashes_ahead
+    # The matches of the key in hand: nearly always just one, which needs no list and no copy.
+    cdef Span only_match
+    cdef object entries
 
-    def __init__(self, Sink out not None, explain, JoinKey key not None, rules, dict table not None):
+    def __init__(
+        self, Sink out not None, explain, JoinKey key not None, rules, JoinTable table not None
+    ):
         super().__init__(out, explain)
         self.joiner, self.key, self.table = Joiner(rules), key, table
         if type(out) is Merging and out.takes_encoded:
             self.merging = out
 
-    cdef inline object matches(self):
-        """The entries of the key in hand, or None if the join drops its item."""
-        entries = () if self.key.is_missing else self.table.get(take_bytes(&self.key.encoded), ())
-        if entries and self.key.has_empty_text:  # The job will be refused, so spare it the pairs.
-            return None
-        return None if self.joiner.drops(entries) else entries
+    cdef inline bint finds_matches(self) except -1:
+        """Look the key in hand up. Return False if the join drops its item."""
+        cdef Entry entry
+        cdef Reader reader
+        cdef Span key = span_in(&self.key.encoded)
+        cdef Slot* slot = self.table.slot_of(key, self.table.expect(key), &entry)
+        self.only_match = NO_BYTES
+        if self.key.is_missing or not slot.end:
+            self.entries = ()
+            return not self.joiner.drops(())
+        if self.key.has_empty_text:  # The job will be refused, so spare it the pairs.
+            return False
+        if self.joiner.only_filters:
+            return self.joiner.wants_match
+        if entry.records == 1 and not slot.hash & HAS_LATER and self.merging is None:
+            reader = reader_of(entry.values)
+            self.only_match = read_sized(&reader)
+        else:
+            self.entries = self.table.values_of(slot, &entry)
+        return True
+
+    cdef inline int give_matches(self, object item) except -1:
+        if self.only_match.data == NULL:
+            return self.joiner.give(self.out, item, self.entries)
+        return self.joiner.give_one(self.out, item, decoded(self.only_match))
 
     cdef int take(self, object key, object item) except -1:
         self.key.read(self.key.field.of(item))
-        entries = self.matches()
-        return 0 if entries is None else self.joiner.give(self.out, item, entries)
+        return self.give_matches(item) if self.finds_matches() else 0
 
     cdef int prepare(self, Columns columns) except -1:
         self.key.is_bound = bind_all(columns, (self.key.field,))
@@ -211,19 +241,32 @@ cdef class Probing(ItemSink):
             return self.merging.expect(columns)
         return ItemSink.prepare(self, columns)
 
+    cdef inline int look_ahead(self, Columns columns, size_t row) except -1:
+        cdef size_t ahead = row + 2 * ROWS_AHEAD
+        cdef Field field = self.key.field
+        if field.column is None or field.column.kind == OBJECTS or ahead >= <size_t>columns.length:
+            return 0
+        self.scratch.size = 0
+        field.put_key_at(&self.scratch, ahead)
+        self.table.expect_entry(self.hashes_ahead[row % ROWS_AHEAD])
+        self.hashes_ahead[row % ROWS_AHEAD] = self.table.expect(span_in(&self.scratch))
+        return 0
+
     cdef int take_row(self, Columns columns, size_t row) except -1:
         if not self.key.is_bound:
             return self.take(None, columns.item(row))
+        self.look_ahead(columns, row)
         self.key.read_at(row)
-        entries = self.matches()
-        if entries is None:
+        if not self.finds_matches():
             return 0
         if self.joiner.only_filters:
             self.out.records += 1
             return self.out.put_row(columns, row)
         if self.merging is not None:
-            return self.merging.take_matches(row, entries, self.joiner.is_swapped)
+            return self.merging.take_matches(row, self.entries, self.joiner.is_swapped)
         self.scratch.size = 0
-        if self.out.takes_encoded and columns.put_item(&self.scratch, row, 1):
-            return self.joiner.give_encoded(self.out, span_in(&self.scratch), entries)
-        return self.joiner.give(self.out, columns.item(row), entries)
+        if not (self.out.takes_encoded and columns.put_item(&self.scratch, row, 1)):
+            return self.give_matches(columns.item(row))
+        if self.only_match.data == NULL:
+            return self.joiner.give_encoded(self.out, span_in(&self.scratch), self.entries)
+        return self.joiner.give_pair(self.out, span_in(&self.scratch), self.only_match)

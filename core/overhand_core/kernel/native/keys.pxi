@@ -179,7 +179,7 @@ cdef int put_other_key(Bytes* out, object key, bint portable, int depth) except 
 
 cdef int put_big_endian(Bytes* out, uint64_t number, int length) except -1:
     number = swap_bytes(number << (64 - 8 * length))
-    return put_bytes(out, &number, length)
+    return put_bytes(out, &number, min(<size_t>length, <size_t>8))
 
 
 cdef int put_key_datetime(Bytes* out, object key) except -1:

@@ -69,10 +69,25 @@ cdef inline int put_byte(Bytes* out, uint8_t byte) except -1:
     return 0
 
 
+cdef inline uint8_t* write_span(uint8_t* at, Span span) noexcept:
+    """A short span is copied as two words that overlap, which spares a call."""
+    if span.size > 16:
+        memcpy(at, span.data, span.size)
+    elif span.size >= 8:
+        memcpy(at, span.data, 8)
+        memcpy(at + span.size - 8, span.data + span.size - 8, 8)
+    elif span.size >= 4:
+        memcpy(at, span.data, 4)
+        memcpy(at + span.size - 4, span.data + span.size - 4, 4)
+    elif span.size:
+        at[0], at[span.size - 1] = span.data[0], span.data[span.size - 1]
+        at[span.size // 2] = span.data[span.size // 2]
+    return at + span.size
+
+
 cdef inline int put_bytes(Bytes* out, const void* data, size_t size) except -1:
     reserve(out, size)
-    if size:
-        memcpy(out.data + out.size, data, size)
+    write_span(out.data + out.size, Span(<const uint8_t*>data, size))
     out.size += size
     return 0
 
@@ -170,12 +185,29 @@ cdef inline uint64_t load_word(const uint8_t* data, size_t size) noexcept:
     return word & LOW_BYTES[min(size, <size_t>8)]
 
 
+cdef inline uint32_t load_half_word(const uint8_t* data) noexcept:
+    cdef uint32_t word
+    memcpy(&word, data, 4)
+    return word
+
+
 cdef inline uint64_t load_second_word(const uint8_t* data, size_t size) noexcept:
     return load_word(data + 8, size - min(size, <size_t>8))
 
 
 cdef inline bint same(Span left, Span right) noexcept:
-    return left.size == right.size and memcmp(left.data, right.data, left.size) == 0
+    cdef size_t size = left.size
+    if size != right.size:
+        return False
+    if 4 <= size <= 8:  # For a name or a number, a call would cost more than the comparison.
+        return load_half_word(left.data) == load_half_word(right.data) and (
+            load_half_word(left.data + size - 4) == load_half_word(right.data + size - 4)
+        )
+    if 8 < size <= 16:
+        return load_word(left.data, 8) == load_word(right.data, 8) and (
+            load_word(left.data + size - 8, 8) == load_word(right.data + size - 8, 8)
+        )
+    return memcmp(left.data, right.data, size) == 0
 
 
 cdef inline int compare(Span left, Span right) noexcept:

@@ -127,6 +127,13 @@ cdef class Merger(Tournament):
         cdef Folding folding = combine if type(combine) is Folding else None
         self.start()
         while self.top() != NULL:
+            if type(combine) is ForManyValues and self.top().values.size < BLOCK_BYTES // 4:
+                self.lone_spared += self.top().records
+                writer.add(self.top(), NO_BYTES)
+                self.advance()
+                if writer.finished:
+                    yield from writer.take_finished()
+                continue
             self.take_key(False)
             self.groups += 1
             self.lone_value.size = 0
@@ -205,9 +212,6 @@ cdef class Merger(Tournament):
                 self.pass_on(sink)
             elif type(reduce) is Joiner:
                 self.join(reduce, sink)
-            elif type(reduce) is Tallying:
-                self.tally()
-                self.give_reduced((<Tallying>reduce).hook, sink)
             elif type(reduce) is Folding and self.fold(reduce):
                 self.give_folded(reduce, sink)
             else:
@@ -259,43 +263,6 @@ cdef class Merger(Tournament):
                     sink.give(None if sink.ignores_keys else self.key_in_hand(), value)
             if not self.advance_within_key():
                 return 0
-
-    cdef int tally(self) except -1:
-        """Set `values` as Tallying describes."""
-        cdef Bytes* key = &self.key_as_value
-        cdef Reader reader
-        cdef int64_t total
-        cdef size_t held = 0, of_first_key = 0
-        cdef bint more = True
-        self.key_in_hand()
-        values = head = None
-        while more:
-            reader = reader_of(self.top().values)
-            if kind_of(peek(&reader)) != INTS:
-                put_span(&self.chunk, self.top().values)
-                held += self.top().records
-                if head is None and self.top_shares(self.first.key.size):
-                    of_first_key = held
-                more = self.advance_within_key()
-            else:
-                key.size = total = 0
-                put_span(key, self.top().key)
-                counted = decode_key(self.top(), False)[1:]
-                while more and same(self.top().key, span_in(key)):
-                    reader = reader_of(self.top().values)
-                    while reader.at < reader.end:
-                        total += read_int(&reader)
-                    more = self.advance_within_key()
-                put_value(&self.chunk, counted + (total,), dump)
-                held += 1
-            if values is None and (self.chunk.size >= VALUES_IN_MEMORY_BYTES or not more):
-                head, held = ValuesType(decode_values(take_bytes(&self.chunk))), 0
-                values = self.spooled(head) if more else head
-            elif values is not None and (self.chunk.size >= BLOCK_BYTES or not more):
-                values.add_chunk(take_bytes(&self.chunk), held)
-                held = 0
-        self.values = values
-        return self.show_tripwire(head, of_first_key) if of_first_key else 0
 
     cdef int join(self, Joiner joiner, Sink sink) except -1:
         """A key's entries come first, as bytes. Its probing items follow, each in a tuple."""

@@ -101,7 +101,7 @@ cdef class Merging(ItemSink):
         self.make_plan, self.lefts, self.rights = make_plan, [], []
         # A sink that needs objects anyway gets each at once, so that an error can name its line.
         has_function = isinstance(out, ItemSink) and (<ItemSink>out).function is not None
-        self.takes_encoded = not has_function and type(out) not in (CallSink, Holding)
+        self.takes_encoded = not has_function and type(out) not in (CallSink, Guard, Holding)
 
     cdef inline int need_plan(self) except -1:
         if self.plan is None:

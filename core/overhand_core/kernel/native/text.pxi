@@ -59,11 +59,19 @@ cdef Span write_utf8(uint8_t* start, object text) noexcept:
 
 cdef inline object str_of_ascii(Span text):
     if text.size < 2:  # Python has these ready.
-        return str_of(text.data, text.size)
+        return PyUnicode_DecodeUTF8(<char*>text.data, text.size, NULL)
     made = PyUnicode_New(text.size, 0x7F)
     memcpy(PyUnicode_DATA(made), text.data, text.size)
     return made
 
 
 cdef inline object str_of(const uint8_t* data, size_t size):
+    cdef uint64_t seen
+    if 4 <= size <= 16:  # Two loads that overlap tell that a short text is ASCII.
+        if size < 8:
+            seen = load_half_word(data) | load_half_word(data + size - 4)
+        else:
+            seen = load_word(data, 8) | load_word(data + size - 8, 8)
+        if not seen & 0x8080808080808080ULL:
+            return str_of_ascii(Span(data, size))
     return PyUnicode_DecodeUTF8(<char*>data, size, "surrogatepass")

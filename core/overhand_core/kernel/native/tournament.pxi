@@ -160,7 +160,7 @@ cdef class Tournament:
         return (
             entry != NULL
             and entry.key.size >= length
-            and memcmp(entry.key.data, self.first.key.data, length) == 0
+            and same(Span(entry.key.data, length), Span(self.first.key.data, length))
         )
 
     @cython.final

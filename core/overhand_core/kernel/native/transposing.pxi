@@ -98,7 +98,7 @@ cdef int note_cells(
 
 
 cdef inline bint is_scalar(uint8_t tag) noexcept:
-    return tag < VALUE_TUPLE or tag >= SMALL_INT or VALUE_DATE <= tag <= VALUE_DECIMAL
+    return tag < VALUE_TUPLE or (tag >= VALUE_DATE and tag != VALUE_ARRAY)
 
 
 cdef inline bint has_name(list names, size_t number, Span name, bint is_first) except -1:

@@ -2,7 +2,6 @@
 # Records files hold these bytes, so a tag's meaning can never change.
 
 cdef extern from "datetime.h":
-    void* PyDateTimeAPI
     ctypedef struct PyDateTime_Date:
         uint8_t* data
     ctypedef struct PyDateTime_DateTime:
@@ -24,11 +23,12 @@ cdef enum:
     VALUE_DATETIME  # a naive one
     VALUE_DECIMAL
     VALUE_ARRAY
+    VALUE_ZONED  # the bytes of a naive datetime, its fold, and the name of its zone
     SMALL_INT = 0x80  # plus the int, for 0 to 127
     NAMES_KEPT = 1024
     VALUE_DEPTH = 32  # Anything deeper is pickled, which also takes care of cycles.
 
-PyDateTimeAPI = NULL  # Only the header's structs are used. This quiets the compiler.
+import_datetime()
 cdef list recent_names = [""] * NAMES_KEPT
 cdef tuple SMALL_INTS = tuple(range(0x80))
 cdef Span NONE = Span(<const uint8_t*>b"\0", 1)
@@ -105,6 +105,11 @@ cdef int put_library_value(Bytes* out, object value) except -1:
         put_sized(out, VALUE_DATE, Span((<PyDateTime_Date*>value).data, 4))
     elif type(value) is DatetimeType and value.tzinfo is None and not value.fold:
         put_sized(out, VALUE_DATETIME, Span((<PyDateTime_DateTime*>value).data, 10))
+    elif type(value) is DatetimeType and (zone := name_of_zone(value.tzinfo)) is not None:
+        put_tagged(out, VALUE_ZONED, 11 + len(<bytes>zone))
+        put_bytes(out, (<PyDateTime_DateTime*>value).data, 10)
+        put_byte(out, value.fold)
+        put_span(out, span_of(zone))
     elif type(value) is DecimalType:
         digits = str(value).encode()
         put_sized(out, VALUE_DECIMAL, span_of(digits))
@@ -122,8 +127,11 @@ cdef object library_value(uint8_t tag, bytes payload):
             return DecimalType(payload.decode())
         if tag == VALUE_ARRAY:
             return unpack_array(payload)
+        if tag == VALUE_ZONED:
+            zoned = DatetimeType(payload[:10], zone_named(payload[11:]))
+            return zoned.replace(fold=1) if payload[10:11] == b"\1" else zoned
         return (DateType if tag == VALUE_DATE else DatetimeType)(payload)
-    except (ArithmeticError, TypeError, ValueError) as error:
+    except (ArithmeticError, LookupError, OSError, TypeError, ValueError) as error:
         raise DamagedData(f"a value is malformed: {error}") from None
 
 
@@ -156,7 +164,7 @@ cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
         return <int64_t>(number >> 1) ^ -<int64_t>(number & 1)
     if tag == VALUE_STR:
         return str_of(take(reader, number), number)
-    if tag == VALUE_BYTES or VALUE_PICKLE <= tag <= VALUE_ARRAY:
+    if tag == VALUE_BYTES or VALUE_PICKLE <= tag <= VALUE_ZONED:
         payload = PyBytes_FromStringAndSize(<char*>take(reader, number), number)
         if tag > VALUE_PICKLE:
             return library_value(tag, payload)
