@@ -152,7 +152,7 @@ def lines_of(path, kind):
     if kind == "Parquet":
         import polars
 
-        return polars.read_parquet(path).write_csv(include_header=False).encode().splitlines()
+        return polars.read_parquet(path).write_ndjson().encode().splitlines()
     if kind == "Records":
         pairs = read_pickles(path)
         if path.suffix != ".pickle":

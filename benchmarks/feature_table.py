@@ -16,10 +16,13 @@ from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import overhand
 from feature_files import COMPRESSIONS, batches
 from overhand import agg
+
+ZONE = ZoneInfo("America/Chicago")
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,22 @@ def page_and_ms(row):
     return row["page"], int(row["ms"])
 
 
+def user_and_zoned_time(line):
+    time, user, _ = line.split("\t", 2)
+    return user, datetime.fromisoformat(time + "Z").astimezone(ZONE)
+
+
+def zoned_row(line):
+    user, time = user_and_zoned_time(line)
+    return {"user": user, "time": time}
+
+
+def nested_row(line):
+    time, user, page, ms, price = line.split("\t")
+    request = {"path": page.split("/")[1:], "ms": int(ms)}
+    return {"user": user, "request": request, "basket": [{"day": time[:10], "price": price}]}
+
+
 # Formats
 
 
@@ -119,6 +138,8 @@ FORMATS = {
     "one gzip file in": reading("one gzip file", lambda line: page_and_ms(parse(line))),
     "text out": writing("text", user_and_ms),
     **{f"{kind} out": writing(kind, parse) for kind in ("CSV", "JSON Lines", "Parquet")},
+    "zoned datetimes out": writing("Parquet", zoned_row),
+    "nested rows out": writing("Parquet", nested_row),
     "Records out": writing("Records", user_and_ms),
     **{f"{k} out": writing(k, user_and_ms, SLOW_SHARE.get(k, 1)) for k in COMPRESSIONS},
     "partition_by": writing("partitions", parse),
@@ -151,6 +172,11 @@ def user_and_price(line):
 def user_and_time(line):
     time, user, _ = line.split("\t", 2)
     return user, datetime.fromisoformat(time)
+
+
+def user_and_nested_row(line):
+    row = nested_row(line)
+    return row["user"], row
 
 
 def page_and_array(line):
@@ -209,6 +235,10 @@ JOBS = {
     "array values": shuffled(page_and_array, lambda arrays: int(sum(arrays).sum())),
     "Decimal values": shuffled(user_and_price, sum),
     "datetime values": shuffled(user_and_time, lambda times: max(times).isoformat()),
+    "zoned datetime values": shuffled(user_and_zoned_time, lambda times: max(times).isoformat()),
+    "nested row values": shuffled(
+        user_and_nested_row, lambda rows: sum(row["request"]["ms"] for row in rows)
+    ),
     "dataclass values": shuffled(user_and_hit, lambda hits: sum(hit.ms for hit in hits)),
     "chain of three": Feature(
         overhand.chain(Visits(), PagesOfUsers(), UsersByPages()), chain_by_hand
@@ -293,6 +323,22 @@ def joined(is_wanted, how):
     return Feature(steps, loop)
 
 
+def page_and_total(row):
+    return row["page"], row["total"]
+
+
+def merged(rows):
+    totals = rows.group_by("user").aggregate(total=agg.sum("ms"))
+    return rows.merge(totals, "user").map(page_and_total)
+
+
+def merged_by_hand(rows):
+    rows = list(rows)
+    sums = summed((row["user"], row["ms"]) for row in rows)
+    totals = {user: {"total": total} for user, total in sums}
+    return (page_and_total(row | totals[row["user"]]) for row in rows)
+
+
 def doubled(batch):
     if isinstance(batch, list):
         return [{"page": row["page"], "ms": row["ms"] * 2} for row in batch]
@@ -342,6 +388,7 @@ STEPS = {
         f"{how} join": joined(lambda p: p[1] > 990, how)
         for how in ("inner", "left", "semi", "outer")
     },
+    "merge": Feature(merged, merged_by_hand, "Parquet"),
     "agg.count": aggregating(agg.count(), lambda rows: Counter(r["page"] for r in rows).items()),
     "agg.sum": aggregating(agg.sum("ms"), lambda rows: summed((r["page"], r["ms"]) for r in rows)),
     "agg.mean": on_values(agg.mean("ms"), lambda numbers: sum(numbers) / len(numbers)),

@@ -5,6 +5,8 @@ python benchmarks/features.py [--only WORD]... [--rows N]... [--way WAY]... [--c
 The `library` way uses a client that is already connected. The `command` way starts `overhand run`,
 and with it a temporary cluster if that is "local"; its loop starts a Python too. For Compose, run
 `overhand up` and pass `--cluster compose:PROJECT`. Every run uploads its input anew.
+
+`--rows 600000` runs the whole table in a few minutes.
 """
 
 import argparse
@@ -20,6 +22,7 @@ import time
 from pathlib import Path
 
 import overhand
+from environment import LOCAL
 from feature_files import KINDS, batches, fingerprint, read_text, write_text
 from feature_table import FEATURES, parse
 
@@ -181,11 +184,16 @@ def run_once(who, name, folder, target):
             by_overhand(client, feature, source, Path(target))
 
 
+def named(word):
+    names = [word] if word in FEATURES else [name for name in FEATURES if word in name]
+    return names or sys.exit(f"No feature has {word!r} in its name: {', '.join(FEATURES)}.")
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--only", action="append", help="features with this in their names")
+    parser.add_argument("--only", action="append", help="a feature, or else a part of some names")
     parser.add_argument("--rows", action="append", type=int, help=f"default: {SMALL} and {LARGE}")
     parser.add_argument("--way", action="append", choices=["library", "command"])
     parser.add_argument("--cluster", action="append", help="default: local")
@@ -193,7 +201,8 @@ def main():
     options = parser.parse_args()
     if options.once:
         return run_once(*options.once)
-    names = [name for name in FEATURES if any(word in name for word in options.only or [""])]
+    os.environ.update(LOCAL)  # not under --once, whose cluster `overhand run` has chosen
+    names = dict.fromkeys(name for word in options.only or [""] for name in named(word))
     agreed = []
     for cluster, way, rows in itertools.product(
         options.cluster or ["local"], options.way or ["library"], options.rows or [SMALL, LARGE]
