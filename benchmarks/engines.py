@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 import overhand
 from columns import run_columns
+from environment import LOCAL, path_with
 from jobs import job_for, run_job, run_rows
 from pool import process_pool
 from workloads import parser_for
 
 # Spark and Daft import the functions in processes of their own.
-HERE = str(Path(__file__).parent)
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [HERE, os.environ.get("PYTHONPATH")]))
-os.environ.update(SPARK_LOCAL_IP="127.0.0.1", AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1")
-os.environ.update(DAFT_RUNNER="native", DAFT_PROGRESS_BAR="0", POLARS_MAX_THREADS="2")
+os.environ.update(LOCAL, PYTHONPATH=path_with(Path(__file__).parent), POLARS_MAX_THREADS="2")
 
 
 @contextlib.contextmanager

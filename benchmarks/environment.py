@@ -12,6 +12,6 @@ LOCAL = {
 }
 
 
-def path_with(*folders):
-    """A PYTHONPATH that has these folders first."""
-    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
+def path_with(folder):
+    """A PYTHONPATH that has this folder first."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))

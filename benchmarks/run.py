@@ -14,6 +14,7 @@ import time
 import zlib
 from pathlib import Path
 
+import chart
 import data
 from engines import ENGINES
 from workloads import MAIN, SHAPES, WARM_UP
@@ -58,38 +59,13 @@ def race(engines, workloads, runs):
     return times
 
 
-def draw(times, path):
-    import matplotlib.pyplot as plt
-
-    names = list(dict.fromkeys(name for seconds in times.values() for name in seconds))
-    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.14 * len(names) * (len(times) + 1)))
-    height = 0.85 / len(times)
-    # Without a limit, one slow bar would flatten the rest.
-    longest = 6 * statistics.median(taken for row in times.values() for taken in row.values())
-    for row, (engine, seconds) in enumerate(times.items()):
-        places = [names.index(name) + row * height for name in seconds]
-        lengths = [min(taken, longest) for taken in seconds.values()]
-        labels = [f"{taken:.2f}{' (cut off)' * (taken > longest)}" for taken in seconds.values()]
-        legend = f"{engine}: {ENGINES[engine].python}"
-        bars = axes.barh(places, lengths, height, label=legend, color=ENGINES[engine].colour)
-        axes.bar_label(bars, labels, padding=2, fontsize=7)
-    axes.set_yticks([number + (0.85 - height) / 2 for number in range(len(names))], names)
-    axes.invert_yaxis()
-    axes.margins(y=0.01)
-    axes.set_xlabel("Seconds on two cores; shorter is better")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, bbox_inches="tight", facecolor="white", dpi=130)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", action="store_true", help="jobs of unusual shapes instead")
     parser.add_argument("--only", action="append", choices=[*MAIN, *SHAPES])
     parser.add_argument("--engine", action="append", choices=list(ENGINES))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--chart", type=Path, help=chart.HELP)
     options = parser.parse_args()
     workloads = {
         name: (MAIN | SHAPES)[name] for name in options.only or (SHAPES if options.shapes else MAIN)
@@ -109,7 +85,12 @@ def main():
         cells = (f"{seconds[name]:.2f}" if name in seconds else "" for seconds in times.values())
         print(f"| {name} | {' | '.join(cells)} |")
     if options.chart:
-        draw(times, options.chart)
+        series = [
+            chart.Series(f"{engine}: {ENGINES[engine].python}", ENGINES[engine].colour, seconds)
+            for engine, seconds in times.items()
+        ]
+        chart.save("jobs", series)
+        chart.draw(options.chart)
 
 
 if __name__ == "__main__":
