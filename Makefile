@@ -63,6 +63,7 @@ describe-journal: $(VENV)/installed-dev
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python benchmarks/programs.py --chart build/speed.png
 	$(BIN)/python benchmarks/run.py --chart build/speed.png
 	$(BIN)/python benchmarks/run.py --shapes
 	$(BIN)/python benchmarks/pipelines.py
@@ -70,6 +71,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/engine_costs.py
 	$(BIN)/python benchmarks/costly.py
 	$(BIN)/python benchmarks/reuse.py
+	$(BIN)/python benchmarks/many_cores.py
 
 simulate: $(VENV)/installed-dev
 	$(BIN)/python tests/simulation.py 0 100000
