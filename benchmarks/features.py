@@ -45,7 +45,7 @@ def lines_in(folder):
 
 
 def input_of(source, count):
-    """Made once and kept. The loop's copy of `Records` is pickles, which Overhand passes over."""
+    """Made once and kept. The loop's copy of `Records` is pickles, hidden from Overhand."""
     source = "text" if source == "memory" else source
     if (folder := FOLDER / f"{source.replace(' ', '-')}-{count}").exists():
         return folder
@@ -60,7 +60,7 @@ def input_of(source, count):
         overhand.Client("inline").from_items(items).write(partial, kind.format)
     size = ROWS_IN_A_WHOLE_FILE if source == "whole files" else -(-count // kind.files)
     for number, share in enumerate(batches(items, size)):
-        kind.write(partial / f"{'_' * (source == 'Records')}{number:05}{kind.suffix}", share)
+        kind.write(partial / f"{'.' * (source == 'Records')}{number:05}{kind.suffix}", share)
     return partial.rename(folder)
 
 
