@@ -5,6 +5,8 @@ python benchmarks/features.py [--only WORD]... [--rows N]... [--way WAY]... [--c
 The `library` way uses a client that is already connected. The `command` way starts `overhand run`,
 and with it a temporary cluster if that is "local"; its loop starts a Python too. For Compose, run
 `overhand up` and pass `--cluster compose:PROJECT`. Every run uploads its input anew.
+
+`--rows 600000` runs the whole table in a few minutes.
 """
 
 import argparse
@@ -20,6 +22,7 @@ import time
 from pathlib import Path
 
 import overhand
+from environment import LOCAL
 from feature_files import KINDS, batches, fingerprint, read_text, write_text
 from feature_table import FEATURES, parse
 
@@ -42,7 +45,7 @@ def lines_in(folder):
 
 
 def input_of(source, count):
-    """Made once and kept. The loop's copy of `Records` is pickles, which Overhand passes over."""
+    """Made once and kept. The loop's copy of `Records` is pickles, hidden from Overhand."""
     source = "text" if source == "memory" else source
     if (folder := FOLDER / f"{source.replace(' ', '-')}-{count}").exists():
         return folder
@@ -57,7 +60,7 @@ def input_of(source, count):
         overhand.Client("inline").from_items(items).write(partial, kind.format)
     size = ROWS_IN_A_WHOLE_FILE if source == "whole files" else -(-count // kind.files)
     for number, share in enumerate(batches(items, size)):
-        kind.write(partial / f"{'_' * (source == 'Records')}{number:05}{kind.suffix}", share)
+        kind.write(partial / f"{'.' * (source == 'Records')}{number:05}{kind.suffix}", share)
     return partial.rename(folder)
 
 
@@ -181,11 +184,16 @@ def run_once(who, name, folder, target):
             by_overhand(client, feature, source, Path(target))
 
 
+def named(word):
+    names = [word] if word in FEATURES else [name for name in FEATURES if word in name]
+    return names or sys.exit(f"No feature has {word!r} in its name: {', '.join(FEATURES)}.")
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--only", action="append", help="features with this in their names")
+    parser.add_argument("--only", action="append", help="a feature, or else a part of some names")
     parser.add_argument("--rows", action="append", type=int, help=f"default: {SMALL} and {LARGE}")
     parser.add_argument("--way", action="append", choices=["library", "command"])
     parser.add_argument("--cluster", action="append", help="default: local")
@@ -193,7 +201,8 @@ def main():
     options = parser.parse_args()
     if options.once:
         return run_once(*options.once)
-    names = [name for name in FEATURES if any(word in name for word in options.only or [""])]
+    os.environ.update(LOCAL)  # not under --once, whose cluster `overhand run` has chosen
+    names = dict.fromkeys(name for word in options.only or [""] for name in named(word))
     agreed = []
     for cluster, way, rows in itertools.product(
         options.cluster or ["local"], options.way or ["library"], options.rows or [SMALL, LARGE]
