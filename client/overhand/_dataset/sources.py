@@ -43,7 +43,7 @@ def holding(runner: Callable[[], JobRunner], items: Iterable[Any]) -> Dataset[An
             f"from_items needs a list or another iterable, not {short(items)}. For files, use read."
         )
     if rows is None and hasattr(items, "__array__"):
-        items = reader.items_of(items)
+        items = itertools.chain.from_iterable(reader.lists_of(items))
     elif isinstance(items, list):
         for name in _shared_names(items[:_SAMPLE]):
             reader.observe(name, [])

@@ -45,6 +45,16 @@ class TableReader:
             return list(column)
         return objects_in(self.cells_of("value", column))
 
+    def lists_of(self, column: Any) -> Iterator[list[Any]]:
+        """The cells of a library's column, some at a time, since as objects they are much larger.
+
+        NumPy's arrays are cut first, as Arrow cannot hold them all. The others are cut afterwards,
+        so that they keep one list of categories.
+        """
+        is_numpy = library_of(column) == "numpy"
+        for part in _cut(column) if is_numpy else [column]:
+            yield from map(objects_in, _cut(self.cells_of("value", part)))
+
     def piece_of(self, table: Mapping[Any, Any]) -> Columns:
         columns = list(itertools.starmap(self._column_of, table.items()))
         lengths = dict(zip(table, map(len, columns), strict=True))
@@ -138,9 +148,9 @@ def _parts_of(table: Any) -> Iterable[Mapping[Any, Any]] | None:
         name = next((name for name in names if name not in (None, *table.index.names)), 0)
         return _parts_of(table.to_frame(name))
     if library == "numpy" and getattr(table, "ndim", 0) == 1 and table.dtype.names:
-        return [{name: table[name] for name in table.dtype.names}]
+        return ({name: part[name] for name in table.dtype.names} for part in _cut(table))
     if (library, kind) == ("polars", "DataFrame"):
-        return (table[rows].to_dict() for rows in _slices(table, ROWS_AT_ONCE))
+        return (part.to_dict() for part in _cut(table))
     if _is_from_pandas(table, "DataFrame"):
         frame = _with_labels_as_columns(table)
         _refuse_repeated_names(frame.columns)
@@ -151,6 +161,10 @@ def _parts_of(table: Any) -> Iterable[Mapping[Any, Any]] | None:
         batches = itertools.chain([table.schema.empty_table()], table)
         return itertools.chain.from_iterable(map(_parts_of_arrow, batches))
     return None
+
+
+def _cut(table: Any) -> Iterator[Any]:
+    return (table[rows] for rows in _slices(table, ROWS_AT_ONCE))
 
 
 def _slices(table: Any, size: int) -> Iterator[slice]:
