@@ -50,14 +50,15 @@ class Activity:
 
     def watch(self, role: object, part: object) -> None:
         """Take `_SIGNS_OF_LIFE` from this part, in place of the one that had this role before."""
-        self._watched = self._watched | {role: part}  # A copy, since another thread reads it.
+        self._watched[role] = part
 
     def mark(self) -> object:
         """A value that changes whenever the attempt reads, writes, counts or merges."""
-        parts = self._watched.values()
+        parts = self._watched.copy().values()  # The attempt's thread may be adding to them.
         return self.ticks, [getattr(part, name, 0) for part in parts for name in _SIGNS_OF_LIFE]
 
     def reading_mark(self) -> int:
         """A value that changes as a hook reads its `values`. It is slow to work out."""
-        in_hand = (part.values for part in self._watched.values() if isinstance(part, Merger))
+        parts = self._watched.copy().values()
+        in_hand = (part.values for part in parts if isinstance(part, Merger))
         return sum(values.reading_mark() for values in in_hand if values is not None)

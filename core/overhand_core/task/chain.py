@@ -67,17 +67,17 @@ class StepChain:
         code = self._program.fresh_step(config.step)
         if config.enters is not None:
             code.function = self._program.lasting.in_place_of(code.function, config.enters)
-        context.observed = functools.partial(self._observed, code, list(self.steps))
-        earlier = [step.code for step in self.steps]
-        step = RunningStep(config, code, context, self._activity, earlier)
+        context.observed = functools.partial(self._observed, code, len(self.steps))
+        before = None if is_first else self.steps[-1]
+        step = RunningStep(config, code, context, self._activity, before)
         shares = self._assignment.task.shares
         for name, amount in code.resources.items():
             step.shares[name] = shares.get(resource_id(config.step, name), amount)
         return step
 
-    def _observed(self, code: Step, earlier: list[RunningStep]) -> Iterator[Observation]:
+    def _observed(self, code: Step, position: int) -> Iterator[Observation]:
         yield from self._config.observed
-        for step in earlier:
+        for step in self.steps[:position]:
             if step.config.step in (*code.columns_from, *code.observed_steps):
                 yield from step.observations()
 
@@ -125,7 +125,7 @@ class StepChain:
         if step in self._grouping_here:
             out = stack.enter_context(grouped_here(step, self.scratch(step)))
         sink = stack.enter_context(item_sink(step, out, self._program.lasting))
-        if isinstance(sink, Marking) and not any(code.holds_items for code in step.earlier):
+        if isinstance(sink, Marking) and not step.may_be_held:
             self._marking = sink
         return sink
 
@@ -178,10 +178,11 @@ class StepChain:
         return {}
 
     def tallies(self) -> tuple[StepTally, ...]:
-        first, *later = map(self._tally, self.steps)
+        draws = self._draws()
+        first, *later = (self._tally(step, draws.get(step, 0)) for step in self.steps)
         return replace(first, changed=self.state.names_changed()), *later
 
-    def _tally(self, step: RunningStep) -> StepTally:
+    def _tally(self, step: RunningStep, drawn: int) -> StepTally:
         records = step.out.records if step.records_kept is None else step.records_kept
         tally, report = step.tally, step.report
         # A pipeline's records count only where they are read, and where they leave a map task.
@@ -209,20 +210,20 @@ class StepChain:
             report,
             counters=counters,
             records=records,
-            drawn=self._drawn_by(step),
+            drawn=drawn,
             observations=step.observations(),
         )
 
-    def _drawn_by(self, step: RunningStep) -> int:
-        """A digest of the task's random numbers, or 0 if this step drew none.
+    def _draws(self) -> dict[RunningStep, int]:
+        """A digest of the task's random numbers, for each step that may have drawn some.
 
         They are put down to the step that holds a generator, or else to all that could draw.
         """
-        is_sure = self._seeded and self._seeded[-1].code.holds_generator
-        may_have_drawn = step in (self._seeded[-1:] if is_sure else self._seeded)
-        if not may_have_drawn or any(other.code.stops_early for other in self.steps):
-            return 0
-        drawn = self._program.streams.digest()
-        if drawn and step.code.is_concurrent:  # Which call gets which number differs each time.
-            return secrets.randbits(32) + 1
-        return drawn
+        if not self._seeded or any(step.code.stops_early for step in self.steps):
+            return {}
+        drawn, last = self._program.streams.digest(), self._seeded[-1]
+        # Which concurrent call gets which number differs each time.
+        return {
+            step: secrets.randbits(32) + 1 if drawn and step.code.is_concurrent else drawn
+            for step in ([last] if last.code.holds_generator else self._seeded)
+        }

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,12 +27,16 @@ from .skipping import Skipper
 
 
 class RunningStep:
-    """`earlier` are the steps before this one in its task."""
+    """`before` is the step before this one in its task."""
 
     out: Sink  # which it fills, once the steps have been joined
     skipper: Skipper | None = None
     has_failed_call = False  # among those that it makes concurrently
     records_kept: int | None = None  # of those that it passed on, if the task has been rolled back
+    # Of the items that it is given:
+    may_be_held: bool = False  # by an earlier step, until later records have been read
+    _may_be_reused: bool = False  # by an earlier step, as the same objects with other contents
+    _maker: Step | None = None  # the latest step that makes its own
 
     def __init__(
         self,
@@ -40,18 +44,23 @@ class RunningStep:
         code: Step,
         context: Context,
         activity: Activity,
-        earlier: Sequence[Step] = (),
+        before: "RunningStep | None" = None,
     ) -> None:
         self.config, self.code, self.context = config, code, context
-        self.activity, self.earlier = activity, earlier
+        self.activity = activity
+        # What is true of the earlier steps is handed on, since a task may have thousands.
+        if before:
+            self._maker = before.code if before.code.makes_items else before._maker
+            self._may_be_reused = before._may_be_reused or before.code.may_reuse_objects
+            self.may_be_held = before.may_be_held or before.code.holds_items
         self.tally: Counter[str] = Counter()  # the built-in counters
         self.shares: dict[str, int] = {}  # this attempt's, of each of the step's resources
         self.report = StepTally(config.step)  # for the master. Its counts are added at the end.
         self.scratches: list[Scratch] = []
         self.flush: Callable[[], object] = lambda: None  # works on any pairs that wait in a block
         self.is_filling_a_batch: Callable[[], bool] = lambda: False
-        may_be_reused = any(step.may_reuse_objects for step in earlier)
-        self.copy_item = copied_wholly if may_be_reused else copied_lightly  # to hold it a while
+        # For holding an item a while.
+        self.copy_item = copied_wholly if self._may_be_reused else copied_lightly
         # Looked up before `setup`, which may keep some state under the name of a hook.
         self.hooks = dict.fromkeys(HOOKS) | code.hooks()
         self._trusts_combiner = code.trusts_combiner
@@ -112,9 +121,8 @@ class RunningStep:
             error.add_note(advice)
         self._blame(error)
         error.add_note(f"Item:   {short(item)}")
-        makers = [step for step in self.earlier if step.makes_items]
-        if is_refused and makers and self.code.refuses_its_input:
-            error.add_note(f"From:   {makers[-1].label}, added at {makers[-1].place}")
+        if is_refused and self._maker and self.code.refuses_its_input:
+            error.add_note(f"From:   {self._maker.label}, added at {self._maker.place}")
         ask_for_origin(error)
 
     def merging(self, merger: Merger, hook_name: str) -> contextlib.AbstractContextManager[None]:

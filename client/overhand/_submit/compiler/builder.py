@@ -71,6 +71,7 @@ class GraphBuilder:
         # The steps that describe the columns of each node's items, and of the next step's.
         self.describers: dict[object, tuple[int, ...]] = {}
         self.columns_from: tuple[int, ...] = ()
+        self._drawing: set[int] = set()  # the steps that `without_draws` ends a stage for
 
     def step(self, code: Step, call: Call, **changes: Any) -> int:
         """Add a step of a pipeline, and return its number."""
@@ -90,6 +91,8 @@ class GraphBuilder:
         self.columns_from = tuple(dict.fromkeys(steps))
 
     def _add(self, step: PreparedStep) -> int:
+        if step.code.holds_generator and not step.code.is_concurrent:
+            self._drawing.add(len(self.steps))
         self.steps.append(step)
         return len(self.steps) - 1
 
@@ -154,8 +157,9 @@ class GraphBuilder:
         A task draws from its last step's seeds. So a step that holds a generator ends its stage,
         and then draws the same numbers whatever comes after it.
         """
-        steps = (self.steps[number].code for branch in branches for number in branch.stage.steps)
-        if not any(step.holds_generator and not step.is_concurrent for step in steps):
+        if not self._drawing or all(
+            self._drawing.isdisjoint(each.stage.steps) for each in branches
+        ):
             return branches
         (branch,) = self.kept(branches, call)
         if branch.stage.split_size:  # It has cut the input already: go on with a task for each.

@@ -38,7 +38,8 @@ def compile_recipe(builder: GraphBuilder, ends: Sequence[Node]) -> list[Branches
     uses = Counter([*ends, *(parent for node in nodes for parent in node.parents)])
     made: dict[Node, Branches] = {}
     for node in nodes:
-        given = [made[parent] for parent in node.parents]
+        # Branches list all their steps so far, so a long chain must not keep those of every node.
+        given = [made[parent] if uses[parent] > 1 else made.pop(parent) for parent in node.parents]
         builder.take_columns_from(node.parents)
         if node.seeds:
             given = [builder.without_draws(branches, node.call) for branches in given]
