@@ -15,6 +15,7 @@ from overhand_core.api.job import Job, Pairs, context_of
 from overhand_core.audit import PASSING_ENVIRONMENT
 from overhand_core.errors import Error
 from overhand_core.formats.text import Text
+from overhand_core.kernel import Sink, TextSink
 from overhand_core.steps.base import Hooks
 from overhand_core.steps.job import JobStep
 
@@ -60,6 +61,10 @@ class StreamingStep(JobStep):
             hooks |= {"combine_group": job.combine_group, "finish_combining": job.finish_combining}
         if job.order:
             hooks["group"] = job.order
+        program = job.reduce_program
+        separator = program.input_separator if program.text else job.output_separator
+        if program.text != AGGREGATE and separator == b"\t":
+            hooks["reduce_sink"] = job.reduce_sink
         return hooks
 
     def what_matters(self, only_maps: bool) -> object:
@@ -105,6 +110,7 @@ class StreamingJob(Job):
     def setup(self) -> None:
         self._command: Command | None = None
         self._combiner: Command | None = None
+        self._reducer_input: Sink | None = None
         self._unsent: list[bytes] = []
         self._unsent_bytes = 0
         self._folder = tempfile.TemporaryDirectory()
@@ -165,8 +171,22 @@ class StreamingJob(Job):
         blocks = self._send(self._command, program, key, values)
         return self._lines(self._pairs_in(blocks)) if blocks else None
 
+    def reduce_sink(self, out: Sink) -> Sink:
+        """In place of `reduce` where a tab follows the key, since the kernel writes such lines."""
+        if self.reduce_program.text is None:
+            return out
+
+        def feed(lines: bytes) -> None:
+            self._command = self._command or self._start("reducer", self.reduce_program)
+            out.extend("reduce", self._lines(self._pairs_in(self._command.feed(lines))))
+
+        self._reducer_input = TextSink(feed, lambda key, value: b"%s\t%s\n" % (_text(key), value))
+        return self._reducer_input
+
     def finish_reduce(self) -> Pairs:
         """A reducer with no input is not run. Hadoop runs it, and throws its output away."""
+        if self._reducer_input:
+            self._reducer_input.flush()
         return self._lines(self._pairs_in(self._finish(self._command)))
 
     def _pairs_in(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:

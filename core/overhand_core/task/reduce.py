@@ -75,6 +75,9 @@ class Reducer:
 
     def _reduce(self) -> None:
         step, merger, shedder = self._step, self._merger, self._shedder
+        reduce, out = step.hooks["reduce"], step.out
+        if make_sink := step.hooks.get("reduce_sink"):  # This spares a call for each key.
+            reduce, out = None, make_sink(out)
         shedder.start(self._estimate, merger)
         merger.pass_over(self._span.start)
         groups_before, records_before = merger.groups, merger.records
@@ -88,7 +91,7 @@ class Reducer:
             if not allowed:
                 break
             until = min(merger.groups + allowed, self._span.stop or NO_LIMIT)
-            merger.reduce(step.hooks["reduce"], step.activity.counting_first(step.out), until)
+            merger.reduce(reduce, step.activity.counting_first(out), until)
         # It is time to shed. Read on for a moment, for a better estimate of what is left.
         self._stopped_at = merger.groups
         shedder.finish()
