@@ -252,6 +252,42 @@ def test_no_partition_is_out_of_sight_after_a_kill(inline, out, rename, n):
     assert days(out) == [("mon", 1), ("tue", n), ("wed", 4)]
 
 
+@pytest.mark.parametrize("day", ["tue", "wed"])
+def test_writing_one_partition_leaves_the_others_untouched(inline, out, day):
+    write_days(inline, out, [("mon", 1), ("tue", 2)], JsonLines())
+    os.utime(out / "_SUCCESS", (0, 0))
+    others = [out / "day=mon", *(out / "day=mon").iterdir()]
+    before = [(path.stat().st_ino, path.stat().st_ctime_ns) for path in others]
+    write_days(inline, out, [(day, 3)], JsonLines())
+    assert dict(days(out)) == {"mon": 1, "tue": 2, day: 3}
+    assert [(path.stat().st_ino, path.stat().st_ctime_ns) for path in others] == before
+    assert (out / "_SUCCESS").stat().st_mtime > 0
+
+
+def test_a_disk_that_cannot_swap_folders_replaces_one_partition(inline, out, monkeypatch):
+    write_days(inline, out, [("mon", 1), ("tue", 2)], JsonLines())
+    monkeypatch.setattr(folders, "exchange", lambda *_: False)
+    write_days(inline, out, [("tue", 3)], JsonLines())
+    assert days(out) == [("mon", 1), ("tue", 3)]
+
+
+@pytest.mark.parametrize("day", ["tue", "wed"])
+def test_one_partition_is_taken_back_if_another_output_fails(inline, tmp_path, monkeypatch, day):
+    write_days(inline, tmp_path / "days", [("mon", 1), ("tue", 2)], JsonLines())
+    before, switch = contents(tmp_path), folders.switch
+
+    def failing(output, files):
+        if not output.partitioning:
+            raise PermissionError("not now")
+        switch(output, files)
+
+    monkeypatch.setattr(folders, "switch", failing)
+    first = write_days(inline, tmp_path / "days", [(day, 3)], JsonLines(), lazy=True)
+    with pytest.raises(PermissionError):
+        write_all([first, inline.from_items(["a"]).write(tmp_path / "last", lazy=True)])
+    assert contents(tmp_path) == before
+
+
 def test_partitions_that_a_kill_left_aside_are_not_forgotten(inline, out):
     write_days(inline, out, [("mon", 1), ("tue", 2)], JsonLines())
     unable = "import overhand_core.files.commit.folders as f; f.exchange = lambda *_: False\n"

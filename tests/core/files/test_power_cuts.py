@@ -1,6 +1,7 @@
 """Nothing is relied on, and no older copy goes, before the new one is synced."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -84,6 +85,30 @@ def test_inline(audit, overwrite, out):
     overwrite("--inline")
     publishing, deleting = replacement(out)
     audit.assert_order(*publishing, deleting)
+
+
+def test_one_partition(audit, write, out, monkeypatch):
+    rows = overhand.Client("inline").from_items([{"day": 1, "n": 1}, {"day": 2, "n": 2}])
+    rows.write(out, overhand.JsonLines(), partition_by="day")
+    program = write(
+        "again.py",
+        f"""
+import overhand
+rows = overhand.Client("inline").from_items([{{"day": 2, "n": 3}}])
+rows.write({str(out)!r}, overhand.JsonLines(), partition_by="day", overwrite="partitions")
+""",
+    )
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(program))
+    finished = python(*audit.program("again")[1:])
+    assert finished.returncode == 0, finished.stderr
+    staging = rf"{out.parent}/\.out\.overhand-\w+"
+    audit.assert_order(
+        [f"sync {staging}/{name}" for name in ("only", "new/day=2/part.*", "new/day=2")],
+        f"sync {staging}/switching",
+        f"rename {staging}/new/day=2 {staging}/old",  # after the swap, which Python does not see
+        f"sync {out}",
+        f"delete {staging}",
+    )
 
 
 def test_on_a_cluster(audit, overwrite, daemons, out):

@@ -5,6 +5,10 @@ move into `staging/new`, any earlier output moves to `staging/old`, and `new` ta
 Earlier partitions that stay are linked into `new`, which is then swapped with the output, so that
 they are never out of sight. `staging/switching` notes that the renames have begun.
 
+Linking costs as much as the table has partitions. So if all that changes is in one folder at the
+top, as when a job writes one day, just that folder of `new` is switched with its like in the
+output. It is still one step. `staging/only` then has the folder's name.
+
 The new files are synced before the renames, and the renames before the earlier output is deleted.
 A result that is only iterated has no name, is of no use after a power cut, and is not synced.
 """
@@ -22,7 +26,7 @@ from pathlib import Path
 from overhand_core.errors import Error, UsageError
 from overhand_core.files import filesystem
 from overhand_core.files.descriptions import Output, OutputFile
-from overhand_core.files.filesystem import durable
+from overhand_core.files.filesystem import durable, local
 
 from . import marker, partitions
 from .marker import MARKER
@@ -53,8 +57,7 @@ def check(output: Output) -> None:
         raise UsageError(f"The output {name} is a mount point. Name a new folder inside it.")
     if not os.access(path, os.W_OK):
         raise UsageError(f"The output {name} cannot be replaced, because it is not writable.")
-    entries = (str(entry).removeprefix(f"{path}/") for entry in path.rglob("*"))
-    marker.check_replaceable(output, entries)
+    marker.check_replaceable(output, (name for name, _ in local.entries_in(output.path)))
     partitions.check(output)
 
 
@@ -113,14 +116,22 @@ def is_ready(output: Output) -> bool:
 
 def is_published(output: Output) -> bool:
     _finish_swapping(output)
-    return Path(output.staging, "switching").exists() and not Path(output.staging, "new").exists()
+    new, _ = _to_switch(output)
+    return Path(output.staging, "switching").exists() and not new.exists()
 
 
-def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
-    """Gather in `new` all that the output will hold, unless an earlier try got further."""
+def _to_switch(output: Output) -> tuple[Path, Path]:
+    """The folder that is to be published, and its place."""
+    note = Path(output.staging, "only")
+    only = os.fsdecode(note.read_bytes()) if note.exists() else ""
+    return Path(output.staging, "new", only), Path(output.path, only)
+
+
+def get_ready(output: Output, files: Sequence[OutputFile], is_whole: bool = False) -> None:
+    """Gather in `new` all that is to be switched, unless an earlier try got further."""
     _finish_swapping(output)
     path, new = Path(output.path), Path(output.staging, "new")
-    if not new.exists():
+    if not _to_switch(output)[0].exists():
         if Path(output.staging).exists() and (path / MARKER).exists():
             return
         raise Error(explain_loss(output.staging))
@@ -130,9 +141,13 @@ def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
     files = partitions.needed(files, kept)
     for file in files:
         _gather(file, new / file.name)
+    contents = marker.contents(output, [*(file.name for file in files), *kept])
     if output.partitioning:
-        _link_kept(output, kept, files)
-    (new / MARKER).write_bytes(marker.contents(output, [*(file.name for file in files), *kept]))
+        only = _only_change(output, files, kept, contents) if kept and not is_whole else ""
+        _note_only(output, only)
+        inside = [name for name in kept if not only or name.startswith(f"{only}/")]
+        _link_kept(output, inside, files)
+    (new / MARKER).write_bytes(contents)
     check(output)
     if path.exists():
         _copy_permissions(path, new)
@@ -140,6 +155,31 @@ def get_ready(output: Output, files: Sequence[OutputFile]) -> None:
             shutil.chown(new, user=path.stat().st_uid)
     if output.name:
         durable.sync([*new.rglob("*"), new])
+
+
+def _only_change(
+    output: Output, files: Sequence[OutputFile], kept: list[str], new_marker: bytes
+) -> str:
+    """The folder at the top of the output that holds all that changes, or "" if there is none."""
+    path = Path(output.path)
+    dropped = set(filesystem.relative_names(output.path)) - {*kept, MARKER}
+    tops = {name.partition("/")[0] for name in (*dropped, *(file.name for file in files))}
+    if len(tops) != 1 or not (path / MARKER).is_file():
+        return ""
+    (top,) = tops
+    # On some disks, a name finds a folder that differs from it in case.
+    is_distinct = top in os.listdir(path) or not (path / top).exists()
+    is_folder = Path(output.staging, "new", top).is_dir()
+    return top if is_distinct and is_folder and (path / MARKER).read_bytes() == new_marker else ""
+
+
+def _note_only(output: Output, only: str) -> None:
+    # An earlier try may have noted the inode of another folder, which would pass for a swap.
+    Path(output.staging, "switching").unlink(missing_ok=True)
+    durable.sync([output.staging])
+    note = Path(output.staging, "only")
+    note.write_bytes(os.fsencode(only))
+    durable.sync([note, output.staging])
 
 
 def _gather(file: OutputFile, target: Path) -> None:
@@ -174,17 +214,25 @@ def _link_kept(output: Output, kept: list[str], files: Sequence[OutputFile]) -> 
 
 
 def switch(output: Output, files: Sequence[OutputFile]) -> None:
-    path, new = Path(output.path), Path(output.staging, "new")
+    new, path = _to_switch(output)
+    is_whole = path == Path(output.path)
     if new.exists():
         Path(output.staging, "switching").touch()
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
             check(output)  # Other outputs may have taken long since this one was ready.
             is_swapped = output.partitioning and _swap(output)
-            if not is_swapped:
+            if not (is_swapped or is_whole):
+                # Between two renames, the table would look complete and lack a partition.
+                get_ready(output, files, is_whole=True)
+                switch(output, files)
+            elif not is_swapped:
                 path.rename(Path(output.staging, "old"))
         if new.exists():
             new.rename(path)
+    if not is_whole:
+        with contextlib.suppress(OSError):  # Other programs may watch the marker's time.
+            os.utime(Path(output.path, MARKER))
     _sync_renames(output)
 
 
@@ -193,10 +241,11 @@ def _swap(output: Output) -> bool:
 
     The inode of `new` is noted first, so that after a crash the two can be told apart.
     """
-    new, note = Path(output.staging, "new"), Path(output.staging, "switching")
+    new, path = _to_switch(output)
+    note = Path(output.staging, "switching")
     note.write_text(str(new.stat().st_ino))
     durable.sync([note, note.parent])
-    if not exchange(new, Path(output.path)):
+    if not exchange(new, path):
         note.write_text("")
         return False
     _finish_swapping(output)
@@ -214,27 +263,37 @@ def exchange(first: Path, second: Path) -> bool:
 
 def _finish_swapping(output: Output) -> None:
     """If a swap has left the earlier output under the name `new`, rename it `old`."""
-    new, note = Path(output.staging, "new"), Path(output.staging, "switching")
+    new, _ = _to_switch(output)
+    note = Path(output.staging, "switching")
     if new.exists() and note.exists() and note.read_text() not in ("", str(new.stat().st_ino)):
         new.rename(Path(output.staging, "old"))
 
 
 def withdraw(output: Output) -> None:
-    path, old = Path(output.path), Path(output.staging, "old")
-    path.rename(Path(output.staging, "new"))
-    if old.exists():
-        old.rename(path)
+    new, path = _to_switch(output)
+    old = Path(output.staging, "old")
+    if old.exists() and path != Path(output.path):  # A partition must never be missing.
+        old.rename(new)
+        exchange(new, path)
+    else:
+        path.rename(new)
+        if old.exists():
+            old.rename(path)
     _sync_renames(output)
 
 
 def clean_up(output: Output) -> None:
     """Remove the staging folder, first putting back an earlier output that was not replaced."""
     _finish_swapping(output)
-    old, new = Path(output.staging, "old"), Path(output.staging, "new")
+    new, path = _to_switch(output)
+    old = Path(output.staging, "old")
     if old.exists():
         if new.exists():
-            old.rename(output.path)
+            old.rename(path)
         _sync_renames(output)  # The program that renamed may have died before it synced.
+    if not new.exists():
+        # If it outlasted the note `only`, what is left of `new` would look yet to be published.
+        filesystem.remove(f"{output.staging}/new")
     filesystem.remove(output.staging)
 
 
@@ -248,10 +307,9 @@ def explain_loss(staging: str) -> str:
 def _sync_renames(output: Output) -> None:
     if output.name:
         staging = Path(output.staging)
-        parents = [
-            above for above in Path(output.path).parents if above.is_relative_to(staging.parent)
-        ]
-        durable.sync([*parents, staging])
+        new, path = _to_switch(output)
+        parents = [above for above in path.parents if above.is_relative_to(staging.parent)]
+        durable.sync([*parents, new.parent if new.parent.exists() else staging, staging])
 
 
 def _copy_permissions(source: Path, target: Path) -> None:

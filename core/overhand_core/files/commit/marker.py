@@ -9,7 +9,6 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import PurePosixPath
 
 from overhand_core.errors import UsageError
 from overhand_core.files import filesystem
@@ -60,8 +59,11 @@ def names_in(path: str) -> list[str]:
 
 def folders_of(names: Iterable[str]) -> set[str]:
     """All the folders, at any depth, that hold these relative paths."""
-    innermost = map(PurePosixPath, set(map(posixpath.dirname, names)))
-    return {str(path) for folder in innermost for path in (folder, *folder.parents)}
+    folders = set()
+    for name in names:
+        while name := name.rpartition("/")[0]:
+            folders.add(name)
+    return folders
 
 
 def check_replaceable(output: Output, entries: Iterable[str]) -> None:

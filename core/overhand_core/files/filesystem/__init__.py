@@ -19,7 +19,7 @@ from overhand_core.files.descriptions import InputFile
 
 from . import durable
 from .base import FileInfo, leads_to, without_secrets
-from .local import Local
+from .local import Local, entries_in
 
 if TYPE_CHECKING:
     from .remote import Remote
@@ -109,6 +109,8 @@ def everything_in(folder: str) -> Iterator[FileInfo]:
 
 def relative_names(folder: str) -> list[str]:
     """The paths of `everything_in` a folder, relative to it."""
+    if not is_remote(folder):
+        return [name for name, is_file in entries_in(folder) if is_file]
     return [file.path.removeprefix(f"{folder}/") for file in everything_in(folder)]
 
 

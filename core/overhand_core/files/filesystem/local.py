@@ -66,6 +66,15 @@ class Local:
         return fixed, re.split(f"{os.sep}+", wild) if glob.escape(wild) != wild else []
 
 
+def entries_in(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Each relative path in a folder, and whether it is a file's. This needs no `stat` for each."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        for entry in list(os.scandir(folder)):
+            yield prefix + entry.name, entry.is_file()
+            if entry.is_dir(follow_symlinks=False):
+                yield from entries_in(entry.path, f"{prefix}{entry.name}/")
+
+
 def _info(path: str, status: os.stat_result) -> FileInfo:
     if not stat.S_ISREG(status.st_mode):
         raise UsageError(f"{path} is not a regular file. Save its contents to one first.")
