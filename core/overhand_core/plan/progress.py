@@ -112,8 +112,8 @@ class Progress:
 
     def _refuse_doubts(self, step: int, peers: list[int]) -> None:
         if all(number in self.finished for number in peers):
-            every = (seen for number in peers for seen in self.finished[number].observations)
-            refuse_doubts([seen for seen in every if seen.step == step], self.spec.steps[step].name)
+            own = [seen for number in peers for seen in self.finished[number].observed_by[step]]
+            refuse_doubts(own, self.spec.steps[step].name)
 
     def restore(self, number: int, stage: FinishedStage) -> None:
         """Take a stage as finished, without checking it."""

@@ -159,6 +159,14 @@ class FinishedStage(Struct, dict=True):
         tallies = (tally for result in self.results for tally in result.steps)
         return list(dict.fromkeys(seen for tally in tallies for seen in tally.observations))
 
+    @cached_property
+    def observed_by(self) -> defaultdict[int, list[Observation]]:
+        """`observations`, by step."""
+        by_step = defaultdict(list)
+        for seen in self.observations:
+            by_step[seen.step].append(seen)
+        return by_step
+
     def parts(self, output: int) -> list[PartFiles]:
         """The output's part files, from each task that wrote any."""
         written = (parts for result in self.results for parts in result.parts)
