@@ -19,6 +19,7 @@ _LARGEST_BLOCK = 3 * limits.RECORD_BYTES
 _SMALLEST_WORTH_TRYING = 1 << 10
 _WORTHWHILE_RATIO = 0.45
 _BLOCKS_BETWEEN_TRIES = 32
+_SAMPLE_BYTES = 1 << 20
 
 
 class BlockFileWriter:
@@ -58,11 +59,17 @@ class BlockFileWriter:
         if self._blocks_until_try:
             self._blocks_until_try -= 1
             return block
-        compressed: bytes = lz4.block.compress(block, store_size=False)
-        if len(compressed) <= _WORTHWHILE_RATIO * len(block):
+        # A try that fails needs twice the block's memory, so a large one is judged by a sample.
+        is_promising = len(block) <= _SAMPLE_BYTES or _shrunk(block[-_SAMPLE_BYTES:])
+        if is_promising and (compressed := _shrunk(block)):
             return compressed
         self._blocks_until_try = _BLOCKS_BETWEEN_TRIES
         return block
+
+
+def _shrunk(data: bytes) -> bytes | None:
+    compressed: bytes = lz4.block.compress(data, store_size=False)
+    return compressed if len(compressed) <= _WORTHWHILE_RATIO * len(data) else None
 
 
 def read_block(file: BinaryIO, room: int) -> tuple[bytes, int]:
