@@ -10,6 +10,7 @@ from overhand_core.api.job import Job
 from overhand_core.formats.base import Format
 from overhand_core.terminal import printable_errors
 
+from ._cluster.daemons import expect_temporary_cluster
 from ._dataset.dataset import Dataset
 from ._dataset.sources import holding, reading
 from ._display import warn
@@ -37,6 +38,8 @@ def run(
 
     Keywords override the job's settings of the same names.
     """
+    if not inline:
+        expect_temporary_cluster()
     submission = prepare(job, input, output, overwrite, settings)
     if inline:
         from ._runners.inline import run_inline
@@ -60,6 +63,7 @@ def read(input: object, format: Format | None = None, *, with_path: bool = False
     >>> list(overhand.read("shops.csv"))
     [{'shop': 'A', 'city': 'Oslo'}]
     """
+    expect_temporary_cluster()
     return reading(shared_client, input, format, with_path)
 
 
@@ -69,6 +73,7 @@ def from_items(items: Iterable[T]) -> Dataset[T]:
     >>> list(overhand.from_items(range(3)))
     [0, 1, 2]
     """
+    expect_temporary_cluster()
     return holding(shared_client, items)
 
 

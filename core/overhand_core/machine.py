@@ -4,8 +4,6 @@ import math
 import os
 from pathlib import Path
 
-import psutil
-
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMORY_PER_SLOT = 512 << 20
 
@@ -23,7 +21,7 @@ def cores() -> int:
 
 def default_memory(slots: int) -> int:
     """At most half of what there is, since hooks and Python itself need the rest."""
-    physical = psutil.virtual_memory().total
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limits = _numbers("memory.max") + _numbers("memory/memory.limit_in_bytes")
     return min(slots * _MEMORY_PER_SLOT, min([physical, *limits]) // 2)
 

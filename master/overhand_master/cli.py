@@ -88,7 +88,7 @@ def main() -> None:
         help="how much finished work to keep for reuse and resume, or 0 "
         f"(default: ${cache.LIMIT_VARIABLE}, or {cache.USUAL_LIMIT})",
     )
-    options = parser.parse_args()
+    options = daemon.options_of(parser)
     daemon.run(parser.prog, lambda: _serve(options))
 
 

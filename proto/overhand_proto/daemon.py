@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import logging
 import os
 import signal
@@ -28,6 +29,20 @@ def parser(program: str, description: str) -> argparse.ArgumentParser:
         "--health-file", type=Path, metavar="FILE", help="touch this every second while all is well"
     )
     return made
+
+
+def options_of(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """LocalCluster sends a line of JSON in place of arguments: a log's path, and then those."""
+    if sys.argv[1:] != ["--options-on-stdin"]:
+        return parser.parse_args()
+    line = sys.stdin.buffer.readline()
+    if not line:
+        sys.exit()
+    log, *arguments = json.loads(line)
+    with open(log, "ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    return parser.parse_args(arguments)
 
 
 def size(text: str) -> int:

@@ -62,7 +62,7 @@ def main() -> None:
         metavar="SECONDS",
         help="after SIGTERM, how long to spend on passing work to peers (default: %(default)s)",
     )
-    options = parser.parse_args()
+    options = daemon.options_of(parser)
     if options.slots is not None and options.slots < 1:
         parser.error("--slots must be at least 1")
     daemon.run(parser.prog, lambda: _work(options))

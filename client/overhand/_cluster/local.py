@@ -18,12 +18,13 @@ from overhand_core.errors import ClusterError
 from overhand_core.settings import whole_number
 from overhand_core.sizes import parse_size
 
+from . import daemons
+from .daemons import Process
+
 _START_SECONDS = 120
 _STOP_SECONDS = 15
 _STOP_SECONDS_AFTER_CTRL_C = 2
-_POLL_SECONDS = 0.005
-
-Process = subprocess.Popen[bytes]
+_POLL_SECONDS = 0.002
 
 
 class LocalCluster:
@@ -48,7 +49,7 @@ class LocalCluster:
         self._processes: list[Process] = []
         self._stop = finalize(self, _stop, self._processes, self.folder)
         try:
-            self.master = self._start("overhand_master", "--state", self.folder)
+            self.master = self._start(daemons.MASTER, "--state", self.folder)
             self.add_workers(workers)
         except BaseException:
             self.close()
@@ -57,9 +58,7 @@ class LocalCluster:
     def add_workers(self, count: int = 1) -> None:
         """Start more workers, and wait until they have joined."""
         options = "--cluster", self.connection_file, "--scratch", self.folder / "scratch"
-        new = [
-            self._start("overhand_worker", *options, *self._worker_options) for _ in range(count)
-        ]
+        new = [self._start(daemons.WORKER, *options, *self._worker_options) for _ in range(count)]
         self.workers += new
         self.environments.append(dict(os.environb))
         # Loading gRPC takes a while, and the daemons are starting meanwhile.
@@ -96,14 +95,7 @@ class LocalCluster:
         return f"<LocalCluster of {len(self.workers)} workers in {self.folder}>"
 
     def _start(self, package: str, *options: str | Path) -> Process:
-        with (self.folder / "cluster.log").open("ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", package, "--temporary", *options],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C cancels a job, and should not reach the cluster.
-            )
+        process = daemons.start(package, self.folder / "cluster.log", *options)
         self._processes.append(process)
         return process
 

@@ -5,6 +5,7 @@ import itertools
 import operator
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -77,6 +78,7 @@ class Listing:
     earlier_results: dict[str, Result] = field(default_factory=dict)  # by the path of each file
     sources: list[object] = field(default_factory=list)  # Temporary files last while these do.
     warnings: list[str] = field(default_factory=list)
+    statuses: dict[str, os.stat_result] = field(default_factory=dict)  # where listing gave them
     _included: list["Listing"] = field(default_factory=list)
     _folders: dict[str, str] = field(default_factory=dict)
     _urls: dict[str, list[str]] = field(default_factory=dict)  # by the part that may be shown
@@ -101,6 +103,7 @@ class Listing:
         self.files += other.files
         self.warnings += other.warnings
         self.roots += other.roots
+        self.statuses |= other.statuses
         self.from_memory |= other.from_memory
         self.earlier_results |= other.earlier_results
         self._included.append(other)
@@ -196,34 +199,40 @@ class Listing:
         spelled, names = (re.split("/+", path) for path in (pattern, found[0]))
         agree = map(operator.eq, spelled, names[:-1])
         fixed = sum(itertools.takewhile(bool, agree))
-        self._depths += [len(re.split("/+", path)) - max(fixed, 1) for path in found]
+        tidy = (re.sub("/+", "/", path) if "//" in path else path for path in found)
+        self._depths += [path.count("/") + 1 - max(fixed, 1) for path in tidy]
         data = [path for path in found if is_table or path.endswith(_TABLE_FILES)]
         if data:
             root = "".join(re.findall("[^/]*/+", found[0])[:fixed])
             refuse_tables(root, {os.path.dirname(path) for path in data})
 
-    def _resolved(self, path: str) -> str:
+    def _resolved(self, path: str, may_be_link: bool = True) -> str:
         """With each folder resolved once, which matters when there are many small files."""
-        folder, name = os.path.split(path)
-        if filesystem.is_remote(path) or os.path.islink(path):
+        if may_be_link and (filesystem.is_remote(path) or os.path.islink(path)):
             return filesystem.resolve(path)
+        end = path.rfind(os.sep) + 1
+        folder = path[:end]
         if folder not in self._folders:
-            self._folders[folder] = filesystem.resolve(folder)
-        return os.path.join(self._folders[folder], name)
+            self._folders[folder] = os.path.join(filesystem.resolve(folder), "")
+        return self._folders[folder] + path[end:]
 
     def _add_files(self, found: Iterable[tuple[filesystem.FileInfo, str]], given: Format) -> None:
         can_split: dict[int, bool] = {}  # by format, since asking each time is slow
-        for (path, size, stamp, _), name in found:
+        user = os.geteuid() if os.name == "posix" else None
+        for (path, size, stamp, _, status), name in found:
             reader = given.of(path, size) if isinstance(given, ByName) else given
             if (number := self._number_of(reader)) not in can_split:
                 can_split[number] = reader.splittable
             if len(self.files) == limits.INPUT_FILES:
                 raise UsageError(f"The input has more than {limits.INPUT_FILES:,} files.")
-            is_elsewhere = filesystem.is_remote(path) or path in self.earlier_results
-            if not is_elsewhere and not os.access(path, os.R_OK):
+            is_own = status and status.st_uid == user and status.st_mode & stat.S_IRUSR
+            needs_no_check = is_own or filesystem.is_remote(path) or path in self.earlier_results
+            if not (needs_no_check or os.access(path, os.R_OK)):
                 raise UsageError(f"The input {name} cannot be read: Permission denied.")
             kind = compression_of(path) if size and not reader.compresses_itself else ""
-            path = self._resolved(path)
+            path = self._resolved(path, may_be_link=not status)
+            if status:
+                self.statuses[path] = status
             check_name(path + name)
             self.files.append(
                 InputFile(path, name, size, stamp, number, kind, can_split[number] and not kind)

@@ -42,8 +42,12 @@ def importing() -> Iterator[None]:
         _is_importing.reset(before)
 
 
+def is_importing() -> bool:
+    return _is_importing.get()
+
+
 def refuse_while_importing() -> None:
-    if _is_importing.get():
+    if is_importing():
         raise SetupError(
             "This file starts a cluster or a job when it is imported, and Overhand has to import "
             'it. Put those lines under `if __name__ == "__main__":`.'

@@ -9,14 +9,16 @@ from .base import Source
 HEAD_BYTES = 1 << 10
 _UNPACK = "Unpack it, and read the files in it."
 _ARCHIVES = {
-    rb"(?s).{257}ustar(\0| {2}\0)": f"a tar archive. {_UNPACK}",
-    rb"PK(\x03\x04|\x05\x06|\x07\x08)": "a zip archive or a workbook: unpack it or save it as CSV.",
+    rb".{257}ustar(?:\0| {2}\0)": f"a tar archive. {_UNPACK}",
+    rb"PK(?:\x03\x04|\x05\x06|\x07\x08)": "a zip archive or a workbook: unpack it or save it as CSV.",
     rb"7z\xbc\xaf\x27\x1c": f"a 7z archive. {_UNPACK}",
     rb"Rar!\x1a\x07": f"a RAR archive. {_UNPACK}",
     rb"MSCF\0{4}": f"a cabinet archive. {_UNPACK}",
     rb"07070[12][0-9A-Fa-f]{104}[^\0\n]+\0": f"a cpio archive. {_UNPACK}",
 }
-_ARCHIVE_PATTERNS = [(re.compile(pattern), what) for pattern, what in _ARCHIVES.items()]
+_archive_at_start = re.compile(
+    b"|".join(b"(%s)" % pattern for pattern in _ARCHIVES), re.DOTALL
+).match
 # These are not decompressed, so their bytes do not show the tar.
 _PACKED_TARS = (".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".tar.z", ".tar.lz", ".tar.lz4")
 _SIGNATURES = {
@@ -27,6 +29,7 @@ _SIGNATURES = {
     b"PAR1\x15": "Use input_format=Parquet().",
     b"\x89OVHREC": "Use input_format=Records().",
 }
+_STARTS_OF_BINARIES = tuple(_SIGNATURES)
 
 
 def head_of(source: Source, size: int = HEAD_BYTES) -> bytes:
@@ -39,9 +42,9 @@ def head_of(source: Source, size: int = HEAD_BYTES) -> bytes:
 
 
 def refuse_archive(source: Source, head: bytes) -> None:
-    for pattern, what in _ARCHIVE_PATTERNS:
-        if pattern.match(head):
-            raise Error(f"{source.name}:1: This is binary data, not text. It is {what}")
+    if found := _archive_at_start(head):
+        what = list(_ARCHIVES.values())[(found.lastindex or 1) - 1]
+        raise Error(f"{source.name}:1: This is binary data, not text. It is {what}")
     if source.name.lower().endswith(_PACKED_TARS):
         raise Error(f"{source.name}:1: This is a compressed tar archive. {_UNPACK}")
 
@@ -49,6 +52,8 @@ def refuse_archive(source: Source, head: bytes) -> None:
 def refuse_binary(source: Source, head: bytes, format_name: str) -> None:
     """Refuse a file that starts as no text does in an encoding that extends ASCII."""
     refuse_archive(source, head)
+    if 0 not in head and not head.startswith(_STARTS_OF_BINARIES):
+        return
     # Only the first line is sure to be in the first block at every split size.
     first_line = b"".join(head[:HEAD_BYTES].splitlines()[:1])
     for signature, advice in _SIGNATURES.items():

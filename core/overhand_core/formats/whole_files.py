@@ -27,23 +27,28 @@ class WholeFiles(Format):
         self.encoding = None if encoding is None else checked_encoding(encoding)
 
     def batches(self, source: Source) -> Batches:
-        data = b"".join(_up_to_the_limit(source))
+        contents = self.contents(source, b"".join(_up_to_the_limit(source)))
+        yield (
+            contents if isinstance(contents, Unreadable) else Batch([source.name], [contents], [0])
+        )
+
+    def contents(self, source: Source, data: bytes) -> str | bytes | Unreadable:
+        """The value of a file that has these bytes. Of `source`, only the name is used."""
         if len(data) > limits.RECORD_BYTES:
-            yield Unreadable(0, data[:100], f"The file is over {limits.RECORD_BYTES:,} bytes.")
-        elif self.encoding is None:
-            yield Batch([source.name], [data], [0])
-        else:
+            return Unreadable(0, data[:100], f"The file is over {limits.RECORD_BYTES:,} bytes.")
+        if self.encoding is None:
+            return data
+        try:
+            text = data.decode(self.encoding).removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
             refuse_archive(source, data)
-            try:
-                text = data.decode(self.encoding).removeprefix("\ufeff")
-            except UnicodeDecodeError as error:
-                line = len((data[: error.start] + b".").splitlines())
-                yield Unreadable(line, data, not_in_encoding(error, self.encoding, "WholeFiles"))
-            else:
-                refuse_binary(source, text[:HEAD_BYTES].encode(errors="replace"), "WholeFiles")
-                if "\r" in text:
-                    text = text.replace("\r\n", "\n").replace("\r", "\n")
-                yield Batch([source.name], [text], [0])
+            line = len((data[: error.start] + b".").splitlines())
+            return Unreadable(line, data, not_in_encoding(error, self.encoding, "WholeFiles"))
+        head = text[:HEAD_BYTES].encode(errors="replace")
+        if not data.startswith(head):
+            refuse_archive(source, data)
+        refuse_binary(source, head, "WholeFiles")
+        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
     def write(self, file: BinaryIO, key: Any, value: Any) -> None:
         """Each pair is given a file of its own."""

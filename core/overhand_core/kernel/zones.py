@@ -2,7 +2,6 @@
 
 import functools
 from datetime import timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo
 
 _MICROSECOND = timedelta(microseconds=1)
 _MOST_REMEMBERED = 2048
@@ -20,6 +19,8 @@ def name_of(zone: tzinfo | None) -> bytes | None:
 
 
 def _spelled(zone: tzinfo | None) -> bytes | None:
+    from zoneinfo import ZoneInfo  # It is slow to import, and most programs have no zones.
+
     if type(zone) is timezone and zone.tzname(None) == str(timezone(zone.utcoffset(None))):
         return b"%+d" % (zone.utcoffset(None) // _MICROSECOND)
     if type(zone) is ZoneInfo and zone.key and zone.key[0].isalpha():
@@ -32,4 +33,6 @@ def _spelled(zone: tzinfo | None) -> bytes | None:
 
 @functools.lru_cache(_MOST_REMEMBERED)
 def named(name: bytes) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
     return ZoneInfo(name.decode()) if name[:1].isalpha() else timezone(int(name) * _MICROSECOND)

@@ -13,6 +13,7 @@ from overhand_core.structs import FrozenStruct
 
 # A larger file goes by its identity, which is quicker but holds only on one machine.
 LARGEST_HASHED = 1 << 20
+INDEX, COUNTERS = "the task's place among the others", "an earlier step's counter"
 EVERY_VARIABLE = "="  # No variable has this name.
 _MISSING = "missing"
 

@@ -19,9 +19,8 @@ from overhand_core.digests import digest_of
 from overhand_core.files.descriptions import FileRange
 from overhand_core.plan.graph import Digests, ProcessStamps
 from overhand_core.plan.tasks import PartsConfig, Split, StageConfig, Task
-from overhand_core.task.attempt import COUNTERS, INDEX
 
-from .dependencies import EVERY_VARIABLE, Dependencies, current_folder
+from .dependencies import COUNTERS, EVERY_VARIABLE, INDEX, Dependencies, current_folder
 from .entries import FORMAT_VERSION
 
 _UNSET = digest_of(None)

@@ -26,6 +26,7 @@ from overhand_core.plan.tasks import (
     Split,
 )
 from overhand_core.profile.sampler import Sampler
+from overhand_core.reuse.dependencies import COUNTERS, INDEX
 from overhand_core.steps.base import PartStyle
 
 from .activity import Activity
@@ -38,8 +39,6 @@ from .sample import take_sample
 from .shedding import SLOW_CALL_SECONDS, Shedder
 from .shuffling import Shuffler, write_buckets
 from .writing import PartWriter
-
-INDEX, COUNTERS = "the task's place among the others", "an earlier step's counter"
 
 
 class NeedsFreshProcess(Error):

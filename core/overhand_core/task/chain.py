@@ -99,7 +99,8 @@ class StepChain:
         first = self.steps[0]
         first.tally["map_input_records"] = 0
         sink = first.out if first.code.takes_pairs else self._item_sink(first, stack)
-        return FileMapper(first, sink, self._marking, self._program.fresh_step, files)
+        is_tracked = bool(self._config.fingerprint)
+        return FileMapper(first, sink, self._marking, self._program.fresh_step, files, is_tracked)
 
     def _join_steps(self, out: Sink, stack: contextlib.ExitStack) -> None:
         """Give each step its `out`. Start at the end, since each fills the next one's sink."""

@@ -1,20 +1,22 @@
 """Keeping a map task's place in its split, so that it can start and stop at any record.
 
 A record's *place* is the number of its range, with the number of records before it in that range.
-That needs nothing of a format but that it reads the same file in the same way twice. The price is
-that a task which starts within a range has to read the records before its own.
+A run of small files counts as one range. That needs nothing of a format but that it reads the same
+file in the same way twice. The price is that a task which starts within a range has to read the
+records before its own.
 """
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from overhand_core.files.descriptions import FileRange
 from overhand_core.formats.base import Batch, Unreadable
 from overhand_core.plan.tasks import Split, place_of
 
 from .map import length_of
-from .reading import FileMapper, RangeReader, Take
+from .reading import FileMapper, Piece, Take
 from .shedding import NO_LIMIT, SECONDS_TO_COUNT_THE_REST, Estimate, Shedder
 
 
@@ -40,7 +42,8 @@ class _RangeProgress:
 
 class SplitCursor:
     def __init__(self, split: Split, shedder: Shedder, mapper: FileMapper) -> None:
-        self._ranges, self._shedder, self._mapper = split.ranges, shedder, mapper
+        self._ranges = list(mapper.groups(split.ranges))
+        self._shedder, self._mapper = shedder, mapper
         self._start, self._stop = shedder.span.start, shedder.span.stop or NO_LIMIT
         self._place = 0  # of the next record
         self._done = 0
@@ -51,41 +54,39 @@ class SplitCursor:
     def run(self) -> None:
         """Map the records of the task's span, or as many as come before it is asked to shed."""
         self._shedder.start(self._estimate, self._mapper.sink)
-        for number, part in enumerate(self._ranges):
+        for number, parts in enumerate(self._ranges):
             if self._is_over() or place_of(number, 0) >= self._stop:
                 break
             if place_of(number + 1, 0) > self._start:
                 self._place = place_of(number, 0)
-                self._progress.append(_RangeProgress(number, part.end - part.start))
-                with self._mapper.open(part) as reader:
-                    self._map_range(reader)
+                self._progress.append(_RangeProgress(number, _size_of(parts)))
+                with contextlib.closing(self._mapper.pieces_of(parts)) as pieces:
+                    self._map_range(self._measured(pieces))
         self._shedder.finish()
         self._mapper.step.finish("finish_map")
 
     def _is_over(self) -> bool:
         return self._has_shed or self._place >= self._stop
 
-    def _map_range(self, reader: RangeReader) -> None:
-        batches = self._measured_batches(reader)
-        for batch in batches:
-            for piece, take in self._mapper.pieces(batch, reader.range.file):
-                self._map_batch(piece, take)
+    def _map_range(self, pieces: Iterator[Piece]) -> None:
+        for batch, take, _ in pieces:
+            self._map_batch(batch, take)
             if self._is_over():
                 break
         if self._has_shed:  # Read on for a moment, for a better estimate of what is left.
             until = time.monotonic() + SECONDS_TO_COUNT_THE_REST
             with contextlib.suppress(Exception):  # The task that gets that far will report it.
-                for _ in batches:
+                for _ in pieces:
                     if time.monotonic() > until:
                         break
             self._shedder.leave_the_rest(self._estimate())
 
-    def _measured_batches(self, reader: RangeReader) -> Iterator[Batch | Unreadable]:
+    def _measured(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         progress, began = self._progress[-1], time.monotonic()
-        for batch in reader.batches(reader.source):
-            progress.note(length_of(batch), reader.stored.tell() - reader.range.start)
+        for batch, take, bytes_read in pieces:
+            progress.note(length_of(batch), bytes_read)
             progress.seconds += time.monotonic() - began
-            yield batch
+            yield batch, take, bytes_read
             began = time.monotonic()
         progress.expected_records = progress.records
 
@@ -121,8 +122,13 @@ class SplitCursor:
         ahead = [range(place, place_of(current.number, current.expected_records))]
         are_whole_files = records == len(begun)
         for number in range(current.number + 1, len(self._ranges)):
-            part = self._ranges[number]
-            expected = 1 if are_whole_files else (part.end - part.start) * records // max(size, 1)
+            parts = self._ranges[number]
+            by_size = _size_of(parts) * records // max(size, 1)
+            expected = len(parts) if are_whole_files or len(parts) > 1 else by_size
             ahead.append(range(place_of(number, 0), place_of(number, max(expected, 1))))
         own = [range(places.start, min(places.stop, self._stop)) for places in ahead]
         return Estimate(self._done + in_hand, own, seconds / max(records, 1), current.seconds)
+
+
+def _size_of(parts: Sequence[FileRange]) -> int:
+    return sum(part.end - part.start for part in parts)

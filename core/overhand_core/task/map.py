@@ -6,6 +6,7 @@ import decimal
 import functools
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from overhand_core.errors import UnreadableRecord, short
 from overhand_core.formats.base import Batch, Unreadable
@@ -31,10 +32,13 @@ Locate = Callable[[int], str]  # says where the record with this mark is
 _SECONDS_A_BLOCK = 0.02
 
 
-def map_batch(step: RunningStep, sink: Sink, locate: Locate, batch: Batch | Unreadable) -> int:
+def map_batch(
+    step: RunningStep, sink: Sink, locate: Locate, batch: Batch | Unreadable, hook: Any = None
+) -> int:
     """Return how many records were taken: all of them, unless the sink is pausing.
 
     `sink` takes the pairs from a job's `map` or, for a pipeline's step, the items for that step.
+    A `hook` takes the place of the step's `map`.
     """
     size = length_of(batch)
     step.tally["map_input_records"] += size
@@ -54,7 +58,7 @@ def map_batch(step: RunningStep, sink: Sink, locate: Locate, batch: Batch | Unre
             record = batch.keys[sink.position], batch.values[sink.position]
             error.add_note(f"Record: {short(record)}")
 
-    hook = step.hooks["map"]
+    hook = hook or step.hooks["map"]
     if step.code.takes_pairs:
         sink = step.activity.counting_first(sink)
         if step.skipper:

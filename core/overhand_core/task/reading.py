@@ -9,8 +9,9 @@ import functools
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -20,15 +21,18 @@ from overhand_core.files import compression, filesystem
 from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.formats.base import TO_THE_END, Batch, Format, Source, Unreadable
 from overhand_core.formats.records import Records
+from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.kernel import Marking, Sink
 from overhand_core.observations import KnownColumns
 from overhand_core.steps.base import Step
 from overhand_core.structs import FrozenStruct
 
+from . import small_files
 from .map import map_batch
 from .running_step import RunningStep
 
 Take = Callable[[Batch | Unreadable], int]  # maps records, and returns how many it has mapped
+Piece = tuple[Batch | Unreadable, Take, int]  # with how many bytes have been read so far
 
 
 class RangeReader:
@@ -81,7 +85,52 @@ class FileMapper:
     marking: Marking | None  # the task's last sink, if that keeps each item with its record's mark
     code_of: Callable[[int], Step]  # takes the number of a step, in any stage
     files: contextlib.ExitStack  # which must outlast the task's steps
+    is_tracked: bool  # for reuse, which has to see each file's records
     _finder: RangeReader | None = None  # a second opening of a file, so that reading can go on
+
+    def groups(self, parts: Sequence[FileRange]) -> Iterator[Sequence[FileRange]]:
+        """Each range alone, but for runs of small whole files. A task's pieces agree on these."""
+        step = self.step
+        needs_each_file = self.marking or self.is_tracked or step.hooks.get("map_batch")
+
+        def shared_format(part: FileRange) -> int | None:
+            is_whole = type(_format_of(part.file, step.code)) is WholeFiles
+            return part.file.format if is_whole and small_files.is_small(part) else None
+
+        for shared, run in itertools.groupby(parts, shared_format):
+            group = list(run)
+            yield from [[part] for part in group] if shared is None or needs_each_file else [group]
+
+    def pieces_of(self, parts: Sequence[FileRange]) -> Generator[Piece, None, None]:
+        """The records of one of the `groups`."""
+        if len(parts) == 1:
+            with self.open(parts[0]) as reader:
+                for batch in reader.batches(reader.source):
+                    position = reader.stored.tell() - reader.range.start
+                    for piece, take in self.pieces(batch, reader.range.file):
+                        yield piece, take, position
+            return
+        whole_files, position = _format_of(parts[0].file, self.step.code), 0
+        assert isinstance(whole_files, WholeFiles)
+        for found, size in small_files.records_of(parts, whole_files):
+            position += size
+            if isinstance(found, Batch):
+                yield found, functools.partial(self._map_files, parts), position
+            else:
+                yield from ((piece, take, position) for piece, take, _ in self.pieces_of([found]))
+
+    def _map_files(self, parts: Sequence[FileRange], batch: Batch | Unreadable) -> int:
+        assert isinstance(batch, Batch)
+        context = self.step.context
+        hook: Any = self.step.hooks["map"]
+
+        def map_in_its_file(name: str, contents: Any) -> Any:
+            context.task.input_path, context.range = name, by_name[name]
+            return hook(name, contents)
+
+        by_name = {parts[mark].file.name: parts[mark] for mark in batch.marks}
+        wrapped = map_in_its_file if hook else None
+        return map_batch(self.step, self.sink, lambda mark: parts[mark].file.name, batch, wrapped)
 
     @contextlib.contextmanager
     def open(self, part: FileRange) -> Iterator[RangeReader]:

@@ -1,7 +1,5 @@
 """Backup attempts: a second try at a task that is slow for its size, on a slot that is idle."""
 
-import statistics
-
 from .job import JobRun
 from .rows import Running
 from .stage import StageRun
@@ -49,7 +47,7 @@ def _straggles(stage: StageRun, index: int, running: Running, now: float) -> boo
     guesses = [seconds * max(size / other, 1) for seconds, other in stage.recent_wins if other]
     if not guesses:
         return False
-    expected = statistics.median_high(guesses)
+    expected = sorted(guesses)[len(guesses) // 2]
     is_late = elapsed > max(_TIMES_AS_LONG * expected, expected + _SECONDS_LONGER)
     would_lose = elapsed * (1 - running.fraction) > expected * running.fraction
     # An attempt that says it is almost done, and stays so, has stalled.

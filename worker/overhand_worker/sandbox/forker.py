@@ -4,40 +4,57 @@ import asyncio
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 from collections import deque
 from typing import NamedTuple
 
 from . import forkserver
+from .messages import framed
 
 
 class Preloads(NamedTuple):
     """What a fork server's processes start with, besides the engine."""
 
     libraries: str = ""  # the site of those that came with a job
-    has_tables: bool = False  # whether pyarrow and pandas are imported
+    has_tables: bool = False  # whether pyarrow is imported
 
 
 class ForkServer:
-    def __init__(self, scratch: str, slots: int, preloads: Preloads) -> None:
-        tables = "tables" if preloads.has_tables else ""
-        self._arguments = [scratch, str(slots), preloads.libraries, tables]
+    def __init__(self, scratch: str, slots: int, site: str) -> None:
+        self._setup = tuple(forkserver.Setup(scratch, slots, site))
         self._loop = asyncio.get_running_loop()
         self._in_transit: deque[list[int]] = deque()  # the descriptors of unanswered requests
+        self._imports: list[bytes] = []  # the requests for libraries so far
+        self._pid = 0  # until it has been reaped
+        self.has_forked = False
         self._start_server()
+
+    def preload_tables(self) -> None:
+        """Call this for each job that uses tables.
+
+        pyarrow often imports pandas. That pays here only from the second job, which many temporary
+        clusters never have.
+        """
+        for request in (forkserver.ARROW, forkserver.PANDAS)[len(self._imports) :][:1]:
+            self._imports.append(request)
+            self._tell(request)
+
+    def _tell(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # The next fork finds that the server has gone.
+            self._requests.sendall(data)
 
     def fork(self) -> tuple[socket.socket, tuple[int, ...]]:
         """A new task process's socket, and its stdout, stderr and status to read."""
-        if self._server.poll() is not None or self._requests.fileno() < 0:
+        if self._has_ended(os.WNOHANG) or self._requests.fileno() < 0:
             self.close()
             self._start_server()
+        self.has_forked = True
         ours, theirs = socket.socketpair()
         readers, writers = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
         descriptors = [theirs.detach(), *writers]
         self._in_transit.append(descriptors)
         try:
-            socket.send_fds(self._requests, [b"!"], descriptors)
+            socket.send_fds(self._requests, [forkserver.FORK], descriptors)
         except OSError:  # The attempt then fails as a crash.
             self._hang_up()
         return ours, readers
@@ -45,25 +62,16 @@ class ForkServer:
     def close(self) -> None:
         """The server stops its processes. One without libraries removes the scratch folder too."""
         self._hang_up()
-        self._server.wait()
+        self._has_ended(0)
+
+    def _has_ended(self, options: int) -> bool:
+        if self._pid and os.waitpid(self._pid, options)[0]:
+            self._pid = 0
+        return not self._pid
 
     def _start_server(self) -> None:
-        self._requests, theirs = socket.socketpair()
-        with theirs:
-            self._server = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    forkserver.__name__,
-                    str(theirs.fileno()),
-                    *self._arguments,
-                ],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONHASHSEED": "0"},
-                start_new_session=True,  # Ctrl-C is for the agent, which then ends the server.
-            )
+        self._requests, self._pid = forkserver.spares.pop() if forkserver.spares else _spawned()
+        self._tell(framed(self._setup) + b"".join(self._imports))
         self._loop.add_reader(self._requests, self._read_answer)
 
     def _read_answer(self) -> None:
@@ -83,3 +91,17 @@ class ForkServer:
             self._requests.close()
         while self._in_transit:
             self._close_oldest_request()
+
+
+def _spawned() -> tuple[socket.socket, int]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        theirs.set_inheritable(True)
+        pid = os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-P", "-m", forkserver.__name__, str(theirs.fileno())],
+            {**os.environ, "PYTHONHASHSEED": "0"},
+            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+            setsid=True,  # Ctrl-C is for the agent, which then ends the server.
+        )
+    return ours, pid

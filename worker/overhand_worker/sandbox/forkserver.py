@@ -3,7 +3,8 @@
 Forking a process that has loaded gRPC can hang, so this small program does the forking. It also
 outlives a killed agent for a moment, to stop the tasks and remove the scratch folder.
 
-A request is four descriptors: the task's socket, stdout and stderr, and a pipe on which this
+A server first gets its `Setup`. After that, a request is a byte that names libraries to import, or
+else four descriptors: the task's socket, stdout and stderr, and a pipe on which this
 server writes the task's pid and later its exit code. The server answers with one byte, and
 the agent keeps its copies open until then: on macOS, one closed on its way can arrive dead.
 """
@@ -12,6 +13,7 @@ import contextlib
 import gc
 import importlib
 import os
+import pickle
 import select
 import shutil
 import signal
@@ -20,34 +22,62 @@ import struct
 import sys
 import traceback
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from overhand_core.packages import sites
 
 from . import child
 from .killing import kill_descendants, kill_group
+from .messages import LENGTH
 from .threads import fit_threads
 
 NUMBER = struct.Struct("q")
 
 
-def preload(scratch: str, slots: int, libraries: str, has_tables: bool) -> None:
-    """Import libraries that take longer than a small job does. pyarrow would import pandas."""
-    names = ["pyarrow.compute", "pyarrow.parquet", "pandas"] if has_tables else []
-    if libraries:
-        sites.activate(libraries)
-        names += (name for name in ("numpy", "pandas") if os.path.isdir(f"{libraries}/{name}"))
-    fit_threads(Path(scratch), slots)
+FORK, ARROW, PANDAS = b"!", b"A", b"P"  # requests
+_LIBRARIES = {ARROW: ["pyarrow.compute", "pyarrow.parquet"], PANDAS: ["pandas"]}
+
+spares: list[tuple[socket.socket, int]] = []  # the agent's end and the pid of a server not in use
+
+
+class Setup(NamedTuple):
+    scratch: str
+    slots: int
+    site: str  # of the libraries that came with a job, if any did
+
+
+def fork_spare() -> None:
+    """Call this before gRPC is loaded. It spares a new Python the same imports."""
+    ours, theirs = socket.socketpair()
+    if pid := os.fork():
+        theirs.close()
+        spares.append((ours, pid))
+        return
+    try:
+        ours.close()
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        _run(theirs)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _preload(names: Iterable[str]) -> None:
+    """Import libraries that take longer than a small job does."""
+    gc.disable()
     for name in names:
         with contextlib.suppress(Exception):  # A task that needs it will say what is wrong.
             importlib.import_module(name)
     # The libraries' threads are idle, and they start new ones after a fork.
-    warnings.filterwarnings("ignore", "This process .* is multi-threaded", module="__main__")
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded", module=__name__)
+    gc.freeze()
+    gc.enable()
 
 
 def serve(agent: socket.socket, scratch: str, slots: int) -> None:
-    gc.freeze()
     wake_reader, wake_writer = os.pipe()
     os.set_blocking(wake_writer, False)
     signal.set_wakeup_fd(wake_writer, warn_on_full_buffer=False)
@@ -60,11 +90,15 @@ def serve(agent: socket.socket, scratch: str, slots: int) -> None:
             os.read(wake_reader, 4096)
             _reap(status_pipes)
         if agent.fileno() in ready:
-            fds = _next_request(agent)
+            request, fds = _next_request(agent)
+            if request in _LIBRARIES:
+                fit_threads(Path(scratch), slots)
+                _preload(_LIBRARIES[request])
+                continue
             if not fds:
                 break
             with contextlib.suppress(OSError):
-                agent.send(b"!")
+                agent.send(FORK)
             *task_fds, status = fds
             pid = os.fork()
             if pid == 0:
@@ -82,11 +116,11 @@ def serve(agent: socket.socket, scratch: str, slots: int) -> None:
         os.waitpid(pid, 0)
 
 
-def _next_request(agent: socket.socket) -> list[int]:
+def _next_request(agent: socket.socket) -> tuple[bytes, list[int]]:
     try:
-        return socket.recv_fds(agent, 1, 4)[1]
+        return socket.recv_fds(agent, 1, 4)[:2]
     except ConnectionResetError:  # The agent went with an answer unread.
-        return []
+        return b"", []
 
 
 def _reap(status_pipes: dict[int, int]) -> None:
@@ -122,12 +156,21 @@ def _become_task(task_fds: list[int], server_fds: list[int], scratch: str, slots
         os._exit(1)
 
 
-if __name__ == "__main__":
-    _, descriptor, folder, slot_count, site, tables = sys.argv
+def _run(agent: socket.socket) -> NoReturn:
     importlib.import_module("overhand")  # Every job's code imports it.
-    if site or tables:
-        preload(folder, int(slot_count), site, bool(tables))
-    serve(socket.socket(fileno=int(descriptor)), folder, int(slot_count))
+    header = agent.recv(LENGTH.size, socket.MSG_WAITALL)
+    if not header:
+        os._exit(0)
+    scratch, slots, site = pickle.loads(agent.recv(LENGTH.unpack(header)[0], socket.MSG_WAITALL))
+    if site:
+        sites.activate(site)
+        fit_threads(Path(scratch), slots)
+    _preload(name for name in ("numpy", "pandas") if site and os.path.isdir(f"{site}/{name}"))
+    serve(agent, scratch, slots)
     if not site:  # A server that has a site may be ended while its worker goes on.
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
+
+
+if __name__ == "__main__":
+    _run(socket.socket(fileno=int(sys.argv[1])))

@@ -16,7 +16,7 @@ class ProcessPool:
         self._idle: list[TaskProcess] = []
         self._warnings: dict[str, list[str]] = {}  # by job
         # The one that was used last comes last.
-        self._servers = {Preloads(): ForkServer(scratch, slots, Preloads())}
+        self._servers = {Preloads(): ForkServer(scratch, slots, "")}
         self._preloads: dict[str, Preloads] = {}  # by job
 
     def take(self, job: str, preloads: Preloads) -> TaskProcess:
@@ -25,7 +25,12 @@ class ProcessPool:
                 self._idle.remove(process)
                 return process
         server = self._servers.pop(preloads, None)
-        server = server or ForkServer(self._scratch, self._slots, preloads)
+        plain = self._servers.get(Preloads())
+        if not (server or preloads.libraries) and plain and not plain.has_forked:
+            server = self._servers.pop(Preloads())
+        server = server or ForkServer(self._scratch, self._slots, preloads.libraries)
+        if preloads.has_tables and job not in self._preloads:
+            server.preload_tables()
         self._servers[preloads], self._preloads[job] = server, preloads
         control, readers = server.fork()
         return TaskProcess(job, control, *readers)

@@ -21,15 +21,17 @@ _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
 
 def identified(listing: Listing, is_for_reuse: bool) -> list[InputFile]:
     """Call this before anything is read or sent. For reuse, it waits for new files to settle."""
-    digests, host = dict(_digests(listing)), socket.gethostname()
+    digests, host = dict(_digests(listing)), ascii(socket.gethostname())
     files, seconds_to_settle = [], 0.0
     for file in listing.files:
         identity = ""
         if file.path in digests:
             identity = digests[file.path]
         elif not filesystem.is_remote(file.path):
-            if status := status_of(file.path):  # If not, the task that reads it will say so.
-                identity = digest_of(ascii((host, file.path, identity_of(status))))
+            status = None if is_for_reuse else listing.statuses.get(file.path)
+            if status := status or status_of(file.path):  # If not, its task will say so.
+                identity = digest_of(host, file.path, identity_of(status))
+            if status and is_for_reuse:
                 seconds_to_settle = max(seconds_to_settle, _seconds_to_settle(status))
         elif file.path.startswith(_WITH_ETAGS) or not is_for_reuse:
             identity = digest_of(file.path, file.size, file.stamp)

@@ -37,7 +37,7 @@ def _scheme(path: str) -> str:
 
 
 def is_remote(path: str) -> bool:
-    return bool(_scheme(path))
+    return "://" in path and bool(_scheme(path))
 
 
 def is_on_the_web(path: str) -> bool:
@@ -161,6 +161,21 @@ def download(url: str, folder: Path) -> Path:
 def is_unchanged(file: InputFile) -> bool:
     """Whether a file still has the size and the time that the client saw."""
     now = describe(file.path)
+    return _is_as_listed(file, now.size, now.stamp)
+
+
+def read_if_unchanged(file: InputFile) -> bytes | None:
+    """All of a small file on a local disk, with as few calls to the system as can be."""
+    descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        data, status = os.read(descriptor, file.size + 1), os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    is_whole = len(data) == status.st_size
+    return data if is_whole and _is_as_listed(file, status.st_size, status.st_mtime_ns) else None
+
+
+def _is_as_listed(file: InputFile, size: int, stamp: int) -> bool:
     # A folder shared with a virtual machine may show coarser times than the client saw.
-    stamps = (file.stamp - file.stamp % unit for unit in (1, _MICROSECOND, _SECOND))
-    return now.size == file.size and (not file.stamp or now.stamp in stamps)
+    coarser = (file.stamp - file.stamp % unit for unit in (_MICROSECOND, _SECOND))
+    return size == file.size and (file.stamp in (0, stamp) or stamp in coarser)

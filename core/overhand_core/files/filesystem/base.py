@@ -2,6 +2,7 @@
 
 import errno
 import fnmatch
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class FileInfo(NamedTuple):
     size: int
     stamp: int  # changes when the contents do
     modified: float
+    status: os.stat_result | None = None  # from `find`, for a file on a disk that is no link
 
 
 def is_outage(error: BaseException) -> bool:

@@ -9,12 +9,13 @@ import shutil
 import stat
 from collections import deque
 from collections.abc import Iterator
+from operator import attrgetter, itemgetter
 from typing import BinaryIO
 
 from overhand_core import limits
 from overhand_core.errors import UsageError
 
-from .base import FileInfo, leads_to
+from .base import FileInfo, is_hidden, leads_to
 
 
 class Local:
@@ -53,7 +54,7 @@ class Local:
         if patterns or os.path.lexists(pattern):
             # One more than the limit is enough to refuse them, if they are too many.
             found = itertools.islice(_walk(fixed, patterns), limits.INPUT_FILES + 1)
-            yield from sorted(found, key=lambda file: file.path.split(os.sep))
+            yield from sorted(found, key=lambda file: file.path.replace(os.sep, "\0"))
 
     def split_glob(self, pattern: str) -> tuple[str, list[str]]:
         """The longest leading path that exists as written, and the parts of any glob after it."""
@@ -75,18 +76,20 @@ def entries_in(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
                 yield from entries_in(entry.path, f"{prefix}{entry.name}/")
 
 
-def _info(path: str, status: os.stat_result) -> FileInfo:
+def _info(path: str, status: os.stat_result, is_no_link: bool = False) -> FileInfo:
     if not stat.S_ISREG(status.st_mode):
         raise UsageError(f"{path} is not a regular file. Save its contents to one first.")
-    return FileInfo(path, status.st_size, status.st_mtime_ns, status.st_mtime)
+    return FileInfo(
+        path, status.st_size, status.st_mtime_ns, status.st_mtime, status if is_no_link else None
+    )
 
 
 def _walk(root: str, patterns: list[str]) -> Iterator[FileInfo]:
     """Each file once. Links are followed last, so that a file goes by its own name if it can."""
-    waiting = deque([(root, patterns)])
+    waiting = deque([(root, patterns, True)])  # The last says whether it may be a link.
     seen: set[tuple[object, int]] = set()
     while waiting:
-        path, patterns = waiting.popleft()
+        path, patterns, is_link = waiting.popleft()
         status = os.stat(path or os.curdir)
         is_folder = stat.S_ISDIR(status.st_mode)
         # Hard links share an inode, and yet each is a file of its own.
@@ -96,11 +99,11 @@ def _walk(root: str, patterns: list[str]) -> Iterator[FileInfo]:
             continue
         seen.add((identity, len(patterns)))
         if not is_folder:
-            yield _info(path, status)
+            yield _info(path, status, not is_link)
             continue
         steps = list(_steps_from(path, patterns))
-        waiting.extendleft((path, rest) for path, rest, is_link in reversed(steps) if not is_link)
-        waiting.extend((path, rest) for path, rest, is_link in steps if is_link)
+        waiting.extendleft(itertools.filterfalse(itemgetter(2), reversed(steps)))
+        waiting.extend(filter(itemgetter(2), steps))
 
 
 def _steps_from(folder: str, patterns: list[str]) -> Iterator[tuple[str, list[str], bool]]:
@@ -118,7 +121,10 @@ def _steps_from(folder: str, patterns: list[str]) -> Iterator[tuple[str, list[st
             yield path, rest, os.path.islink(path)
         return
     with os.scandir(folder or os.curdir) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            path = os.path.join(folder, entry.name)
-            if leads_to([pattern], [entry.name]) and (not rest or os.path.isdir(path)):
+        prefix = os.path.join(folder, "")
+        for entry in sorted(entries, key=attrgetter("name")):
+            name = entry.name
+            path = prefix + name
+            is_match = not is_hidden(name) if pattern == "*" else leads_to([pattern], [name])
+            if is_match and (not rest or os.path.isdir(path)):
                 yield path, rest, entry.is_symlink()

@@ -228,6 +228,8 @@ cdef class Buffer(Sink):
             prefetch(<void*>(key + 15))
         for index in range(count):
             self.insert(index)
+            if index == count - 1:
+                empty(&self.queued_bytes)
             if self.peak_bytes() >= self.limit_bytes:
                 self.spill()
         self.position = position

@@ -60,6 +60,7 @@ cdef class LineSink(BlockSink):
                 Span(pair.data, middle), Span(pair.data + middle, pair.size - middle)
             ):
                 return 0
+        empty(pair)
         return self.put_unusual(key, value)
 
     cdef int put_encoded(self, Span key, Span value) except -1:
@@ -72,6 +73,7 @@ cdef class LineSink(BlockSink):
             self.block.size = start
             return 0
         self.block.data[self.block.size - 1] = b"\n"
+        empty(&self.scratch)
         self.flush_if_full()
         return 1
 

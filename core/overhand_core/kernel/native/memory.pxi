@@ -120,9 +120,16 @@ cdef inline int put_tagged(Bytes* out, uint8_t tag, uint64_t number) except -1:
     return 0
 
 
+cdef inline void empty(Bytes* out) noexcept:
+    """The room that one huge value has needed is not kept."""
+    out.size = 0
+    if out.capacity > 8 << 20:
+        release(out)
+
+
 cdef inline bytes take_bytes(Bytes* source):
     cdef bytes taken = PyBytes_FromStringAndSize(<char*>source.data, source.size)
-    source.size = 0
+    empty(source)
     return taken
 
 
