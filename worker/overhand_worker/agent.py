@@ -153,7 +153,7 @@ class Agent:
                 self.dismissed.set()
 
     def _folder(self, job: str) -> JobFolder:
-        return self.folders.setdefault(job, JobFolder(self._scratch, job))
+        return self.folders.setdefault(job, JobFolder(self._scratch, job, self.id))
 
     def leave(self) -> None:
         self.is_leaving = True

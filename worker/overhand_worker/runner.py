@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import errno
-import functools
 import secrets
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,7 +26,7 @@ from overhand_core.plan.tasks import (
 from overhand_core.profile.model import LiveProfile
 from overhand_core.reuse.lookup import Miss
 from overhand_core.reuse.writer import FinishedTask
-from overhand_core.shuffle.buckets import LostBucket, Run, table_of
+from overhand_core.shuffle.buckets import BucketFile, LostBucket, Run, WantedRuns, mask_of, table_of
 from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
@@ -40,8 +39,8 @@ from .sandbox.printing import OnPrint
 from .sandbox.processes import TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
+from .shuffle.neighbours import link_outputs
 
-_RUNS_WORTH_A_THREAD = 2000
 OnProgress = Callable[[ProgressUpdate | LiveProfile], object]
 
 
@@ -113,6 +112,7 @@ class AttemptRunner:
         scratch, has_succeeded = "", False
         preloads = Preloads(sites.libraries, config.uses_tables)
         process = self._processes[attempt] = self.pool.take(attempt.job, preloads)
+        links = contextlib.ExitStack()
         try:
             scratch = folder.lend_folder()
             bundle = str(await folder.copy_of(config.bundle, "bundle"))
@@ -124,7 +124,7 @@ class AttemptRunner:
                 }
             began = time.monotonic()
             runs = [
-                await self._gather(folder, info, number, task, scratch)
+                await self._gather(folder, info, number, task, scratch, links)
                 for number in range(len(config.bucket_inputs))
             ]
             path, seconds = f"{scratch}/buckets", time.monotonic() - began
@@ -155,6 +155,7 @@ class AttemptRunner:
             return result
         finally:
             del self._processes[attempt]
+            links.close()
             if has_succeeded:
                 await self.pool.give_back(process)
                 await folder.take_back(scratch)
@@ -163,16 +164,19 @@ class AttemptRunner:
                 await asyncio.to_thread(_remove_traces, scratch, config, attempt)
 
     async def adopt(self, folder: JobFolder, message: Adopt, attempt: AttemptId) -> bool:
-        """Copy a map's buckets from a worker that is leaving. Return whether that worked."""
+        """Take over a map's buckets from a worker that is leaving. Return whether that worked."""
         maps, serials = (attempt.index,), (attempt.serial,)
         peer = Location(attempt.stage, message.worker, message.address, maps, serials)
         request = BucketRequest(attempt.job, attempt.stage, maps, serials, buckets=())
         partial = f"{folder.path}/adopting-{secrets.token_hex(8)}"
         try:
             folder.path.mkdir(exist_ok=True)
-            runs = await self.fetcher.fetch(peer, request, partial)
-            with open(partial, "ab") as file:
-                file.write(table_of(runs))
+            if linked := await to_its_end(lambda: link_outputs(peer, folder.path, partial)):
+                partial = linked[0].path
+            else:
+                runs = await self.fetcher.fetch(peer, request, partial)
+                with open(partial, "ab") as file:
+                    file.write(table_of(runs))
             folder.keep(attempt, partial)
         except (FetchFailed, OSError):
             filesystem.remove(partial)
@@ -180,38 +184,59 @@ class AttemptRunner:
         return True
 
     async def _gather(
-        self, folder: JobFolder, info: StageInfo, number: int, task: Task, scratch: str
-    ) -> list[Run]:
+        self,
+        folder: JobFolder,
+        info: StageInfo,
+        number: int,
+        task: Task,
+        scratch: str,
+        links: contextlib.ExitStack,
+    ) -> Iterable[Run]:
         """A task's runs from one of its inputs, in map order."""
-        source = info.config.bucket_inputs[number]
-        buckets = tuple(source.wanted_by(task.work))
-        peers = [peer for peer in info.locations if peer.stage == source.stage]
-        if isinstance(task.work, ReducePartition) and task.work.portion:
-            takes_map = functools.partial(task.work.takes, number, source)
-            narrowed = (_narrowed(peer, takes_map) for peer in peers)
-            peers = [peer for peer in narrowed if peer.maps]
-        if not (buckets and peers):
+        source, work = info.config.bucket_inputs[number], task.work
+        buckets = tuple(source.wanted_by(work))
+        if not buckets:
             return []
+        wanted = mask_of(buckets)
 
+        def takes_map(index: int) -> bool:
+            return not isinstance(work, ReducePartition) or work.takes(number, source, index)
+
+        found: list[BucketFile | Run] = []
+        distant = []
+        for peer in info.locations:
+            if peer.stage != source.stage:
+                continue
+            if peer.worker == self.worker_id:
+                files = folder.files(peer)
+            else:
+                files = await folder.neighbours.outputs_of(peer, links)
+            found += (file for file in files if file.mask & wanted and takes_map(_map_of(file)))
+            if not files:
+                distant.append(_narrowed(peer, takes_map))
+        if distant := [peer for peer in distant if peer.maps]:
+            found += await self._fetch(task.attempt, distant, buckets, scratch)
+        return WantedRuns(sorted(found, key=lambda part: source.position_of(_map_of(part))), wanted)
+
+    async def _fetch(
+        self, attempt: AttemptId, peers: list[Location], buckets: tuple[int, ...], scratch: str
+    ) -> list[Run]:
         async def take(peer: Location) -> list[Run]:
-            request = BucketRequest(info.job, peer.stage, peer.maps, peer.serials, buckets)
-            if peer.worker != self.worker_id:
-                return await self.fetcher.fetch(peer, request, f"{scratch}/{secrets.token_hex(8)}")
-            if len(peer.maps) * len(buckets) > _RUNS_WORTH_A_THREAD:
-                return await asyncio.to_thread(folder.runs, request)
-            return folder.runs(request)
+            request = BucketRequest(attempt.job, peer.stage, peer.maps, peer.serials, buckets)
+            return await self.fetcher.fetch(peer, request, f"{scratch}/{secrets.token_hex(8)}")
 
         # Reducers start at different peers, so that they do not all queue at the first.
-        first = task.attempt.index % len(peers)
+        first = attempt.index % len(peers)
         try:
             async with asyncio.TaskGroup() as group:
                 takes = [group.create_task(take(peer)) for peer in peers[first:] + peers[:first]]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        runs = (run for taken in takes for run in taken.result())
-        return sorted(
-            runs, key=lambda run: source.position_of(run.origin.task if run.origin else 0)
-        )
+        return [run for taken in takes for run in taken.result()]
+
+
+def _map_of(part: BucketFile | Run) -> int:
+    return part.origin.task if part.origin else 0
 
 
 async def _look_up(folder: JobFolder, config: StageConfig, task: Task) -> TaskResult | Miss:

@@ -11,19 +11,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from overhand_core.files import filesystem
-from overhand_core.messages.workers import BucketRequest, StageInfo
+from overhand_core.messages.workers import BucketRequest, Location, StageInfo
 from overhand_core.plan.tasks import AttemptId
-from overhand_core.shuffle.buckets import EVERY_BUCKET, BucketFile, LostBucket, MapId, Run, mask_of
+from overhand_core.shuffle.buckets import BucketFile, LostBucket, MapId
 
 from .keeping import JobKeeping
-
-_PREFIX = "overhand-worker-"
+from .shuffle.neighbours import SCRATCH_PREFIX, Neighbours, output_name
 
 
 def claim_folder(parent: Path) -> Path:
     """Make a folder that is locked while this process lives, and remove those of dead workers."""
     parent.mkdir(parents=True, exist_ok=True)
-    for other in parent.glob(f"{_PREFIX}*.scratch"):
+    for other in parent.glob(f"{SCRATCH_PREFIX}*.scratch"):
         with contextlib.suppress(OSError):
             descriptor = os.open(other, os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
@@ -31,14 +30,15 @@ def claim_folder(parent: Path) -> Path:
                 shutil.rmtree(other)
             finally:
                 os.close(descriptor)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent.resolve()))
+    folder = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=parent.resolve()))
     fcntl.flock(os.open(folder, os.O_DIRECTORY), fcntl.LOCK_EX)
     return folder.rename(f"{folder}.scratch")  # Only now can another worker's sweep see it.
 
 
 class JobFolder:
-    def __init__(self, scratch: Path, job: str) -> None:
-        self.path = scratch / job
+    def __init__(self, scratch: Path, job: str, worker: str) -> None:
+        self.path, self._worker = scratch / job, worker
+        self.neighbours = Neighbours(self.path)
         self.stages: dict[int, StageInfo] = {}  # the latest that the master has sent
         self.outputs: dict[AttemptId, BucketFile] = {}
         self.held_bytes = 0
@@ -67,7 +67,8 @@ class JobFolder:
     def keep(self, attempt: AttemptId, path: str) -> None:
         """Take over a file of buckets, and serve it as the attempt's map output."""
         self.drop([attempt])
-        kept = f"{self.path}/buckets-{attempt}"
+        name = output_name(self._worker, attempt.stage, attempt.index, attempt.serial)
+        kept = f"{self.path}/{name}"
         os.rename(path, kept)
         file = BucketFile(kept, MapId(attempt.stage, attempt.index))
         self.outputs[attempt] = self._served[attempt.stage][attempt.index, attempt.serial] = file
@@ -83,21 +84,19 @@ class JobFolder:
                 paths.append(file.path)
         return paths
 
-    def runs(self, request: BucketRequest) -> list[Run]:
-        wanted = mask_of(request.buckets) or EVERY_BUCKET
-        runs = []
+    def files(self, request: BucketRequest | Location) -> list[BucketFile]:
+        files = []
         for index, file in zip(request.maps, self._files(request), strict=True):
             if file is None:
                 raise LostBucket(MapId(request.stage, index), "the worker does not have it")
-            if file.mask & wanted:
-                runs += file.runs(wanted)
-        return runs
+            files.append(file)
+        return files
 
     def missing(self, request: BucketRequest) -> list[int]:
         files = zip(request.maps, self._files(request), strict=True)
         return [index for index, file in files if not (file and os.path.exists(file.path))]
 
-    def _files(self, request: BucketRequest) -> Iterable[BucketFile | None]:
+    def _files(self, request: BucketRequest | Location) -> Iterable[BucketFile | None]:
         return map(self._served[request.stage].get, zip(request.maps, request.serials, strict=True))
 
     async def copy_of(self, source: str, name: str) -> Path:

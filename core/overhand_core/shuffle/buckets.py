@@ -8,8 +8,9 @@ memory, so a reducer opens only the files that have something for it, and reads 
 import contextlib
 import os
 import struct
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 from xxhash import xxh3_64_intdigest
 
@@ -103,7 +104,7 @@ class BucketFile:
             (rows,) = _ROW_COUNT.unpack(file.read())
             self._table_start = file.seek(max(self.size - _ROW_COUNT.size - rows * _ROW.size, 0))
             table = _ROW.iter_unpack(file.read()[: -_ROW_COUNT.size])
-            self.mask = mask_of(self._run(*row).bucket for row in table)
+            self.mask = mask_of(_checked(*row)[0] for row in table)
 
     def runs(self, wanted: int = EVERY_BUCKET) -> list[Run]:
         present = self.mask & wanted
@@ -114,13 +115,30 @@ class BucketFile:
             for bucket in buckets_in(present):
                 rows_before = (self.mask & ((1 << bucket) - 1)).bit_count()
                 file.seek(self._table_start + rows_before * _ROW.size)
-                runs.append(self._run(*_ROW.unpack(file.read(_ROW.size))))
+                extent = _checked(*_ROW.unpack(file.read(_ROW.size)))
+                runs.append(Run(self.path, self.origin, *extent))
         return runs
 
-    def _run(self, extent: bytes, checksum: int) -> Run:
-        if xxh3_64_intdigest(extent) != checksum:
-            raise DamagedData("its table has a wrong checksum")
-        return Run(self.path, self.origin, *_EXTENT.unpack(extent))
+
+def _checked(extent: bytes, checksum: int) -> tuple[Any, ...]:
+    if xxh3_64_intdigest(extent) != checksum:
+        raise DamagedData("its table has a wrong checksum")
+    return _EXTENT.unpack(extent)
+
+
+@dataclass
+class WantedRuns:
+    """Runs, and whole files for their `wanted` runs. Whoever goes through it reads their tables."""
+
+    parts: Sequence[BucketFile | Run]
+    wanted: int
+
+    def __iter__(self) -> Iterator[Run]:
+        for part in self.parts:
+            if isinstance(part, Run):
+                yield part
+            else:
+                yield from part.runs(self.wanted)
 
 
 def table_of(runs: Iterable[Run]) -> bytes:

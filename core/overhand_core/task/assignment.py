@@ -1,6 +1,6 @@
 """What a runner hands to an attempt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Assignment(NamedTuple):
     memory: int
     side_files: dict[int, dict[str, Path]]  # by step
     buckets_path: str  # where to leave the map output, if the stage makes one
-    runs: Sequence[Sequence[Run]] = ()  # for each of the config's bucket inputs, in map order
+    runs: Sequence[Iterable[Run]] = ()  # for each of the config's bucket inputs, in map order
     seconds_to_fetch: float = 0  # those runs
     sites: Sites = Sites()  # of the packages that came with the job
     bad_records: Mapping[int, dict[int, str]] = {}  # by step, `Skipper.failed` of an earlier run

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from overhand_core.messages.workers import BucketRequest
-from overhand_core.shuffle.buckets import LostBucket
+from overhand_core.shuffle.buckets import EVERY_BUCKET, LostBucket, WantedRuns, mask_of
 from overhand_proto.channels import CHUNK_BYTES, reaches
 from overhand_proto.codec import from_message
 from overhand_proto.v1 import shuffle_pb2 as pb
@@ -50,7 +50,7 @@ def _chunks(folder: JobFolder, request: BucketRequest) -> Iterator[pb.BucketChun
     headers = []
     parts = []
     filled = 0
-    for run in folder.runs(request):
+    for run in WantedRuns(folder.files(request), mask_of(request.buckets) or EVERY_BUCKET):
         assert run.origin
         headers.append(
             pb.RunHeader(
