@@ -10,12 +10,14 @@ import contextvars
 import functools
 import importlib
 import pathlib
+import struct
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from overhand_core.api.job import Job
 from overhand_core.errors import SetupError
@@ -24,6 +26,8 @@ from overhand_core.structs import FrozenStruct
 from .process_settings import DecimalContext, LogLevels, ProcessSettings
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_ALIGNMENT = 64  # of a buffer in a bundle's file, which is what Arrow likes
+_PART_SIZE = struct.Struct(f">Q{_ALIGNMENT - 8}x")
 
 # What the steps refer to but do not copy: classes and functions that came by value, and the
 # data on the job's class. It is loaded once for the process.
@@ -103,13 +107,30 @@ class Bundle(FrozenStruct):
     decimal_context: DecimalContext = msgspec.field(default_factory=DecimalContext.here)
     process: ProcessSettings = ProcessSettings()
     shared_folders: tuple[str, ...] = ("/",)  # The client sees what tasks write there.
+    buffers: tuple[Any, ...] = ()  # the contents of large arrays, which `state` has out of band
 
     def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode(self)
+        """Plain MessagePack or, if there are buffers, that and each of them after its size."""
+        packed = msgspec.msgpack.encode(replace(self, buffers=()))
+        if not self.buffers:
+            return packed
+        pieces: list[bytes] = []
+        for part in (packed, *self.buffers):
+            pieces += _PART_SIZE.pack(len(part)), part, bytes(-len(part) % _ALIGNMENT)
+        return b"".join(pieces)
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Bundle":
-        return _DECODER.decode(data)
+    def from_bytes(data: memoryview) -> "Bundle":
+        """Its buffers are views of `data`."""
+        if data[0]:  # A size starts with a zero, and a map in MessagePack does not.
+            return _DECODER.decode(data)
+        parts = []
+        while data:
+            (size,) = _PART_SIZE.unpack_from(data)
+            data = data[_PART_SIZE.size :]
+            parts.append(data[:size])
+            data = data[size + -size % _ALIGNMENT :]
+        return replace(_DECODER.decode(parts[0]), buffers=tuple(parts[1:]))
 
 
 _DECODER = msgspec.msgpack.Decoder(Bundle)  # made once, before task processes are forked

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.abc
 import linecache
+import mmap
 import os
 import sys
 import tempfile
@@ -15,6 +16,8 @@ from importlib.readers import FileReader
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from overhand_core.errors import SetupError
 from overhand_core.packages import sites
@@ -40,7 +43,10 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self, bundle_path: str, folder: str, sent: Sequence[str], is_a_task: bool = False
     ) -> None:
         """If this is not a task's process, it is one that a task has started."""
-        self._bundle = bundle = Bundle.from_bytes(Path(bundle_path).read_bytes())
+        # A worker's processes share the pages of its arrays. One that writes gets its own copy.
+        with open(bundle_path, "rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self._bundle = bundle = Bundle.from_bytes(memoryview(mapped))
         if bundle.python not in ("", PYTHON):
             raise SetupError(bundles.other_python(bundle.python, PYTHON))
         self._variables: list[Variable] = []
@@ -67,6 +73,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             self._import_everything()
         bundle.log_levels.apply()
         bundle.decimal_context.apply()
+        self._bundle = replace(bundle, state=b"")  # It is as large as the globals.
 
     def program(self) -> Program:
         snapshot = Snapshot(self._is_program)
@@ -91,7 +98,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         name = self._bundle.main
         main = importlib.import_module(name) if name else ModuleType("__main__")
         sys.modules["__main__"] = main
-        unpickler = sites.unpickler(self._bundle.state)
+        unpickler = sites.unpickler(self._bundle.state, self._bundle.buffers)
         bundles.SHARED[:] = unpickler.load()
         variables = unpickler.load()
         # With a name to be found under, they and their instances can be pickled by name.
@@ -177,11 +184,11 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return FileReader(SimpleNamespace(path=self._path_of(self._bundle.modules[name])))  # type: ignore[arg-type]
 
     def _set_variables(self, module: ModuleType) -> None:
-        for variable in self._variables:
+        for number, variable in enumerate(self._variables):
             if variable.module == module.__name__:
                 # What cannot be set again, as a ctypes structure's fields, is as the client has it.
                 with contextlib.suppress(AttributeError, TypeError, IndexError, ValueError):
-                    self._set_variable(module, variable)
+                    self._set_variable(module, number)
 
     def _check_unsent(self, module: ModuleType) -> None:
         for unsent in self._bundle.unsent:
@@ -200,7 +207,8 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 missing.refuse()
             setattr(owner, unsent.name, missing)
 
-    def _set_variable(self, module: ModuleType, variable: Variable) -> None:
+    def _set_variable(self, module: ModuleType, number: int) -> None:
+        variable = self._variables[number]
         if isinstance(variable.value, Deferred):
             variable = variable._replace(value=sites.unpickler(variable.value.pickled).load())
         owner = _owner_in(module, variable.owner)
@@ -213,6 +221,7 @@ class _Loader(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             for space in self._copied_globals:
                 if space.get(variable.name) is variable.value:
                     space[variable.name] = imported
+            self._variables[number] = variable._replace(value=imported)  # The copy can go.
         elif not self._is_unpacked_path(imported):
             setattr(owner, variable.name, variable.value)
 

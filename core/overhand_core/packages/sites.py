@@ -65,7 +65,7 @@ class _EnginesUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def unpickler(data: bytes) -> pickle.Unpickler:
+def unpickler(data: bytes, buffers: tuple[Any, ...] = ()) -> pickle.Unpickler:
     """An unpickler for the job's code, which the engine's own cloudpickle has written."""
     kind = _EnginesUnpickler if "cloudpickle" in _set_aside else pickle.Unpickler
-    return kind(io.BytesIO(data))
+    return kind(io.BytesIO(data), buffers=buffers)

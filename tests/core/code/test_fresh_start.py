@@ -184,6 +184,31 @@ def test_a_librarys_object_is_fresh_too(call, kind):
     assert call(functools.partial(use_opaque_state, kind)) == [1] * 6
 
 
+ZEROS = np.zeros(100_000)
+COLUMNS = np.asfortranarray(np.arange(90_003, dtype=np.int8).reshape(3, -1))
+
+
+def test_a_large_array_is_fresh_too(call):
+    def add():
+        ZEROS[-1] += 1
+        return float(ZEROS.sum()), COLUMNS[:, -1].tolist()
+
+    assert call(add) == [(1, COLUMNS[:, -1].tolist())] * 6
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="It needs Linux.")
+def test_processes_share_the_pages_of_a_large_array(call):
+    def place_of(array):
+        with open("/proc/self/maps") as lines:
+            for line in lines:
+                start, end = (int(address, 16) for address in line.split()[0].split("-"))
+                if start <= array.ctypes.data < end:
+                    return os.path.basename(line.split()[-1]), array.ctypes.data % 64
+        return None
+
+    assert call(lambda: [place_of(ZEROS), place_of(COLUMNS)]) == [[("bundle", 0)] * 2] * 6
+
+
 def test_what_an_enum_member_or_a_subclass_of_str_holds_is_put_back(call):
     assert call(use_attributes_of_constants) == [(1, 1, 1)] * 6
 

@@ -66,6 +66,7 @@ def build_bundle(
         arguments=tuple(map(os.fsencode, sys.argv)),
         data=package_data(modules),
         unsent=tuple(state.unsent),
+        buffers=tuple(pickler.buffers),
     )
     if (size := len(bundle.to_bytes())) > limits.BUNDLE_BYTES:
         raise UsageError(

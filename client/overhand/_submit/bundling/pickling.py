@@ -31,6 +31,7 @@ from .script import Script
 from .sources import is_local_module
 
 _CODE: Any = type, FunctionType, CACHED_FUNCTION
+_SMALLEST_SHARED_BUFFER = 64 << 10
 _LOCKS: dict[type, str] = {
     type(threading.Lock()): "threading:Lock",
     type(threading.RLock()): "threading:RLock",
@@ -48,6 +49,7 @@ class CodePickler:
         self.by_value: list[Any] = []  # classes and functions
         self.shared: list[Any] = []
         self.listings: dict[str, str] = {}
+        self.buffers: list[bytes] = []  # that the latest state has out of band
         self.needs_same_python = False
         self._numbers: dict[int, int] = {}  # in `shared`, by id
         self._cells: dict[int, tuple[CellType, CellType]] = {}  # each with its empty stand-in
@@ -63,7 +65,8 @@ class CodePickler:
 
     def dumps_state(self, variables: list[Variable]) -> bytes:
         """Three pickles, as `Bundle.state` has, in which two names for one object stay that way."""
-        pickler = _pickler(file := io.BytesIO(), self._reduce)
+        self.buffers = []
+        pickler = _pickler(file := io.BytesIO(), self._reduce, self._is_in_band)
         pickler.dump(self.shared)
         pickler.reducer_override = self._reduce_variable
         pickler.dump(variables)
@@ -71,6 +74,12 @@ class CodePickler:
         by_name = ((definition.__name__, definition) for definition in self.by_value)
         pickler.dump({name: value for name, value in by_name if main.get(name) is value})
         return file.getvalue()
+
+    def _is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _SMALLEST_SHARED_BUFFER:
+            return True
+        self.buffers.append(bytes(buffer.raw()))
+        return False
 
     def dumps_sharing_code(self, value: Any) -> bytes:
         """Code that goes by value is left to `shared`, so that copies do not each remake it."""
@@ -180,8 +189,8 @@ class CodePickler:
         return marshal.loads, (marshal.dumps(code),)  # cloudpickle would drop the file's name.
 
 
-def _pickler(file: Any, reduce: Callable[[Any], Any]) -> Any:
-    pickler: Any = by_value.Pickler(file, PICKLE_PROTOCOL)
+def _pickler(file: Any, reduce: Callable[[Any], Any], is_in_band: Any = None) -> Any:
+    pickler: Any = by_value.Pickler(file, PICKLE_PROTOCOL, is_in_band)
     pickler.reducer_override = reduce
     return pickler
 
