@@ -361,7 +361,13 @@ class World:
                 known = (self.workers.get(other.id) for other in self.scheduler.workers.staying())
                 if all(not other or other.lacks_module for other in known):
                     self.unloadable.append(message.attempt.job)
-            self.event("heard", worker.id, message)
+            if connection.up and self.rng.random() < 0.3:  # The next comes in the same batch.
+                if self.verbose:
+                    print(f"{self.now:8.3f} heard", worker.id, message)
+                self.scheduler.heard(worker.id, message, self.now)
+                self.deliver_up(worker)
+            else:
+                self.event("heard", worker.id, message)
 
     def deliver_down(self, worker):
         """One message or a few."""

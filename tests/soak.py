@@ -45,7 +45,8 @@ class Soak:
         self.reused_tasks = 0
 
     def new_worker(self):
-        return self.daemons.worker("--memory", "64KB", wait=False)
+        apart = len(self.daemons.processes) % 3 == 0
+        return self.daemons.worker("--memory", "64KB", wait=False, apart=apart)
 
     def run(self, seed):
         self.rng = random.Random(seed)
@@ -166,7 +167,7 @@ class Soak:
         self.master = self.daemons.master()
 
     def damage_bucket(self, _):
-        self.damage_one_of(self.daemons.scratch.glob("*/*/buckets-*"))
+        self.damage_one_of(self.daemons.folder.glob("scratch*/*/*/buckets-*"))
 
     def damage_entry(self, _):
         self.damage_one_of(self.daemons.folder.glob("store/kept/*/tasks/*/*"))

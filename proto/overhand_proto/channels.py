@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -19,7 +19,9 @@ MASTER, WORKER = "overhand-master", "overhand-worker"
 CHUNK_BYTES = 512 << 10
 PROBE_SECONDS = 4
 RpcError = grpc.RpcError
+T = TypeVar("T")
 
+_MOST_IN_A_BATCH = 100
 _FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
 _started_in = 0  # the process in which a blocking channel has started gRPC's threads
 
@@ -88,6 +90,14 @@ async def reaches(address: str, certificate: str) -> bool:
         except TimeoutError:
             return False
     return True
+
+
+async def next_batch(outbox: asyncio.Queue[T]) -> list[T]:
+    """Wait for a message, and take those that have come with it. A write costs far more."""
+    batch = [await outbox.get()]
+    while len(batch) < _MOST_IN_A_BATCH and not outbox.empty():
+        batch.append(outbox.get_nowait())
+    return batch
 
 
 def server(token: str) -> grpc.aio.Server:

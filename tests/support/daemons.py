@@ -31,10 +31,14 @@ class Daemons:
         assert process.poll() is None, self.log
         return process
 
-    def worker(self, *options, wait=True, **popen):
-        """The process that is returned has the worker's `id`."""
+    def worker(self, *options, wait=True, apart=False, **popen):
+        """The process that is returned has the worker's `id`.
+
+        Others cannot find the scratch folder of one that is `apart`, and have to fetch its buckets.
+        """
+        scratch = self.folder / f"scratch-{len(self.processes)}" if apart else self.scratch
         before = {worker.id for worker in self.client.workers()} if wait else None
-        defaults = "--cluster", self.connection_file, "--scratch", self.scratch, "--slots", 1
+        defaults = "--cluster", self.connection_file, "--scratch", scratch, "--slots", 1
         process = self.start("overhand_worker", *defaults, *options, **popen)
         if wait:
             (process.id,) = wait_until(lambda: {w.id for w in self.client.workers()} - before)

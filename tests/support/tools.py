@@ -53,5 +53,5 @@ def command(*arguments, **options):
 
 def leftovers(cluster_folder):
     """Scratch files and job folders that a cluster holds."""
-    patterns = ("scratch/*/*", "store/jobs/*", "store/cache/.*")
+    patterns = ("scratch*/*/*", "store/jobs/*", "store/cache/.*")
     return [path for pattern in patterns for path in Path(cluster_folder).glob(pattern)]

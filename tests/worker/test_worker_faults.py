@@ -23,10 +23,10 @@ def trial(tmp_path):
     return Trial(tmp_path)
 
 
-@pytest.fixture
-def pair(daemons):
+@pytest.fixture(params=["neighbours", "apart"])
+def pair(daemons, request):
     daemons.master()
-    return daemons.worker(), daemons.worker()
+    return daemons.worker(), daemons.worker(apart=request.param == "apart")
 
 
 def maps_started(capsys):
@@ -34,7 +34,7 @@ def maps_started(capsys):
 
 
 def buckets(daemons):
-    return sorted(daemons.scratch.glob("*/*/buckets-*"))
+    return sorted(daemons.folder.glob("scratch*/*/*/buckets-*"))
 
 
 @pytest.mark.parametrize("phase", ["map", "reduce"])
@@ -89,15 +89,59 @@ def test_damaged_buckets(daemons, pair, trial, damage):
     assert "lost bucket" in daemons.log
 
 
-def test_workers_that_cannot_reach_each_other(daemons, trial):
+def links(daemons):
+    return list(daemons.scratch.glob("*/*/links-*/*"))
+
+
+@pytest.fixture
+def reading(daemons, trial):
+    """Two neighbours, each with a reducer that has yet to read the buckets that it has found."""
+    daemons.master()
+    pair = daemons.worker(), daemons.worker()
+    trial.start(daemons.client, "reduce", held=2, max_attempts=1)
+    wait_until(lambda: len(links(daemons)) == MAPS)
+    return pair
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_reader_outlasts_its_neighbour(daemons, reading, trial, ending):
+    assert {path.stat().st_ino for path in links(daemons)} == {
+        path.stat().st_ino for path in buckets(daemons)
+    }
+    reading[0].send_signal(ending)
+    wait_until(lambda: len(list(daemons.scratch.iterdir())) == 1)
+    trial.finish()
+    assert "lost bucket" not in daemons.log
+
+
+def test_a_neighbours_bucket_that_vanishes_under_its_reader(daemons, reading, trial, capsys):
+    links(daemons)[0].unlink()
+    trial.finish()
+    assert "lost bucket" in daemons.log
+    assert maps_started(capsys) == MAPS + 1
+
+
+def test_links_go_once_their_readers_are_done(daemons, reading, trial):
+    reading[0].send_signal(signal.SIGSTOP)  # Its reducer goes unreported, so the job goes on.
+    before = len(links(daemons))
+    trial.release()
+    wait_until(lambda: len(links(daemons)) < before)
+    assert len(buckets(daemons)) >= MAPS
+    reading[0].send_signal(signal.SIGCONT)
+    trial.finish()
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_workers_that_cannot_reach_each_other(daemons, trial, apart):
     daemons.master()
     with socket.socket() as closed:  # Its port is ours, and refuses every connection.
         closed.bind(("127.0.0.2", 0))
         port = closed.getsockname()[1]
         for host in ("127.0.0.3", "127.0.0.4"):
-            daemons.worker("--listen", f"{host}:{port}", "--advertise", "127.0.0.2")
+            daemons.worker("--listen", f"{host}:{port}", "--advertise", "127.0.0.2", apart=apart)
         trial.start(daemons.client, "map", held=2)
         trial.finish()
+        assert ("lost bucket" in daemons.log) == apart
         wait_until(
             lambda: daemons.log.count("other workers cannot reach this one at 127.0.0.2") == 2
         )
@@ -230,7 +274,7 @@ class OneKey(overhand.Job):
 def test_a_gigabyte_for_one_key_stays_within_the_budget(daemons):
     daemons.master()
     daemons.worker("--memory", "128MB", "--slots", 2)
-    daemons.worker("--memory", "128MB", "--slots", 2)
+    daemons.worker("--memory", "128MB", "--slots", 2, apart=True)
     given = Pairs((seed, 1 << 17) for seed in range(8))
     handle = daemons.client.submit(OneKey(), input=given, split_size=1)
     peak = 0

@@ -153,7 +153,9 @@ class Agent:
                 self.dismissed.set()
 
     def _folder(self, job: str) -> JobFolder:
-        return self.folders.setdefault(job, JobFolder(self._scratch, job, self.id))
+        if job not in self.folders:
+            self.folders[job] = JobFolder(self._scratch, job, self.id)
+        return self.folders[job]
 
     def leave(self) -> None:
         self.is_leaving = True

@@ -31,6 +31,7 @@ from overhand_core.task.assignment import Assignment
 from overhand_core.task.failure import failure_of, no_space
 
 from .keeping import to_its_end
+from .neighbours import link_outputs
 from .packages import Packages
 from .sandbox.forker import Preloads
 from .sandbox.messages import Hold, ProgressUpdate
@@ -39,7 +40,6 @@ from .sandbox.printing import OnPrint
 from .sandbox.processes import TaskProcess
 from .scratch import JobFolder
 from .shuffle.fetcher import Fetcher, FetchFailed
-from .shuffle.neighbours import link_outputs
 
 OnProgress = Callable[[ProgressUpdate | LiveProfile], object]
 

@@ -16,7 +16,7 @@ from overhand_core.plan.tasks import AttemptId
 from overhand_core.shuffle.buckets import BucketFile, LostBucket, MapId
 
 from .keeping import JobKeeping
-from .shuffle.neighbours import SCRATCH_PREFIX, Neighbours, output_name
+from .neighbours import SCRATCH_PREFIX, Neighbours, output_name
 
 
 def claim_folder(parent: Path) -> Path:

@@ -123,9 +123,12 @@ class Session:
     ) -> None:
         outbox: asyncio.Queue[FromWorker | None] = asyncio.Queue()
 
-        async def outgoing() -> AsyncIterator[pb.FromWorker]:
-            while message := await outbox.get():
-                yield wrap(message, pb.FromWorker)
+        async def outgoing() -> AsyncIterator[pb.FromWorkerBatch]:
+            batch = [await outbox.get()]  # the Hello
+            while all(batch):
+                envelopes = [wrap(message, pb.FromWorker) for message in batch if message]
+                yield pb.FromWorkerBatch(messages=envelopes)
+                batch = await channels.next_batch(outbox)
 
         async def send_heartbeats() -> None:
             for beats in itertools.count(1):

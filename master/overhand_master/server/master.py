@@ -183,17 +183,23 @@ class Master:
         self._settle()
         return outbox
 
-    def receive(self, worker: str, outbox: Outbox, message: FromWorker) -> None:
-        if not self._connections.is_current(worker, outbox) or isinstance(message, Hello):
+    def receive(self, worker: str, outbox: Outbox, messages: Sequence[FromWorker]) -> None:
+        if not self._connections.is_current(worker, outbox):
             return
-        match message:
-            case Printed():
-                self._add_to_log(message)
-            case Report(_, Failure(FailureKind.NO_SPACE)):
-                self._start(self._hear_after_making_room(worker, outbox, message))
-            case _:
-                self.scheduler.heard(worker, message, self.now())
-                self._settle()
+        has_heard = False
+        for message in messages:
+            match message:
+                case Hello():
+                    pass
+                case Printed():
+                    self._add_to_log(message)
+                case Report(_, Failure(FailureKind.NO_SPACE)):
+                    self._start(self._hear_after_making_room(worker, outbox, message))
+                case _:
+                    self.scheduler.heard(worker, message, self.now())
+                    has_heard = True
+        if has_heard:
+            self._settle()
 
     def _add_to_log(self, printed: Printed) -> None:
         if printed.attempt.job in self.scheduler.jobs:

@@ -26,7 +26,6 @@ from .names import WorkerNames
 log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
-_MOST_IN_A_BATCH = 100
 
 
 @dataclass
@@ -54,21 +53,20 @@ class WorkersService(WorkersServicer):
         return Reached(is_reached=await channels.reaches(request.address, certificate))
 
     async def Attach(
-        self, messages: AsyncIterator[pb.FromWorker], context: Context
+        self, batches: AsyncIterator[pb.FromWorkerBatch], context: Context
     ) -> AsyncIterator[pb.ToWorkerBatch]:
-        first = await anext(messages, pb.FromWorker())
+        opening = await anext(batches, pb.FromWorkerBatch())
+        first = next(iter(opening.messages), pb.FromWorker())
         if not (first.hello.worker and first.hello.slots):
             problem = "A worker starts with a Hello that has its id and its slots."
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
         # A Hello lists every map output that the worker holds, and so may be slow to convert.
         hello = await asyncio.to_thread(from_message, first.hello, Hello)
         outbox = self.master.attach(hello)
-        listening = asyncio.create_task(self._listen(hello.worker, outbox, messages))
+        listening = asyncio.create_task(self._listen(hello.worker, outbox, batches))
         try:
             while True:
-                batch = [await outbox.get()]
-                while len(batch) < _MOST_IN_A_BATCH and not outbox.empty():
-                    batch.append(outbox.get_nowait())
+                batch = await channels.next_batch(outbox)
                 envelopes = [wrap(message, pb.ToWorker) for message in batch if message]
                 yield pb.ToWorkerBatch(messages=envelopes)
                 if batch[-1] is None:
@@ -78,11 +76,12 @@ class WorkersService(WorkersServicer):
             self.master.detach(hello.worker, outbox)
 
     async def _listen(
-        self, worker: str, outbox: Outbox, messages: AsyncIterator[pb.FromWorker]
+        self, worker: str, outbox: Outbox, batches: AsyncIterator[pb.FromWorkerBatch]
     ) -> None:
         try:
-            async for envelope in messages:
-                self.master.receive(worker, outbox, unwrap(envelope, FromWorker))
+            async for batch in batches:
+                messages = [unwrap(envelope, FromWorker) for envelope in batch.messages]
+                self.master.receive(worker, outbox, messages)
         except UsageError as error:
             log.warning("%s is cut off: %s", worker, error)
         finally:

@@ -104,6 +104,30 @@ class Peers(_message.Message):
 Global___Peers: _TypeAlias = Peers  # noqa: Y015
 
 @_typing.final
+class FromWorkerBatch(_message.Message):
+    """All the messages that are waiting for the master, which writes its journal once for them all.
+    A Hello comes alone.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___FromWorker]: ...
+    def __init__(
+        self,
+        *,
+        messages: _abc.Iterable[Global___FromWorker] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FromWorkerBatch: _TypeAlias = FromWorkerBatch  # noqa: Y015
+
+@_typing.final
 class FromWorker(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

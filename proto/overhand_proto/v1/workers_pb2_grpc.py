@@ -53,7 +53,7 @@ class WorkersStub:
                 _registered_method=True)
         self.Attach = channel.stream_stream(
                 '/overhand.v1.Workers/Attach',
-                request_serializer=overhand__proto_dot_v1_dot_workers__pb2.FromWorker.SerializeToString,
+                request_serializer=overhand__proto_dot_v1_dot_workers__pb2.FromWorkerBatch.SerializeToString,
                 response_deserializer=overhand__proto_dot_v1_dot_workers__pb2.ToWorkerBatch.FromString,
                 _registered_method=True)
 
@@ -109,7 +109,7 @@ def add_WorkersServicer_to_server(servicer, server):
             ),
             'Attach': grpc.stream_stream_rpc_method_handler(
                     servicer.Attach,
-                    request_deserializer=overhand__proto_dot_v1_dot_workers__pb2.FromWorker.FromString,
+                    request_deserializer=overhand__proto_dot_v1_dot_workers__pb2.FromWorkerBatch.FromString,
                     response_serializer=overhand__proto_dot_v1_dot_workers__pb2.ToWorkerBatch.SerializeToString,
             ),
     }
@@ -219,7 +219,7 @@ class Workers:
             request_iterator,
             target,
             '/overhand.v1.Workers/Attach',
-            overhand__proto_dot_v1_dot_workers__pb2.FromWorker.SerializeToString,
+            overhand__proto_dot_v1_dot_workers__pb2.FromWorkerBatch.SerializeToString,
             overhand__proto_dot_v1_dot_workers__pb2.ToWorkerBatch.FromString,
             options,
             channel_credentials,

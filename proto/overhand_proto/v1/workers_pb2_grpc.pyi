@@ -39,7 +39,7 @@ class WorkersStub:
     """Where the cluster's workers serve their buckets."""
     Probe: _grpc.UnaryUnaryMultiCallable[_shuffle_pb2.Address, _shuffle_pb2.Reached]
     """Whether the master can connect to a worker of this cluster at that address."""
-    Attach: _grpc.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.ToWorkerBatch]
+    Attach: _grpc.StreamStreamMultiCallable[_workers_pb2.FromWorkerBatch, _workers_pb2.ToWorkerBatch]
     """A worker whose call breaks calls again at once, and keeps its tasks and buckets meanwhile."""
 
 @_typing.type_check_only
@@ -51,7 +51,7 @@ class WorkersAsyncStub(WorkersStub):
     """Where the cluster's workers serve their buckets."""
     Probe: _aio.UnaryUnaryMultiCallable[_shuffle_pb2.Address, _shuffle_pb2.Reached]  # type: ignore[assignment]
     """Whether the master can connect to a worker of this cluster at that address."""
-    Attach: _aio.StreamStreamMultiCallable[_workers_pb2.FromWorker, _workers_pb2.ToWorkerBatch]  # type: ignore[assignment]
+    Attach: _aio.StreamStreamMultiCallable[_workers_pb2.FromWorkerBatch, _workers_pb2.ToWorkerBatch]  # type: ignore[assignment]
     """A worker whose call breaks calls again at once, and keeps its tasks and buckets meanwhile."""
 
 class WorkersServicer(metaclass=_abc_1.ABCMeta):
@@ -82,7 +82,7 @@ class WorkersServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Attach(
         self,
-        request_iterator: _MaybeAsyncIterator[_workers_pb2.FromWorker],
+        request_iterator: _MaybeAsyncIterator[_workers_pb2.FromWorkerBatch],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_workers_pb2.ToWorkerBatch], _abc.AsyncIterator[_workers_pb2.ToWorkerBatch]]:
         """A worker whose call breaks calls again at once, and keeps its tasks and buckets meanwhile."""

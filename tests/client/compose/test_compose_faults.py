@@ -52,6 +52,13 @@ def test_network_disconnect(project, client, trial):
     wait_until(lambda: len(client.workers()) == 3)
 
 
+def test_workers_read_each_others_buckets_in_place(project, trial):
+    worker = project.containers("worker")[0]
+    linked_by_both_others = "find /scratch -name buckets-* -links 3"
+    wait_until(lambda: len(worker.exec_run(linked_by_both_others).output.split()) == MAPS)
+    trial.finish()
+
+
 def test_scaling_down(project, client, trial, capsys):
     scaled = command("scale", 1, "--cluster", project.cluster, PATH=COMPOSE.parent)
     assert (scaled.returncode, len(client.workers())) == (0, 1), scaled.stderr

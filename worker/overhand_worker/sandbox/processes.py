@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import pickle
 import signal
@@ -27,6 +26,7 @@ _SECONDS_TO_BREAK_OFF = 2  # for a process to stop its attempt, and leave its fu
 _SECONDS_OF_SLACK = 0.5  # Updates come at intervals.
 _SECONDS_A_TICK = 0.25
 _TICKS_BETWEEN_PROBES = 4
+_READ_BYTES = 64 << 10  # A larger buffer would be mapped and unmapped for every message.
 
 
 class TaskProcess:
@@ -70,7 +70,7 @@ class TaskProcess:
         probe = StackProbe(assignment.scratch, on_progress)
         with self._output.to(on_print):
             deadline = asyncio.timeout(None)
-            watchdog = asyncio.create_task(self._watch(deadline, probe))
+            self._tick_later(deadline, probe, 1)
             try:
                 async with deadline:
                     await self._send((bundle_path, assignment))
@@ -90,7 +90,7 @@ class TaskProcess:
             except TimeoutError:
                 return AttemptEnded(await self._time_out(timeout, probe.last_location()))
             finally:
-                watchdog.cancel()
+                self._next_tick.cancel()
             self._has_loaded, self._is_in_attempt = True, False
             if isinstance(message, AttemptEnded):
                 self.is_fresh, outcome = message.is_fresh, message.outcome
@@ -99,16 +99,19 @@ class TaskProcess:
             cause = _describe_exit(message)
             return AttemptEnded(Failure(FailureKind.CRASH, cause + self._output.stderr_tail()))
 
-    async def _watch(self, deadline: asyncio.Timeout, probe: StackProbe) -> None:
+    def _tick_later(self, deadline: asyncio.Timeout, probe: StackProbe, ticks: int) -> None:
         """Time the attempt in ticks, so that a pause of the machine, however long, is only one."""
-        for ticks in itertools.count(1):
-            await asyncio.sleep(_SECONDS_A_TICK)
+
+        def tick() -> None:
             self._seconds_left -= _SECONDS_A_TICK
             if self._seconds_left < 0:
                 deadline.reschedule(0)
                 return
+            self._tick_later(deadline, probe, ticks + 1)
             if self._pid and ticks % _TICKS_BETWEEN_PROBES == 0:
                 probe.check(self._pid)
+
+        self._next_tick = self._loop.call_later(_SECONDS_A_TICK, tick)
 
     def tell(self, message: AttemptId | Hold) -> None:
         """An attempt's id asks it to shed."""
@@ -161,7 +164,7 @@ class TaskProcess:
     def _receive(self) -> bool:
         """Queue the whole messages that have arrived. Return whether there was any data."""
         try:
-            data = self._control.recv(1 << 20)
+            data = self._control.recv(_READ_BYTES)
         except BlockingIOError:
             return False
         except OSError:

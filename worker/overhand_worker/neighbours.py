@@ -16,7 +16,8 @@ from pathlib import Path
 
 from overhand_core.messages.workers import Location
 from overhand_core.shuffle.buckets import BucketFile, LostBucket, MapId
-from overhand_worker.keeping import to_its_end
+
+from .keeping import to_its_end
 
 SCRATCH_PREFIX = "overhand-worker-"
 # Links hold the disk's space after the neighbour has deleted its files, and it is the neighbour
