@@ -140,8 +140,9 @@ def test_the_loop_goes_on_while_a_job_is_converted_and_cancel_waits_for_it(monke
 
 @pytest.mark.parametrize("first", [{}, {"leaving": {}}, {"hello": {"worker": "no slots"}}])
 def test_a_worker_must_start_with_hello(idle, first):
+    batch = workers_pb2.FromWorkerBatch(messages=[first])
     with pytest.raises(grpc.RpcError, match="starts with a Hello"):
-        list(idle.workers.Attach(iter([workers_pb2.FromWorker(**first)]), **idle.options))
+        list(idle.workers.Attach(iter([batch]), **idle.options))
 
 
 def test_the_example_of_the_protocol_lists_jobs(idle, write):

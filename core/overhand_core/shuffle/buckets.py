@@ -99,11 +99,11 @@ class BucketFile:
 
     def __init__(self, path: str, origin: MapId | None = None) -> None:
         self.path, self.origin = path, origin
-        with _reading(origin), open(path, "rb") as file:
+        with _reading(origin), open(path, "rb", buffering=0) as file:
             self.size = file.seek(-_ROW_COUNT.size, os.SEEK_END) + _ROW_COUNT.size
-            (rows,) = _ROW_COUNT.unpack(file.read())
+            (rows,) = _ROW_COUNT.unpack(file.read(_ROW_COUNT.size))
             self._table_start = file.seek(max(self.size - _ROW_COUNT.size - rows * _ROW.size, 0))
-            table = _ROW.iter_unpack(file.read()[: -_ROW_COUNT.size])
+            table = _ROW.iter_unpack(file.read(self.size - self._table_start)[: -_ROW_COUNT.size])
             self.mask = mask_of(_checked(*row)[0] for row in table)
 
     def runs(self, wanted: int = EVERY_BUCKET) -> list[Run]:
