@@ -13,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import overhand_proto  # noqa: F401 (It sets a variable, which must not look like a later change.)
 from overhand_core.code.bundle import is_importing
 
 MASTER, WORKER = "overhand_master", "overhand_worker"
@@ -34,7 +35,9 @@ def expect_temporary_cluster() -> None:
 
 
 def start(package: str, log: Path, *options: str | Path) -> Process:
-    if any(then != _surroundings() or early.poll() is not None for early, then in _waiting.values()):
+    if any(
+        then != _surroundings() or early.poll() is not None for early, then in _waiting.values()
+    ):
         _dismiss()
     process = _waiting.pop(package)[0] if package in _waiting else _spawn(package)
     assert process.stdin

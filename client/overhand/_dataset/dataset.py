@@ -12,7 +12,6 @@ from collections.abc import (
     Sequence,
 )
 from html import escape
-from operator import itemgetter
 from typing import Any, Generic, Literal, Never, NoReturn, TypeVar, overload
 
 from overhand import agg
@@ -406,7 +405,7 @@ class Dataset(Generic[T]):
             result = node.input  # a cache
         else:
             result = self._run(call)
-        return map(itemgetter(1), result), columns_in(result.outcome.columns)
+        return result._values(), columns_in(result.outcome.columns)
 
     def _items(self, call: Call) -> Iterator[T]:
         return self._computed(call)[0]

@@ -13,7 +13,7 @@ from overhand_core.api import counters
 from overhand_core.errors import Error, UsageError, short
 from overhand_core.files import commit, compression, filesystem
 from overhand_core.files.descriptions import OutputFile
-from overhand_core.formats.base import Format, Source, Unreadable
+from overhand_core.formats.base import Batch, Format, Source, Unreadable
 from overhand_core.formats.records import Records
 from overhand_core.formats.whole_files import WholeFiles
 from overhand_core.messages.status import JobReport, State
@@ -124,11 +124,13 @@ class Result:
                 f"This job's pairs were written to {self.output}. To iterate over a result, run "
                 "the job without output, or with output_format=overhand.Records()."
             )
-        return itertools.chain.from_iterable(self._batches(Records()))
+        return _pairs_in(self._batches(Records()))
 
-    def _batches(
-        self, reader: Format, columns: KnownColumns | None = None
-    ) -> Iterator[Iterator[tuple[Any, Any]]]:
+    def _values(self) -> Iterator[Any]:
+        """A pipeline's items, which are kept as values with no keys."""
+        return itertools.chain.from_iterable(batch.values for batch in self._batches(Records()))
+
+    def _batches(self, reader: Format, columns: KnownColumns | None = None) -> Iterator[Batch]:
         for file in self.parts:
             path = f"{self.folder}/{file.name}"
             codec = "" if reader.compresses_itself else compression.of_name(path)
@@ -139,7 +141,7 @@ class Result:
                 for batch in reader.batches(Source(stream, path, memo={}, columns=columns)):
                     if isinstance(batch, Unreadable):
                         raise Error(f"{path} cannot be read back: {batch.problem}")
-                    yield zip(batch.keys, batch.values, strict=True)
+                    yield batch
 
     def _items(self, columns: KnownColumns | None = None) -> Iterator[Any]:
         """As the files are read, `columns` is given the types that they state."""
@@ -151,7 +153,7 @@ class Result:
                 f"The format of {self.output} is not one that this result can read. "
                 "Read it with overhand.read(path, format)."
             )
-        pairs = itertools.chain.from_iterable(self._batches(reader, columns))
+        pairs = _pairs_in(self._batches(reader, columns))
         return pairs if isinstance(reader, WholeFiles) else (value for _, value in pairs)
 
     def __len__(self) -> int:
@@ -195,6 +197,11 @@ class Result:
         noun = "items" if self.outcome.flow else "pairs"
         where = f" in {self.output}" if self.output else ""
         return f"<Result of {self.name}: {len(self):,} {noun}{where}>"
+
+
+def _pairs_in(batches: Iterator[Batch]) -> Iterator[tuple[Any, Any]]:
+    pairs = (zip(batch.keys, batch.values, strict=True) for batch in batches)
+    return itertools.chain.from_iterable(pairs)
 
 
 def result_of(

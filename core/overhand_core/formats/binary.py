@@ -10,7 +10,7 @@ HEAD_BYTES = 1 << 10
 _UNPACK = "Unpack it, and read the files in it."
 _ARCHIVES = {
     rb".{257}ustar(?:\0| {2}\0)": f"a tar archive. {_UNPACK}",
-    rb"PK(?:\x03\x04|\x05\x06|\x07\x08)": "a zip archive or a workbook: unpack it or save it as CSV.",
+    rb"PK(?:\03\04|\05\06|\07\010)": "a zip archive or a workbook: unpack it or save it as CSV.",
     rb"7z\xbc\xaf\x27\x1c": f"a 7z archive. {_UNPACK}",
     rb"Rar!\x1a\x07": f"a RAR archive. {_UNPACK}",
     rb"MSCF\0{4}": f"a cabinet archive. {_UNPACK}",

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+import subprocess
 import sys
 from collections import deque
 from typing import NamedTuple
@@ -25,7 +26,7 @@ class ForkServer:
         self._loop = asyncio.get_running_loop()
         self._in_transit: deque[list[int]] = deque()  # the descriptors of unanswered requests
         self._imports: list[bytes] = []  # the requests for libraries so far
-        self._pid = 0  # until it has been reaped
+        self._server: subprocess.Popen[bytes] | forkserver.Forked
         self.has_forked = False
         self._start_server()
 
@@ -45,7 +46,7 @@ class ForkServer:
 
     def fork(self) -> tuple[socket.socket, tuple[int, ...]]:
         """A new task process's socket, and its stdout, stderr and status to read."""
-        if self._has_ended(os.WNOHANG) or self._requests.fileno() < 0:
+        if self._server.poll() is not None or self._requests.fileno() < 0:
             self.close()
             self._start_server()
         self.has_forked = True
@@ -62,15 +63,21 @@ class ForkServer:
     def close(self) -> None:
         """The server stops its processes. One without libraries removes the scratch folder too."""
         self._hang_up()
-        self._has_ended(0)
-
-    def _has_ended(self, options: int) -> bool:
-        if self._pid and os.waitpid(self._pid, options)[0]:
-            self._pid = 0
-        return not self._pid
+        self._server.wait()
 
     def _start_server(self) -> None:
-        self._requests, self._pid = forkserver.spares.pop() if forkserver.spares else _spawned()
+        if forkserver.spares:
+            self._requests, self._server = forkserver.spares.pop()
+        else:
+            self._requests, theirs = socket.socketpair()
+            with theirs:
+                self._server = subprocess.Popen(
+                    [sys.executable, "-P", "-m", forkserver.__name__, str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env={**os.environ, "PYTHONHASHSEED": "0"},
+                    start_new_session=True,  # Ctrl-C is for the agent, which then ends the server.
+                )
         self._tell(framed(self._setup) + b"".join(self._imports))
         self._loop.add_reader(self._requests, self._read_answer)
 
@@ -91,17 +98,3 @@ class ForkServer:
             self._requests.close()
         while self._in_transit:
             self._close_oldest_request()
-
-
-def _spawned() -> tuple[socket.socket, int]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        theirs.set_inheritable(True)
-        pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-P", "-m", forkserver.__name__, str(theirs.fileno())],
-            {**os.environ, "PYTHONHASHSEED": "0"},
-            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
-            setsid=True,  # Ctrl-C is for the agent, which then ends the server.
-        )
-    return ours, pid

@@ -23,6 +23,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -39,7 +40,25 @@ NUMBER = struct.Struct("q")
 FORK, ARROW, PANDAS = b"!", b"A", b"P"  # requests
 _LIBRARIES = {ARROW: ["pyarrow.compute", "pyarrow.parquet"], PANDAS: ["pandas"]}
 
-spares: list[tuple[socket.socket, int]] = []  # the agent's end and the pid of a server not in use
+
+@dataclass
+class Forked:
+    """A child process, with as much of `Popen` as the agent needs."""
+
+    pid: int
+    status: int | None = None
+
+    def poll(self) -> int | None:
+        return self.wait(os.WNOHANG)
+
+    def wait(self, options: int = 0) -> int | None:
+        if self.status is None:
+            ended, status = os.waitpid(self.pid, options)
+            self.status = status if ended else None
+        return self.status
+
+
+spares: list[tuple[socket.socket, Forked]] = []  # servers not yet in use, each after its socket
 
 
 class Setup(NamedTuple):
@@ -53,7 +72,7 @@ def fork_spare() -> None:
     ours, theirs = socket.socketpair()
     if pid := os.fork():
         theirs.close()
-        spares.append((ours, pid))
+        spares.append((ours, Forked(pid)))
         return
     try:
         ours.close()

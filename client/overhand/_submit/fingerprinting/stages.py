@@ -6,7 +6,6 @@ as long as the closure is. Files, packages, the environment and chance are for t
 """
 
 import functools
-import importlib.metadata
 import os
 import re
 import sys
@@ -155,7 +154,9 @@ def _packages_may_import_the_users() -> bool:
     installed.pop("overhand", None)
     editables, needed = set[str](), set[str]()
     for name, metadata in installed.items():
-        package = importlib.metadata.PathDistribution(metadata)
+        from importlib.metadata import PathDistribution  # It is slow to import.
+
+        package = PathDistribution(metadata)
         address = package.read_text("direct_url.json") or ""
         if re.search(r'"editable":\s*true', address) or is_local(str(metadata)):
             editables.add(name)
