@@ -20,6 +20,7 @@ from overhand_core.kernel import stable_hash
 from overhand_core.kernel.keys import descending
 
 from . import agg
+from ._collector import collector_paused
 from ._submit.chains import chain
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ if not TYPE_CHECKING:
             return importlib.import_module(".spark", __name__)
         if name not in _LOADED_ON_USE:
             raise AttributeError(f"module 'overhand' has no attribute {name!r}")
-        return getattr(importlib.import_module(f".{_LOADED_ON_USE[name]}", __name__), name)
+        with collector_paused():
+            return getattr(importlib.import_module(f".{_LOADED_ON_USE[name]}", __name__), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -10,7 +10,7 @@ from overhand_core.api.job import Job
 from overhand_core.formats.base import Format
 from overhand_core.terminal import printable_errors
 
-from ._cluster.daemons import expect_temporary_cluster
+from ._daemons import expect_tables, expect_temporary_cluster
 from ._dataset.dataset import Dataset
 from ._dataset.sources import holding, reading
 from ._display import warn
@@ -49,6 +49,7 @@ def run(
         return result
     from ._cluster.client import Client  # An inline job has no need of gRPC.
 
+    expect_tables(submission.uses_tables)
     with Client() as client:
         return client.run_prepared(submission)
 

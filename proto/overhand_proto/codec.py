@@ -3,7 +3,8 @@
 Fields match by name, and an enum's values by the ends of their names. None is a field that is
 not set. A union is a `oneof` with the field's name or, in a list, a message that holds only a
 `oneof`: an envelope. A struct in a string field is JSON, so it can gain fields while the messages
-stay as they are. The converters for a type are built when it is first met.
+stay as they are. A list in one bytes field is MessagePack, which is ten times as quick for a long
+one. The converters for a type are built when it is first met.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from types import NoneType
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from google.protobuf.message import Message
-from msgspec import DecodeError, Struct, json, structs
+from msgspec import DecodeError, Struct, json, msgpack, structs
 
 from overhand_core.errors import UsageError
 
@@ -88,6 +89,8 @@ def _value(hint: Any, field: Any) -> _Converter | None:
     """None for what needs no converting."""
     if get_origin(hint) is dict:
         return _Converter(dict, dict)
+    if get_origin(hint) is tuple and field.type == field.TYPE_BYTES and not field.is_repeated:
+        return _encoded(hint, msgpack.encode, msgpack.decode)
     if get_origin(hint) is tuple:
         if not (item := _value(get_args(hint)[0], field)):
             return _Converter(tuple, tuple)
@@ -99,17 +102,21 @@ def _value(hint: Any, field: Any) -> _Converter | None:
         return _union(hint, field.message_type.oneofs[0])
     if field.message_type:
         return _struct(hint, field.message_type)
-    return _json(hint) if issubclass(hint, Struct) else None
+    if issubclass(hint, Struct):
+        return _encoded(hint, lambda struct: json.encode(struct).decode(), json.decode, "{}")
+    return None
 
 
-def _json(kind: type[Struct]) -> _Converter:
-    def read(text: str) -> Struct:
+def _encoded(
+    hint: Any, encode: Convert, decode: Callable[..., Any], empty: Any = b"\x90"
+) -> _Converter:
+    def read(data: str | bytes) -> Any:
         try:
-            return json.decode(text or "{}", type=kind)
+            return decode(data or empty, type=hint)
         except DecodeError as error:
-            raise UsageError(f"The message is malformed: in {kind.__name__}, {error}.") from None
+            raise UsageError(f"The message is malformed: in {hint.__name__}, {error}.") from None
 
-    return _Converter(lambda struct: json.encode(struct).decode(), read)
+    return _Converter(encode, read)
 
 
 def _enum(kind: type[Enum], descriptor: Any) -> _Converter:

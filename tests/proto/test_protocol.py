@@ -11,6 +11,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from overhand_core.errors import UsageError
+from overhand_core.files.descriptions import FileRange, InputFile
 from overhand_core.messages import status, workers
 from overhand_core.plan import graph, tasks
 from overhand_core.plan.outcome import Outcome
@@ -88,6 +89,9 @@ def test_a_struct_and_its_message_have_the_same_fields(kind):
             continue
         unmatched.remove(name)
         field, arguments = message.fields_by_name[name], typing.get_args(hint)
+        if arguments[:1] in [(InputFile,), (FileRange,)]:  # These may be many.
+            assert (field.type, field.is_repeated) == (FieldDescriptor.TYPE_BYTES, False)
+            continue
         assert field.is_repeated == (typing.get_origin(hint) in (tuple, dict))
         assert bool(field.containing_oneof) == (types.NoneType in arguments)  # `optional`
         if typing.get_origin(hint) is dict:

@@ -10,6 +10,7 @@ from overhand_core import machine
 from overhand_proto import daemon
 
 from .agent import Agent
+from .sandbox.forker import Preloads
 from .scratch import claim_folder
 from .session import Session
 
@@ -62,6 +63,9 @@ def main() -> None:
         metavar="SECONDS",
         help="after SIGTERM, how long to spend on passing work to peers (default: %(default)s)",
     )
+    parser.add_argument(
+        "--tables", action="store_true", help="import pyarrow ahead of the first job"
+    )
     options = daemon.options_of(parser)
     if options.slots is not None and options.slots < 1:
         parser.error("--slots must be at least 1")
@@ -73,6 +77,7 @@ async def _work(options: argparse.Namespace) -> None:
     memory = options.memory or machine.default_memory(slots)
     agent = Agent(slots, memory, claim_folder(options.scratch), options.packages, options.temporary)
     try:
+        agent.runner.pool.server_for(Preloads(has_tables=options.tables))
         session = Session(agent, options.cluster, options.listen, options.advertise)
         connected = asyncio.create_task(session.stay_connected())
         daemon.show_health(options.health_file, lambda: bool(agent.outbox))

@@ -215,8 +215,21 @@ class AttemptRunner:
             if not files:
                 distant.append(_narrowed(peer, takes_map))
         if distant := [peer for peer in distant if peer.maps]:
-            found += await self._fetch(task.attempt, distant, buckets, scratch)
+            if source.table_for is None:
+                found += await self._fetch(task.attempt, distant, buckets, scratch)
+            else:
+                found += await self._fetch_table(folder, task.attempt, distant, buckets)
         return WantedRuns(sorted(found, key=lambda part: source.position_of(_map_of(part))), wanted)
+
+    async def _fetch_table(
+        self, folder: JobFolder, attempt: AttemptId, peers: list[Location], buckets: tuple[int, ...]
+    ) -> list[Run]:
+        """Every task of a stage needs the same, so the worker fetches it once."""
+        wanted = attempt.stage, attempt.epoch, tuple(peers), buckets
+        async with folder.fetching_table:
+            if wanted not in folder.tables:
+                folder.tables[wanted] = await self._fetch(attempt, peers, buckets, str(folder.path))
+            return folder.tables[wanted]
 
     async def _fetch(
         self, attempt: AttemptId, peers: list[Location], buckets: tuple[int, ...], scratch: str

@@ -13,7 +13,7 @@ from pathlib import Path
 from overhand_core.files import filesystem
 from overhand_core.messages.workers import BucketRequest, Location, StageInfo
 from overhand_core.plan.tasks import AttemptId
-from overhand_core.shuffle.buckets import BucketFile, LostBucket, MapId
+from overhand_core.shuffle.buckets import BucketFile, LostBucket, MapId, Run
 
 from .keeping import JobKeeping
 from .neighbours import SCRATCH_PREFIX, Neighbours, output_name
@@ -47,6 +47,10 @@ class JobFolder:
         self._served: defaultdict[int, dict[tuple[int, int], BucketFile]] = defaultdict(dict)
         self._copies: dict[tuple[str, str], Path] = {}
         self._copying = asyncio.Lock()
+        self.tables: dict[
+            object, list[Run]
+        ] = {}  # of joins, as far as they came from other workers
+        self.fetching_table = asyncio.Lock()
         self._spare_folders: list[str] = []
 
     def lend_folder(self) -> str:

@@ -11,15 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from overhand import _daemons as daemons
+from overhand._daemons import Process
 from overhand._results.temporary import finalize
 from overhand_core import machine
 from overhand_core.code.bundle import refuse_while_importing
 from overhand_core.errors import ClusterError
 from overhand_core.settings import whole_number
 from overhand_core.sizes import parse_size
-
-from . import daemons
-from .daemons import Process
 
 _START_SECONDS = 120
 _STOP_SECONDS = 15

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from overhand._daemons import expect_tables
 from overhand._display import say
 from overhand._results.result import Result
 from overhand._submit.checks.outputs import checked_output, stem_of, style_of
@@ -26,7 +27,6 @@ from overhand_core.formats.text import Text
 from overhand_core.plan.graph import Phase, Placement, Side, ToBuckets
 from overhand_core.settings import SETTINGS, Scope
 from overhand_core.steps.base import PartStyle
-from overhand_core.steps.grouping import Aggregating
 from overhand_core.steps.items import Keep
 from overhand_core.steps.partitioning import ByFolder, WriteFolders
 from overhand_core.steps.writing import Write
@@ -58,6 +58,7 @@ class Action:
 
 def run(runner: Callable[[], JobRunner], *actions: Action) -> Result:
     submission = prepare(*actions)  # A mistake is refused before any cluster is started.
+    expect_tables(submission.uses_tables)
     result = runner().run_prepared(submission)
     if warning := note_draws(submission.code, [step.drawn for step in result.outcome.steps]):
         result.warnings.append(warning)
@@ -153,7 +154,7 @@ def _ending(builder: GraphBuilder, action: Action, style: PartStyle) -> tuple[in
         return step, Output(typed=True, is_cache=action.is_cache)
     code = WriteFolders() if place.partition_by else Write()
     describers = (builder.steps[step].code for step in builder.columns_from)
-    if isinstance(style.format, Text) and any(isinstance(step, Aggregating) for step in describers):
+    if isinstance(style.format, Text) and any(step.gives_its_keys for step in describers):
         code.missing_key = ""  # A group's key is data, so it keeps its field.
     former = last_describers(builder, action.node) if style.format.uses_tables else ()
     step = builder.step(code, action.call, output=style, observed_steps=former)

@@ -42,8 +42,7 @@ def write_all(writes: Iterable[LazyWrite]) -> list[Result]:
         )
     if not (checked := list(map(_checked, writes))):
         return []
-    runner = checked[0].runner()
-    if any(write.runner() is not runner for write in checked):
+    if any(write.runner() is not checked[0].runner() for write in checked[1:]):
         raise UsageError(
             "write_all runs one job, and these datasets belong to different clients. "
             "Read them all with one client, or write them one by one."

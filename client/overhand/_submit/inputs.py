@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from overhand._collector import collector_paused
 from overhand._results import temporary
 from overhand._results.result import Result
 from overhand_core import limits
@@ -246,6 +247,7 @@ def check_name(name: str) -> None:
         raise UsageError(f"The file name {name!a} is not UTF-8. Rename it.") from None
 
 
+@collector_paused()
 def list_input(given: object, default_format: Format) -> Listing:
     listing = Listing()
     try:

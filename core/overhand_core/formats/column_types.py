@@ -44,7 +44,7 @@ def empty_array(kind: bytes) -> Any:
 
     if kind.startswith(_STREAM):
         return pa.ipc.open_stream(kind).read_next_batch().column(0)
-    return pa.array([], pa.type_for_alias(kind.decode()))
+    return pa.nulls(0, pa.type_for_alias(kind.decode()))  # `pa.array` would import pandas.
 
 
 def settled(types: Iterable[bytes]) -> Any:

@@ -221,7 +221,7 @@ def _splits(spec: JobSpec, stage: Stage, files: Sequence[InputFile], slots: int)
     if spec.reuse and stage.packs_files and size != ONE_TASK:
         return plan_steady_splits(files, size)
     combines = stage.makes_buckets and spec.steps[stage.steps[-1]].has_combiner
-    return plan_splits(files, size, stage.packs_files, combines, slots)
+    return plan_splits(files, size, stage.packs_files, combines, slots, stage.makes_buckets)
 
 
 def _sample(target: ToSample, files: Sequence[InputFile], tasks: int) -> SampleConfig:

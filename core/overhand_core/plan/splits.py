@@ -12,6 +12,7 @@ from .tasks import Split
 _USUAL_TASKS = 16
 _USUAL_TASKS_THAT_COMBINE = 8  # Each sorts and sends most of the keys, however little it reads.
 _SMALLEST_DEFAULT = 256 << 10
+_SMALLEST_THAT_SHUFFLES = 2 << 20  # Each task makes a run in every bucket, however small.
 _LARGEST_DEFAULT = 32 << 20  # Larger tasks are no faster, and need more memory or more spills.
 _FILES_PER_TASK = 2_000
 _STEADY_SIZE = 16 << 20
@@ -19,11 +20,14 @@ _MOST_FILES_APART = 2_000
 _SLACK = 1.1  # A task may be this much over the size, which spares tiny last tasks.
 
 
-def default_split_size(total_bytes: int, combines: bool = False, slots: int = 0) -> int:
+def default_split_size(
+    total_bytes: int, combines: bool = False, slots: int = 0, shuffles: bool = False
+) -> int:
     """Without `slots` it depends on the input alone, and so is the same on every runner."""
     tasks = _USUAL_TASKS_THAT_COMBINE if combines else _USUAL_TASKS
     if slots and total_bytes > tasks * _SMALLEST_DEFAULT:
-        tasks = slots if combines else max(tasks, 2 * slots)
+        fewer = min(tasks, total_bytes // _SMALLEST_THAT_SHUFFLES) if shuffles else tasks
+        tasks = slots if combines else max(fewer, 2 * slots)
         rounds = -(-max(tasks, -(-total_bytes // _LARGEST_DEFAULT)) // slots)
         tasks = rounds * slots  # so that no slot is idle in the last round
     usual = min(max(-(-total_bytes // tasks), _SMALLEST_DEFAULT), _LARGEST_DEFAULT)
@@ -36,10 +40,11 @@ def plan_splits(
     packs_files: bool = True,
     combines: bool = False,
     slots: int = 0,
+    shuffles: bool = False,
 ) -> tuple[Split, ...]:
     """Splits that cover the files in order. There is always at least one."""
     total_bytes = sum(file.size for file in files)
-    size = split_size or default_split_size(total_bytes, combines, slots)
+    size = split_size or default_split_size(total_bytes, combines, slots, shuffles)
     _check_count(files, size)
     splits: list[list[FileRange]] = [[]]
     filled = 0

@@ -92,7 +92,8 @@ class Step:
     is_implicit = False  # whether the compiler adds it, as opposed to a call of the user's
     keeps_columns = False  # whether the items that it gives are some of those that it takes
     describes_columns = False  # whether it observes the columns of the items that it gives
-    has_fixed_names = False  # whether those items all have the same names, in every task
+    gives_its_keys = False  # whether those items have their groups' keys, where None is data
+    has_fixed_names = False  # whether they all have the same names, in every task
 
     # How a task runs the step.
     takes_pairs = False  # If so, a `map` hook gets them. If not, `sink` gets items.

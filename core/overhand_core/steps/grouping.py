@@ -170,6 +170,7 @@ class Aggregating(Keyed):
 
     keeps_columns = False
     describes_columns = True
+    gives_its_keys = True
     shrinks_by = 10
 
     def __init__(

@@ -169,6 +169,8 @@ class JobSpec(_message.Message):
     id: _builtins.str
     """8 to 32 lower-case hexadecimal digits, chosen by the client"""
     name: _builtins.str
+    files: _builtins.bytes
+    """MessagePack: a list of maps that have the fields of InputFile"""
     bundle: _builtins.str
     """the path of the job's code"""
     workspace: _builtins.str
@@ -187,8 +189,6 @@ class JobSpec(_message.Message):
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]:
         """A stage may name only those before it."""
 
-    @_builtins.property
-    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputFile]: ...
     @_builtins.property
     def published(self) -> _containers.RepeatedCompositeFieldContainer[Global___PartsOf]:
         """the part files that make up the outputs"""
@@ -222,7 +222,7 @@ class JobSpec(_message.Message):
         name: _builtins.str = ...,
         steps: _abc.Iterable[Global___StepSpec] | None = ...,
         stages: _abc.Iterable[Global___Stage] | None = ...,
-        files: _abc.Iterable[Global___InputFile] | None = ...,
+        files: _builtins.bytes = ...,
         published: _abc.Iterable[Global___PartsOf] | None = ...,
         output: Global___Output | None = ...,
         bundle: _builtins.str = ...,

@@ -210,12 +210,12 @@ class Split(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RANGES_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def ranges(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileRange]: ...
+    ranges: _builtins.bytes
+    """MessagePack: a list of maps that have the fields of FileRange"""
     def __init__(
         self,
         *,
-        ranges: _abc.Iterable[Global___FileRange] | None = ...,
+        ranges: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

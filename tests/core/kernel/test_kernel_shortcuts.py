@@ -8,8 +8,9 @@ import random
 import struct
 from collections import namedtuple
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -257,11 +258,16 @@ def test_another_sum_is_no_idiom():
     assert not bytecode.adds_up(method("def hook(s, key, values): yield key, sum(values)", sum=max))
 
 
-# The tags that version 2 of Records added. These bytes can never change.
+# The tags that versions 2 and 3 of Records added. These bytes can never change.
 
 TAGGED = [
     (date(2024, 2, 29), b"\x0b\x04\x07\xe8\x02\x1d"),
     (datetime(2024, 2, 29, 1, 2, 3, 65540), b"\x0c\x0a\x07\xe8\x02\x1d\x01\x02\x03\x01\x00\x04"),
+    (datetime(2024, 2, 29, tzinfo=UTC), b"\x0f\x0d\x07\xe8\x02\x1d" + bytes(7) + b"+0"),
+    (
+        datetime(2024, 10, 27, 2, fold=1, tzinfo=ZoneInfo("Europe/Oslo")),
+        b"\x0f\x16\x07\xe8\x0a\x1b\x02" + bytes(5) + b"\x01Europe/Oslo",
+    ),
     (Decimal("-1.50"), b"\x0d\x05-1.50"),
     (np.array([[1, 2]], "<i2"), b"\x0e\x0c\x07<i2 1 2\x01\x00\x02\x00"),
     (np.array(0.5, ">f4"), b"\x0e\x08\x03>f4" + struct.pack(">f", 0.5)),
@@ -273,13 +279,16 @@ TAGGED = [
 def test_the_bytes_of_a_tagged_value(value, encoded):
     assert kernel.encode_values([value]) == encoded
     assert repr(kernel.decode_values(encoded)) == repr([value])
-    assert written(Records(), [(None, value)]).startswith(b"\x89OVHREC\x02")
+    assert written(Records(), [(None, value)]).startswith(b"\x89OVHREC\x03")
 
 
 def test_values_beside_the_tagged_ones_come_back_as_they_were():
     values = [
         datetime(2024, 1, 1, fold=1),
-        datetime(2024, 1, 1, tzinfo=UTC),
+        datetime(2024, 1, 1, tzinfo=timezone(-timedelta(hours=3, microseconds=1))),
+        datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=1), "CET")),
+        datetime(2024, 1, 1, tzinfo=timezone(timedelta(0), "GMT")),
+        datetime(2024, 1, 1, tzinfo=ZoneInfo.no_cache("Asia/Tokyo")),
         *map(Decimal, ["-0", "1E+400", "sNaN12", "-Infinity", "0." + "1" * 99]),
         np.arange(6)[::2],
         np.asfortranarray(np.eye(2, 3)),

@@ -36,7 +36,8 @@ class ForkServer:
         pyarrow often imports pandas. That pays here only from the second job, which many temporary
         clusters never have.
         """
-        for request in (forkserver.ARROW, forkserver.PANDAS)[len(self._imports) :][:1]:
+        request = forkserver.PANDAS if self.has_forked else forkserver.ARROW
+        if request not in self._imports:
             self._imports.append(request)
             self._tell(request)
 

@@ -24,16 +24,21 @@ class ProcessPool:
             if process.job == job and process.is_alive:
                 self._idle.remove(process)
                 return process
-        server = self._servers.pop(preloads, None)
-        plain = self._servers.get(Preloads())
+        server = self.server_for(preloads, is_for_new_job=job not in self._preloads)
+        self._preloads[job] = preloads
+        control, readers = server.fork()
+        return TaskProcess(job, control, *readers)
+
+    def server_for(self, preloads: Preloads, is_for_new_job: bool = True) -> ForkServer:
+        """A server that has forked nothing can still become the one for tables."""
+        server, plain = self._servers.pop(preloads, None), self._servers.get(Preloads())
         if not (server or preloads.libraries) and plain and not plain.has_forked:
             server = self._servers.pop(Preloads())
         server = server or ForkServer(self._scratch, self._slots, preloads.libraries)
-        if preloads.has_tables and job not in self._preloads:
+        self._servers[preloads] = server
+        if preloads.has_tables and is_for_new_job:
             server.preload_tables()
-        self._servers[preloads], self._preloads[job] = server, preloads
-        control, readers = server.fork()
-        return TaskProcess(job, control, *readers)
+        return server
 
     async def give_back(self, process: TaskProcess) -> None:
         if not process.is_fresh:

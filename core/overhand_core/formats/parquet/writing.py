@@ -9,7 +9,7 @@ import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from msgspec import msgpack
 
 from overhand_core import kernel
-from overhand_core.kernel import PairSink, columns_in, decode_values, values
+from overhand_core.kernel import PairSink, columns_in, decode_values, encode_values, values
 from overhand_core.kernel.keys import plain
 from overhand_core.observations import KnownColumns
 
@@ -33,10 +33,11 @@ from .folder_columns import FolderColumns, as_metadata, folder_columns, packed
 from .schemas import Needs, PartSchema, about_column, can_read_gaps, has_gaps
 
 _ROW_GROUP_BYTES = 4 << 20
+_BYTES_IN_MEMORY = 32 << 20
 
 
 class Part:
-    """One output file. Its rows stay in `waiting` to the end, as any may widen a column's type."""
+    """One output file. Its rows wait to the end, as any may widen a column's type."""
 
     def __init__(
         self,
@@ -52,7 +53,9 @@ class Part:
         self._folder_columns = FolderColumns(folder)
         self._declared = declared_fields(declared)
         self._schema = PartSchema({}, has_rows=False)
-        self._sizes: list[int] = []
+        self._held: list[Any] = []  # the first tables
+        self._sizes: list[int] = []  # of the others, in `waiting`
+        self._bytes = 0
 
     def _keep(self, block: bytes) -> None:
         columns = columns_in(block, has_keys=True)
@@ -69,7 +72,12 @@ class Part:
                 by_name[name] = pa.nulls(length)
         arrays, needs = self._typed_columns(by_name)
         self._schema = self._schema.together_with(PartSchema(needs))
-        self._sizes.append(self._waiting.write(packed(_table(arrays, length))))
+        table = _table(arrays, length)
+        self._bytes += len(block)
+        if self._bytes <= _BYTES_IN_MEMORY:
+            self._held.append(table)
+        else:
+            self._sizes.append(self._waiting.write(packed(table)))
 
     def _typed_columns(self, by_name: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Needs]]:
         """Each column as an array to write, and what it needs."""
@@ -89,15 +97,18 @@ class Part:
     def write(self, file: BinaryIO) -> bytes:
         """Write the file, and return what its columns need, for `conform`."""
         self.sink.flush()
-        if not self._sizes:
+        if not self._bytes:
             known = {
                 name: Needs(None, tuple(types)) for name, types in self._given_columns().items()
             }
             known |= {name: declared_needs(field, ()) for name, field in self._declared.items()}
             self._schema = PartSchema(known, has_rows=False)
         self._waiting.seek(0)
-        tables = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
-        in_folders = {name: [cell] for name, cell in self._folder_columns.values.items()}
+        stored = (pa.ipc.open_stream(self._waiting.read(size)).read_all() for size in self._sizes)
+        tables = itertools.chain(self._held, stored)
+        row = self._folder_columns.values
+        columns = columns_in(encode_values([None, row]), has_keys=True)
+        in_folders = _cells_in(columns) if columns else _cells_by_name([row])
         arrays, _ = self._typed_columns(in_folders)
         FileLayout(self._schema, self._declared, as_metadata(arrays)).write(file, tables)
         return msgpack.encode(self._schema)

@@ -24,6 +24,10 @@ cdef dict WRAPPERS = {
 }
 
 
+cdef extern from "Python.h":
+    PyTypeObject* type_at "Py_TYPE"(PyObject*) noexcept
+
+
 cdef inline bint is_missing(object value) except -1:
     """None, or what pandas and NumPy have for it. A NaN is a number."""
     if type(value) is str or type(value) is int or type(value) is float or is_plain_scalar(value):
@@ -68,7 +72,9 @@ cdef class Field:
     cdef tuple parts
     cdef bytes encoded  # a constant's bytes as a value, if it needs no pickle
     cdef Bytes scratch
-    cdef PyTypeObject* usual_type  # if this is a wrapper that passes on these, and ints, as they are
+    # The innermost field, if this is a wrapper that passes on its ints and floats as they are:
+    cdef PyObject* unwrapped
+    cdef bint passes_texts  # and its strs
     cdef object watch  # the fields.Watched, if this is one
     cdef bint is_watching  # whether that has more to learn from the values
     cdef Py_ssize_t digits  # of the last value that it was shown, if that had nothing else
@@ -100,10 +106,11 @@ cdef class Field:
         elif type(field) in WRAPPERS:
             self.kind, self.inner = WRAPPERS[type(field)], Field(field.of)
             self.what = None
-            if self.kind == ADDEND:
-                self.usual_type = <PyTypeObject*>float
-            elif self.kind >= COUNTABLE:
-                self.usual_type = <PyTypeObject*>str
+            if self.kind == ADDEND or self.kind >= COUNTABLE:
+                self.unwrapped, self.passes_texts = <PyObject*>self.inner, self.kind != ADDEND
+                if self.inner.unwrapped != NULL:
+                    self.unwrapped = self.inner.unwrapped
+                    self.passes_texts &= self.inner.passes_texts
         else:
             self.kind = CALL
 
@@ -114,25 +121,31 @@ cdef class Field:
         return self.of(item)
 
     cdef inline object of(self, object item):
-        if self.usual_type == NULL:
-            return self.found_in(item)
-        value = self.inner.found_in(item)
-        if Py_TYPE(value) == self.usual_type or type(value) is int:
-            return value
-        return self.wrapped(value)
+        cdef PyObject* found = self.borrowed_from(item)
+        return self.picked_from(item) if found == NULL else <object>found
 
-    cdef inline object found_in(self, object item):
-        """The commonest kinds of field need no call."""
-        if self.kind == INDEX and type(item) is tuple and self.index < PyTuple_GET_SIZE(item):
-            return <object>PyTuple_GET_ITEM(item, self.index)
-        if self.kind == ITSELF:
-            return item
-        cdef PyObject* found
-        if self.kind == NAME and type(item) is dict and not self.is_watching:
-            found = PyDict_GetItem(item, self.what)
-            if found != NULL:
-                return <object>found
-        return self.what if self.kind == CONSTANT else self.picked_from(item)
+    cdef inline PyObject* borrowed_from(self, object item) noexcept:
+        """The commonest kinds of field need no call and no new reference. Others give NULL."""
+        cdef PyObject* found = NULL
+        cdef PyObject* field = <PyObject*>self.unwrapped
+        if field == NULL:
+            field = <PyObject*>self
+        cdef FieldKind kind = (<Field>field).kind
+        if kind == INDEX:
+            if type(item) is tuple and (<Field>field).index < PyTuple_GET_SIZE(item):
+                found = PyTuple_GET_ITEM(item, (<Field>field).index)
+        elif kind == NAME:
+            if type(item) is dict and not (<Field>field).is_watching:
+                found = PyDict_GetItem(item, (<Field>field).what)
+        elif kind == ITSELF:
+            found = <PyObject*>item
+        elif kind == CONSTANT:
+            found = <PyObject*>(<Field>field).what
+        if found == NULL or self.unwrapped == NULL or type_at(found) == <PyTypeObject*>int:
+            return found
+        if type_at(found) == <PyTypeObject*>str:
+            return found if self.passes_texts else NULL
+        return found if type_at(found) == <PyTypeObject*>float else NULL
 
     cdef object picked_from(self, object item):
         cdef PyObject* found

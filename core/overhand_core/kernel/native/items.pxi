@@ -110,6 +110,10 @@ cdef class Keying(ItemSink):
             self.buffer = out
 
     cdef int take(self, object key, object item) except -1:
+        cdef PyObject* found = self.key_field.borrowed_from(item)
+        cdef PyObject* value = self.value_field.borrowed_from(item)
+        if found != NULL and value != NULL:
+            return self.out.give(<object>found, <object>value)
         return self.out.give(self.key_field.of(item), self.value_field.of(item))
 
     cdef int prepare(self, Columns columns) except -1:

@@ -19,6 +19,8 @@ cdef extern from *:
 cdef extern from "Python.h":
     bint PyGen_CheckExact(object candidate) noexcept
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
+    bint PyType_IS_GC(PyTypeObject* kind) noexcept
+    void PyObject_GC_UnTrack(void* container) noexcept
     int Py_DTSF_ADD_DOT_0
 
 # Every Bytes has this much room past its end, so that whole words can be read and written there.

@@ -154,6 +154,7 @@ cdef inline object read_value(Reader* reader, int depth):
 cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
     cdef uint64_t number, index
     cdef double real
+    cdef bint has_containers = False
     if tag <= VALUE_TRUE:
         return None if tag == VALUE_NONE else tag == VALUE_TRUE
     if tag == VALUE_FLOAT:
@@ -179,6 +180,9 @@ cdef object read_tagged(Reader* reader, uint8_t tag, int depth):
             item = read_value(reader, depth + 1)
             Py_INCREF(item)
             PyTuple_SET_ITEM(items, index, item)
+            has_containers |= PyType_IS_GC(Py_TYPE(item))
+        if number and not has_containers:  # The collector would find that out, at more cost.
+            PyObject_GC_UnTrack(<void*>items)
         return items
     cdef dict mapping = {}
     for index in range(number):

@@ -21,6 +21,7 @@ Process = subprocess.Popen[bytes]
 _DOCKER_SOCKET = "/var/run/docker.sock"
 
 _waiting: dict[str, tuple[Process, object]] = {}  # by package, each with its surroundings
+_hints: dict[str, list[str]] = {}  # further options, by package
 _has_started_early = False
 
 
@@ -34,6 +35,11 @@ def expect_temporary_cluster() -> None:
         _waiting.update((name, (_spawn(name), _surroundings())) for name in (MASTER, WORKER))
 
 
+def expect_tables(uses_tables: bool) -> None:
+    """Say whether the job that a worker is about to be started for needs pyarrow."""
+    _hints[WORKER] = ["--tables"] if uses_tables else []
+
+
 def start(package: str, log: Path, *options: str | Path) -> Process:
     if any(
         then != _surroundings() or early.poll() is not None for early, then in _waiting.values()
@@ -41,7 +47,9 @@ def start(package: str, log: Path, *options: str | Path) -> Process:
         _dismiss()
     process = _waiting.pop(package)[0] if package in _waiting else _spawn(package)
     assert process.stdin
-    line = json.dumps(list(map(str, [log, "--temporary", *options]))) + "\n"
+    line = (
+        json.dumps(list(map(str, [log, "--temporary", *options, *_hints.pop(package, [])]))) + "\n"
+    )
     with contextlib.suppress(BrokenPipeError):  # The caller finds that it has ended.
         os.write(process.stdin.fileno(), line.encode())
     return process
