@@ -10,10 +10,11 @@ import contextlib
 import io
 import pickle
 import random
+import struct
 import sys
 import tempfile
 import time
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from unittest import mock
 
@@ -79,6 +80,8 @@ def run_of(pairs, group=None, folding=None):
 
 
 def line_sink(rng):
+    if rng.random() < 0.3:
+        return kernel.JsonSink(len, lambda key, value: b"")
     if rng.random() < 0.5:
         return kernel.TextSink(len, _line_of)
     sink = kernel.CsvSink(len, lambda key, value: b"")
@@ -200,7 +203,19 @@ def one_round(rng, folder):
         made.spares_lone_values = rng.random() < 0.5
         return made
 
+    def probing(table):
+        rules = JoinRules(True)
+        return kernel.Probing(line_sink(rng), slice, kernel.JoinKey(None), rules, table)
+
+    def times(are_days, zone):
+        counts = struct.pack("q", rng.getrandbits(64) - 2**63 >> rng.randrange(64))
+        with contextlib.suppress(OverflowError):
+            kernel.times_of(
+                kernel.Column.from_buffers("int64", 1, 0, [None, counts]), are_days, zone
+            )
+
     census = kernel.Census()
+    encoded = kernel.encode_values([None, pairs[0][1], 1, datetime.now(UTC), None, thing(rng)])
     trials = [
         lambda: kernel.decode_values(damaged(rng, kernel.encode_values([pairs[0][1]] * 3))),
         lambda: kernel.split_lines(damaged(rng, block), 0, rng.choice([None, "utf-8"])),
@@ -209,6 +224,11 @@ def one_round(rng, folder):
         lambda: list(merger().combine(lambda key, values: [(key, len(values))])),
         lambda: merger().reduce(None, kernel.TextSink(len, _line_of)),
         lambda: merger().reduce(lambda key, values: [(key, len(values))], kernel.CallSink(max)),
+        lambda: merger().reduce(None, line_sink(rng)),
+        lambda: list(merger().combine(kernel.ForManyValues(lambda key, values: []))),
+        lambda: probing(kernel.JoinTable([damaged(rng, block), block])).map(None, None, keys),
+        lambda: use_columns(rng, (kernel.pairs_in(damaged(rng, encoded)) or (None, None))[1]),
+        lambda: times(rng.choice([True, False]), rng.choice([None, UTC])),
         *column_trials(rng),
         *reduce_trials(rng, folder),
     ]

@@ -4,13 +4,15 @@ import atexit
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from overhand_core.api.job import Job
 from overhand_core.formats.base import Format
 from overhand_core.terminal import printable_errors
 
-from ._daemons import expect_tables, expect_temporary_cluster
+from ._daemons import expect_tables, starting_early
+from ._dataset.actions import GETTING_READY
 from ._dataset.dataset import Dataset
 from ._dataset.sources import holding, reading
 from ._display import warn
@@ -38,20 +40,19 @@ def run(
 
     Keywords override the job's settings of the same names.
     """
-    if not inline:
-        expect_temporary_cluster()
-    submission = prepare(job, input, output, overwrite, settings)
     if inline:
         from ._runners.inline import run_inline
 
-        result = run_inline(submission)
+        result = run_inline(prepare(job, input, output, overwrite, settings))
         warn(result)
         return result
-    from ._cluster.client import Client  # An inline job has no need of gRPC.
+    with starting_early():
+        submission = prepare(job, input, output, overwrite, settings)
+        expect_tables(submission.uses_tables)
+        from ._cluster.client import Client  # An inline job has no need of gRPC.
 
-    expect_tables(submission.uses_tables)
-    with Client() as client:
-        return client.run_prepared(submission)
+        with Client() as client:
+            return client.run_prepared(submission)
 
 
 def read(input: object, format: Format | None = None, *, with_path: bool = False) -> Dataset[Any]:
@@ -64,7 +65,6 @@ def read(input: object, format: Format | None = None, *, with_path: bool = False
     >>> list(overhand.read("shops.csv"))
     [{'shop': 'A', 'city': 'Oslo'}]
     """
-    expect_temporary_cluster()
     return reading(shared_client, input, format, with_path)
 
 
@@ -74,7 +74,6 @@ def from_items(items: Iterable[T]) -> Dataset[T]:
     >>> list(overhand.from_items(range(3)))
     [0, 1, 2]
     """
-    expect_temporary_cluster()
     return holding(shared_client, items)
 
 
@@ -92,6 +91,13 @@ def shared_client() -> "Client":
             _clients[process] = Client()
             atexit.register(_close_shared_client)  # Only now, to come before its cluster's ending.
         return _clients[process]
+
+
+def _getting_ready() -> AbstractContextManager[None]:
+    return nullcontext() if os.getpid() in _clients else starting_early()
+
+
+GETTING_READY[shared_client] = _getting_ready
 
 
 def _close_shared_client() -> None:

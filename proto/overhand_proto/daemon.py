@@ -32,8 +32,8 @@ def parser(program: str, description: str) -> argparse.ArgumentParser:
 
 
 def options_of(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """LocalCluster sends a line of JSON in place of arguments: a log's path, and then those."""
-    if sys.argv[1:] != ["--options-on-stdin"]:
+    """LocalCluster sends a line of JSON: the path of a log, and then further arguments."""
+    if sys.argv[-1] != "--options-on-stdin":
         return parser.parse_args()
     line = sys.stdin.buffer.readline()
     if not line:
@@ -42,7 +42,7 @@ def options_of(parser: argparse.ArgumentParser) -> argparse.Namespace:
     with open(log, "ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    return parser.parse_args(arguments)
+    return parser.parse_args([*sys.argv[1:-1], *arguments])
 
 
 def size(text: str) -> int:

@@ -17,7 +17,9 @@ import traceback
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -509,6 +511,25 @@ def test_pipeline(runner, name, request, tmp_path, monkeypatch):
 
     assert pipeline(client, rows.map(sales_pipelines.parse)) == expected
     assert not list(Path().glob(".*")), "a staging folder is left"
+
+
+@pytest.mark.parametrize("runner", CLIENTS)
+def test_small_files_and_a_large_table_of_zoned_times(runner, request, write, tmp_path):
+    """Enough for a plan that is fitted to the slots, and for a group that is counted on disk."""
+    client, start = CLIENTS[runner](request.getfixturevalue), datetime(2024, 10, 27, tzinfo=UTC)
+    for number in range(100):
+        write(str(number), " ".join(map(str, range(number, 200_000, 100))) + " " * 40_000)
+
+    def hits_in(file):
+        for n in map(int, file[1].split()):
+            yield {"n": n, "at": (start + timedelta(seconds=n)).astimezone(ZoneInfo("Europe/Oslo"))}
+
+    hits = client.read(tmp_path / "in", WholeFiles()).flat_map(hits_in)
+    halves = client.from_items({"n": n, "half": n // 2} for n in range(200_000))
+    found = hits.join(halves, "n").map(lambda pair: pair[0] | pair[1])
+    found = found.aggregate(halves=overhand.agg.count_distinct("half"), last=overhand.agg.max("at"))
+    last = (start + timedelta(seconds=199_999)).astimezone(ZoneInfo("Europe/Oslo"))
+    assert repr(found) == repr({"halves": 100_000, "last": last})
 
 
 @pytest.mark.parametrize("name", CASES)

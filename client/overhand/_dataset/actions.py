@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -36,6 +37,10 @@ class JobRunner(Protocol):
     def run_prepared(self, submission: Submission) -> Result: ...
 
 
+# For a function that makes its runner on first use: what it can do while the job is prepared.
+GETTING_READY: dict[Callable[[], JobRunner], Callable[[], AbstractContextManager[None]]] = {}
+
+
 @dataclass(frozen=True)
 class Destination:
     path: PathLike
@@ -57,9 +62,11 @@ class Action:
 
 
 def run(runner: Callable[[], JobRunner], *actions: Action) -> Result:
-    submission = prepare(*actions)  # A mistake is refused before any cluster is started.
-    expect_tables(submission.uses_tables)
-    result = runner().run_prepared(submission)
+    with GETTING_READY.get(runner, nullcontext)():
+        submission = prepare(*actions)  # A mistake is refused before any cluster is started.
+        expect_tables(submission.uses_tables)
+        client = runner()
+    result = client.run_prepared(submission)
     if warning := note_draws(submission.code, [step.drawn for step in result.outcome.steps]):
         result.warnings.append(warning)
         say(f"Warning: {warning}")

@@ -89,7 +89,9 @@ def line_number(source: Source, offset: int) -> int:
         block = source.file.read(min(1 << 20, offset - at))
         if not block:
             break
-        number += block.count(b"\n") + block.count(b"\r") - (last + block).count(b"\r\n")
+        number += block.count(b"\n")
+        if last == b"\r" or b"\r" in block:
+            number += block.count(b"\r") - (last + block).count(b"\r\n")
         at, last = at + len(block), block[-1:]
     memo["line"] = at, number
     return int(number)

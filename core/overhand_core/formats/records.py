@@ -20,6 +20,7 @@ from overhand_core.kernel import (
     decode_values,
     encode_values,
     list_header,
+    pairs_in,
     rules,
     values,
 )
@@ -51,12 +52,9 @@ class Records(Format):
             first = bisect.bisect_left(starts, source.start)
             last = bisect.bisect_left(starts, source.end)
             for start in starts[:-1][first:last]:
-                items = decode_values(_block_at(source, start, end_of_blocks))
-                if len(items) % 2:
-                    raise DamagedData("a key has no value")
-                first_mark = start << 32
-                marks = range(first_mark, first_mark + len(items) // 2)
-                yield Batch(items[::2], items[1::2], marks)
+                block = _block_at(source, start, end_of_blocks)
+                keys, items = (source.is_lazy and pairs_in(block)) or _decoded_pairs(block)
+                yield Batch(keys, items, range(start << 32, (start << 32) + len(keys)))
 
     @contextlib.contextmanager
     def sink(self, file: BinaryIO) -> Iterator[Sink]:
@@ -145,6 +143,13 @@ def _naming_damage(source: Source) -> Iterator[None]:
         yield
     except DamagedData as error:
         raise Error(f"{source.name} is damaged or cut short: {error}.") from None
+
+
+def _decoded_pairs(block: bytes) -> tuple[list[Any], list[Any]]:
+    items = decode_values(block)
+    if len(items) % 2:
+        raise DamagedData("a key has no value")
+    return items[::2], items[1::2]
 
 
 def _read_index(source: Source) -> tuple[memoryview, int]:

@@ -39,6 +39,12 @@ class Column:
     def from_buffers(kind: str, length: int, offset: int, buffers: list[Any]) -> Column:
         """A column over the buffers of an Arrow array of string, binary, int64, double or bool."""
 
+def pairs_in(block: bytes) -> tuple[list[Any], Columns] | None:
+    """A block's keys, and its values to decode one by one. None if one is pickled, or is huge.
+
+    An object that is made just before its use, and freed just after, stays in the cache.
+    """
+
 def times_of(counts: Column, are_days: bool, zone: tzinfo | None = None) -> list[Any]:
     """Dates from days since 1970, or datetimes from microseconds since then in UTC."""
 
@@ -231,6 +237,11 @@ class ItemSink(Sink):
 class Mapping(ItemSink): ...
 class Filtering(ItemSink): ...
 class Flattening(ItemSink): ...
+
+class Limiting(ItemSink):
+    """Passes on the first `most` items. `function` gets the last of those, and any more."""
+
+    most: int
 
 class Keying(ItemSink):
     """Makes a pair of two fields of each item."""

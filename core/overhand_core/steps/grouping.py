@@ -10,11 +10,11 @@ from overhand_core.api.aggregates import Aggregate, Counted, Counts, Merged, cou
 from overhand_core.api.job import Context, Pairs
 from overhand_core.errors import short
 from overhand_core.kernel import (
-    CallSink,
     Folding,
     ForManyValues,
     ItemsOf,
     Keying,
+    Limiting,
     Sink,
     first_part,
     rules,
@@ -115,14 +115,14 @@ class Limit(Step):
     def sink(self, out: Sink, explain: Explain) -> Sink:
         chances = itertools.count()
 
-        def take(_: Any, item: Any) -> None:
-            if out.records < self._n:
-                out.map(None, [None], [item])
+        def stop_if_allowed(item: Any) -> None:
             # Asking is slow, so it is done after ever more items.
-            if out.records == self._n and next(chances).bit_count() < 2 and self.may_stop_early():
+            if next(chances).bit_count() < 2 and self.may_stop_early():
                 raise Enough
 
-        return CallSink(take)
+        sink = Limiting(out, lambda error, item: None, stop_if_allowed)
+        sink.most = self._n
+        return sink
 
 
 class Reduce(Keyed):

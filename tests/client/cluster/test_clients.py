@@ -240,3 +240,21 @@ def test_tasks_have_the_programs_environment_and_folder_at_submit(kind, tmp_path
     finished = python("-c", CHANGING_THE_PROCESS, kind, tmp_path, CHANGED="old", REMOVED="old")
     at_first, changed = "('first', 'old', 'old', None)", "('second', 'new', None, 'new')"
     assert finished.stdout.splitlines() == [at_first, changed, at_first], finished.stderr
+
+
+MISTAKE = """
+import psutil, overhand
+
+try:
+    overhand.read("no such file").count()
+except overhand.UsageError:
+    assert not psutil.Process().children()
+    print(overhand.from_items([0]).count(), len(psutil.Process().children()))
+"""
+
+
+def test_daemons_that_start_early_are_used_or_else_dismissed(monkeypatch):
+    monkeypatch.setenv("OVERHAND_CLUSTER", "local")
+    command = [sys.executable, "-W", "error", "-c", MISTAKE]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (ended.stdout, ended.stderr) == ("1 2\n", "")

@@ -43,7 +43,7 @@ cdef class Column:
     # A text's start and end are neighbours here. With a stride of 1 these are Arrow's offsets.
     cdef const uint32_t* bounds
     cdef size_t stride
-    cdef list objects
+    cdef list objects  # If OBJECTS has none, each cell is an encoded value, bounded as a text is.
     cdef object owners  # of the memory that the pointers are into
 
     def __init__(self, list objects not None):
@@ -97,7 +97,7 @@ cdef class Column:
     cdef inline object at(self, size_t row):
         cdef Span text
         if self.kind == OBJECTS:
-            return self.objects[row]
+            return decoded(self.text(row)) if self.objects is None else self.objects[row]
         if self.is_none(row):
             return None
         if self.kind == INTS:
@@ -229,11 +229,15 @@ cdef class Columns:
         cdef Column column
         self.load()
         return [
-            (None, column.objects[self.first : self.first + self.length])
+            (None, [column.at(self.first + row) for row in range(self.length)])
             if column.kind == OBJECTS
             else (KIND_NAMES[column.kind], column.buffers(self.first, self.length))
             for column in self.columns
         ]
+
+    cdef bint is_encoded(self) except -1:
+        cdef Column only = self.columns[0] if self.is_bare else None
+        return only is not None and only.kind == OBJECTS and only.objects is None
 
     cdef inline Column column(self, Py_ssize_t number):
         return <Column>PyList_GET_ITEM(self.columns, number)

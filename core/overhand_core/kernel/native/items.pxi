@@ -129,6 +129,18 @@ cdef class Keying(ItemSink):
         return self.buffer.put_fields(self.key_field, self.value_field, row)
 
 
+cdef class Limiting(ItemSink):
+    cdef public int64_t most
+
+    cdef int take(self, object key, object item) except -1:
+        if self.out.records < self.most:
+            self.out.give(None, item)
+        if self.out.records == self.most:
+            self.out.settle()
+            self.function(item)
+        return 0
+
+
 cdef class Forking(Sink):
     cdef list sinks
 

@@ -198,7 +198,7 @@ cdef Column rows_of(Column column, size_t first, list rows):
     if column.kind == OBJECTS:
         # Only a row's last match gets its own cell. The last row here may have more to come.
         for row, following in zip(rows, [*rows[1:], rows[len(rows) - 1]]):
-            cell = column.objects[first + <size_t>row]
+            cell = column.at(first + <size_t>row)
             is_shared = row == following and not is_frozen(cell)
             cells.append(decode_values(encode_values((cell,)))[0] if is_shared else cell)
         return Column(cells)

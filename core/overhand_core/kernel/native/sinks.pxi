@@ -59,6 +59,8 @@ cdef class Sink:
             if mapper is None:
                 self.put(key, item_in(values, position))
                 self.records += 1
+            elif type(mapper) is Guard:
+                self.take_pairs("map", (<Guard>mapper).pairs_from(key, item_in(values, position)))
             else:
                 self.take_pairs("map", mapper(key, item_in(values, position)))
         self.settle()
@@ -135,6 +137,8 @@ cdef class BatchSink(CallSink):
     def map(self, mapper, keys, values):
         if keys is not None or mapper is not None or type(values) is not Columns:
             return CallSink.map(self, mapper, keys, values)
+        if (<Columns>values).is_encoded():  # These are items of any shape, and no table.
+            return CallSink.map(self, None, None, list(values))
         cdef Py_ssize_t done = 0
         while done < len(values) and not self.is_pausing:
             self.position = done

@@ -43,6 +43,8 @@ cdef inline uint64_t word_at(const uint8_t* arena, Item item, size_t depth) noex
 cdef void insertion_sort(const uint8_t* arena, Item* items, size_t count, size_t depth) noexcept:
     cdef size_t done, at
     cdef Item item
+    for done in range(count):  # Any tie will need the keys themselves.
+        prefetch(arena + items[done].offset + sizeof(Held) + depth)
     for done in range(1, count):
         item = items[done]
         at = done

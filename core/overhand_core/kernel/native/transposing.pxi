@@ -162,3 +162,21 @@ cdef Column typed_column(bytes block, bytes table, size_t number, size_t width):
     if has_none:
         column.owners, column.validity = (column.owners, validity), <uint8_t*><char*>validity
     return column
+
+
+def pairs_in(bytes block not None):
+    cdef Reader reader = reader_of(span_of(block))
+    cdef const uint8_t* start = reader.at
+    cdef Bytes table = UNALLOCATED
+    cdef list keys = []
+    if len(block) > 2 * BLOCK_BYTES:
+        return None
+    try:
+        while reader.at < reader.end:
+            keys.append(read_value(&reader, 0))
+            if peek(&reader) == VALUE_PICKLE:
+                return None
+            note_cell(&reader, start, &table)
+        return keys, bare(column_of_texts(OBJECTS, block, take_bytes(&table), 0, 1))
+    finally:
+        release(&table)
