@@ -79,6 +79,8 @@ def _spawn(package: str) -> Process:
         [sys.executable, "-P", "-m", package, "--temporary", "--options-on-stdin"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
+        # If it were closed, a socket would take its number, and then the log that socket's place.
+        stderr=None if sys.__stderr__ else subprocess.DEVNULL,
         env={**os.environ, "PYTHONHASHSEED": "0"},  # as tasks need, so that the worker can fork
         start_new_session=True,  # Ctrl-C cancels a job, and should not reach the cluster.
     )

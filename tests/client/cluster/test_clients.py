@@ -258,3 +258,10 @@ def test_daemons_that_start_early_are_used_or_else_dismissed(monkeypatch):
     command = [sys.executable, "-W", "error", "-c", MISTAKE]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert (ended.stdout, ended.stderr) == ("1 2\n", "")
+
+
+def test_a_program_with_no_standard_error_can_start_a_cluster(monkeypatch):
+    monkeypatch.setenv("OVERHAND_CLUSTER", "local")
+    program = "import overhand; print(overhand.from_items([0]).count())"
+    command = ["sh", "-c", 'exec "$@" 2>&-', "sh", sys.executable, "-c", program]
+    assert subprocess.check_output(command, timeout=120) == b"1\n"
