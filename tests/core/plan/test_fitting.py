@@ -58,6 +58,19 @@ def test_a_function_that_keeps_state_gets_the_usual_tasks(wide, text):
     assert list(wide.run(Numbering(), text)) == list(overhand.run(Numbering(), text, inline=True))
 
 
+def test_concurrent_calls_that_keep_state_are_made_once(wide, write, tmp_path):
+    log, seen = tmp_path / "calls", []
+
+    def call(line):
+        time.sleep(0.01)
+        with log.open("a") as file:
+            file.write(".")
+        seen.append(0)
+
+    lines = write("long", f"{'a' * 20_000}\n" * 300)
+    assert len(list(wide.read(lines).map(call, concurrency=4))) == log.stat().st_size == 300
+
+
 def test_a_seeded_script_draws_the_same_numbers(wide, text):
     def total(client):
         random.seed(1)

@@ -42,8 +42,12 @@ def with_shedding(stages: Sequence[Stage], steps: Sequence[Step]) -> tuple[Stage
 
 
 def needs_one_plan(stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
-    """Whether the job is promised the same bytes, or the same random numbers, on any cluster."""
-    return any(map(_sets_reducers, stages)) or any(step.holds_generator for step in steps)
+    """Whether the job is promised the same bytes, or the same random numbers, on any cluster.
+
+    Or it makes concurrent calls: their state shows late, and a second plan would repeat them all.
+    """
+    is_tied = any(step.holds_generator or step.is_concurrent for step in steps)
+    return is_tied or any(map(_sets_reducers, stages))
 
 
 def _needs_whole_tasks(stage: Stage, stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
