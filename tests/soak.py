@@ -16,10 +16,12 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
 import overhand
+from overhand_core.plan import joins
 from support.daemons import Daemons
 from support.pipelines import PIPELINES, numbers_in, pausing
 from support.soaked_jobs import Costly, job_of
@@ -65,7 +67,8 @@ class Soak:
         client = self.daemons.client
         with tempfile.TemporaryDirectory() as name, overhand.Client("inline") as inline:
             folder = Path(name)
-            pipeline(numbers_in(inline, folder), pausing(0), folder / "quiet")
+            with mock.patch.object(joins, "LARGEST_TABLE", joins.SMALL_TABLE):  # as on the workers
+                pipeline(numbers_in(inline, folder), pausing(0), folder / "quiet")
             earlier = {job.id for job in client.jobs()}
             with ThreadPoolExecutor() as pool:
                 numbers = numbers_in(client, folder)

@@ -12,6 +12,7 @@ from unittest.mock import Mock
 import grpc
 import pytest
 from google.protobuf.empty_pb2 import Empty
+from msgspec import msgpack
 
 import overhand
 from overhand_master.server import jobs_service
@@ -58,7 +59,7 @@ def spec(**changes):
         "name": "by hand",
         "steps": [STEP],
         "stages": [stage()],
-        "files": [{"path": "/in", "size": 1}],
+        "files": msgpack.encode([{"path": "/in", "name": "in", "size": 1}]),
         "published": [{}],
         "output": {"is_in_store": True},
         "bundle": "/code",
@@ -75,8 +76,12 @@ def spec(**changes):
         ({"stages": [stage(phase=0)]}, "not a Phase"),
         ({"stages": [stage(outputs=[{}])]}, "Target.kind is not set"),
         ({"stages": [stage(inputs=[{"parts": {"stage": 0}}])]}, "stage 0 reads"),
-        ({"files": []}, "lacks files"),
-        ({"files": [{"path": "in"}]}, "'in' is not a full path"),
+        ({"files": b""}, "lacks files"),
+        ({"files": b"\x91\x01"}, "is malformed"),
+        (
+            {"files": msgpack.encode([{"path": "in", "name": "in", "size": 1}])},
+            "'in' is not a full path",
+        ),
         ({"output": {"path": "out"}}, "'out' is not a full path"),
         ({"output": {"path": "/a\0b"}}, "is not a full path"),
         ({"output": {}}, "'' is not a full path"),

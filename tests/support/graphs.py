@@ -24,7 +24,7 @@ from overhand_core.plan.graph import (
     ToParts,
     ToSample,
 )
-from overhand_core.plan.joins import LARGEST_TABLE
+from overhand_core.plan.joins import SMALL_TABLE
 from overhand_core.plan.results import (
     HotKey,
     KeySample,
@@ -40,7 +40,7 @@ from overhand_core.settings import Settings
 OUTPUT, WORKSPACE = ToParts(is_output=True), ToParts()
 OTHER_OUTPUT = ToParts(is_output=True, destination=1)
 MEASURED = ToBuckets(Placement.BALANCED)
-_HOT_LOAD = LARGEST_TABLE * 9 // 8
+_HOT_LOAD = SMALL_TABLE * 9 // 8
 RECORDS = 6  # in the work of each task of a plan
 COMBINED = -1  # in a lineage, (COMBINED, step, 0) says that the step's combiner was used
 FILES = (InputFile("in/a", "a", 100), InputFile("in/b", "b", 200), InputFile("in/c", "c", 0))

@@ -6,8 +6,10 @@ import overhand
 from overhand import agg
 
 ROWS = 400
-# With this much in each of ROWS items, a side of a join is too large to be a table.
+# With this much in each of ROWS items, a side of a join is too large to be a table on a worker
+# that has little memory.
 PADDING = 60_000
+LITTLE_MEMORY = "--memory", "32MB"
 
 
 def numbers_in(client, folder):

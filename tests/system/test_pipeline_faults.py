@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import pipelines
-from support.pipelines import PADDING, ROWS, numbers_in
+from support.pipelines import LITTLE_MEMORY, PADDING, ROWS, numbers_in
 from support.tools import leftovers, parts, wait_until
 
 
@@ -54,7 +54,7 @@ def start(gate, daemons):
 @pytest.mark.parametrize("paddings", [(1, 1), (1, PADDING), (PADDING, 1)])
 def test_a_lost_table_is_made_again_and_measured_again(daemons, tmp_path, gate, start, paddings):
     daemons.master()
-    worker, (before, after), opened = daemons.worker(), paddings, gate.opened
+    worker, (before, after), opened = daemons.worker(*LITTLE_MEMORY), paddings, gate.opened
     numbers = numbers_in(daemons.client, tmp_path)
     table = numbers.map(lambda n: (n, "x" * (after if os.path.exists(opened) else before)))
     joined = numbers.join(table, lambda n: 2 * n, other_on=0, how="left")
@@ -63,14 +63,14 @@ def test_a_lost_table_is_made_again_and_measured_again(daemons, tmp_path, gate, 
     worker.kill()
     worker.wait()
     gate.open()
-    daemons.worker()
+    daemons.worker(*LITTLE_MEMORY)
     assert sorted(future.result(60)) == [(n, after if 2 * n < ROWS else None) for n in range(ROWS)]
     assert daemons.client.jobs()[-1].stages[-1].phase == ("map" if after == 1 else "reduce")
 
 
 def test_a_worker_is_lost_while_a_hot_key_is_divided(daemons, tmp_path, gate, start, out):
     daemons.master()
-    workers = daemons.worker(), daemons.worker()
+    workers = daemons.worker(*LITTLE_MEMORY), daemons.worker(*LITTLE_MEMORY)
     numbers = numbers_in(daemons.client, tmp_path)
     left = numbers.map(lambda n: (n % 10 == 9 and n, n, "x" * 2 * PADDING))
     right = numbers.map(lambda n: (n > 1 and n, n, "x" * PADDING))
@@ -87,7 +87,7 @@ def test_a_worker_is_lost_while_a_hot_key_is_divided(daemons, tmp_path, gate, st
 
 def test_the_master_is_killed_in_the_middle_of_a_diamond(daemons, tmp_path, gate, start, out):
     master = daemons.master()
-    daemons.worker()
+    daemons.worker(*LITTLE_MEMORY)
     future = start(pipelines.diamond, numbers_in(daemons.client, tmp_path), gate.hold, out)
     master.kill()
     master.wait()

@@ -30,4 +30,4 @@ def test_a_short_soak(tmp_path):
 
 
 def test_a_short_fuzz(tmp_path):
-    assert sum(one_round(random.Random(seed), str(tmp_path)) for seed in range(100)) == 18_000
+    assert sum(one_round(random.Random(seed), str(tmp_path)) for seed in range(100)) == 23_000

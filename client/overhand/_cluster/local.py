@@ -23,7 +23,7 @@ from overhand_core.sizes import parse_size
 _START_SECONDS = 120
 _STOP_SECONDS = 15
 _STOP_SECONDS_AFTER_CTRL_C = 2
-_POLL_SECONDS = 0.002
+_POLL_SECONDS = 0.005
 
 
 class LocalCluster:
