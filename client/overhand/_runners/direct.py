@@ -15,7 +15,7 @@ from overhand._submit.submission import Submission
 from overhand_core.errors import JobFailed
 from overhand_core.files import commit, filesystem
 from overhand_core.files.descriptions import InputFile, OutputFile, output_id
-from overhand_core.plan.graph import JobSpec
+from overhand_core.plan.graph import Capacity, JobSpec
 from overhand_core.plan.progress import Progress, StageRunner, run_in_order
 from overhand_core.terminal import printable_errors
 
@@ -27,8 +27,9 @@ def run_directly(
     workspace: str | None = None,
     is_spread: bool = False,
     earlier_counters: dict[str, int] | None = None,
+    memory: int = 0,
 ) -> Result:
-    """`is_spread` says that tasks may run on other machines.
+    """`is_spread` says that tasks may run on other machines. `memory` is a task's, if known.
 
     Temporary files go beside the output, or else in `workspace`, which all tasks can reach.
     """
@@ -55,6 +56,7 @@ def run_directly(
         first = outputs[0]
         files = _within_reach(submission, first.staging) if is_spread else submission.input.files
         spec = replace(submission.spec(files, *outputs), workspace=first.staging)
+        spec = replace(spec, capacity=spec.capacity and Capacity(slot_memory=memory))
         progress = Progress(spec, earlier_counters)
         with _explaining_loss(spec):
             run_in_order(progress, runner)

@@ -56,7 +56,7 @@ def run_inline(
     ):
         memory = memory or machine.default_memory(1)
         runner = _InlineRunner(submission, program, sampler, folder, memory)
-        return run_directly(submission, runner, earlier_counters=earlier_counters)
+        return run_directly(submission, runner, earlier_counters=earlier_counters, memory=memory)
 
 
 def _program(steps: list[Step]) -> Program:

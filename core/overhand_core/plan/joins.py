@@ -23,7 +23,7 @@ def largest_table(spec: JobSpec) -> int:
     if not spec.capacity:
         return min(SMALL_TABLE, LARGEST_TABLE)
     tables = {table.step for stage in spec.stages for table in stage.tables}
-    room = min(spec.capacity.slot_memory // 2 or LARGEST_TABLE, LARGEST_TABLE) // len(tables)
+    room = min(spec.capacity.slot_memory // 2, LARGEST_TABLE) // len(tables)
     return min(max(room, SMALL_TABLE), LARGEST_TABLE)
 
 
