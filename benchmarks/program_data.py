@@ -69,7 +69,6 @@ def trips(rng, folder, count, files):
 
 
 def shipments(rng, folder, count, files):
-    """At full size, the products are too many to send to every task."""
     kinds, size = count * 3 // 10, count // files
     codes = rng.permutation(kinds) * 7 + 1_000_000
     products = {
