@@ -1,7 +1,7 @@
 """Adding up the counts of a group that may have more distinct values than fit in memory."""
 
-import contextlib
-import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +21,8 @@ class Tally:
 
     def __init__(self, scratch: Scratch, memory: int) -> None:
         self._scratch = scratch
-        self._sorter = Sorter(Scratch(scratch.folder, memory), 1, folding=_ADDING)
+        self._own = Scratch(tempfile.mkdtemp(dir=scratch.folder), memory)
+        self._sorter = Sorter(self._own, 1, folding=_ADDING)
         self._runs: list[Run] | None = None
 
     def add(self, values: list[Any], counts: list[int]) -> None:
@@ -30,7 +31,7 @@ class Tally:
     def totals(self) -> Iterator[tuple[Any, int]]:
         """Each distinct value in order, with its count."""
         if self._runs is None:
-            with BucketWriter(self._scratch.new_path()) as writer:
+            with BucketWriter(self._own.new_path()) as writer:
                 writer.write_run(0, ((block, 0) for block in self._added_up()))
             self._runs = writer.runs
         for run in self._runs:
@@ -52,6 +53,4 @@ class Tally:
                 blocks.clear()
 
     def close(self) -> None:
-        for run in self._runs or ():
-            with contextlib.suppress(OSError):
-                os.unlink(run.path)
+        shutil.rmtree(self._own.folder, ignore_errors=True)

@@ -103,6 +103,7 @@ class Limit(Step):
 
     keeps_columns = True
     may_be_cut = False
+    has_one_group = True
     stops_early = True
     may_skip_items = False
 
@@ -186,7 +187,7 @@ class Aggregating(Keyed):
         self._merged = [aggregate for aggregate in aggregates if isinstance(aggregate, Merged)]
         self._counted = [aggregate for aggregate in aggregates if isinstance(aggregate, Counted)]
         self._is_alone = len(aggregates) == 1 and not self._counted
-        self._order = order
+        self._order, self.has_one_group = order, isinstance(key, Constant)
         self.trusts_combiner = all(aggregate.is_trusted for aggregate in self._merged)
         super().__init__(key, value)
 

@@ -47,6 +47,8 @@ class Numbering(overhand.Job):
 
 def test_more_slots_get_more_tasks(wide, text, out):
     assert len(wide.read(text).map(int).write(out).parts) == 24
+    assert wide.read(text).aggregate(agg.count()) == LINES
+    assert wide.jobs()[-1].stages[0].tasks == 12
 
 
 def test_a_function_that_keeps_state_gets_the_usual_tasks(wide, text):
@@ -72,11 +74,11 @@ def test_concurrent_calls_that_keep_state_are_made_once(wide, write, tmp_path):
 
 
 def test_a_seeded_script_draws_the_same_numbers(wide, text):
-    def total(client):
+    def numbers(client):
         random.seed(1)
-        return client.read(text).map(lambda line: random.randrange(1000)).aggregate(agg.sum())
+        return list(client.read(text).map(lambda line: random.randrange(1000)))
 
-    assert total(wide) == total(overhand.Client("inline"))
+    assert numbers(wide) == numbers(overhand.Client("inline"))
 
 
 def test_a_job_is_resumed_as_it_was_cut_whatever_the_slots_are_now(text, tmp_path):

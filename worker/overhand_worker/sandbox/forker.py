@@ -79,7 +79,9 @@ class ForkServer:
                     env={**os.environ, "PYTHONHASHSEED": "0"},
                     start_new_session=True,  # Ctrl-C is for the agent, which then ends the server.
                 )
-        self._tell(framed(self._setup) + b"".join(self._imports))
+        with contextlib.suppress(OSError):  # A spare was forked before the log became stderr.
+            socket.send_fds(self._requests, [framed(self._setup)], [2])
+        self._tell(b"".join(self._imports))
         self._loop.add_reader(self._requests, self._read_answer)
 
     def _read_answer(self) -> None:

@@ -177,9 +177,11 @@ def _become_task(task_fds: list[int], server_fds: list[int], scratch: str, slots
 
 def _run(agent: socket.socket) -> NoReturn:
     importlib.import_module("overhand")  # Every job's code imports it.
-    header = agent.recv(LENGTH.size, socket.MSG_WAITALL)
+    header, logs, _, _ = socket.recv_fds(agent, LENGTH.size, 1)
     if not header:
         os._exit(0)
+    os.dup2(logs[0], 2)
+    os.close(logs[0])
     scratch, slots, site = pickle.loads(agent.recv(LENGTH.unpack(header)[0], socket.MSG_WAITALL))
     if site:
         sites.activate(site)

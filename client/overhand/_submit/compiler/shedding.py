@@ -47,7 +47,9 @@ def needs_one_plan(stages: Sequence[Stage], steps: Sequence[Step]) -> bool:
     Or it makes concurrent calls: their state shows late, and a second plan would repeat them all.
     """
     is_tied = any(step.holds_generator or step.is_concurrent for step in steps)
-    return is_tied or any(map(_sets_reducers, stages))
+    return is_tied or any(
+        _sets_reducers(stage) and not steps[stage.steps[-1]].has_one_group for stage in stages
+    )
 
 
 def _needs_whole_tasks(stage: Stage, stages: Sequence[Stage], steps: Sequence[Step]) -> bool:

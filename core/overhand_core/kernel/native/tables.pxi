@@ -92,4 +92,7 @@ cdef class JoinTable:
         if slot.hash & HAS_LATER:
             later = self.later[slot.end]
             append_values(values, Span(<uint8_t*><char*>later, len(later)))
+        for value in values:
+            if type(value) is not bytes:
+                raise DamagedData("an entry of a table is no encoded item")
         return values
