@@ -68,9 +68,11 @@ def blocking_channel(connection: Connection) -> grpc.Channel:
     reads the variable once, as it starts. The user's own value wins, and ours does not stay set.
     """
     global _started_in
+    # Only the first time: a change to the environment can break another thread's `subprocess`.
+    is_ours = not _started_in and _FORK_SUPPORT not in os.environ
     _started_in = os.getpid()
-    is_ours = _FORK_SUPPORT not in os.environ
-    os.environ.setdefault(_FORK_SUPPORT, "0")
+    if is_ours:
+        os.environ[_FORK_SUPPORT] = "0"
     try:
         return grpc.secure_channel(connection.address, *_settings(connection.certificate, MASTER))
     finally:

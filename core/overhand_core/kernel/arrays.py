@@ -47,6 +47,6 @@ def _maker(header: bytes) -> Any:
     import numpy
 
     name, *lengths = header.decode().split(" ")
-    if name[1:2] not in tuple("biufc") or not name[2:].isdigit():
+    if not re.fullmatch(r"[<>|][biufc][0-9]+", name):
         raise ValueError(f"{name!r} is no type of plain number")
     return functools.partial(numpy.ndarray, tuple(map(int, lengths)), numpy.dtype(name))

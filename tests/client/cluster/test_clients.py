@@ -265,3 +265,17 @@ def test_a_program_with_no_standard_error_can_start_a_cluster(monkeypatch):
     program = "import overhand; print(overhand.from_items([0]).count())"
     command = ["sh", "-c", 'exec "$@" 2>&-', "sh", sys.executable, "-c", program]
     assert subprocess.check_output(command, timeout=120) == b"1\n"
+
+
+RECONNECTING = """
+import sys, overhand
+
+overhand.Client(sys.argv[1]).close()
+sys.addaudithook(lambda event, _: event in ("os.putenv", "os.unsetenv") and print(event))
+overhand.Client(sys.argv[1]).close()
+"""
+
+
+def test_only_the_first_connection_touches_the_environment(cluster):
+    command = [sys.executable, "-c", RECONNECTING, cluster.connection_file]
+    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stdout == b""
