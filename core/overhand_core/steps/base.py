@@ -88,7 +88,7 @@ class Step:
     may_be_cut = True  # whether its task may stop between records, and leave the rest to others
     packs_files = True  # whether small files may share a task that it starts
     keeps_count = False  # whether it gives exactly one item for each that it takes
-    has_one_group = False  # whether that, and no wish of the user's, is why it has one reducer
+    has_one_group = False  # whether all its items share one key, and so need just one reducer
     shrinks_by = 1  # a guess at how many times smaller its output is
     is_implicit = False  # whether the compiler adds it, as opposed to a call of the user's
     keeps_columns = False  # whether the items that it gives are some of those that it takes

@@ -287,7 +287,7 @@ class Aggregating(Keyed):
         return tuple(
             [
                 aggregate.merge(column)
-                for aggregate, column in zip(self._merged, columns, strict=False)
+                for aggregate, column in zip(self._merged, columns, strict=True)
             ]
         )
 

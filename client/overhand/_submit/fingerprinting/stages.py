@@ -152,10 +152,10 @@ def _packages_may_import_the_users() -> bool:
     """One that the user has built may import their modules, as may one that needs an editable."""
     installed = metadata_in(sys.path)
     installed.pop("overhand", None)
+    from importlib.metadata import PathDistribution  # It is slow to import.
+
     editables, needed = set[str](), set[str]()
     for name, metadata in installed.items():
-        from importlib.metadata import PathDistribution  # It is slow to import.
-
         package = PathDistribution(metadata)
         address = package.read_text("direct_url.json") or ""
         if re.search(r'"editable":\s*true', address) or is_local(str(metadata)):
